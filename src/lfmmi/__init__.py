@@ -1,0 +1,1 @@
+"""Train and evaluate speech recognisers with lattice-free MMI and CTC."""

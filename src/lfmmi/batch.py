@@ -1,0 +1,48 @@
+"""What `data` makes and `models` take."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from lfmmi.graphs.batch import GraphBatch
+
+
+@dataclass
+class Batch:
+    """Utterances padded to one length, whichever source they came from.
+
+    Chain models read `numerators`; CTC, transducer and language models read `targets`. Plain text
+    has no frames: `features` is (batch, 0, 0) and `lengths` is zero.
+    """
+
+    ids: list[str]
+    speakers: list[str]
+    texts: list[str]  # As the corpus wrote them, with single spaces.
+    features: Tensor  # (batch, frames, dims) float32, zero past each length
+    lengths: Tensor  # (batch,) int64
+    # False where a transcript cannot be spelt in the model's units. It is still decoded.
+    scorable: Tensor  # (batch,) bool
+    numerators: GraphBatch | None = None
+    targets: Tensor | None = None  # (batch, tokens) int64 from 1, zero past each length
+    target_lengths: Tensor | None = None  # (batch,) int64
+    frame_weights: Tensor | None = None  # (batch, output frames), for the edges of chunks
+    # A batch that only keeps this rank in step with the others, and counts for nothing.
+    filler: bool = False
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def to(self, device: torch.device | str, non_blocking: bool = False) -> Batch:
+        """Move the frames. Lengths and labels stay on the host, where checking them costs no wait."""
+        return self._map_frames(lambda tensor: tensor.to(device, non_blocking=non_blocking))
+
+    def pin_memory(self) -> Batch:
+        return self._map_frames(Tensor.pin_memory)
+
+    def _map_frames(self, function: Callable[[Tensor], Tensor]) -> Batch:
+        weights = None if self.frame_weights is None else function(self.frame_weights)
+        return replace(self, features=function(self.features), frame_weights=weights)

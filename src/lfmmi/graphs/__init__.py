@@ -1,0 +1,1 @@
+"""Weighted acceptors over score columns, alone and in batches."""

@@ -1,0 +1,116 @@
+"""One weighted acceptor."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, fields
+from functools import cached_property
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from lfmmi.errors import InputError
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Graph:
+    """An immutable epsilon-free weighted acceptor.
+
+    A path takes one arc a frame. Its score is its first state's initial weight, its arcs'
+    weights, its last state's final weight, and `scores[t, label]` for the arc taken at frame t.
+    Weights are natural logs; `-inf` marks a state that is not initial, or not final.
+
+    Args:
+        src: (arcs,) the state that each arc leaves.
+        dst: (arcs,) the state that it enters.
+        label: (arcs,) the score column that it reads.
+        weight: (arcs,)
+        initial: (states,)
+        final: (states,)
+    """
+
+    src: NDArray[np.int32]
+    dst: NDArray[np.int32]
+    label: NDArray[np.int32]
+    weight: NDArray[np.float32]
+    initial: NDArray[np.float32]
+    final: NDArray[np.float32]
+
+    def __post_init__(self) -> None:
+        # Kernels index with these arrays unchecked, so every Graph is checked here, before the
+        # cast to 32 bits can hide a bad value.
+        arrays = {field.name: np.asarray(getattr(self, field.name)) for field in fields(self)}
+        if any(array.ndim != 1 for array in arrays.values()):
+            raise InputError("A graph's arrays must be one-dimensional.")
+        if len({len(arrays[name]) for name in ("src", "dst", "label", "weight")}) != 1:
+            raise InputError(
+                "A graph's src, dst, label and weight must each have one entry an arc."
+            )
+        states = len(arrays["initial"])
+        if len(arrays["final"]) != states:
+            raise InputError("A graph's initial and final must each have one entry a state.")
+        limits = {"src": states, "dst": states, "label": np.iinfo(np.int32).max}
+        for name, array in arrays.items():
+            if name in limits:
+                if array.size and not (
+                    array.dtype.kind in "iu" and array.min() >= 0 and array.max() < limits[name]
+                ):
+                    raise InputError(
+                        f"A graph's {name} must hold integers from 0 to {limits[name] - 1}."
+                    )
+                frozen = array.astype(np.int32)
+            else:
+                frozen = array.astype(np.float32)
+                if not (frozen < np.inf).all():
+                    raise InputError(f"A graph's {name} holds NaN or +inf; give log weights.")
+            frozen.flags.writeable = False
+            object.__setattr__(self, name, frozen)
+
+    @property
+    def num_states(self) -> int:
+        return len(self.initial)
+
+    @property
+    def num_arcs(self) -> int:
+        return len(self.src)
+
+    @cached_property
+    def num_classes(self) -> int:
+        """The least width of scores that the labels fit."""
+        return int(self.label.max(initial=-1)) + 1
+
+    @cached_property
+    def min_frames(self) -> int | None:
+        """The number of arcs on the shortest path, or None if there is no path."""
+        usable = self.weight > -np.inf
+        src, dst = self.src[usable], self.dst[usable]
+        is_final = self.final > -np.inf
+        frontier = self.initial > -np.inf
+        seen = frontier.copy()
+        frames = 0
+        while frontier.any():
+            if (frontier & is_final).any():
+                return frames
+            reached = np.zeros_like(seen)
+            reached[dst[frontier[src]]] = True
+            frontier = reached & ~seen
+            seen |= reached
+            frames += 1
+        return None
+
+    @classmethod
+    def empty(cls) -> Graph:
+        """The graph with no path: every utterance scores `-inf` on it."""
+        index, weight = np.zeros(0, np.int32), np.zeros(0, np.float32)
+        return cls(index, index, index, weight, weight, weight)
+
+    def state_dict(self) -> dict[str, torch.Tensor]:
+        """The graph as tensors, for a checkpoint."""
+        return {field.name: torch.tensor(getattr(self, field.name)) for field in fields(self)}
+
+    @classmethod
+    def from_state_dict(cls, state: dict[str, torch.Tensor]) -> Graph:
+        return cls(**{field.name: state[field.name].cpu().numpy() for field in fields(cls)})
+
+    def __repr__(self) -> str:
+        return f"Graph(states={self.num_states}, arcs={self.num_arcs})"

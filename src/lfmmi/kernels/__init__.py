@@ -1,0 +1,1 @@
+"""The recursions over graphs: one interface, three backends."""

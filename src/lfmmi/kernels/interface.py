@@ -1,0 +1,140 @@
+"""What every backend provides.
+
+Callers have checked shapes, lengths and labels. In every function:
+
+- `scores` is (batch, frames, classes), in any float dtype and with any strides. Frames past an
+  utterance's length may hold anything and must not matter. `-inf` is a valid score.
+- `lengths` is (batch,) int64, unsorted, from 0 to `frames`, on the host or the scores' device.
+- An utterance with no path has a total of `-inf`. One with NaN or `+inf` in a score that its graph
+  can read has a total of NaN. Either has zero occupancy, and leaves the others as they would be.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal, NamedTuple, Protocol, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import Tensor
+
+from lfmmi.graphs.batch import GraphBatch
+from lfmmi.graphs.graph import Graph
+
+Layout = TypeVar("Layout")
+
+
+@dataclass(frozen=True, eq=False)
+class LeakyHmm:
+    """A denominator. With x the scores clipped to +-clamp, and pi the stationary distribution:
+
+        leak(a)  = a + leak * pi * sum(a)
+        alpha_0  = leak(start)
+        alpha_t+1[j] = leak(sum over arcs i -> j of alpha_t[i] * exp(weight + x[t, label]))
+        total    = log sum(alpha_T * end)
+
+    Occupancy is the derivative with respect to the clipped x, also where it was clipped.
+    """
+
+    graph: Graph
+    leak: float
+    boundary: Literal["stationary", "graph"]
+    clamp: float | None
+    memory_budget: int = 768 << 20  # Bytes of working memory, beyond the input and the gradient.
+    _layouts: dict[tuple[Any, ...], Any] = field(default_factory=dict, init=False, repr=False)
+
+    @cached_property
+    def stationary(self) -> NDArray[np.float64]:
+        """(states,) Kaldi's `initial_probs`: the state distribution averaged over 100 steps."""
+        graph, states = self.graph, self.graph.num_states
+        arc_prob = np.exp(graph.weight.astype(np.float64))
+        leaving = np.bincount(graph.src, arc_prob, states) + np.exp(graph.final.astype(np.float64))
+        arc_prob /= np.where(leaving > 0, leaving, 1)[graph.src]
+        current = np.exp(graph.initial.astype(np.float64))
+        summed = np.zeros(states)
+        for _ in range(100):
+            if not current.any():
+                break
+            current /= current.sum()
+            summed += current
+            current = np.bincount(graph.dst, current[graph.src] * arc_prob, states)
+        return summed / max(summed.sum(), 1.0)
+
+    @property
+    def start(self) -> NDArray[np.float64]:
+        """(states,) probabilities."""
+        if self.boundary == "stationary":
+            return self.stationary
+        return np.exp(self.graph.initial.astype(np.float64))
+
+    @property
+    def end(self) -> NDArray[np.float64]:
+        """(states,) probabilities."""
+        if self.boundary == "stationary":
+            return np.ones(self.graph.num_states)
+        return np.exp(self.graph.final.astype(np.float64))
+
+    def layout(self, build: Callable[..., Layout], *args: Any) -> Layout:
+        """Return `build(self, *args)`, computed once: a backend's own arrangement of the arcs."""
+        key = (build, *args)
+        if key not in self._layouts:
+            self._layouts[key] = build(self, *args)
+        return self._layouts[key]
+
+
+class Occupancy(Protocol):
+    """The derivative of each total with respect to the scores, in whatever form a backend keeps.
+
+    It is applied later, so that the gradient is written once, already scaled.
+    """
+
+    def scaled(self, scale: Tensor) -> Tensor:
+        """Return a new contiguous (batch, frames, classes) tensor, times `scale` (batch,).
+
+        It is float32, or float64 from the reference.
+        """
+
+    def add_to(self, out: Tensor, scale: Tensor) -> None:
+        """Add it, times `scale` (batch,), to `out`, a tensor like those that `scaled` returns."""
+
+
+@dataclass(frozen=True)
+class DenseOccupancy:
+    values: Tensor  # (batch, frames, classes)
+
+    def scaled(self, scale: Tensor) -> Tensor:
+        return self.values * scale.to(self.values.dtype)[:, None, None]
+
+    def add_to(self, out: Tensor, scale: Tensor) -> None:
+        out.addcmul_(self.values, scale.to(self.values.dtype)[:, None, None])
+
+
+class Sums(NamedTuple):
+    total: Tensor  # (batch,) float64, on the scores' device
+    occupancy: Occupancy | None  # None unless asked for
+
+
+class Paths(NamedTuple):
+    score: Tensor  # (batch,) float64
+    arcs: (
+        Tensor  # (batch, frames) int64 index within the utterance's graph; -1 if padding or no path
+    )
+
+
+class Backend(Protocol):
+    """A module with these three functions."""
+
+    def graph_sums(
+        self, scores: Tensor, lengths: Tensor, graphs: GraphBatch, *, occupancy: bool
+    ) -> Sums:
+        """Sum exactly over the paths of each utterance's graph. `CtcGraphs` get their own kernel."""
+
+    def denominator_sums(
+        self, scores: Tensor, lengths: Tensor, hmm: LeakyHmm, *, occupancy: bool
+    ) -> Sums:
+        """Sum over the paths of one leaky HMM that the whole batch shares."""
+
+    def viterbi(self, scores: Tensor, lengths: Tensor, graphs: GraphBatch) -> Paths:
+        """Find each utterance's best path."""
