@@ -1,1 +1,1 @@
-"""."""
+"""Networks and their objectives, as plain modules."""

@@ -1,0 +1,112 @@
+"""An encoder trained with lattice-free MMI."""
+
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor, nn
+
+from lfmmi.batch import Batch
+from lfmmi.errors import InputError
+from lfmmi.graphs.graph import Graph
+from lfmmi.losses.chain import ChainLoss
+from lfmmi.losses.denominator import Denominator
+from lfmmi.losses.likelihood import log_likelihood
+from lfmmi.losses.objective import Objective
+from lfmmi.models.base import AcousticModel, Outputs
+from lfmmi.models.encoders.base import Encoder
+
+
+class ChainModel(AcousticModel):
+    """Each named output has its own head and cross-entropy head, `<name>-xent`, on one encoder.
+
+    Args:
+        imported: the graphs came from another toolkit. Their numerators are composed with its
+            normalisation FST, so the denominator takes the stationary boundary, as it does for
+            chunks. Whole utterances from our own `Lang` take the graph's.
+        outputs: each output's name and its weight in the loss. The first is decoded.
+    """
+
+    topology = "chain"
+    supervision = "numerators"
+
+    def __init__(
+        self,
+        encoder: Encoder,
+        num_classes: int,
+        denominator: Graph,
+        imported: bool,
+        *,
+        outputs: Mapping[str, float] | None = None,
+        leaky_hmm_coefficient: float = 0.1,
+        l2_regularize: float = 5e-5,
+        xent_regularize: float = 0.1,
+        out_of_range_regularize: float = 0.01,
+        backend: str = "auto",
+    ) -> None:
+        super().__init__(encoder)
+        self.weights = dict(outputs or {"output": 1.0})
+        if any("." in name or name.endswith("-xent") for name in self.weights):
+            raise InputError("A name in model.outputs may not hold a dot or end in -xent.")
+        self.imported = imported
+        self.backend = backend
+        self.xent_regularize = xent_regularize
+        self.heads = nn.ModuleDict()
+        for name in [*self.weights, *(f"{name}-xent" for name in self.weights)]:
+            head = self.heads[name] = nn.Linear(encoder.output_dim, num_classes)
+            # From flat scores, the first alignments come from the graphs alone.
+            nn.init.zeros_(head.weight)
+            nn.init.zeros_(head.bias)
+            head.requires_grad_(name in self.weights or xent_regularize > 0)
+
+        def loss(boundary: str) -> ChainLoss:
+            return ChainLoss(
+                Denominator(
+                    denominator,
+                    leaky_hmm_coefficient=leaky_hmm_coefficient,
+                    boundary=boundary,
+                    backend=backend,
+                ),
+                l2_regularize=l2_regularize,
+                xent_regularize=xent_regularize,
+                out_of_range_regularize=out_of_range_regularize,
+            )
+
+        self.stationary_loss = loss("stationary")
+        self.utterance_loss = self.stationary_loss if imported else loss("graph")
+        self.exact_denominator = Denominator(
+            denominator, leaky_hmm_coefficient=0.0, boundary="graph", clamp=None, backend=backend
+        )
+
+    def infer(self, batch: Batch) -> Outputs:
+        encoded, lengths = self.encode(batch)
+        others = {name: head(encoded).float() for name, head in self.heads.items()}
+        for name in self.weights:
+            others[f"{name}-xent"] = others[f"{name}-xent"].log_softmax(-1)
+        return Outputs(others[next(iter(self.weights))], lengths, others)
+
+    def objectives(self, outputs: Outputs, batch: Batch) -> dict[str, Objective]:
+        assert batch.numerators is not None
+        loss = self.utterance_loss if batch.frame_weights is None else self.stationary_loss
+        objectives = {}
+        for name, weight in self.weights.items():
+            objective = objectives[name] = loss(
+                outputs.others[name],
+                outputs.lengths,
+                batch.numerators,
+                xent_scores=outputs.others[f"{name}-xent"] if self.xent_regularize else None,
+                frame_weights=batch.frame_weights,
+            )
+            objective.loss = objective.loss * weight
+        return objectives
+
+    def log_posterior(self, outputs: Outputs, batch: Batch, objective: Objective) -> Tensor:
+        assert batch.numerators is not None
+        scores, lengths = outputs.scores.double(), outputs.lengths
+        numerator = log_likelihood(scores, lengths, batch.numerators, backend=self.backend)
+        posterior = numerator - self.exact_denominator(scores, lengths)
+        return torch.where(objective.valid, posterior, objective.log_prob)
+
+    def why_no_perplexity(self) -> str | None:
+        if self.imported:
+            return "imported numerators need not be part of the denominator with the same weights"
+        return None

@@ -1,0 +1,120 @@
+"""The factorised time-delay network of Povey et al. (2018), behind two small convolutions."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from lfmmi.errors import InputError
+from lfmmi.models.encoders.base import Encoder, output_lengths
+from lfmmi.models.encoders.packing import FrameNorm, Packing
+
+BYPASS_SCALE = 0.66
+
+
+class SemiOrthogonal(nn.Module):
+    """A (rows, columns) matrix M with M M^T held near a multiple of the identity."""
+
+    def __init__(self, rows: int, columns: int) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(nn.init.orthogonal_(torch.empty(rows, columns)))
+
+    @torch.no_grad()
+    def constrain(self) -> None:
+        """Take one step towards the constraint, leaving the scale free. Call it between updates."""
+        gram = self.weight @ self.weight.T
+        trace = gram.trace()
+        scale = gram.square().sum() / trace
+        # The step converges quadratically when close, and would overshoot when far: `spread` is 1
+        # exactly when the constraint holds.
+        spread = scale * len(gram) / trace
+        rate = torch.where(spread > 1.1, 0.125, torch.where(spread > 1.02, 0.25, 0.5))
+        self.weight -= rate * (gram @ self.weight / scale - self.weight)
+
+
+class Block(nn.Module):
+    """Looks `stride` frames back into the bottleneck, and `stride` frames ahead out of it."""
+
+    def __init__(self, dim: int, bottleneck: int, stride: int, dropout: float) -> None:
+        super().__init__()
+        self.stride = stride
+        taps = 2 if stride else 1
+        self.narrow = SemiOrthogonal(bottleneck, taps * dim)
+        self.widen = nn.Linear(taps * bottleneck, dim)
+        self.norm = FrameNorm(dim)
+        self.dropout = nn.Dropout(dropout)
+
+    def forward(self, rows: Tensor, packing: Packing) -> Tensor:
+        """(rows, dim) to (rows, dim)."""
+        if self.stride:
+            # Projecting before shifting moves the narrow rows instead of the wide ones.
+            taps = torch.cat(self.narrow.weight.chunk(2, dim=1))
+            past, present = functional.linear(rows, taps).chunk(2, dim=1)
+            narrow = present + packing.shift(past, -self.stride)
+            narrow = torch.cat([narrow, packing.shift(narrow, self.stride)], dim=1)
+        else:
+            narrow = functional.linear(rows, self.narrow.weight)
+        wide = self.dropout(self.norm(self.widen(narrow).relu_()))
+        return wide.add(rows, alpha=BYPASS_SCALE)
+
+
+class Tdnnf(Encoder):
+    """Args:
+    input_dim: features a frame.
+    dim: the blocks' width.
+    bottleneck: their inner width.
+    strides: for each block, how many output frames it looks back and ahead.
+    channels: the width of the two convolutions, which subsample.
+    """
+
+    def __init__(
+        self,
+        input_dim: int,
+        *,
+        dim: int = 256,
+        bottleneck: int = 64,
+        strides: Sequence[int] = (1, 1, 1, 2, 2, 2),
+        channels: int = 32,
+        dropout: float = 0.15,
+        subsampling: int = 3,
+    ) -> None:
+        super().__init__()
+        if not 0 < bottleneck <= dim or min(channels, subsampling) < 1 or min([0, *strides]) < 0:
+            raise InputError(
+                "model.encoder needs 0 < bottleneck <= dim, positive channels and subsampling, "
+                "and no negative stride."
+            )
+        self.subsampling = subsampling
+        self.output_dim = dim
+        self.input_norm = FrameNorm(input_dim, affine=False)
+        self.first = nn.Conv2d(1, channels, 3, stride=(1, 2), padding=1)
+        self.second = nn.Conv2d(
+            channels, channels, (subsampling, 3), stride=(subsampling, 2), padding=(0, 1)
+        )
+        self.project = nn.Linear(channels * ((input_dim + 3) // 4), dim)
+        self.norm = FrameNorm(dim)
+        self.blocks = nn.ModuleList(Block(dim, bottleneck, stride, dropout) for stride in strides)
+
+    def forward(self, features: Tensor, lengths: Tensor) -> Tensor:
+        """(batch, frames, input_dim) and (batch,) to (batch, output frames, dim)."""
+        frames = -(-features.shape[1] // self.subsampling)
+        inputs = Packing(lengths, features.shape[1], features.device)
+        image = inputs.unpack(self.input_norm(inputs.pack(features)))
+        packing = Packing(output_lengths(lengths, self.subsampling), frames, features.device)
+        rows = self.norm(self.project(packing.pack(self._convolve(image, frames))).relu_())
+        for block in self.blocks:
+            rows = block(rows, packing)
+        return packing.unpack(rows)
+
+    def _convolve(self, image: Tensor, frames: int) -> Tensor:
+        """(batch, input frames, input_dim), zero-padded, to (batch, frames, dims).
+
+        An output frame reads at most `subsampling` frames past its utterance's end, and those are
+        zeros whether the batch or this padding supplied them.
+        """
+        wanted = max(frames, 1) * self.subsampling
+        image = functional.pad(image, (0, 0, 0, wanted - image.shape[1]))
+        image = image[..., None].permute(0, 3, 1, 2)  # Channels last, the fast layout.
+        image = self.second(self.first(image).relu_()).relu_()
+        return image.permute(0, 2, 3, 1).flatten(2)[:, :frames]
