@@ -1,0 +1,21 @@
+"""What every search returns."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Hypothesis:
+    """One reading of an utterance.
+
+    Attributes:
+        tokens: its labels, without blanks or an end symbol.
+        score: the natural log of the probability of the alignments that the search kept, plus
+            any LM score and insertion bonus. It is never length-normalised.
+        frames: the frame at which each token was emitted.
+        finished: False for the partial result of a transducer search in which nothing ended.
+    """
+
+    tokens: list[int]
+    score: float
+    frames: list[int]
+    finished: bool = True
