@@ -10,6 +10,7 @@ import torch
 from numpy.typing import NDArray
 
 from lfmmi.errors import InputError
+from lfmmi.files.text import StrPath
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -103,6 +104,35 @@ class Graph:
         """The graph with no path: every utterance scores `-inf` on it."""
         index, weight = np.zeros(0, np.int32), np.zeros(0, np.float32)
         return cls(index, index, index, weight, weight, weight)
+
+    # These import on use, since the modules that do the work import this one.
+
+    @classmethod
+    def read(cls, path: StrPath) -> Graph:
+        """Read an OpenFst file, binary or text. Its input label k scores column k - 1."""
+        from lfmmi.graphs.openfst import read_fst
+
+        return read_fst(path).to_graph(str(path))
+
+    def write(self, path: StrPath, *, text: bool = False) -> None:
+        """Write an OpenFst file, binary or text, in which column k has the label k + 1."""
+        from lfmmi.graphs.openfst import write_fst
+
+        write_fst(self, path, text=text)
+
+    @classmethod
+    def from_sparse(
+        cls, transitions: torch.Tensor, initial_probs: torch.Tensor, *, log: bool = False
+    ) -> Graph:
+        """Build a graph from probabilities, or from their logs.
+
+        Args:
+            transitions: (states, states, classes) sparse, indexed by source, destination and label.
+            initial_probs: (states,)
+        """
+        from lfmmi.graphs.sparse import graph_from_sparse
+
+        return graph_from_sparse(transitions, initial_probs, log=log)
 
     def state_dict(self) -> dict[str, torch.Tensor]:
         """The graph as tensors, for a checkpoint."""

@@ -1,0 +1,135 @@
+"""Reading binary files without believing their headers."""
+
+from __future__ import annotations
+
+import gzip
+import os
+import stat
+import struct
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from lfmmi.errors import InputError
+from lfmmi.files.text import MAX_LINE_LENGTH, StrPath
+
+MAX_TOKEN_LENGTH = 4096
+MAX_ARRAY_BYTES = 1 << 32
+_GZIP_MAGIC = b"\x1f\x8b\x08"
+_GZIP_BLOCK = 1 << 20
+
+
+class BinaryReader:
+    """A cursor in a file. It never allocates more than the file really holds.
+
+    Attributes:
+        where: what is being read, for messages.
+        compressed: whether the file is gzipped, which makes seeking slow.
+    """
+
+    def __init__(self, file: Any, size: int | None, where: str) -> None:
+        self._file = file
+        self._size = size
+        self.where = where
+        self.compressed = size is None
+
+    def error(self, problem: str, remedy: str = "Make the file again.") -> InputError:
+        return InputError(f"{self.where}: {problem}. {remedy}")
+
+    def tell(self) -> int:
+        return int(self._file.tell())
+
+    def peek(self, count: int) -> bytes:
+        """The next bytes, or fewer at the end of the file, which stay unread."""
+        data: bytes = self._file.peek(count)[:count]
+        if len(data) < count:
+            data = self._file.read(count)
+            self._file.seek(-len(data), os.SEEK_CUR)
+        return data
+
+    def skip(self, expected: bytes) -> bool:
+        """Pass over `expected` if it comes next."""
+        found = self.peek(len(expected)) == expected
+        if found:
+            self._file.read(len(expected))
+        return found
+
+    def read(self, count: int) -> bytes:
+        if not 0 <= count <= MAX_ARRAY_BYTES:
+            raise self.error(f"a header claims {count} bytes; the limit is {MAX_ARRAY_BYTES}")
+        if count <= _GZIP_BLOCK:
+            data: bytes = self._file.read(count)
+        elif self._size is not None:
+            data = self._file.read(count) if count <= self._size - self.tell() else b""
+        else:
+            blocks, left = [], count
+            while left and (block := self._file.read(min(left, _GZIP_BLOCK))):
+                blocks.append(block)
+                left -= len(block)
+            data = b"".join(blocks)
+        if len(data) < count:
+            raise self.error(f"truncated or damaged: the file ends within the next {count} bytes")
+        return data
+
+    def unpack(self, layout: str) -> tuple[Any, ...]:
+        return struct.unpack(layout, self.read(struct.calcsize(layout)))
+
+    def array(self, dtype: DTypeLike, count: int) -> NDArray[Any]:
+        """A read-only array of the next `count` items."""
+        return np.frombuffer(self.read(count * np.dtype(dtype).itemsize), dtype)
+
+    def line(self) -> bytes:
+        """The rest of the line with its end, or nothing at the end of the file."""
+        line: bytes = self._file.readline(MAX_LINE_LENGTH + 1)
+        if len(line) > MAX_LINE_LENGTH:
+            raise self.error(f"a line is longer than {MAX_LINE_LENGTH} characters")
+        return line
+
+    def token(self) -> bytes:
+        """The next word, or nothing at the end. One space or tab after it is passed over."""
+        read = self._file.read
+        while (byte := read(1)).isspace():
+            pass
+        token = bytearray(byte)
+        while (byte := self.peek(1)) and not byte.isspace():
+            token += read(1)
+            if len(token) > MAX_TOKEN_LENGTH:
+                raise self.error(f"a key or word is longer than {MAX_TOKEN_LENGTH} bytes")
+        if byte in (b" ", b"\t"):
+            read(1)
+        return bytes(token)
+
+    def int32(self) -> int:
+        """An integer as Kaldi writes it, after a byte that gives its size."""
+        size, value = self.unpack("<bi")
+        if size != 4:
+            raise self.error("damaged: a 32-bit integer was expected")
+        return int(value)
+
+
+@contextmanager
+def open_binary(path: StrPath, offset: int = 0, where: str | None = None) -> Iterator[BinaryReader]:
+    """Open a file, gzipped or not, at `offset`. Failures to read it become `InputError`."""
+    where = where or os.fspath(path)
+    try:
+        status = os.stat(path)
+        if not stat.S_ISREG(status.st_mode):
+            raise InputError(f"{where}: not a regular file. Give the path of a file.")
+        with open(path, "rb") as raw:
+            compressed = raw.peek(3).startswith(_GZIP_MAGIC)
+            if offset and not compressed and offset >= status.st_size:
+                raise InputError(
+                    f"{where}: the offset is past the file's {status.st_size} bytes. The archive "
+                    "is truncated or the scp is stale; make both again."
+                )
+            file = gzip.GzipFile(fileobj=raw) if compressed else raw
+            file.seek(offset)
+            yield BinaryReader(file, None if compressed else status.st_size, where)
+    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+        raise InputError(f"{where}: damaged gzip file ({error}). Make it again.") from None
+    except OSError as error:
+        raise InputError(f"{where}: cannot be read ({error.strerror}). Check the path.") from None
