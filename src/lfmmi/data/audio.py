@@ -1,0 +1,213 @@
+"""Reading audio. Samples are mono float32 in [-1, 1]: channels are averaged unless one is named."""
+
+from __future__ import annotations
+
+import io
+import os
+import re
+import struct
+import subprocess
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import BinaryIO, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lfmmi.errors import InputError
+from lfmmi.files.text import StrPath
+
+Samples = NDArray[np.float32]
+
+MIN_SAMPLE_RATE, MAX_SAMPLE_RATE = 1_000, 768_000
+# Kaldi's allowance for a segment that ends after its recording.
+MAX_OVERSHOOT_SECONDS = 0.5
+_BLOCK_SAMPLES = 1 << 20
+# Programs that write WAV to a pipe cannot know its size, and put 0 or about 2^31 or 2^32.
+_UNKNOWN_WAV_SIZE = 0x7FFF0000
+_UNKNOWN_FRAMES = 1 << 62
+
+
+class Audio(Protocol):
+    """One utterance's audio, not yet read."""
+
+    def load(self) -> tuple[Samples, int]:
+        """The samples and their rate."""
+
+    def fingerprint(self) -> str:
+        """A cheap description that changes whenever the samples do."""
+
+
+@dataclass(frozen=True)
+class AudioFile:
+    """A file that libsndfile reads, or the part of it from `start` to `end` seconds."""
+
+    path: StrPath
+    start: float = 0.0
+    end: float | None = None
+    channel: int | None = None
+
+    def load(self) -> tuple[Samples, int]:
+        try:
+            with open(self.path, "rb") as file:
+                if not file.seekable():
+                    return _decode(io.BytesIO(file.read()), str(self.path), self)
+                _check_wav_size(file, str(self.path))
+                return _decode(file, str(self.path), self)
+        except OSError as error:
+            raise InputError(
+                f"{self.path}: cannot be read ({error.strerror}). Check the path."
+            ) from None
+
+    def fingerprint(self) -> str:
+        return f"{file_stamp(self.path)} {self.start} {self.end} {self.channel}"
+
+
+@dataclass(frozen=True)
+class AudioPipe:
+    """A shell command that prints an audio file. Make one only if the user has allowed pipes."""
+
+    command: str
+    start: float = 0.0
+    end: float | None = None
+    channel: int | None = None
+
+    def load(self) -> tuple[Samples, int]:
+        return _decode(io.BytesIO(run_pipe(self.command)), f"the output of `{self.command}`", self)
+
+    def fingerprint(self) -> str:
+        return f"{command_stamp(self.command)} {self.start} {self.end} {self.channel}"
+
+
+def read_audio(path: StrPath) -> tuple[Samples, int]:
+    """Read a whole file: its samples and their rate."""
+    return AudioFile(path).load()
+
+
+def pipe_refusal(where: str) -> str:
+    return (
+        f"{where}: this entry is a shell command, which is not run by default. "
+        "If you trust the file, pass data.allow_pipes=true."
+    )
+
+
+def run_pipe(command: str) -> bytes:
+    """The output of a shell command. A failure at any stage of a pipeline is an error."""
+    done = subprocess.run(
+        ["bash", "-o", "pipefail", "-c", command], stdin=subprocess.DEVNULL, capture_output=True
+    )
+    if done.returncode:
+        said = " ".join(done.stderr.decode(errors="replace").split())[-300:]
+        raise InputError(
+            f"`{command}` exited with status {done.returncode} ({said or 'no message'}). "
+            "Run it in a shell to see why."
+        )
+    return done.stdout
+
+
+def file_stamp(path: StrPath) -> str:
+    try:
+        status = os.stat(path)
+    except (OSError, ValueError):
+        return f"{path} missing"
+    # Unlike the modification time, the change time cannot be carried over by a copy.
+    return f"{os.path.abspath(path)} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+
+
+def command_stamp(command: str) -> str:
+    """The command, and the state of every file that it names."""
+    words = re.findall(r"""'([^']*)'|"([^"]*)"|([^\s|<>;&='"]+)""", command)
+    paths = filter(os.path.isfile, map("".join, words))
+    return " ".join([command, *map(file_stamp, paths)])
+
+
+def resample(samples: Samples, rate: int, new_rate: int) -> Samples:
+    """Lhotse's windowed-sinc resampling, without its `Resample`, which needs SciPy or torchaudio."""
+    if rate == new_rate or not len(samples):
+        return samples
+    import torch
+    from lhotse.augmentation.torchaudio import get_or_create_resampler
+
+    # The filter's size is the product of the ratio's terms. The usual rates stay exact.
+    ratio = Fraction(min(rate, new_rate), max(rate, new_rate)).limit_denominator(1000)
+    terms = ratio.as_integer_ratio()
+    resampler = get_or_create_resampler(*(terms if rate < new_rate else terms[::-1]))
+    return resampler(torch.tensor(samples)[None])[0].numpy()
+
+
+def _decode(file: BinaryIO, name: str, part: AudioFile | AudioPipe) -> tuple[Samples, int]:
+    import soundfile
+
+    try:
+        with soundfile.SoundFile(_Unnamed(file)) as sound:
+            rate, total = sound.samplerate, sound.frames
+            if not MIN_SAMPLE_RATE <= rate <= MAX_SAMPLE_RATE:
+                raise InputError(f"{name}: a sample rate of {rate} Hz. The header is damaged.")
+            if part.channel is not None and not 0 <= part.channel < sound.channels:
+                raise InputError(
+                    f"{name}: has {sound.channels} channels, so no channel {part.channel}."
+                )
+            first = round(part.start * rate)
+            last = total if part.end is None else round(part.end * rate)
+            if not 0 <= first <= min(last, total) or last > total + MAX_OVERSHOOT_SECONDS * rate:
+                raise InputError(
+                    f"{name}: lasts {total / rate:.2f} s, so it has no segment from {part.start} "
+                    f"to {part.end} s. Correct the times, or replace the file if it is truncated."
+                )
+            if first:
+                sound.seek(first)
+            # Block by block, so that memory follows the data and not the header's claim.
+            blocks, left = [np.zeros(0, np.float32)], min(last, total) - first
+            size = max(1, _BLOCK_SAMPLES // sound.channels)
+            while left and len(block := sound.read(min(left, size), "float32", always_2d=True)):
+                blocks.append(block.mean(1) if part.channel is None else block[:, part.channel])
+                left -= len(block)
+            # The length of a compressed stream with no index is only an estimate.
+            if left and total < _UNKNOWN_FRAMES and sound.format != "MP3":
+                raise InputError(f"{name}: ends before its header says. Replace the file.")
+    except soundfile.SoundFileError as error:
+        reason = getattr(error, "error_string", str(error)).rstrip(".")
+        raise InputError(
+            f"{name}: not readable as audio ({reason}). Replace it, or convert it to WAV or FLAC."
+        ) from None
+    samples = np.concatenate(blocks)
+    if not np.isfinite(samples).all():
+        raise InputError(f"{name}: holds NaN or infinite samples. Replace the file.")
+    return samples, rate
+
+
+class _Unnamed:
+    """Hides a file's name, from which soundfile would take `.raw` for a format, and bad seeks."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file = file
+        self.read, self.tell = file.read, file.tell
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        try:
+            return self._file.seek(offset, whence)
+        except (OSError, ValueError):
+            return self._file.tell()
+
+
+def _check_wav_size(file: BinaryIO, name: str) -> None:
+    """libsndfile reads a truncated WAV file as a shorter one, which its transcript would not fit."""
+    size = file.seek(0, os.SEEK_END)
+    file.seek(0)
+    head = file.read(12)
+    if head[:4] == b"RIFF" and head[8:] == b"WAVE":
+        for _ in range(100):
+            if len(header := file.read(8)) < 8:
+                break
+            tag, claimed = struct.unpack("<4sI", header)
+            if tag == b"data":
+                present = size - file.tell()
+                # Some writers count the header among the data.
+                if claimed < _UNKNOWN_WAV_SIZE and claimed > size:
+                    raise InputError(
+                        f"{name}: truncated, with {present} of the {claimed} bytes that its "
+                        "header claims. Replace the file."
+                    )
+                break
+            file.seek(claimed + claimed % 2, os.SEEK_CUR)
+    file.seek(0)

@@ -1,0 +1,183 @@
+"""What every source of data is read into."""
+
+from __future__ import annotations
+
+import logging
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from lfmmi.data.audio import Audio
+from lfmmi.data.columns import Selection
+from lfmmi.errors import InputError
+from lfmmi.graphs.graph import Graph
+
+logger = logging.getLogger(__name__)
+
+Options = TypeVar("Options")
+
+_COLUMNS = (
+    *("ids", "texts", "speakers", "origins"),
+    *("audio", "features", "numerators", "frame_weights"),
+)
+
+
+class Skip(NamedTuple):
+    """An utterance that was left out. Skips are counted by `reason`, a short fixed phrase."""
+
+    id: str
+    reason: str
+    where: str = ""  # file:line
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Split:
+    """Utterances as parallel columns. The heavy columns read from disk only when indexed.
+
+    Plain text has neither `audio` nor `features`.
+
+    Attributes:
+        texts: transcripts, with single spaces.
+        features: stored (frames, dims) matrices.
+        num_frames: (utterances,) their lengths, for batching. The matrix's own length wins.
+        normalized: whether the corpus has normalised the stored features, as by `cmvn.scp`.
+        extracted: whether `features` are final, made by `extract_features`.
+        numerators: imported graphs, which take the place of compiled transcripts.
+        frame_weights: (output frames,) for each chunk.
+        origins: the `file:line` of each transcript, for messages.
+    """
+
+    name: str
+    ids: Sequence[str]
+    texts: Sequence[str]
+    speakers: Sequence[str]
+    audio: Sequence[Audio] | None = None
+    features: Sequence[NDArray[np.float32]] | None = None
+    num_frames: NDArray[np.int64] | None = None
+    normalized: bool = False
+    extracted: bool = False
+    numerators: Sequence[Graph] | None = None
+    frame_weights: Sequence[NDArray[np.float32]] | None = None
+    origins: Sequence[str] | None = None
+    skipped: Sequence[Skip] = ()
+
+    def __post_init__(self) -> None:
+        for name in (*_COLUMNS, "num_frames"):
+            column = getattr(self, name)
+            if column is not None and len(column) != len(self):
+                raise InputError(f"{self.name}: {len(self)} ids, but {len(column)} {name}.")
+        if self.features is not None and self.num_frames is None:
+            raise InputError(f"{self.name}: stored features need num_frames, for batching.")
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def __repr__(self) -> str:
+        return f"Split({self.name!r}, utterances={len(self)}, skipped={len(self.skipped)})"
+
+    @property
+    def is_text(self) -> bool:
+        return self.audio is None and self.features is None
+
+    def origin(self, row: int) -> str:
+        return self.name if self.origins is None else self.origins[row]
+
+    def take(self, rows: ArrayLike, name: str | None = None) -> Split:
+        """Those utterances, uncopied. Under a new name it is a new split, with nothing skipped."""
+        picked = np.asarray(rows, np.int64)
+        changes: dict[str, Any] = {} if name is None else {"name": name, "skipped": ()}
+        for key in _COLUMNS:
+            if (column := getattr(self, key)) is not None:
+                changes[key] = Selection(column, picked)
+        if self.num_frames is not None:
+            changes["num_frames"] = self.num_frames[picked]
+        return replace(self, **changes)
+
+    def skips(self, unwanted: NDArray[np.bool_], reason: str) -> list[Skip]:
+        rows = np.flatnonzero(unwanted).tolist()
+        return [Skip(self.ids[row], reason, self.origin(row)) for row in rows]
+
+
+@dataclass(frozen=True, eq=False)
+class Corpus:
+    """The splits that were asked for, and what the corpus brings of its own."""
+
+    train: Split | None = None
+    val: Split | None = None
+    tests: dict[str, Split] = field(default_factory=dict)
+    lexicon: Path | None = None
+    word_lm: Path | None = None
+    denominator: Graph | None = None
+    num_classes: int | None = None
+
+
+class Problems:
+    """Where loaders send errors: training stops at the first, and `lfmmi check` wants them all."""
+
+    def __init__(self, collect: bool = False) -> None:
+        self.collect = collect
+        self.errors: list[str] = []
+
+    def error(self, message: str) -> None:
+        if not self.collect:
+            raise InputError(message) from None
+        self.errors.append(message)
+
+
+@dataclass(frozen=True)
+class Request:
+    """What a loader is asked for. `splits` holds some of "train", "val" and "test"."""
+
+    cache_dir: Path
+    splits: tuple[str, ...] = ("train", "val", "test")
+    problems: Problems = field(default_factory=Problems)
+
+
+def log_skips(name: str, skips: Iterable[Skip]) -> None:
+    by_reason = defaultdict(list)
+    for skip in skips:
+        by_reason[skip.reason].append(skip.id)
+    for reason, ids in by_reason.items():
+        more = ", ... (`lfmmi check` lists them all)" if len(ids) > 10 else ""
+        logger.warning(
+            "%s: skipped %d, %s: %s%s", name, len(ids), reason, ", ".join(ids[:10]), more
+        )
+
+
+def named_paths(value: Any) -> dict[str, Path]:
+    """Read `data.test`: nothing, one path, or a mapping of names to paths."""
+    return {name: as_path(path, f"data.test.{name}") for name, path in named_sets(value).items()}
+
+
+def named_sets(value: Any) -> dict[str, Any]:
+    if value is None:
+        return {}
+    if not isinstance(value, Mapping):
+        return {"test": value}
+    for name in map(str, value):
+        # Names become folders of results, beside those of the other splits.
+        if name in ("train", "val", "", ".", "..") or "/" in name:
+            raise InputError(f"data.test: {name!r} cannot name a test set. Choose another name.")
+    return {str(name): each for name, each in value.items()}
+
+
+def as_path(value: Any, key: str) -> Path:
+    # A command line turns a folder called 2024 into a number.
+    if isinstance(value, bool) or not isinstance(value, str | int | os.PathLike):
+        raise InputError(f"{key} must be a path, not {value!r}.")
+    return Path(str(value)).expanduser()
+
+
+def parse_options(schema: type[Options], options: Mapping[str, Any], group: str) -> Options:
+    """Build a dataclass of options, refusing keys that it lacks."""
+    known = [each.name for each in fields(schema)]  # type: ignore[arg-type]
+    for key in options:
+        if key not in known:
+            raise InputError(f"Unknown option {group}.{key}. The options are: {', '.join(known)}.")
+    return schema(**options)
