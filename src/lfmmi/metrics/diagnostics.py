@@ -1,0 +1,80 @@
+"""The sums and lines of Kaldi's `nnet3-chain-compute-prob`."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from lfmmi.errors import InputError
+from lfmmi.losses.objective import Objective
+from lfmmi.metrics.sums import SummedMetric
+
+_XENT = "-xent"
+
+
+class ChainDiagnostics(SummedMetric):
+    """The summed weight, log-probability and l2 term of each named output.
+
+    The cross-entropy branch of `name` is an output of its own, `name-xent`.
+
+    Args:
+        outputs: the names, given beforehand so that every rank has the same sums to reduce.
+    """
+
+    sums: Tensor  # (outputs, chain or cross-entropy, weight or log-probability or l2)
+
+    def __init__(self, outputs: Sequence[str] = ("output",), **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.outputs = list(outputs)
+        self.add_sum("sums", torch.float64, (len(self.outputs), 2, 3))
+
+    def update(
+        self, objective: Objective, output: str = "output", weights: Tensor | None = None
+    ) -> None:
+        """Add a batch. `weights` (batch,) are those that the loss was given."""
+        if output not in self.outputs:
+            raise InputError(f"There is no output {output!r}, only {', '.join(self.outputs)}.")
+        chain, xent = self.sums[self.outputs.index(output)]
+        valid = objective.valid.to(self.device)
+        frames = objective.num_frames.to(self.sums)
+        if weights is not None:
+            frames = frames * weights.to(self.sums)
+        weight = torch.where(valid, frames, 0).sum()
+        chain[0] += weight
+        chain[1] += torch.where(valid, objective.log_prob.detach().to(self.sums), 0).sum()
+        if "l2" in objective.terms:
+            chain[2] += objective.terms["l2"].detach().to(self.sums)
+        if "xent" in objective.terms:
+            xent[0] += weight
+            xent[1] += objective.terms["xent"].detach().to(self.sums)
+
+    def compute(self) -> dict[str, dict[str, float]]:
+        """Return `log_prob`, `l2` and `total` per frame, and `frames`, for each output in use."""
+        figures = {}
+        for output, (chain, xent) in zip(self.outputs, self.sums.tolist(), strict=True):
+            for name, (weight, log_prob, l2) in ((output + _XENT, xent), (output, chain)):
+                if weight > 0:
+                    figures[name] = {
+                        "log_prob": log_prob / weight,
+                        "l2": l2 / weight,
+                        "total": (log_prob + l2) / weight,
+                        "frames": weight,
+                    }
+        return figures
+
+    def total(self) -> tuple[float, float]:
+        """Return the summed objective with its l2 term, and its weight, without cross-entropy."""
+        chains = [figures for name, figures in self.compute().items() if name in self.outputs]
+        return sum(f["total"] * f["frames"] for f in chains), sum(f["frames"] for f in chains)
+
+    def lines(self) -> list[str]:
+        """Return Kaldi's line for each output in use, which its log-parsing scripts match."""
+        lines = []
+        for name, figures in self.compute().items():
+            l2 = f" + {figures['l2']:g} = {figures['total']:g}" if figures["l2"] else ""
+            lines.append(
+                f"Overall log-probability for '{name}' is {figures['log_prob']:g}{l2} per frame, "
+                f"over {figures['frames']:.10g} frames."
+            )
+        return lines

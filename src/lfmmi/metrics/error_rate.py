@@ -1,0 +1,51 @@
+"""The word error rate."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import kaldialign
+import torch
+from torch import Tensor
+
+from lfmmi.errors import InputError
+from lfmmi.metrics.sums import SummedMetric, ratio
+
+
+class WordErrorRate(SummedMetric):
+    """Errors per hundred reference words, as Kaldi's `compute-wer` counts them; NaN with no word.
+
+    Words are compared as they are written, case included.
+    """
+
+    higher_is_better = False
+
+    substitutions: Tensor
+    deletions: Tensor
+    insertions: Tensor
+    words: Tensor
+
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        for name in ("substitutions", "deletions", "insertions", "words"):
+            self.add_sum(name, torch.int64)
+
+    def update(self, hypotheses: str | Sequence[str], references: str | Sequence[str]) -> None:
+        """Add utterances, each a string with spaces between its words."""
+        hypotheses = [hypotheses] if isinstance(hypotheses, str) else hypotheses
+        references = [references] if isinstance(references, str) else references
+        if len(hypotheses) != len(references):
+            raise InputError(
+                f"There are {len(hypotheses)} hypotheses for {len(references)} references. "
+                "Give an empty string where nothing was recognised."
+            )
+        edits = [
+            kaldialign.edit_distance(reference.split(), hypothesis.split())
+            for hypothesis, reference in zip(hypotheses, references, strict=True)
+        ]
+        self.substitutions += sum(edit["sub"] for edit in edits)
+        self.deletions += sum(edit["del"] for edit in edits)
+        self.insertions += sum(edit["ins"] for edit in edits)
+        self.words += sum(edit["ref_len"] for edit in edits)
+
+    def compute(self) -> Tensor:
+        return ratio(100 * (self.substitutions + self.deletions + self.insertions), self.words)
