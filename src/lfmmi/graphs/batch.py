@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from lfmmi.errors import InputError
 from lfmmi.graphs.graph import Graph
 
 Layout = TypeVar("Layout")
@@ -48,7 +49,7 @@ class GraphBatch:
 
     def __init__(self, graphs: Graph | Sequence[Graph]) -> None:
         self.shared = isinstance(graphs, Graph)
-        self._packed = _pack([graphs] if isinstance(graphs, Graph) else graphs)
+        self._packed = _pack([graphs] if isinstance(graphs, Graph) else list(graphs))
         self._layouts: dict[tuple[Any, ...], Any] = {}
 
     @property
@@ -75,6 +76,13 @@ class GraphBatch:
 
 
 def _pack(graphs: Sequence[Graph]) -> PackedArcs:
+    for index, graph in enumerate(graphs):
+        if not isinstance(graph, Graph):
+            raise InputError(
+                f"The graph of utterance {index} is of type {type(graph).__name__}, not Graph. "
+                "Give a Graph, a list of them, or the result of ctc_graphs."
+            )
+
     def joined(name: str) -> NDArray[Any]:
         return np.concatenate([getattr(graph, name) for graph in graphs or [Graph.empty()]])
 

@@ -87,10 +87,7 @@ def ctc_graphs(
         topology: "standard" needs a blank between equal labels; "simplified" does not.
         blank: the blank's score column.
     """
-    if topology not in ("standard", "simplified"):
-        raise InputError(f"Unknown CTC topology {topology!r}. Use 'standard' or 'simplified'.")
-    if blank < 0:
-        raise InputError(f"blank is {blank}. Give the blank's column, counted from 0.")
+    check_ctc_options(topology, blank)
     padded, lengths = _pad(targets, target_lengths)
     used = torch.arange(padded.shape[1]) < lengths[:, None]
     bad = used & ((padded < 0) | (padded == blank) | (padded >= np.iinfo(np.int32).max))
@@ -109,14 +106,27 @@ def ctc_graphs(
     return CtcGraphs(padded, lengths, skips, blank)
 
 
+def check_ctc_options(topology: str, blank: int) -> None:
+    if topology not in ("standard", "simplified"):
+        raise InputError(f"Unknown CTC topology {topology!r}. Use 'standard' or 'simplified'.")
+    if blank < 0:
+        raise InputError(f"blank is {blank}. Give the blank's column, counted from 0.")
+
+
 def _pad(targets: Targets, lengths: Tensor | Sequence[int] | None) -> tuple[Tensor, Tensor]:
     """Return host int64 tensors, (batch, longest target) and (batch,)."""
     if not isinstance(targets, Tensor):
-        sizes = torch.tensor(list(map(len, targets)), dtype=torch.int64)
+        try:
+            sizes = torch.tensor(list(map(len, targets)), dtype=torch.int64)
+            labels = torch.tensor(list(chain.from_iterable(targets)))
+        except (TypeError, ValueError, RuntimeError) as error:
+            raise InputError(
+                "CTC targets must be a list of integer labels for each utterance, or a padded "
+                "(batch, labels) tensor."
+            ) from error
         used = torch.arange(sizes.numpy().max(initial=0)) < sizes[:, None]
-        labels = _integers(torch.tensor(list(chain.from_iterable(targets))), "CTC targets")
         # -1 is refused later, should target_lengths reach past a list's end.
-        targets = torch.full(used.shape, -1).masked_scatter(used, labels)
+        targets = torch.full(used.shape, -1).masked_scatter(used, _integers(labels, "CTC targets"))
         lengths = sizes if lengths is None else lengths
     if targets.dim() != 2:
         raise InputError(f"CTC targets must be (batch, labels), not {tuple(targets.shape)}.")
@@ -124,8 +134,14 @@ def _pad(targets: Targets, lengths: Tensor | Sequence[int] | None) -> tuple[Tens
     if lengths is None:
         lengths = [width] * batch
     sizes = _integers(torch.as_tensor(lengths), "target_lengths")
-    if sizes.shape != (batch,) or (sizes < 0).any() or (sizes > width).any():
-        raise InputError(f"target_lengths must be {batch} numbers from 0 to {width}.")
+    if sizes.shape != (batch,):
+        raise InputError(f"target_lengths must be {batch} numbers, not {tuple(sizes.shape)}.")
+    if (outside := (sizes < 0) | (sizes > width)).any():
+        utterance = int(outside.nonzero()[0])
+        raise InputError(
+            f"The target length of utterance {utterance} is {sizes[utterance]}. It must be from 0 "
+            f"to {width}, the width of the targets."
+        )
     longest = int(sizes.numpy().max(initial=0))
     return _integers(targets[:, :longest], "CTC targets"), sizes
 

@@ -1,1 +1,1 @@
-"""."""
+"""Differentiable sums over graphs, and the losses made of them."""

@@ -15,7 +15,7 @@ class Objective:
             `-inf` where it has no path, and NaN where its scores hold NaN.
         num_frames: (batch,) its output frames, or tokens for a language model.
         valid: (batch,) whether it is part of `loss`.
-        terms: the summed "l2" and "xent" terms that are in use, with Kaldi's sign and scale.
+        terms: a chain loss's summed "l2" and "xent" terms, with Kaldi's sign and scale.
     """
 
     loss: Tensor

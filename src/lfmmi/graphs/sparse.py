@@ -1,0 +1,69 @@
+"""Graphs from sparse transition tensors."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from lfmmi.errors import InputError
+from lfmmi.graphs.graph import Graph
+
+
+def graph_from_sparse(
+    transitions: Tensor, initial_probs: Tensor | Sequence[float], *, log: bool = False
+) -> Graph:
+    """Build the graph in which `transitions[i, j, d]` leads from state i to j and reads class d.
+
+    Every state is final, with probability 1.
+
+    Args:
+        transitions: (states, states, classes) probabilities, sparse or dense. An entry that a
+            sparse tensor does not store is no arc, also with `log`.
+        initial_probs: (states,)
+        log: whether both hold natural logs. Initial probabilities that are non-negative and add
+            up to 1 cannot be log-probabilities, and are still taken as they are.
+    """
+    if not isinstance(transitions, Tensor):
+        raise InputError(f"transitions must be a torch tensor, not {type(transitions).__name__}.")
+    if transitions.dim() != 3 or transitions.shape[0] != transitions.shape[1]:
+        raise InputError(
+            f"transitions must be (states, states, classes), not {tuple(transitions.shape)}."
+        )
+    initial = torch.as_tensor(initial_probs, dtype=torch.float64, device="cpu").detach().to_dense()
+    if initial.shape != transitions.shape[:1]:
+        raise InputError(
+            f"initial_probs must have one entry for each of the {len(transitions)} states, "
+            f"not shape {tuple(initial.shape)}."
+        )
+    index, weight = _entries(transitions.detach().cpu(), log)
+    if not log:
+        weight = _logs("transitions", weight)
+    if not log or ((initial >= 0).all() and abs(initial.sum() - 1) < 1e-3):
+        initial = _logs("initial_probs", initial)
+    is_arc = weight != -torch.inf
+    src, dst, label = index[:, is_arc].numpy()
+    final = torch.zeros_like(initial)
+    return Graph(src, dst, label, weight[is_arc].numpy(), initial.numpy(), final.numpy())
+
+
+def _entries(transitions: Tensor, log: bool) -> tuple[Tensor, Tensor]:
+    """Return the (3, entries) indices and the (entries,) float64 values."""
+    if transitions.layout == torch.strided:
+        outer, values = torch.zeros(0, 1, dtype=torch.int64), transitions[None]
+    else:
+        transitions = transitions.to_sparse_coo()
+        # Coalescing adds repeated entries up, which is wrong for logs: they stay parallel arcs.
+        transitions = transitions if log else transitions.coalesce()
+        outer, values = transitions._indices(), transitions._values()
+    # `values` has an axis of stored entries, and then any axes that are dense.
+    stored = values != (-torch.inf if log else 0)
+    entry, *inner = stored.nonzero(as_tuple=True)
+    return torch.stack([*outer[:, entry], *inner]), values[stored].double()
+
+
+def _logs(name: str, probs: Tensor) -> Tensor:
+    if not (probs >= 0).all():
+        raise InputError(f"{name} holds a negative number or NaN. If it holds logs, pass log=True.")
+    return probs.log()

@@ -1,0 +1,93 @@
+"""The sum over every transcript: one graph, shared by the batch, with a leak."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any, Literal
+
+from torch import Tensor, nn
+
+from lfmmi.errors import InputError
+from lfmmi.graphs.graph import Graph
+from lfmmi.kernels import check_backend_name
+from lfmmi.kernels.interface import LeakyHmm, Sums
+from lfmmi.losses.autograd import backend_for, differentiable, entry_point, needs_gradient
+from lfmmi.losses.checks import Lengths, check_coefficient, check_labels, check_scores
+
+
+class Denominator(nn.Module):
+    """The denominator of lattice-free MMI.
+
+    The graph is neither a parameter nor a buffer, so casting the module cannot round its weights,
+    and it follows the scores to their device.
+
+    Args:
+        graph: usually a phone language model, expanded to pdfs.
+        leaky_hmm_coefficient: the share of probability that may jump, between any two frames, to
+            the graph's averaged state distribution.
+        boundary: "stationary" starts from that distribution and ends anywhere, as Kaldi does for
+            chunks; "graph" uses the graph's own start state and final weights.
+        clamp: scores are clipped to +-clamp, and the gradient passes straight through. None, with
+            a leak of 0, gives the exact sum.
+        backend: "auto", "cpu", "triton" or "reference".
+        memory_budget: bytes of working memory. Past it the batch is split, and then frames are
+            recomputed from checkpoints.
+    """
+
+    def __init__(
+        self,
+        graph: Graph,
+        *,
+        leaky_hmm_coefficient: float = 0.1,
+        boundary: Literal["stationary", "graph"] = "stationary",
+        clamp: float | None = 30.0,
+        backend: str = "auto",
+        memory_budget: int = LeakyHmm.memory_budget,
+    ) -> None:
+        super().__init__()
+        if not isinstance(graph, Graph):
+            raise InputError(
+                f"A denominator needs a Graph, not {type(graph).__name__}. See Graph.read."
+            )
+        if not graph.num_arcs or not (graph.initial > -float("inf")).any():
+            raise InputError("The denominator graph is empty: it has no arc, or no start state.")
+        if boundary not in ("stationary", "graph"):
+            raise InputError(f"Unknown boundary {boundary!r}. Use 'stationary' or 'graph'.")
+        if clamp is not None and not 0 < clamp < float("inf"):
+            raise InputError(f"clamp is {clamp}. Give a positive number, or None for no clipping.")
+        if not memory_budget > 0:
+            raise InputError(f"memory_budget is {memory_budget}. Give a number of bytes.")
+        check_backend_name(backend)
+        leak = check_coefficient("leaky_hmm_coefficient", leaky_hmm_coefficient)
+        self.hmm = LeakyHmm(graph, leak, boundary, clamp and float(clamp), int(memory_budget))
+        self.backend = backend
+
+    @property
+    def graph(self) -> Graph:
+        return self.hmm.graph
+
+    @entry_point
+    def forward(self, scores: Tensor, lengths: Lengths) -> Tensor:
+        """Return (batch,) log sums, given (batch, frames, classes) scores and (batch,) lengths."""
+        lengths = check_scores(scores, lengths)
+        return differentiable(scores, self._sums(scores, lengths, needs_gradient(scores)))
+
+    def working_memory(self, batch: int, frames: int) -> int:
+        """Estimate the bytes that a training step needs, beyond the scores and their gradient."""
+        states_and_classes = 2 * self.graph.num_states, self.graph.num_classes
+        recursion, occupancy = (4 * batch * frames * width for width in states_and_classes)
+        return min(recursion, self.hmm.memory_budget) + occupancy
+
+    def _sums(self, scores: Tensor, lengths: Tensor, occupancy: bool) -> Sums:
+        check_labels(self.graph, scores.shape[2], "The denominator graph")
+        return backend_for(self.backend, scores).denominator_sums(
+            scores.detach(), lengths, self.hmm, occupancy=occupancy
+        )
+
+    def extra_repr(self) -> str:
+        hmm = self.hmm
+        return f"{hmm.graph}, leak={hmm.leak}, boundary={hmm.boundary!r}, clamp={hmm.clamp}"
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A copy starts without the backends' layouts, which may live on a device.
+        return {**super().__getstate__(), "hmm": replace(self.hmm)}
