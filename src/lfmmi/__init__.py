@@ -1,1 +1,67 @@
 """Train and evaluate speech recognisers with lattice-free MMI and CTC."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from lfmmi.errors import InputError
+    from lfmmi.graphs.batch import GraphBatch
+    from lfmmi.graphs.ctc import ctc_graphs
+    from lfmmi.graphs.graph import Graph
+    from lfmmi.graphs.openfst import read_graphs
+    from lfmmi.losses.chain import ChainLoss
+    from lfmmi.losses.ctc import CtcLoss, ctc_loss
+    from lfmmi.losses.denominator import Denominator
+    from lfmmi.losses.likelihood import best_path, log_likelihood
+    from lfmmi.losses.objective import Objective
+    from lfmmi.recognizer.recognizer import Recognizer, load
+
+__all__ = [
+    "ChainLoss",
+    "CtcLoss",
+    "Denominator",
+    "Graph",
+    "GraphBatch",
+    "InputError",
+    "Objective",
+    "Recognizer",
+    "best_path",
+    "ctc_graphs",
+    "ctc_loss",
+    "load",
+    "log_likelihood",
+    "read_graphs",
+]
+
+# Names are imported on first use, so that `lfmmi --help` need not wait for torch, nor a loss for
+# Lightning.
+_HOMES = {
+    "ChainLoss": "losses.chain",
+    "CtcLoss": "losses.ctc",
+    "Denominator": "losses.denominator",
+    "Graph": "graphs.graph",
+    "GraphBatch": "graphs.batch",
+    "InputError": "errors",
+    "Objective": "losses.objective",
+    "Recognizer": "recognizer.recognizer",
+    "best_path": "losses.likelihood",
+    "ctc_graphs": "graphs.ctc",
+    "ctc_loss": "losses.ctc",
+    "load": "recognizer.recognizer",
+    "log_likelihood": "losses.likelihood",
+    "read_graphs": "graphs.openfst",
+}
+_PUBLIC_PACKAGES = ("data", "decoding", "metrics", "models")
+
+
+def __getattr__(name: str) -> Any:
+    if name in _PUBLIC_PACKAGES:
+        return importlib.import_module(f"lfmmi.{name}")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'lfmmi' has no attribute {name!r}")
+    globals()[name] = getattr(importlib.import_module(f"lfmmi.{_HOMES[name]}"), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return sorted([*__all__, *_PUBLIC_PACKAGES])

@@ -1,1 +1,67 @@
-"""."""
+"""The `lfmmi` command. Each subcommand is the module of its name, imported only when it is run."""
+
+import importlib
+import logging
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+from lfmmi.errors import InputError
+from lfmmi.settings import suggestion
+
+COMMANDS = {
+    "train": "train a model, then evaluate it on the test set",
+    "evaluate": "decode and score data sets with checkpoints",
+    "transcribe": "turn audio files into words and their times",
+    "align": "find the times of the words and phones of known transcripts",
+    "check": "list a data set's problems before training",
+    "graph": "build a decoding graph from a lexicon and a word LM",
+    "combine": "average checkpoints and recompute their batch statistics",
+    "score": "recompute figures and reports from stored results",
+    "perplexity": "give word-level perplexity from results, models or other toolkits",
+    "doctor": "show versions and check the kernels on this machine",
+}
+
+
+def main() -> int:
+    """Run `lfmmi COMMAND ...`."""
+    name, *argv = sys.argv[1:] or ["--help"]
+    if name in ("-h", "--help"):
+        print("usage: lfmmi COMMAND [ARGUMENTS]\n")
+        print("\n".join(f"  {command:<12}{summary}" for command, summary in COMMANDS.items()))
+        print("\n`lfmmi COMMAND --help` shows an example.")
+        return 0
+    if name not in COMMANDS:
+        print(f"lfmmi: there is no command {name!r}. {suggestion(name, COMMANDS)}", file=sys.stderr)
+        return 2
+    return _report_errors(lambda: importlib.import_module(f"lfmmi.cli.{name}").main(argv))
+
+
+def run_script(name: str, conf: Path) -> int:
+    """Run `train.py` or `evaluate.py`, with the configs that lie beside it."""
+    command = importlib.import_module(f"lfmmi.cli.{name}")
+    return _report_errors(lambda: command.main(sys.argv[1:], conf))
+
+
+def _report_errors(command: Callable[[], int | None]) -> int:
+    logger = logging.getLogger("lfmmi")
+    handler = logging.StreamHandler()
+    logger.addHandler(handler)
+    logger.setLevel(logging.INFO)
+    try:
+        return command() or 0
+    except InputError as error:
+        if os.environ.get("LFMMI_TRACEBACK"):
+            raise
+        # A loader worker's error arrives wrapped in the text of its traceback.
+        message = str(error).rpartition(f"{InputError.__name__}: ")[2].strip()
+        print(f"lfmmi: error: {message}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes at exit.
+        return 141
+    finally:
+        logger.removeHandler(handler)

@@ -43,7 +43,7 @@ class Block(nn.Module):
         self.narrow = SemiOrthogonal(bottleneck, taps * dim)
         self.widen = nn.Linear(taps * bottleneck, dim)
         self.norm = FrameNorm(dim)
-        self.dropout = nn.Dropout(dropout)
+        self.dropout = dropout
 
     def forward(self, rows: Tensor, packing: Packing) -> Tensor:
         """(rows, dim) to (rows, dim)."""
@@ -55,8 +55,20 @@ class Block(nn.Module):
             narrow = torch.cat([narrow, packing.shift(narrow, self.stride)], dim=1)
         else:
             narrow = functional.linear(rows, self.narrow.weight)
-        wide = self.dropout(self.norm(self.widen(narrow).relu_()))
+        wide = self.norm(self.widen(narrow).relu_())
+        if self.training and self.dropout:
+            wide = _dropout(wide, self.dropout)
         return wide.add(rows, alpha=BYPASS_SCALE)
+
+
+def _dropout(rows: Tensor, rate: float) -> Tensor:
+    """Dropout of (rows, dim). On CPU, one random draw serves four values: draws are the cost."""
+    if rows.device.type != "cpu" or torch.compiler.is_compiling():
+        return functional.dropout(rows, rate)
+    draws = torch.empty(-(-rows.numel() // 4), dtype=torch.int64).random_(-(1 << 63), None)
+    noise = draws.view(torch.int16)[: rows.numel()].view_as(rows)
+    keep = noise.float().ge_(65536 * rate - 32768).div_(1 - rate)
+    return rows * keep.to(rows.dtype)
 
 
 class Tdnnf(Encoder):
@@ -85,10 +97,12 @@ class Tdnnf(Encoder):
                 "model.encoder needs 0 < bottleneck <= dim, positive channels and subsampling, "
                 "and no negative stride."
             )
+        if not 0 <= dropout < 1:
+            raise InputError(f"model.encoder.dropout is {dropout}. Give a rate from 0 to below 1.")
         self.subsampling = subsampling
         self.output_dim = dim
         self.input_norm = FrameNorm(input_dim, affine=False)
-        self.first = nn.Conv2d(1, channels, 3, stride=(1, 2), padding=1)
+        self.first = nn.Linear(3 * 3, channels)
         self.second = nn.Conv2d(
             channels, channels, (subsampling, 3), stride=(subsampling, 2), padding=(0, 1)
         )
@@ -114,7 +128,10 @@ class Tdnnf(Encoder):
         zeros whether the batch or this padding supplied them.
         """
         wanted = max(frames, 1) * self.subsampling
-        image = functional.pad(image, (0, 0, 0, wanted - image.shape[1]))
-        image = image[..., None].permute(0, 3, 1, 2)  # Channels last, the fast layout.
-        image = self.second(self.first(image).relu_()).relu_()
+        image = functional.pad(image, (1, 1, 1, 1 + wanted - image.shape[1]))
+        # A one-channel convolution is quicker as a product over 3 x 3 patches, which also leaves
+        # the channels last, as the second one wants them.
+        patches = image.unfold(1, 3, 1).unfold(2, 3, 2)
+        image = self.first(patches.reshape(-1, 3 * 3)).relu_().unflatten(0, patches.shape[:3])
+        image = self.second(image.permute(0, 3, 1, 2)).relu_()
         return image.permute(0, 2, 3, 1).flatten(2)[:, :frames]

@@ -1,0 +1,120 @@
+"""From a command line to plain settings, through Hydra."""
+
+import argparse
+import hashlib
+import re
+from pathlib import Path
+from typing import Any, cast
+
+import yaml
+from hydra import compose as hydra_compose
+from hydra import initialize_config_dir
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Quote, QuotedString
+from hydra.errors import HydraException, MissingConfigException
+from omegaconf import OmegaConf
+from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
+
+from lfmmi.errors import InputError
+from lfmmi.settings import suggestion
+
+# The classes that take these sections check their keys, so a key that the YAML leaves at its
+# default can be set without Hydra's `+`.
+OPEN_SECTIONS = (
+    "data.",
+    "lang.",
+    "features.",
+    "loader.",
+    "augment.",
+    "model.",
+    "decode.",
+    "trainer.",
+)
+
+
+def conf_dir() -> Path:
+    """The configs of an installed package, or else of the checkout."""
+    package = Path(__file__).resolve().parents[1]
+    return package / "conf" if (package / "conf").is_dir() else package.parents[1] / "conf"
+
+
+def parse(name: str, argv: list[str], description: str | None) -> argparse.Namespace:
+    """Split a Hydra command's arguments into `overrides`, `config_dir` and `cfg`."""
+    parser = argparse.ArgumentParser(
+        f"lfmmi {name}",
+        description=description,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="Hydra overrides")
+    parser.add_argument("--config-dir", "-cd", metavar="DIR", help="a folder of your own configs")
+    parser.add_argument(
+        "--cfg", nargs="?", const="job", choices=["job"], help="print the settings and stop"
+    )
+    return parser.parse_intermixed_args(argv)
+
+
+def compose(
+    name: str, overrides: list[str], conf: Path | None = None, config_dir: str | None = None
+) -> dict[str, Any]:
+    """Return `conf/<name>.yaml` with the overrides applied, resolved into plain values."""
+    conf = (conf or conf_dir()).resolve()
+    prepared = [_prepare(override) for override in overrides]
+    if config_dir is not None:
+        if not Path(config_dir).is_dir():
+            raise InputError(f"--config-dir {config_dir}: no such folder. Check the path.")
+        prepared.append(f"hydra.searchpath=[{_quoted(f'file://{Path(config_dir).resolve()}')}]")
+    digest = hashlib.sha256("\0".join(sorted(overrides)).encode()).hexdigest()[:6]
+    OmegaConf.register_new_resolver("overrides_digest", lambda: digest, replace=True)
+    try:
+        with initialize_config_dir(str(conf), version_base="1.3"):
+            config = hydra_compose(name, prepared)
+        settings = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
+    except MissingConfigException as error:
+        group, _, choice = (error.missing_cfg_file or "").rpartition("/")
+        advice = suggestion(choice, error.options or [], f"{group}=")
+        raise InputError(f"There is no {group}={choice}. {advice}") from None
+    except MissingMandatoryValue as error:
+        raise InputError(f"{error.full_key} is not set. Add {error.full_key}=...") from None
+    except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
+        raise InputError(_explain(error, name, conf)) from None
+    return cast(dict[str, Any], settings)
+
+
+def to_yaml(settings: dict[str, Any]) -> str:
+    return OmegaConf.to_yaml(settings)
+
+
+def _prepare(override: str) -> str:
+    """Quote a value that Hydra's grammar would refuse, such as `epoch=3.ckpt` or `150=128,64`."""
+    key, equals, value = override.partition("=")
+    if not equals:
+        if key.startswith("~"):
+            return override
+        raise InputError(f"{override!r} is not a setting. Write it as KEY=VALUE.")
+    if key.lstrip("+").startswith(OPEN_SECTIONS):
+        key = "++" + key.lstrip("+")
+    try:
+        if not OverridesParser.create().parse_override(f"key={value}").is_sweep_override():
+            return f"{key}={value}"
+    except HydraException:
+        pass
+    if value.startswith("[") and value.endswith("]"):
+        return f"{key}=[{','.join(_quoted(item.strip()) for item in value[1:-1].split(','))}]"
+    return f"{key}={_quoted(value)}"
+
+
+def _quoted(text: str) -> str:
+    return QuotedString(text, Quote.single).with_quotes()
+
+
+def _explain(error: Exception, name: str, conf: Path) -> str:
+    if not (unknown := re.match(r"Could not override '([^']+)'", str(error))):
+        return f"The settings cannot be read: {' '.join(str(error).split())}"
+    with initialize_config_dir(str(conf), version_base="1.3"):
+        defaults = cast(dict[str, Any], OmegaConf.to_container(hydra_compose(name)))
+    groups = [str(path.relative_to(conf)) for path in conf.rglob("*") if path.is_dir()]
+    keys = {*groups, *defaults}
+    for section, values in defaults.items():
+        if isinstance(values, dict):
+            keys.update(f"{section}.{key}" for key in values)
+    return f"There is no setting {unknown[1]}. {suggestion(unknown[1], keys - {unknown[1]})}"
