@@ -13,8 +13,9 @@ from typing import TypeVar
 from lfmmi.errors import InputError
 from lfmmi.files.atomic import atomic_path
 from lfmmi.files.binary import BinaryReader, open_binary
-from lfmmi.files.keyed import Report, Strings, refuse
+from lfmmi.files.keyed import Report, refuse
 from lfmmi.files.scp import Location, ScpFile, is_pipe
+from lfmmi.files.strings import Strings
 from lfmmi.files.text import StrPath
 
 Item = TypeVar("Item")

@@ -20,7 +20,7 @@ from lfmmi.files.text import MAX_LINE_LENGTH, StrPath
 MAX_TOKEN_LENGTH = 4096
 MAX_ARRAY_BYTES = 1 << 32
 _GZIP_MAGIC = b"\x1f\x8b\x08"
-_GZIP_BLOCK = 1 << 20
+_BLOCK = 1 << 20
 
 
 class BinaryReader:
@@ -31,7 +31,8 @@ class BinaryReader:
         compressed: whether the file is gzipped, which makes seeking slow.
     """
 
-    def __init__(self, file: Any, size: int | None, where: str) -> None:
+    def __init__(self, file: Any, path: StrPath, size: int | None, where: str) -> None:
+        self.path = path
         self._file = file
         self._size = size
         self.where = where
@@ -42,6 +43,14 @@ class BinaryReader:
 
     def tell(self) -> int:
         return int(self._file.tell())
+
+    def seek(self, offset: int) -> None:
+        if offset and self._size is not None and offset >= self._size:
+            raise self.error(
+                f"the offset is past the file's {self._size} bytes",
+                "The archive is truncated or the scp is stale; make both again.",
+            )
+        self._file.seek(offset)
 
     def peek(self, count: int) -> bytes:
         """The next bytes, or fewer at the end of the file, which stay unread."""
@@ -58,22 +67,30 @@ class BinaryReader:
             self._file.read(len(expected))
         return found
 
-    def read(self, count: int) -> bytes:
+    def require(self, count: int) -> None:
+        """Refuse a header's claim of `count` more bytes, if they cannot be there."""
         if not 0 <= count <= MAX_ARRAY_BYTES:
-            raise self.error(f"a header claims {count} bytes; the limit is {MAX_ARRAY_BYTES}")
-        if count <= _GZIP_BLOCK:
+            raise self.error(f"a header claims {count} bytes, and the limit is {MAX_ARRAY_BYTES}")
+        if self._size is not None and count > self._size - self.tell():
+            raise self._truncated(count)
+
+    def read(self, count: int) -> bytes:
+        if 0 <= count <= _BLOCK:
             data: bytes = self._file.read(count)
-        elif self._size is not None:
-            data = self._file.read(count) if count <= self._size - self.tell() else b""
         else:
+            self.require(count)
+            # A gzipped file's size is unknown, so memory follows the data block by block.
             blocks, left = [], count
-            while left and (block := self._file.read(min(left, _GZIP_BLOCK))):
+            while left and (block := self._file.read(min(left, _BLOCK))):
                 blocks.append(block)
                 left -= len(block)
             data = b"".join(blocks)
         if len(data) < count:
-            raise self.error(f"truncated or damaged: the file ends within the next {count} bytes")
+            raise self._truncated(count)
         return data
+
+    def _truncated(self, count: int) -> InputError:
+        return self.error(f"truncated or damaged: the file ends within the next {count} bytes")
 
     def unpack(self, layout: str) -> tuple[Any, ...]:
         return struct.unpack(layout, self.read(struct.calcsize(layout)))
@@ -103,6 +120,10 @@ class BinaryReader:
             read(1)
         return bytes(token)
 
+    def expect(self, token: bytes) -> None:
+        if self.token() != token:
+            raise self.error(f"truncated or damaged: {token.decode()} was expected")
+
     def int32(self) -> int:
         """An integer as Kaldi writes it, after a byte that gives its size."""
         size, value = self.unpack("<bi")
@@ -121,14 +142,10 @@ def open_binary(path: StrPath, offset: int = 0, where: str | None = None) -> Ite
             raise InputError(f"{where}: not a regular file. Give the path of a file.")
         with open(path, "rb") as raw:
             compressed = raw.peek(3).startswith(_GZIP_MAGIC)
-            if offset and not compressed and offset >= status.st_size:
-                raise InputError(
-                    f"{where}: the offset is past the file's {status.st_size} bytes. The archive "
-                    "is truncated or the scp is stale; make both again."
-                )
             file = gzip.GzipFile(fileobj=raw) if compressed else raw
-            file.seek(offset)
-            yield BinaryReader(file, None if compressed else status.st_size, where)
+            reader = BinaryReader(file, path, None if compressed else status.st_size, where)
+            reader.seek(offset)
+            yield reader
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
         raise InputError(f"{where}: damaged gzip file ({error}). Make it again.") from None
     except OSError as error:

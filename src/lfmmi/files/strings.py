@@ -1,0 +1,86 @@
+"""A list of strings that stays small, and shared between forked workers.
+
+A million Python strings cost 100 MB, and every loader worker ends up with its own copy, since
+counting a reference writes to the page. Bytes in one buffer cost their length, once.
+"""
+
+from __future__ import annotations
+
+import zlib
+from array import array
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
+from itertools import accumulate, islice, pairwise
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+# File names that are not UTF-8 reach Python as lone surrogates.
+_ERRORS = "surrogatepass"
+_BLOCK = 4096
+
+
+class Strings(Sequence[str]):
+    """Strings packed end to end."""
+
+    def __init__(self, strings: Iterable[str] = ()) -> None:
+        self._data = bytearray()
+        self._offsets = array("q", [0])
+        self.extend(strings)
+
+    def append(self, string: str) -> None:
+        self._data += string.encode("utf-8", _ERRORS)
+        self._offsets.append(len(self._data))
+
+    def extend(self, strings: Iterable[str]) -> None:
+        remaining = iter(strings)
+        while block := [string.encode("utf-8", _ERRORS) for string in islice(remaining, _BLOCK)]:
+            self._offsets.extend(accumulate(map(len, block), initial=self._offsets.pop()))
+            self._data += b"".join(block)
+
+    def __len__(self) -> int:
+        return len(self._offsets) - 1
+
+    def __getitem__(self, index: Any) -> Any:
+        row = range(len(self))[index]
+        if isinstance(row, range):
+            return [self[each] for each in row]
+        return self._data[self._offsets[row] : self._offsets[row + 1]].decode("utf-8", _ERRORS)
+
+    def __iter__(self) -> Iterator[str]:
+        data = self._data
+        return (data[start:end].decode("utf-8", _ERRORS) for start, end in pairwise(self._offsets))
+
+    def find(self, string: str) -> int:
+        """The first row that holds `string`, or -1. Nothing may be added afterwards."""
+        hashes, rows = self._by_hash
+        wanted = np.uint32(zlib.crc32(string.encode("utf-8", _ERRORS)))
+        candidates = rows[hashes.searchsorted(wanted) : hashes.searchsorted(wanted, "right")]
+        return next((row for row in candidates.tolist() if self[row] == string), -1)
+
+    def find_all(self, strings: Sequence[str]) -> NDArray[np.int64]:
+        """The row of each of `strings`, or -1. The strings held here must be distinct."""
+        if isinstance(strings, Strings) and (
+            (strings._data, strings._offsets) == (self._data, self._offsets)
+        ):
+            return np.arange(len(self))
+        rows = dict(zip(self, range(len(self)), strict=True))
+        return np.fromiter((rows.get(string, -1) for string in strings), np.int64, len(strings))
+
+    def repeats(self) -> list[tuple[int, int]]:
+        """Each row that repeats an earlier one, with that one."""
+        hashes = np.fromiter(map(hash, self), np.int64, len(self))
+        ordered = np.sort(hashes)
+        suspects = np.flatnonzero(np.isin(hashes, ordered[1:][ordered[1:] == ordered[:-1]]))
+        firsts: dict[str, int] = {}
+        pairs = ((row, firsts.setdefault(self[row], row)) for row in suspects.tolist())
+        return [(row, first) for row, first in pairs if row != first]
+
+    @cached_property
+    def _by_hash(self) -> tuple[NDArray[np.uint32], NDArray[np.int64]]:
+        # Python's own hash differs between processes, and this index travels to workers.
+        pieces = (self._data[start:end] for start, end in pairwise(self._offsets))
+        hashes = np.fromiter(map(zlib.crc32, pieces), np.uint32, len(self))
+        rows = hashes.argsort(kind="stable")
+        return hashes[rows], rows
