@@ -1,0 +1,53 @@
+"""The few utterances whose posteriors the report draws."""
+
+import json
+import zipfile
+import zlib
+from dataclasses import dataclass
+
+import numpy as np
+
+from lfmmi.errors import InputError
+from lfmmi.files.atomic import atomic_path
+from lfmmi.files.text import StrPath
+
+EXAMPLES_FILE = "examples.npz"
+
+_VERSION = 1
+
+
+@dataclass
+class Example:
+    """An utterance's input and output. Classes that share a label are drawn as one."""
+
+    id: str
+    features: np.ndarray  # (frames, dims)
+    posteriors: np.ndarray  # (output frames, classes) probabilities
+    labels: list[str] | None = None  # (classes,)
+
+
+def write_examples(examples: list[Example], path: StrPath) -> None:
+    names = [[example.id, example.labels] for example in examples]
+    arrays: dict = {"index": json.dumps({"version": _VERSION, "examples": names})}
+    for row, example in enumerate(examples):
+        arrays[f"features{row}"] = np.asarray(example.features, dtype=np.float32)
+        arrays[f"posteriors{row}"] = np.asarray(example.posteriors, dtype=np.float16)
+    with atomic_path(path) as partial:
+        np.savez_compressed(partial, **arrays)
+
+
+def read_examples(path: StrPath) -> list[Example]:
+    try:
+        with np.load(path) as arrays:
+            index = json.loads(str(arrays["index"]))
+            if index["version"] <= _VERSION:
+                return [
+                    Example(key, arrays[f"features{row}"], arrays[f"posteriors{row}"], labels)
+                    for row, (key, labels) in enumerate(index["examples"])
+                ]
+    except (OSError, EOFError, ValueError, KeyError, zipfile.BadZipFile, zlib.error):
+        raise InputError(f"{path}: damaged. Delete it to score without the pictures.") from None
+    raise InputError(
+        f"{path}: has format {index['version']}, and this lfmmi reads up to {_VERSION}. "
+        "Upgrade lfmmi."
+    )

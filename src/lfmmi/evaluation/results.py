@@ -1,0 +1,129 @@
+"""An evaluation's folder, and its table in the terminal."""
+
+import json
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from lfmmi.errors import InputError
+from lfmmi.evaluation.examples import EXAMPLES_FILE, read_examples, write_examples
+from lfmmi.evaluation.figures import Figures, compute_figures, notes, summary_table
+from lfmmi.evaluation.records import RECORDS_FILE, Header, Result, read_records, write_records
+from lfmmi.evaluation.report import render_index, render_report
+from lfmmi.files.atomic import atomic_path
+from lfmmi.files.text import StrPath
+
+_METRICS_FILE = "metrics.json"
+_REPORT_FILE = "report.html"
+
+
+def result_dirs(out_dir: StrPath, headers: Sequence[Header]) -> list[Path]:
+    """Give each result a folder: `out_dir/checkpoint/data`, less any level that all share."""
+    checkpoints = _folder_names([os.path.splitext(header.checkpoint)[0] for header in headers])
+    data = _folder_names([header.data for header in headers])
+    folders: list[Path] = []
+    for names in zip(checkpoints, data, strict=True):
+        folder = Path(out_dir, *names)
+        if folder in folders or (len(headers) > 1 and not any(names)):
+            folder = Path(out_dir, *names, str(len(folders) + 1))
+        folders.append(folder)
+    return folders
+
+
+def _folder_names(paths: list[str]) -> list[str]:
+    """Name paths by the components in which they differ."""
+    parts = [Path(path).parts for path in paths]
+    if len(set(parts)) <= 1:
+        return [""] * len(paths)
+    shared = min(len(os.path.commonprefix(parts)), *(max(len(part) - 1, 0) for part in parts))
+    names = (re.sub(r"[^\w.+-]+", "_", "-".join(part[shared:])) for part in parts)
+    return [name.strip("._-") or "unnamed" for name in names]
+
+
+def write_results(
+    results: Sequence[Result], out_dir: StrPath, *, resample: str = "utterances"
+) -> list[Figures]:
+    """Leave each result's records, figures, transcripts and report, and return the figures.
+
+    With several results, `out_dir` itself gets a list of their figures and a page that links them.
+    """
+    folders = result_dirs(out_dir, [result.header for result in results])
+    # The records cost a forward pass, so they are all stored before anything else can fail.
+    for result, folder in zip(results, folders, strict=True):
+        write_records(result, folder / RECORDS_FILE)
+    rows = [compute_figures(result, resample) for result in results]
+    for result, figures, folder in zip(results, rows, folders, strict=True):
+        _write_json(folder / _METRICS_FILE, figures)
+        if result.header.model is not None:  # Otherwise they are the user's own files.
+            _write_transcripts(result, folder)
+        if result.examples:
+            write_examples(result.examples, folder / EXAMPLES_FILE)
+        else:
+            (folder / EXAMPLES_FILE).unlink(missing_ok=True)
+        _write_text(folder / _REPORT_FILE, render_report(result, figures))
+    if len(results) > 1:
+        names = [folder.relative_to(out_dir).as_posix() for folder in folders]
+        listing = [{"folder": name, **row} for name, row in zip(names, rows, strict=True)]
+        _write_json(Path(out_dir, _METRICS_FILE), {"results": listing})
+        links = [f"{name}/{_REPORT_FILE}" for name in names]
+        _write_text(Path(out_dir, _REPORT_FILE), render_index(rows, links))
+    return rows
+
+
+def _write_transcripts(result: Result, folder: Path) -> None:
+    if any(record.hypothesis is not None for record in result.records):
+        for name, field in (("hyp.txt", "hypothesis"), ("ref.txt", "reference")):
+            lines = ([r.id, *(getattr(r, field) or "").split()] for r in result.records)
+            _write_text(folder / name, "".join(" ".join(line) + "\n" for line in lines))
+
+
+def _write_json(path: Path, value: Figures) -> None:
+    _write_text(path, json.dumps(value, indent=2, ensure_ascii=False, allow_nan=False) + "\n")
+
+
+def _write_text(path: Path, text: str) -> None:
+    with atomic_path(path) as partial:
+        partial.write_text(text, encoding="utf-8")
+
+
+def find_records(path: StrPath) -> list[Path]:
+    """Return the record files that `path` stands for: itself, or those of an evaluation folder."""
+    if not os.path.isdir(path):
+        return [Path(path)]
+    found = [file for depth in range(4) for file in Path(path).glob("*/" * depth + RECORDS_FILE)]
+    if not found:
+        raise InputError(f"{path}: holds no {RECORDS_FILE}. Give the out_dir of an evaluation.")
+    return sorted(found)
+
+
+def read_result(records_path: Path) -> Result:
+    """Read records, and the examples beside them."""
+    result = read_records(records_path)
+    if (examples := records_path.with_name(EXAMPLES_FILE)).exists():
+        result.examples = read_examples(examples)
+    return result
+
+
+def print_table(rows: Sequence[Figures]) -> None:
+    """Print one table of the results, then what each one's figures leave out."""
+    print_cells(summary_table(list(rows)))
+    for row in rows:
+        name = f"{row['checkpoint']} on {row['data']}: " if len(rows) > 1 else ""
+        for line in (*row["diagnostics"], *notes(row)):
+            print(name + line)
+
+
+def print_cells(cells: list[list[str]]) -> None:
+    """Print a heading and rows in full, however narrow the terminal."""
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for name in cells[0]:
+        table.add_column(name, justify="left" if name in ("system", "data", "speaker") else "right")
+    for row in cells[1:]:
+        table.add_row(*map(Text, row))
+    Console(width=100_000).print(table)

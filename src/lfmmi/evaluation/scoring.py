@@ -1,0 +1,144 @@
+"""Word and character errors, and how far to trust their rate."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import kaldialign
+import numpy as np
+
+from lfmmi.errors import InputError
+from lfmmi.evaluation.records import Record
+
+_RESAMPLES = 10_000
+_RESAMPLES_AT_ONCE = 500
+
+
+@dataclass(frozen=True)
+class Errors:
+    """Edits against `length` reference symbols in some utterances."""
+
+    substitutions: int = 0
+    deletions: int = 0
+    insertions: int = 0
+    length: int = 0
+    utterances: int = 0
+
+    @classmethod
+    def between(cls, reference: Sequence[str], hypothesis: Sequence[str]) -> Errors:
+        if reference == hypothesis:
+            return cls(length=len(reference), utterances=1)
+        edits = kaldialign.edit_distance(reference, hypothesis)
+        return cls(edits["sub"], edits["del"], edits["ins"], len(reference), 1)
+
+    def __add__(self, other: Errors) -> Errors:
+        return Errors(*(count + getattr(other, name) for name, count in vars(self).items()))
+
+    @property
+    def total(self) -> int:
+        return self.substitutions + self.deletions + self.insertions
+
+    @property
+    def rate(self) -> float | None:
+        """Per cent."""
+        return 100 * self.total / self.length if self.length else None
+
+
+def word_errors(record: Record) -> Errors:
+    return Errors.between(record.reference.split(), (record.hypothesis or "").split())
+
+
+def character_errors(record: Record) -> Errors:
+    """Spaces are not characters, so that the rate does not depend on how words are divided."""
+    texts = (record.reference, record.hypothesis or "")
+    return Errors.between(*("".join(text.split()) for text in texts))
+
+
+def align_words(record: Record) -> list[tuple[str, str]]:
+    """Pair reference and hypothesis words, with "" opposite an insertion or a deletion."""
+    return kaldialign.align(record.reference.split(), (record.hypothesis or "").split(), "")
+
+
+def sum_by(keys: Iterable[Hashable], errors: Iterable[Errors]) -> dict[Any, Errors]:
+    sums: dict[Any, Errors] = defaultdict(Errors)
+    for key, counts in zip(keys, errors, strict=True):
+        sums[key] += counts
+    return dict(sums)
+
+
+def block_keys(records: Sequence[Record], resample: str) -> list[str | None]:
+    """Say which utterances the bootstrap draws together: none, or each speaker's."""
+    if resample == "utterances":
+        return [record.id for record in records]
+    if any(record.speaker is None for record in records):
+        raise InputError("Speakers cannot be resampled, since they are unknown. Give --utt2spk.")
+    return [record.speaker for record in records]
+
+
+def rate_interval(blocks: Iterable[Errors]) -> list[float] | None:
+    """Return the 95% percentile bootstrap interval of the error rate, in per cent."""
+    return _interval(_bootstrap([(block.total, block.length) for block in blocks]))
+
+
+def same_references(first: Sequence[Record], second: Sequence[Record]) -> bool:
+    return len(first) == len(second) and all(
+        (a.id, a.reference.split()) == (b.id, b.reference.split())
+        for a, b in zip(first, second, strict=True)
+    )
+
+
+def compare(
+    baseline: Sequence[Record], system: Sequence[Record], resample: str = "utterances"
+) -> dict[str, Any]:
+    """Compare two systems on the same utterances, drawing the same ones for both.
+
+    Returns:
+        `difference`, the system's WER less the baseline's; its 95% `interval`;
+        `probability_of_improvement`, the share of resamples in which the system has fewer errors;
+        and the number of utterances on which it is `better` and `worse`.
+    """
+    if not same_references(baseline, system):
+        raise InputError("A paired comparison needs the same utterances and references in both.")
+    errors = [[word_errors(record) for record in records] for records in (baseline, system)]
+    changes = [new.total - old.total for old, new in zip(*errors, strict=True)]
+    before, after = (sum_by(block_keys(baseline, resample), counts) for counts in errors)
+    rates = _bootstrap([(after[key].total - old.total, old.length) for key, old in before.items()])
+    interval = _interval(rates)
+    words = sum(block.length for block in before.values())
+    return {
+        "difference": 100 * sum(changes) / words if words else None,
+        "interval": interval,
+        "probability_of_improvement": float((rates < 0).mean()) if interval else None,
+        "better": sum(change < 0 for change in changes),
+        "worse": sum(change > 0 for change in changes),
+    }
+
+
+def _bootstrap(blocks: list[tuple[int, int]]) -> np.ndarray:
+    """Resample (errors, words) pairs with replacement, and return each resample's rate.
+
+    kaldialign's bootstrap has no interval for a difference, and can go below zero.
+    """
+    if not blocks:
+        return np.empty(0)
+    # Drawing counts of the distinct pairs is the same, at a cost that stops growing with the set.
+    pairs, counts = np.unique(blocks, axis=0, return_counts=True)
+    rng = np.random.default_rng(0)
+    errors, words = np.concatenate(
+        [
+            rng.multinomial(len(blocks), counts / len(blocks), _RESAMPLES_AT_ONCE) @ pairs
+            for _ in range(_RESAMPLES // _RESAMPLES_AT_ONCE)
+        ]
+    ).T
+    return 100 * errors[words > 0] / words[words > 0]
+
+
+def _interval(rates: np.ndarray) -> list[float] | None:
+    """None if the resamples agree, as with one utterance or no errors: that is not certainty."""
+    if not len(rates):
+        return None
+    low, high = np.percentile(rates, [2.5, 97.5]).tolist()
+    return [low, high] if low < high else None
