@@ -33,7 +33,7 @@ def _number(cell: str | None) -> float:
 
 
 def plot_curves(csv_paths: Iterable[StrPath], png_path: StrPath) -> bool:
-    """Draw Lightning's CSV logs, oldest first. Return False, and draw nothing, if they are empty."""
+    """Draw Lightning's CSV logs, oldest first. Return False if they hold nothing to draw."""
     curves = read_curves(csv_paths)
     panels = [name for name in _PANELS if any(f"{part}/{name}" in curves for part in _COLOURS)]
     if not panels:

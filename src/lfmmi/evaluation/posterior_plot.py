@@ -45,7 +45,8 @@ def posterior_svg(example: Example) -> str:
     best = curves.argmax(0)
     named = [row for row in shown if labels[row] != "<blank>"]
     free = [-np.inf, -np.inf]  # Where each of two rows of labels has room again.
-    for start, end, row in sorted((*run, row) for row in named for run in _runs(best == row)):
+    peaks = sorted((start, end, row) for row in named for start, end in _runs(best == row))
+    for start, end, row in peaks:
         text = labels[row].strip() or "␣"
         half = _CHARACTER_WIDTH * len(text) / 2 + 1
         x = np.clip(xs[start:end].mean(), half, _WIDTH - half)

@@ -37,12 +37,13 @@ def result_dirs(out_dir: StrPath, headers: Sequence[Header]) -> list[Path]:
 
 
 def _folder_names(paths: list[str]) -> list[str]:
-    """Name paths by the components in which they differ."""
+    """Name paths without the folders that all of them are in."""
     parts = [Path(path).parts for path in paths]
     if len(set(parts)) <= 1:
         return [""] * len(paths)
-    shared = min(len(os.path.commonprefix(parts)), *(max(len(part) - 1, 0) for part in parts))
-    names = (re.sub(r"[^\w.+-]+", "_", "-".join(part[shared:])) for part in parts)
+    while all(len(part) > 1 and part[0] == parts[0][0] for part in parts):
+        parts = [part[1:] for part in parts]
+    names = (re.sub(r"[^\w.+-]+", "_", "-".join(part)) for part in parts)
     return [name.strip("._-") or "unnamed" for name in names]
 
 

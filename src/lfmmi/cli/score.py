@@ -1,0 +1,158 @@
+"""Make an evaluation's figures and report again without its model, or score Kaldi-style text.
+
+examples:
+  lfmmi score EVAL --by-speaker
+  lfmmi score EVAL_A EVAL_B                  a paired comparison, against the first
+  lfmmi score EVAL --priors priors.txt       after `lfmmi evaluate save_outputs=true`
+  lfmmi score --ref text --hyp hyp.txt --utt2spk utt2spk --out scored
+"""
+
+from __future__ import annotations
+
+import argparse
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from lfmmi.errors import InputError
+
+if TYPE_CHECKING:
+    from lfmmi.evaluation.figures import Figures
+    from lfmmi.evaluation.records import Result
+
+
+def _parse(argv: list[str]) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        "lfmmi score", description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    add = parser.add_argument
+    add("records", nargs="*", metavar="EVAL", help="an evaluation's folder, or its records.jsonl")
+    add("--ref", metavar="FILE", help="references, as `id word word ...`")
+    add("--hyp", metavar="FILE", nargs="+", action="extend", help="each system's hypotheses")
+    add("--utt2spk", metavar="FILE", help="the speakers of --ref")
+    add(
+        "--missing",
+        choices=["error", "empty", "skip"],
+        default="error",
+        help="what a reference with no line in --hyp is (default: error)",
+    )
+    add(
+        "--resample",
+        choices=["utterances", "speakers"],
+        default="utterances",
+        help="what the bootstrap draws (default: utterances)",
+    )
+    add("--by-speaker", action="store_true", help="also print each speaker's errors")
+    add("--out", metavar="DIR", help="write metrics.json and report.html here")
+    add("--priors", metavar="FILE", help="write the stored outputs' label priors, a Kaldi vector")
+    add("--json", action="store_true", help="print every figure as JSON")
+    args = parser.parse_args(argv)
+    if bool(args.ref) != bool(args.hyp) or not (args.records or args.ref):
+        parser.error("give an evaluation's folder, or both --ref and --hyp")
+    if args.utt2spk and not args.ref:
+        parser.error("--utt2spk goes with --ref; records hold their speakers")
+    return args
+
+
+def main(argv: list[str]) -> None:
+    args = _parse(argv)
+
+    from lfmmi.evaluation.figures import compute_figures
+    from lfmmi.evaluation.results import find_records, print_table, read_result, write_results
+    from lfmmi.evaluation.transcripts import read_transcripts
+
+    paths = [path for given in args.records for path in find_records(given)]
+    results = [read_result(path) for path in paths]
+    results += [read_transcripts(args.ref, h, args.utt2spk, args.missing) for h in args.hyp or ()]
+    if args.priors:
+        _write_priors(paths, args.priors)
+    if args.out:
+        rows = write_results(results, args.out, resample=args.resample)
+    else:
+        rows = [compute_figures(result, args.resample) for result in results]
+    # One checkpoint with two decoders is two systems, which only their folders tell apart.
+    if len({(row["checkpoint"], row["data"]) for row in rows}) < len(rows):
+        for row, path in zip(rows, paths, strict=False):
+            row["checkpoint"] = str(path.parent)
+    comparisons = _compare(results, rows, args.resample)
+    if args.json:
+        print(json.dumps({"results": rows, "comparisons": comparisons}, indent=2))
+        return
+    print_table(rows)
+    for row in rows:
+        if row["wer"] is not None:
+            _print_errors(row, args.by_speaker)
+    for comparison in comparisons:
+        _print_comparison(comparison)
+    if len({row["checkpoint"] for row in rows if row["wer"] is not None}) > 1 and not comparisons:
+        print("\nNo paired comparison: no two results have the same utterances and references.")
+
+
+def _write_priors(paths: list[Path], target: str) -> None:
+    from lfmmi.evaluation.outputs import label_priors
+    from lfmmi.files.atomic import atomic_path
+
+    if len(paths) != 1:
+        raise InputError(f"--priors takes one stored result, not {len(paths)}. Give its folder.")
+    priors = label_priors(paths[0].parent)
+    with atomic_path(target) as partial:
+        partial.write_text(f"[ {' '.join(f'{prior:.7g}' for prior in priors)} ]\n")
+
+
+def _compare(results: list[Result], rows: list[Figures], resample: str) -> list[dict[str, Any]]:
+    """Compare each result with the first that has the same references."""
+    from lfmmi.evaluation.scoring import compare, same_references
+
+    decoded = [
+        (r.records, row) for r, row in zip(results, rows, strict=True) if row["wer"] is not None
+    ]
+    comparisons = []
+    for index, (records, row) in enumerate(decoded):
+        for baseline, baseline_row in decoded[:index]:
+            if same_references(baseline, records):
+                names = {"system": row["checkpoint"], "baseline": baseline_row["checkpoint"]}
+                comparisons.append(
+                    names | {"data": row["data"]} | compare(baseline, records, resample)
+                )
+                break
+    return comparisons
+
+
+def _print_errors(row: Figures, by_speaker: bool) -> None:
+    from lfmmi.evaluation.figures import show
+    from lfmmi.evaluation.results import print_cells
+
+    print(f"\n{row['checkpoint']} on {row['data']}")
+    for name, counts in (("wer", row["word_errors"]), ("cer", row["character_errors"])):
+        ins, dels, subs = (counts[kind] for kind in ("insertions", "deletions", "substitutions"))
+        print(
+            f"%{name.upper()} {show(row[name])} [ {ins + dels + subs} / {counts['length']}, "
+            f"{ins} ins, {dels} del, {subs} sub ]"
+        )
+    print(f"%SER {show(row['ser'])}")
+    if by_speaker and row["speakers"]:
+        kinds = ("utterances", "length", "substitutions", "deletions", "insertions")
+        cells = [
+            [speaker, show(counts["wer"]), *(str(counts[kind]) for kind in kinds)]
+            for speaker, counts in row["speakers"].items()
+        ]
+        print_cells([["speaker", "WER %", "utterances", "words", "sub", "del", "ins"], *cells])
+    elif by_speaker:
+        print("The speakers are unknown. Give --utt2spk.")
+
+
+def _print_comparison(comparison: dict[str, Any]) -> None:
+    from lfmmi.evaluation.figures import show
+
+    print(
+        "\n{system} against {baseline} on {data}\nWER difference {difference:+.2f}; better on "
+        "{better} utterance(s) and worse on {worse}.".format(**comparison)
+    )
+    if (interval := comparison["interval"]) is None:
+        print("Too few differences to say whether that is more than chance.")
+    else:
+        verdict = "could be" if interval[0] <= 0 <= interval[1] else "is unlikely to be"
+        print(
+            f"95% interval {show(interval)}, so it {verdict} chance; better in "
+            f"{comparison['probability_of_improvement']:.1%} of the resamples."
+        )
