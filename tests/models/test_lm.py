@@ -71,7 +71,8 @@ def test_rescoring_an_unpruned_list_equals_shallow_fusion(lm):
     weights = {"lm_weight": 0.7, "insertion_bonus": 0.2}
     (fused,) = ctc_beam_search(log_probs, lengths, beam_size=40, lm=lm, **weights)
     (plain,) = ctc_beam_search(log_probs, lengths, beam_size=40)
-    rescored = lm.rescore(plain, **weights)
+    _, nothing, rescored = lm.rescore([plain[:2], [], plain], **weights)
+    assert nothing == []
     assert [h.tokens for h in rescored] == [h.tokens for h in fused] != [h.tokens for h in plain]
     assert [h.score for h in rescored] == pytest.approx([h.score for h in fused], abs=1e-4)
 

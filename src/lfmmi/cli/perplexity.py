@@ -179,10 +179,8 @@ def _from_loss(args: argparse.Namespace) -> dict[str, Any]:
     else:
         raise InputError("--tokens, --words and --sentences must each be at least 1.")
     ends = not args.no_end_symbol
-    notes.append(
-        f"The loss is taken to be unsmoothed, in nats, and per token {'with' if ends else 'without'}"
-        " the end symbol."
-    )
+    counted = "with" if ends else "without"
+    notes.append(f"The loss is taken as unsmoothed, in nats a token, {counted} the end symbol.")
     log_prob = -loss * ((totals.tokens or 0) + totals.sentences * ends)
     return _row(source, TextScore(replace(totals, log_prob=log_prob, end_scored=ends), 0, notes))
 

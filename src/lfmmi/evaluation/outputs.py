@@ -13,9 +13,29 @@ from lfmmi.files.text import StrPath
 _ARCHIVE = "outputs.ark"
 
 
-def output_writer(folder: StrPath) -> AbstractContextManager[Any]:
-    """Open `outputs.ark` and `outputs.scp`, and yield `write(id, scores (frames, classes))`."""
+def output_writer(folder: StrPath, rank: int | None = None) -> AbstractContextManager[Any]:
+    """Open `outputs.ark` and `outputs.scp`, and yield `write(id, scores (frames, classes))`.
+
+    With a `rank`, open that process's part instead, for `join_outputs`.
+    """
+    if rank is not None:
+        return matrix_writer(_part(folder, rank))
     return matrix_writer(Path(folder, _ARCHIVE), Path(folder, _ARCHIVE).with_suffix(".scp"))
+
+
+def join_outputs(folder: StrPath, world_size: int) -> None:
+    """Replace the parts of all ranks with the files that one process would have written."""
+    parts = [_part(folder, rank) for rank in range(world_size)]
+    with output_writer(folder) as write:
+        for part in parts:
+            for key, scores in read_matrices(part).items():
+                write(key, scores)
+    for part in parts:
+        part.unlink()
+
+
+def _part(folder: StrPath, rank: int) -> Path:
+    return Path(folder, f"outputs.{rank}.ark")
 
 
 def label_priors(folder: StrPath) -> np.ndarray:

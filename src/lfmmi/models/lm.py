@@ -96,24 +96,25 @@ class LanguageModel(Model):
 
     def rescore(
         self,
-        hypotheses: Sequence[Hypothesis],
+        n_best: Sequence[Sequence[Hypothesis]],
         *,
         lm_weight: float = 0.3,
         insertion_bonus: float = 0.0,
         respell: Callable[[list[int]], list[int]] = list,
-    ) -> list[Hypothesis]:
-        """Add this model's weighted score to an n-best list, and return it best first.
+    ) -> list[list[Hypothesis]]:
+        """Add this model's weighted score to each utterance's n-best list, and sort it again.
 
         Args:
             insertion_bonus: added for each of a hypothesis's own tokens.
             respell: turns those into this model's tokens, if the two have different units.
         """
-        scores = self.sentence_log_probs([respell(entry.tokens) for entry in hypotheses])
-        rescored = [
-            replace(old, score=old.score + lm_weight * score + insertion_bonus * len(old.tokens))
-            for old, score in zip(hypotheses, scores, strict=True)
-        ]
-        return sorted(rescored, key=lambda entry: -entry.score)
+        scores = iter(self.sentence_log_probs([respell(h.tokens) for row in n_best for h in row]))
+
+        def rescored(old: Hypothesis) -> Hypothesis:
+            gain = lm_weight * next(scores) + insertion_bonus * len(old.tokens)
+            return replace(old, score=old.score + gain)
+
+        return [sorted(map(rescored, row), key=lambda new: -new.score) for row in n_best]
 
     def _read(self, tokens: Tensor, state: State | None = None) -> tuple[Tensor, State]:
         """Turn `tokens` (rows, steps) into log-probabilities (rows, steps, classes)."""
