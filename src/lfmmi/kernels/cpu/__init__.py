@@ -1,0 +1,58 @@
+"""The CPU backend, compiled by numba. docs/kernels-cpu.md says how it works."""
+
+from __future__ import annotations
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lfmmi.graphs.batch import GraphBatch
+from lfmmi.graphs.ctc import CtcGraphs
+from lfmmi.kernels.cpu.best_path import best_paths
+from lfmmi.kernels.cpu.buffers import Array, Scores, host_lengths
+from lfmmi.kernels.cpu.ctc import ctc_sums
+from lfmmi.kernels.cpu.denominator import leaky_sums
+from lfmmi.kernels.cpu.general import WideGraph, general_sums, wide_graph
+from lfmmi.kernels.cpu.occupancy import HandedOverOccupancy, SparseOccupancy
+from lfmmi.kernels.interface import LeakyHmm, Paths, Sums
+
+
+def graph_sums(scores: Tensor, lengths: Tensor, graphs: GraphBatch, *, occupancy: bool) -> Sums:
+    flat, frames = Scores.of(scores), host_lengths(lengths)
+    totals = np.empty(len(frames))
+    result = SparseOccupancy(tuple(scores.shape)) if occupancy else None
+    pending = list(range(len(frames)))
+    if isinstance(graphs, CtcGraphs):
+        pending = ctc_sums(flat, frames, graphs, totals, result)
+    each = {index: graphs.layout(_widen, 0 if graphs.shared else index) for index in pending}
+    general_sums(flat, frames, each, totals, result)
+    return Sums(torch.from_numpy(totals), result)
+
+
+def denominator_sums(scores: Tensor, lengths: Tensor, hmm: LeakyHmm, *, occupancy: bool) -> Sums:
+    frames, shape = host_lengths(lengths), tuple(scores.shape)
+    totals, values = leaky_sums(Scores.of(scores), shape, frames, hmm, occupancy)
+    if values is None:
+        return Sums(torch.from_numpy(totals), None)
+    kept = scores.detach()
+
+    def recompute() -> Array:
+        again, values = leaky_sums(Scores.of(kept), shape, frames, hmm, True)
+        if values is None or not np.array_equal(again, totals, equal_nan=True):
+            raise RuntimeError("The scores were changed in place between two backward passes.")
+        return values
+
+    return Sums(torch.tensor(totals), HandedOverOccupancy(values, recompute))
+
+
+def viterbi(scores: Tensor, lengths: Tensor, graphs: GraphBatch) -> Paths:
+    found = best_paths(Scores.of(scores), host_lengths(lengths), graphs, scores.shape[1])
+    return Paths(*map(torch.from_numpy, found))
+
+
+def _widen(graphs: GraphBatch, index: int) -> WideGraph:
+    packed = graphs.packed
+    arcs = slice(*packed.arc_offsets[index : index + 2])
+    states = slice(*packed.state_offsets[index : index + 2])
+    by_arc = (array[arcs] for array in (packed.src, packed.dst, packed.label, packed.weight))
+    return wide_graph(*by_arc, packed.initial[states], packed.final[states])

@@ -1,0 +1,63 @@
+"""How the kernels are compiled and cached."""
+
+from __future__ import annotations
+
+import hashlib
+import logging
+from collections.abc import Callable
+from functools import cache
+from importlib import resources
+from typing import Any
+
+import numba
+from llvmlite import binding
+
+logger = logging.getLogger(__name__)
+
+# Kernels allocate nothing, so they need no reference counts. There is no fastmath either: the
+# recursions rely on infinities, and on each sum being rounded the same way every time.
+_OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+_SHARED_SOURCES = ("jit.py", "vectors.py", "vector_math.py")
+
+
+def kernel(function: Callable[..., Any]) -> Any:
+    """Compile, on first use, a function that Python calls. It releases the GIL."""
+    # numba notices changes only to the function's own file, but names its cache after the function.
+    function.__qualname__ += f"_{_shared_digest()}"
+    try:
+        return numba.njit(nogil=True, cache=True, **_OPTIONS)(function)
+    except RuntimeError:  # Neither the package's folder nor the user's cache is writable.
+        _warn_uncached()
+        return numba.njit(nogil=True, **_OPTIONS)(function)
+
+
+def helper(function: Callable[..., Any]) -> Any:
+    """Compile a function into the kernels that call it, which must be in the same file."""
+    return numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function)
+
+
+@cache
+def register_bytes() -> int:
+    """The size of vector to compute with: 64 where numba targets AVX-512, otherwise 32."""
+    features = numba.config.CPU_FEATURES
+    if features is None:
+        try:
+            features = binding.get_host_cpu_features().flatten()
+        except RuntimeError:  # LLVM cannot tell on every platform.
+            features = ""
+    return 64 if "+avx512f" in features else 32
+
+
+@cache
+def _shared_digest() -> str:
+    folder = resources.files(__package__)
+    sources = b"".join(folder.joinpath(name).read_bytes() for name in _SHARED_SOURCES)
+    return hashlib.sha256(sources).hexdigest()[:12]
+
+
+@cache
+def _warn_uncached() -> None:
+    logger.warning(
+        "There is no writable folder for compiled CPU kernels, so every process compiles them "
+        "again. Set NUMBA_CACHE_DIR to keep them."
+    )

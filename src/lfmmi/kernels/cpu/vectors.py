@@ -1,0 +1,258 @@
+"""A short-vector type for numba, over LLVM's generic vectors, so that it compiles for any CPU.
+
+A kernel is told its vector type by a tuple, whose length and dtype `zeros` turns into a value.
+Vectors have `+ - * / < > &` with each other and with scalars. `vectors(array, like)` gives a
+pointer that is indexed in whole vectors. Nothing checks bounds.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+INT32 = ir.IntType(32)
+
+
+class Vector(types.Type):
+    def __init__(self, dtype: Any, width: int) -> None:
+        self.dtype, self.width = dtype, width
+        super().__init__(f"Vector({dtype}, {width})")
+
+
+class VectorPointer(types.Type):
+    def __init__(self, vector: Vector) -> None:
+        self.vector = vector
+        super().__init__(f"{vector}*")
+
+
+@register_model(Vector)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, vector: Vector) -> None:
+        element = manager.lookup(vector.dtype).get_value_type()
+        super().__init__(manager, vector, ir.VectorType(element, vector.width))
+
+
+@register_model(VectorPointer)
+class _PointerModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, pointer: VectorPointer) -> None:
+        element = manager.lookup(pointer.vector.dtype).get_value_type()
+        super().__init__(manager, pointer, element.as_pointer())
+
+
+def shuffle(builder: Any, first: Any, second: Any, order: list[int]) -> Any:
+    return builder.shuffle_vector(first, second, ir.VectorType(INT32, len(order))(order))
+
+
+def common_type(*operands: Any) -> Any:
+    """The first vector type among `operands`, or else the first of them."""
+    return next((each for each in operands if isinstance(each, Vector)), operands[0])
+
+
+def promote(context: Any, builder: Any, values: Any, kinds: Any) -> list[Any]:
+    """Convert `values` to their common type, repeating scalars in every lane."""
+    target = common_type(*kinds)
+
+    def convert(value: Any, kind: Any) -> Any:
+        if isinstance(kind, Vector):
+            return value
+        if not isinstance(target, Vector):
+            return context.cast(builder, value, kind, target)
+        scalar = context.cast(builder, value, kind, target.dtype)
+        first = builder.insert_element(context.get_value_type(target)(None), scalar, INT32(0))
+        return shuffle(builder, first, first, [0] * target.width)
+
+    return [convert(value, kind) for value, kind in zip(values, kinds, strict=True)]
+
+
+def _define(operation: Any, emit: Callable[..., Any], compares: bool = False) -> None:
+    def result(left: Any, right: Any) -> Any:
+        vector = common_type(left, right)
+        if not isinstance(vector, Vector):
+            return None
+        if not all(each == vector or isinstance(each, types.Number) for each in (left, right)):
+            return None
+        return Vector(types.boolean, vector.width) if compares else vector
+
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return emit(builder, *promote(context, builder, args, signature.args))
+
+    type_callable(operation)(lambda context: result)
+    for kinds in (Vector, Vector), (Vector, types.Number), (types.Number, Vector):
+        lower_builtin(operation, *kinds)(lower)
+
+
+for _operation, _emit in {
+    operator.add: ir.IRBuilder.fadd,
+    operator.iadd: ir.IRBuilder.fadd,
+    operator.sub: ir.IRBuilder.fsub,
+    operator.mul: ir.IRBuilder.fmul,
+    operator.truediv: ir.IRBuilder.fdiv,
+    operator.and_: ir.IRBuilder.and_,
+}.items():
+    _define(_operation, _emit)
+_define(operator.lt, lambda builder, a, b: builder.fcmp_ordered("<", a, b), compares=True)
+_define(operator.gt, lambda builder, a, b: builder.fcmp_ordered(">", a, b), compares=True)
+
+
+@type_callable(operator.getitem)
+def _type_load(context: Any) -> Any:
+    return lambda pointer, index: pointer.vector if isinstance(pointer, VectorPointer) else None
+
+
+@type_callable(operator.setitem)
+def _type_store(context: Any) -> Any:
+    def result(pointer: Any, index: Any, value: Any) -> Any:
+        fits = isinstance(pointer, VectorPointer) and value == pointer.vector
+        return types.none if fits else None
+
+    return result
+
+
+def _address(context: Any, builder: Any, signature: Any, args: Any) -> tuple[Any, int]:
+    vector = signature.args[0].vector
+    index = context.cast(builder, args[1], signature.args[1], types.intp)
+    element = builder.gep(args[0], [builder.mul(index, index.type(vector.width))], inbounds=True)
+    pointer = builder.bitcast(element, context.get_value_type(vector).as_pointer())
+    return pointer, vector.dtype.bitwidth // 8
+
+
+@lower_builtin(operator.getitem, VectorPointer, types.Integer)
+def _load(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    pointer, alignment = _address(context, builder, signature, args)
+    return builder.load(pointer, align=alignment)
+
+
+@lower_builtin(operator.setitem, VectorPointer, types.Integer, Vector)
+def _store(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    pointer, alignment = _address(context, builder, signature, args)
+    builder.store(args[2], pointer, align=alignment)
+    return context.get_dummy_value()
+
+
+@intrinsic
+def zeros(typer: Any, lanes: Any) -> Any:
+    """The zero vector with the length and dtype of the tuple `lanes`."""
+    vector = Vector(lanes.dtype, lanes.count)
+    return vector(lanes), lambda context, *_: context.get_value_type(vector)(None)
+
+
+def _row_start(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    index = context.cast(builder, args[1], signature.args[1], types.intp)
+    if isinstance(signature.args[0], types.CPointer):
+        return builder.gep(args[0], [index])
+    array = context.make_array(signature.args[0])(context, builder, args[0])
+    for size in cgutils.unpack_tuple(builder, array.shape)[1:]:
+        index = builder.mul(index, size)
+    return builder.gep(array.data, [index])
+
+
+def _contiguous(array: Any) -> bool:
+    return isinstance(array, types.CPointer) or array.layout == "C"
+
+
+@intrinsic
+def vectors(typer: Any, array: Any, index: Any, like: Any) -> Any:
+    """Point at `array[index]`, an element or a row, to read and write vectors such as `like`."""
+    if _contiguous(array) and array.dtype == like.dtype:
+        return VectorPointer(like)(array, index, like), _row_start
+    return None
+
+
+@intrinsic
+def scalars(typer: Any, array: Any, index: Any) -> Any:
+    """Point at `array[index]`. Indexing a pointer skips numba's test for a negative index."""
+    return (types.CPointer(array.dtype)(array, index), _row_start) if _contiguous(array) else None
+
+
+@intrinsic
+def lane(typer: Any, vector: Any, index: Any) -> Any:
+    return vector.dtype(vector, index), lambda _, builder, __, args: builder.extract_element(*args)
+
+
+@intrinsic
+def gather(typer: Any, source: Any, indices: Any, first: Any, like: Any) -> Any:
+    """The vector of `source[indices[first + lane]]`, from two `scalars` pointers."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        result = args[3]
+        for position in range(like.width):
+            where = builder.gep(args[1], [builder.add(args[2], args[2].type(position))])
+            index = context.cast(builder, builder.load(where), indices.dtype, types.intp)
+            value = builder.load(builder.gep(args[0], [index]))
+            value = context.cast(builder, value, source.dtype, like.dtype)
+            result = builder.insert_element(result, value, INT32(position))
+        return result
+
+    return like(source, indices, types.intp, like), emit
+
+
+def _transpose_fours(builder: Any, four: list[Any]) -> list[Any]:
+    """Transpose each 4 x 4 tile of four vectors. No element leaves its 128 bits, which is cheap."""
+    width = four[0].type.count
+
+    def mix(first: Any, second: Any, pattern: tuple[int, ...]) -> Any:
+        picks = [pick if pick < 4 else pick - 4 + width for pick in pattern]
+        order = [tile + pick for tile in range(0, width, 4) for pick in picks]
+        return shuffle(builder, first, second, order)
+
+    a, b, c, d = four
+    pairs = [(mix(a, b, half), mix(c, d, half)) for half in ((0, 4, 1, 5), (2, 6, 3, 7))]
+    return [mix(*pair, half) for pair in pairs for half in ((0, 1, 4, 5), (2, 3, 6, 7))]
+
+
+def _four_in_row(builder: Any, base: Any, offsets: Any, position: int) -> Any:
+    offset = builder.load(builder.gep(offsets, [INT32(position)]))
+    four = ir.VectorType(base.type.pointee, 4)
+    return builder.bitcast(builder.gep(base, [offset]), four.as_pointer())
+
+
+@intrinsic
+def read_columns(typer: Any, source: Any, offsets: Any, like: Any) -> Any:
+    """Four vectors, of which the k-th holds `source[offsets[lane] + k]`."""
+    result = types.UniTuple(like, 4)
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        four = []
+        for first in range(4):
+            parts = [
+                builder.load(_four_in_row(builder, args[0], args[1], position), align=4)
+                for position in range(first, like.width, 4)
+            ]
+            while len(parts) > 1:
+                order = list(range(2 * parts[0].type.count))
+                pairs = zip(parts[::2], parts[1::2], strict=True)
+                parts = [shuffle(builder, *pair, order) for pair in pairs]
+            four.append(_resize(builder, parts[0], source.dtype, like.dtype))
+        return context.make_tuple(builder, result, _transpose_fours(builder, four))
+
+    return result(source, offsets, like), emit
+
+
+@intrinsic
+def write_columns(typer: Any, target: Any, offsets: Any, four: Any) -> Any:
+    """The reverse of `read_columns`."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        columns = cgutils.unpack_tuple(builder, args[2])
+        columns = [_resize(builder, each, four.dtype.dtype, target.dtype) for each in columns]
+        for first, tiles in enumerate(_transpose_fours(builder, columns)):
+            for tile in range(0, four.dtype.width, 4):
+                part = shuffle(builder, tiles, tiles, list(range(tile, tile + 4)))
+                builder.store(part, _four_in_row(builder, args[0], args[1], tile + first), align=4)
+        return context.get_dummy_value()
+
+    return types.none(target, offsets, four), emit
+
+
+def _resize(builder: Any, value: Any, old: Any, new: Any) -> Any:
+    if old == new:
+        return value
+    if new == types.float64:
+        return builder.fpext(value, ir.VectorType(ir.DoubleType(), value.type.count))
+    return builder.fptrunc(value, ir.VectorType(ir.FloatType(), value.type.count))
