@@ -33,11 +33,19 @@ class Batch:
     # A batch that only keeps this rank in step with the others, and counts for nothing.
     filler: bool = False
 
+    @classmethod
+    def of_one(cls, features: Tensor) -> Batch:
+        """An utterance with no id or transcript, from its (frames, dims) features."""
+        lengths, scorable = torch.tensor([len(features)]), torch.tensor([True])
+        # Audio too short for any frame still makes a valid batch: one frame of padding.
+        padded = features if len(features) else features.new_zeros(1, features.shape[1])
+        return cls([""], [""], [""], padded[None], lengths, scorable)
+
     def __len__(self) -> int:
         return len(self.ids)
 
     def to(self, device: torch.device | str, non_blocking: bool = False) -> Batch:
-        """Move the frames. Lengths and labels stay on the host, where checking them costs no wait."""
+        """Move the frames. Lengths and labels stay on the host, where checks cost no wait."""
         return self._map_frames(lambda tensor: tensor.to(device, non_blocking=non_blocking))
 
     def pin_memory(self) -> Batch:

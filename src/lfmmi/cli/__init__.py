@@ -24,6 +24,13 @@ COMMANDS = {
 }
 
 
+class _Console(logging.Handler):
+    """Looks up `sys.stderr` each time, since a progress bar swaps it to print above itself."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        print(self.format(record), file=sys.stderr, flush=True)
+
+
 def main() -> int:
     """Run `lfmmi COMMAND ...`."""
     name, *argv = sys.argv[1:] or ["--help"]
@@ -46,9 +53,10 @@ def run_script(name: str, conf: Path) -> int:
 
 def _report_errors(command: Callable[[], int | None]) -> int:
     logger = logging.getLogger("lfmmi")
-    handler = logging.StreamHandler()
+    handler = _Console()
+    handler.setLevel(logging.INFO)
     logger.addHandler(handler)
-    logger.setLevel(logging.INFO)
+    logger.setLevel(logging.DEBUG)  # A run's log file takes the details.
     try:
         return command() or 0
     except InputError as error:

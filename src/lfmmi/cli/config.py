@@ -2,6 +2,7 @@
 
 import argparse
 import hashlib
+import os
 import re
 from pathlib import Path
 from typing import Any, cast
@@ -29,7 +30,9 @@ OPEN_SECTIONS = (
     "model.",
     "decode.",
     "trainer.",
+    "sweep.",
 )
+_PATHS = ("run_dir", "out_dir", "out", "cache_dir", "init_from", "units_from")
 
 
 def conf_dir() -> Path:
@@ -38,8 +41,15 @@ def conf_dir() -> Path:
     return package / "conf" if (package / "conf").is_dir() else package.parents[1] / "conf"
 
 
-def parse(name: str, argv: list[str], description: str | None) -> argparse.Namespace:
-    """Split a Hydra command's arguments into `overrides`, `config_dir` and `cfg`."""
+def settings_from(
+    name: str,
+    argv: list[str],
+    description: str | None,
+    conf: Path | None = None,
+    *,
+    config_name: str | None = None,
+) -> dict[str, Any]:
+    """Return the settings of `lfmmi <name>`, or exit after `--help` or `--cfg`."""
     parser = argparse.ArgumentParser(
         f"lfmmi {name}",
         description=description,
@@ -50,7 +60,12 @@ def parse(name: str, argv: list[str], description: str | None) -> argparse.Names
     parser.add_argument(
         "--cfg", nargs="?", const="job", choices=["job"], help="print the settings and stop"
     )
-    return parser.parse_intermixed_args(argv)
+    arguments = parser.parse_intermixed_args(argv)
+    settings = compose(config_name or name, arguments.overrides, conf, arguments.config_dir)
+    if arguments.cfg:
+        print(OmegaConf.to_yaml(settings), end="")
+        parser.exit()
+    return settings
 
 
 def compose(
@@ -77,11 +92,29 @@ def compose(
         raise InputError(f"{error.full_key} is not set. Add {error.full_key}=...") from None
     except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
         raise InputError(_explain(error, name, conf)) from None
-    return cast(dict[str, Any], settings)
+    return _checked(cast(dict[str, Any], settings))
 
 
-def to_yaml(settings: dict[str, Any]) -> str:
-    return OmegaConf.to_yaml(settings)
+def parse_values(overrides: list[str]) -> dict[str, Any]:
+    """Read `KEY=VALUE` arguments as Hydra would, with no config behind them."""
+    parsed = OverridesParser.create().parse_overrides([_prepare(each) for each in overrides])
+    return {override.key_or_group: override.value() for override in parsed}
+
+
+def _checked(settings: dict[str, Any]) -> dict[str, Any]:
+    """Check the top-level values. Each section is checked by the class that takes it."""
+    for key, value in settings.items():
+        if key in _PATHS and isinstance(value, int | float | str):
+            settings[key] = os.path.expanduser(str(value))  # Hydra reads `2024` as a number.
+        elif key in _PATHS and (value is not None or key not in ("init_from", "units_from")):
+            raise InputError(f"{key} must be a path, not {value!r}.")
+        elif key in ("compile", "save_outputs", "save_graphs") and not isinstance(value, bool):
+            raise InputError(f"{key} must be true or false, not {value!r}.")
+        elif key == "seed" and not (type(value) is int and 0 <= value < 1 << 32):
+            raise InputError(f"seed must be a whole number from 0 to 2^32 - 1, not {value!r}.")
+        elif f"{key}." in OPEN_SECTIONS and not isinstance(value, dict):
+            raise InputError(f"{key} is a section. Set its keys, as in {key}.KEY=VALUE.")
+    return settings
 
 
 def _prepare(override: str) -> str:

@@ -27,6 +27,10 @@ class Model(nn.Module, ABC):
     topology: ClassVar[str] = "ctc"
     supervision: ClassVar[Literal["numerators", "targets"]] = "targets"
 
+    @property
+    def output_names(self) -> list[str]:
+        return ["output"]
+
     @abstractmethod
     def infer(self, batch: Batch) -> Outputs:
         """Run the network."""

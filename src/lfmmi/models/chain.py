@@ -14,6 +14,18 @@ from lfmmi.losses.likelihood import log_likelihood
 from lfmmi.losses.objective import Objective
 from lfmmi.models.base import AcousticModel, Outputs
 from lfmmi.models.encoders.base import Encoder
+from lfmmi.models.encoders.packing import FrameNorm, Packing
+
+
+class Head(nn.Sequential):
+    """(rows, dim) to (rows, classes)."""
+
+    def __init__(self, dim: int, num_classes: int) -> None:
+        linear = nn.Linear(dim, num_classes)
+        # From flat scores, the first alignments come from the graphs alone.
+        nn.init.zeros_(linear.weight)
+        nn.init.zeros_(linear.bias)
+        super().__init__(FrameNorm(dim, affine=False), linear)
 
 
 class ChainModel(AcousticModel):
@@ -52,11 +64,8 @@ class ChainModel(AcousticModel):
         self.xent_regularize = xent_regularize
         self.heads = nn.ModuleDict()
         for name in [*self.weights, *(f"{name}-xent" for name in self.weights)]:
-            head = self.heads[name] = nn.Linear(encoder.output_dim, num_classes)
-            # From flat scores, the first alignments come from the graphs alone.
-            nn.init.zeros_(head.weight)
-            nn.init.zeros_(head.bias)
-            head.requires_grad_(name in self.weights or xent_regularize > 0)
+            self.heads[name] = Head(encoder.output_dim, num_classes)
+            self.heads[name].requires_grad_(name in self.weights or xent_regularize > 0)
 
         def loss(boundary: str) -> ChainLoss:
             return ChainLoss(
@@ -77,9 +86,16 @@ class ChainModel(AcousticModel):
             denominator, leaky_hmm_coefficient=0.0, boundary="graph", clamp=None, backend=backend
         )
 
+    @property
+    def output_names(self) -> list[str]:
+        return list(self.weights)
+
     def infer(self, batch: Batch) -> Outputs:
         encoded, lengths = self.encode(batch)
-        others = {name: head(encoded).float() for name, head in self.heads.items()}
+        packing = Packing(lengths, encoded.shape[1], encoded.device)
+        rows = packing.pack(encoded)
+        # An unweighted cross-entropy head runs too, so that its batch statistics stay current.
+        others = {name: packing.unpack(head(rows).float()) for name, head in self.heads.items()}
         for name in self.weights:
             others[f"{name}-xent"] = others[f"{name}-xent"].log_softmax(-1)
         return Outputs(others[next(iter(self.weights))], lengths, others)
@@ -97,11 +113,13 @@ class ChainModel(AcousticModel):
                 frame_weights=batch.frame_weights,
             )
             objective.loss = objective.loss * weight
+            if not self.xent_regularize:
+                objective.terms.pop("xent", None)
         return objectives
 
     def log_posterior(self, outputs: Outputs, batch: Batch, objective: Objective) -> Tensor:
         assert batch.numerators is not None
-        scores, lengths = outputs.scores.double(), outputs.lengths
+        scores, lengths = outputs.scores, outputs.lengths
         numerator = log_likelihood(scores, lengths, batch.numerators, backend=self.backend)
         posterior = numerator - self.exact_denominator(scores, lengths)
         return torch.where(objective.valid, posterior, objective.log_prob)

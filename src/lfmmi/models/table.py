@@ -14,11 +14,18 @@ from lfmmi.models.chain import ChainModel
 from lfmmi.models.ctc import CtcModel
 from lfmmi.models.encoders.base import Encoder
 from lfmmi.models.encoders.tdnnf import Tdnnf
+from lfmmi.models.lm import LanguageModel
+from lfmmi.models.transducer import TransducerModel
 from lfmmi.settings import configured, suggestion
 
 Entry = TypeVar("Entry")
 
-_MODELS: dict[str, type[Model]] = {"chain": ChainModel, "ctc": CtcModel}
+_MODELS: dict[str, type[Model]] = {
+    "chain": ChainModel,
+    "ctc": CtcModel,
+    "transducer": TransducerModel,
+    "lm": LanguageModel,
+}
 _ENCODERS: dict[str, type[Encoder]] = {"tdnnf": Tdnnf}
 
 

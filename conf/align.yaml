@@ -1,0 +1,9 @@
+defaults:
+  - _self_
+  - data: digits
+
+checkpoint: ???
+audio: null  # One file, with its `text`, instead of the test set of `data`.
+text: null
+out_dir: runs/align-${overrides_digest:}
+device: cpu

@@ -1,0 +1,7 @@
+# @package _global_
+defaults:
+  - override /data: an4
+  - override /model: chain
+
+decode:
+  lm: corpus

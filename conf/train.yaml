@@ -1,0 +1,37 @@
+defaults:
+  - _self_
+  - data: digits
+  - optim: adamw
+  - decode: default
+  - trainer: default
+  - model: chain
+  - experiment: null
+
+# The same command gets the same folder, and so resumes; another command gets another.
+run_dir: runs/${data.kind}-${model.kind}-${overrides_digest:}
+cache_dir: ${run_dir}/cache  # Features and graphs. Runs may share one.
+seed: 1
+init_from: null  # A checkpoint whose encoder starts this run.
+units_from: null  # A checkpoint whose units, and graphs, this run takes instead of `lang`.
+compile: false  # torch.compile for the encoder.
+
+save:
+  every_n_steps: 1000  # How often last.ckpt is written, besides at each epoch's end.
+  keep_epochs: 5  # How many of the latest epochs are kept, and offered to final.ckpt's average.
+
+chunks:  # Regular LF-MMI, on chunks of aligned utterances. All sizes are in frames of features.
+  frames: null  # Null: train on whole utterances.
+  overlap: 30
+  tolerance: 5  # How far a phone may begin from where the alignment has it.
+  checkpoint: null  # The chain model that aligns, and lends its units. Null: data.alignments.
+
+# These sections list their main keys. docs/lang.md and docs/data.md give the rest.
+lang:
+  units: auto
+  lexicon: null
+features:
+  kind: auto
+loader:
+  workers: 0
+augment:
+  speeds: [0.9, 1.0, 1.1]

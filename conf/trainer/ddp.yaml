@@ -1,0 +1,6 @@
+defaults:
+  - default
+
+strategy: ddp
+devices: auto
+num_nodes: 1

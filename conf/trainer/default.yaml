@@ -1,0 +1,9 @@
+# Any argument of Lightning's Trainer may be set here.
+accelerator: auto
+devices: 1
+max_epochs: 40
+precision: 32-true
+gradient_clip_val: 5.0
+accumulate_grad_batches: 1
+num_sanity_val_steps: 0
+log_every_n_steps: 10

@@ -1,0 +1,189 @@
+"""The checkpoint format: Lightning's file plus one key, "lfmmi", of plain values and tensors.
+
+That key holds everything but the weights that is needed to use the model, so no other file, and
+none of today's YAML, is read to load one.
+"""
+
+from __future__ import annotations
+
+import warnings
+import zipfile
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from lfmmi.data.features import FeatureConfig
+from lfmmi.errors import InputError
+from lfmmi.files.atomic import atomic_path
+from lfmmi.files.text import StrPath
+from lfmmi.graphs.graph import Graph
+from lfmmi.lang.arpa import ArpaLm
+from lfmmi.lang.lang import Lang
+from lfmmi.models.base import AcousticModel, Model
+from lfmmi.models.table import build_model
+
+FORMAT = 1
+# _MIGRATIONS[n] rewrites a checkpoint of format n, in place, as one of format n + 1.
+_MIGRATIONS: dict[int, Callable[[dict[str, Any]], None]] = {}
+_WEIGHTS_PREFIX = "model."
+
+
+@dataclass(eq=False)
+class System:
+    """A model, and what it takes to get from audio to its input and from its output to words.
+
+    Attributes:
+        spec: the model's description, as `models.table.build_model` takes it.
+        lang: None if the graphs were imported.
+        word_lm: the default LM for graph decoding.
+        decode: the default decoding settings.
+        normalize_text: whether the training transcripts were normalised.
+    """
+
+    spec: dict[str, Any]
+    features: FeatureConfig
+    num_classes: int
+    lang: Lang | None
+    denominator: Graph | None
+    word_lm: ArpaLm | None
+    decode: dict[str, Any]
+    normalize_text: bool
+    model: Model = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.model, self.spec = build_model(
+            self.spec,
+            input_dim=self.features.dims or 0,
+            num_classes=self.num_classes,
+            denominator=self.denominator,
+            imported=self.lang is None,
+        )
+
+    @property
+    def subsampling(self) -> int:
+        return self.model.encoder.subsampling if isinstance(self.model, AcousticModel) else 1
+
+    def describe(self) -> dict[str, Any]:
+        """The value of a checkpoint's "lfmmi" key."""
+        parts = {"lang": self.lang, "denominator": self.denominator, "word_lm": self.word_lm}
+        return {
+            "format": FORMAT,
+            "model": self.spec,
+            "features": asdict(self.features),
+            "num_classes": self.num_classes,
+            "decode": self.decode,
+            "normalize_text": self.normalize_text,
+        } | {name: None if part is None else part.state_dict() for name, part in parts.items()}
+
+    @classmethod
+    def from_description(cls, state: Mapping[str, Any]) -> System:
+        def restored(kind: Any, name: str) -> Any:
+            return None if state[name] is None else kind.from_state_dict(state[name])
+
+        return cls(
+            spec=state["model"],
+            features=FeatureConfig(**state["features"]),
+            num_classes=state["num_classes"],
+            lang=restored(Lang, "lang"),
+            denominator=restored(Graph, "denominator"),
+            word_lm=restored(ArpaLm, "word_lm"),
+            decode=state["decode"],
+            normalize_text=state["normalize_text"],
+        )
+
+
+def load_checkpoint(path: StrPath) -> System:
+    """Rebuild a checkpoint's system, on the CPU and in evaluation mode."""
+    checkpoint = read_checkpoint(path)
+    try:
+        # Building a model draws its initial weights, which must not move the caller's generator.
+        with torch.random.fork_rng(devices=[]):
+            system = System.from_description(checkpoint["lfmmi"])
+        system.model.load_state_dict(model_weights(checkpoint))
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+    except (AttributeError, IndexError, KeyError, RuntimeError, TypeError, ValueError) as error:
+        raise _damaged(path, f"{type(error).__name__}: {error}") from None
+    system.model.eval()
+    return system
+
+
+def save_checkpoint(system: System, path: StrPath) -> None:
+    """Write a checkpoint to use: it has no optimiser state to resume from."""
+    weights = {_WEIGHTS_PREFIX + name: w.cpu() for name, w in system.model.state_dict().items()}
+    write_checkpoint({"state_dict": weights, "lfmmi": system.describe()}, path)
+
+
+def model_weights(checkpoint: Mapping[str, Any]) -> dict[str, Tensor]:
+    return {name.removeprefix(_WEIGHTS_PREFIX): w for name, w in checkpoint["state_dict"].items()}
+
+
+def read_checkpoint(path: StrPath) -> dict[str, Any]:
+    """Return the file's contents in today's format. Nothing in it can run code."""
+    try:
+        # torch does not verify the archive's checksums, so it would load flipped bits as weights.
+        with zipfile.ZipFile(path) as archive:
+            corrupt = archive.testzip()
+        with warnings.catch_warnings(action="ignore"):
+            checkpoint = torch.load(path, map_location="cpu", weights_only=True)
+    except (FileNotFoundError, IsADirectoryError, NotADirectoryError, PermissionError) as error:
+        raise InputError(
+            f"{path}: cannot be read ({error.strerror}). Give a checkpoint, such as a run's "
+            "final.ckpt."
+        ) from None
+    except Exception:  # A damaged archive or pickle can fail in any way.
+        raise _damaged(path, "it is not an archive of tensors and plain values") from None
+    if corrupt:
+        raise _damaged(path, "a checksum fails")
+    description = checkpoint.get("lfmmi") if isinstance(checkpoint, dict) else None
+    if not isinstance(description, dict) or not isinstance(checkpoint.get("state_dict"), dict):
+        raise InputError(f"{path}: not an lfmmi checkpoint. Give one that `lfmmi train` wrote.")
+    version = description.get("format")
+    if not isinstance(version, int) or version < 1:
+        raise _damaged(path, "it has no format number")
+    if version > FORMAT:
+        raise InputError(
+            f"{path}: has format {version}, and this lfmmi reads up to {FORMAT}. Upgrade lfmmi."
+        )
+    for older in range(version, FORMAT):
+        _MIGRATIONS[older](checkpoint)
+    checkpoint["lfmmi"]["format"] = FORMAT
+    return checkpoint
+
+
+def write_checkpoint(checkpoint: Mapping[str, Any], path: StrPath) -> None:
+    with atomic_path(path) as partial, partial.open("wb") as file:
+        try:
+            torch.save(checkpoint, file)
+        except RuntimeError as error:
+            # torch buries a full disk under its own complaint about the unfinished archive.
+            raise error.__context__ if isinstance(error.__context__, OSError) else error from None
+
+
+def differences(old: Any, new: Any, key: str = "") -> list[str]:
+    """One line for each place where two descriptions, or parts of them, differ."""
+    if isinstance(old, Mapping) and isinstance(new, Mapping):
+        return [
+            line
+            for name in old | new  # type: ignore[operator]
+            for line in differences(old.get(name), new.get(name), f"{key}.{name}".lstrip("."))
+        ]
+    if isinstance(old, Tensor) and isinstance(new, Tensor):
+        return [] if torch.equal(old, new) else [f"{key} differs"]
+    if isinstance(old, list | tuple) and isinstance(new, list | tuple):
+        same = len(old) == len(new) and not any(map(differences, old, new))
+    else:
+        same = not isinstance(old, Tensor) and not isinstance(new, Tensor) and old == new
+    change = f"{key}: {old!r} -> {new!r}"
+    return [] if same else [change if len(change) < 200 else f"{key} differs"]
+
+
+def _damaged(path: StrPath, reason: str) -> InputError:
+    reason = " ".join(reason.split())[:200]
+    return InputError(
+        f"{path}: damaged, or not an lfmmi checkpoint ({reason}). Use another copy, or an earlier "
+        "one from the run's checkpoints/."
+    )

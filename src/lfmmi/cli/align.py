@@ -1,0 +1,42 @@
+"""Find the times of the words and phones of known transcripts.
+
+Leaves words.ctm, phones.ctm, textgrids/, Lhotse's supervisions.jsonl.gz, and scores.tsv, which
+lists the utterances by their worst word, so that wrong transcripts come first.
+
+examples:
+  lfmmi align checkpoint=runs/mine/final.ckpt data=kaldi data.test=DIR out_dir=aligned
+  lfmmi align checkpoint=runs/mine/final.ckpt audio=talk.wav text="hello there" out_dir=aligned
+"""
+
+from pathlib import Path
+
+from lfmmi.cli.config import settings_from
+from lfmmi.errors import InputError
+
+
+def main(argv: list[str]) -> int:
+    settings = settings_from("align", argv, __doc__)
+    if (settings["audio"] is None) != (settings["text"] is None):
+        raise InputError("audio and text go together. Give both, or neither and a data set.")
+
+    from lfmmi.data.audio import AudioFile
+    from lfmmi.data.corpus import Split
+    from lfmmi.data.load import load_corpus
+    from lfmmi.recognizer.corpus_alignment import align_split
+    from lfmmi.recognizer.recognizer import load
+    from lfmmi.recognizer.times import recording_names
+
+    recognizer = load(str(settings["checkpoint"]), device=settings["device"])
+    out_dir = Path(settings["out_dir"])
+    if settings["audio"] is not None:
+        audio = str(settings["audio"])
+        names = recording_names([audio])
+        splits = [Split("test", names, [str(settings["text"])], names, audio=[AudioFile(audio)])]
+    else:
+        corpus = load_corpus(settings["data"], cache_dir=out_dir / "cache", splits=("test",))
+        splits = list(corpus.tests.values())
+    if not splits:
+        raise InputError("There is nothing to align. Set data.test, or audio and text.")
+    folders = [out_dir / split.name if len(splits) > 1 else out_dir for split in splits]
+    failures = sum(align_split(recognizer, *pair) for pair in zip(splits, folders, strict=True))
+    return int(failures > 0)

@@ -1,0 +1,31 @@
+"""Average checkpoints, keeping each that improves the objective on a subset of the training data,
+then recompute the batch statistics. The first checkpoint is the starting point.
+
+example:
+  lfmmi combine checkpoints=[run/checkpoints/last.ckpt,run/checkpoints/epoch-0038.ckpt] \\
+      data=kaldi data.train=DIR out=combined.ckpt
+"""
+
+from pathlib import Path
+
+from lfmmi.cli.config import settings_from
+from lfmmi.errors import InputError
+
+
+def main(argv: list[str]) -> None:
+    settings = settings_from("combine", argv, __doc__)
+    if not isinstance(settings["checkpoints"], list) or not settings["checkpoints"]:
+        raise InputError("checkpoints must be a list, such as checkpoints=[a.ckpt,b.ckpt].")
+    first, *others = map(str, settings["checkpoints"])
+
+    from lfmmi.checkpoint import load_checkpoint, save_checkpoint
+    from lfmmi.training.combine import combine
+    from lfmmi.training.preparation import corpus_for, data_module
+    from lfmmi.training.trainer import make_trainer
+
+    system = load_checkpoint(first)
+    system.model.to(make_trainer(settings["trainer"]).strategy.root_device)
+    data = data_module(system, corpus_for(system, settings, ("train",)), settings)
+    kept = combine(system, others, data.train_subset_dataloader())
+    save_checkpoint(system, Path(settings["out"]))
+    print(f"{settings['out']} is the average of: {' '.join(map(str, [first, *kept]))}")

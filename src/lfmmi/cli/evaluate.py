@@ -1,0 +1,20 @@
+"""Decode and score data sets. The network runs once over each.
+
+examples:
+  lfmmi evaluate checkpoint=runs/mine/final.ckpt data=kaldi data.test=DIR out_dir=eval
+  lfmmi evaluate checkpoint=runs/an4/final.ckpt data=an4 decode.lm=FILE.arpa
+  lfmmi evaluate checkpoint=[a/final.ckpt,b/final.ckpt] data=kaldi \\
+      data.test.clean=DIR data.test.noisy=DIR
+"""
+
+from pathlib import Path
+
+from lfmmi.cli.config import settings_from
+
+
+def main(argv: list[str], conf: Path | None = None) -> None:
+    settings = settings_from("evaluate", argv, __doc__, conf)
+
+    from lfmmi.training.evaluation import evaluate
+
+    evaluate(settings)

@@ -1,0 +1,82 @@
+"""Aligning a whole data set, into files."""
+
+import logging
+from pathlib import Path
+from urllib.parse import quote
+
+from lhotse.supervision import AlignmentItem, SupervisionSegment, SupervisionSet
+from rich.console import Console
+from rich.progress import track
+
+from lfmmi.data.corpus import Split
+from lfmmi.errors import InputError
+from lfmmi.files.atomic import atomic_path
+from lfmmi.recognizer.recognizer import Alignment, Interval, Recognizer
+from lfmmi.recognizer.times import ctm_lines, textgrid
+
+logger = logging.getLogger(__name__)
+
+
+def align_split(recognizer: Recognizer, split: Split, out_dir: Path) -> int:
+    """Write the alignments, with times from each utterance's start. Return how many failed."""
+    if split.audio is None:
+        raise InputError(
+            f"The {split.name} set has no audio. Give one with a wav.scp or recordings."
+        )
+    aligned: dict[int, Alignment] = {}
+    console = Console(stderr=True)
+    for row in track(
+        range(len(split)), "Aligning", console=console, disable=not console.is_terminal
+    ):
+        try:
+            samples, rate = split.audio[row].load()
+            aligned[row] = recognizer.align(samples, split.texts[row], sample_rate=rate)
+        except InputError as error:
+            logger.error("Utterance %s is not aligned: %s", split.ids[row], error)
+    by_id = {split.ids[row]: alignment for row, alignment in aligned.items()}
+    for tier in ("words", "phones"):
+        lines = (
+            line for key, each in by_id.items() for line in ctm_lines(key, getattr(each, tier))
+        )
+        _write(out_dir / f"{tier}.ctm", "".join(lines))
+    for key, alignment in by_id.items():
+        name = quote(key, safe="") if "/" in key or "%" in key else key
+        _write(out_dir / "textgrids" / f"{name}.TextGrid", textgrid(alignment))
+    _write(out_dir / "scores.tsv", _worst_first(by_id))
+    with atomic_path(out_dir / "supervisions.jsonl.gz") as partial:
+        segments = [_supervision(split, row, alignment) for row, alignment in aligned.items()]
+        SupervisionSet.from_segments(segments).to_file(partial)
+    logger.info("Aligned %d of %d utterances into %s", len(aligned), len(split), out_dir)
+    return len(split) - len(aligned)
+
+
+def _worst_first(alignments: dict[str, Alignment]) -> str:
+    worst = [
+        (*min((word.score or 0.0, word.label, word.start) for word in alignment.words), key)
+        for key, alignment in alignments.items()
+        if alignment.words
+    ]
+    rows = (f"{key}\t{word}\t{start}\t{score:.3f}\n" for score, word, start, key in sorted(worst))
+    return "utterance\tworst_word\tstart\tscore\n" + "".join(rows)
+
+
+def _supervision(split: Split, row: int, alignment: Alignment) -> SupervisionSegment:
+    def items(intervals: list[Interval]) -> list[AlignmentItem]:
+        return [
+            AlignmentItem(i.label, i.start, round(i.end - i.start, 3), i.score) for i in intervals
+        ]
+
+    return SupervisionSegment(
+        id=split.ids[row],
+        recording_id=split.ids[row],
+        start=0.0,
+        duration=alignment.duration,
+        text=split.texts[row],
+        speaker=split.speakers[row],
+        alignment={"word": items(alignment.words), "phone": items(alignment.phones)},
+    )
+
+
+def _write(path: Path, text: str) -> None:
+    with atomic_path(path) as partial:
+        partial.write_text(text, encoding="utf-8")

@@ -1,0 +1,189 @@
+"""A checkpoint, ready to use."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import torch
+
+from lfmmi.batch import Batch
+from lfmmi.checkpoint import System, load_checkpoint
+from lfmmi.data.audio import Samples
+from lfmmi.data.features import make_extractor
+from lfmmi.data.normalize import normalize_text
+from lfmmi.decoding.alignment import Segment, align
+from lfmmi.errors import InputError
+from lfmmi.files.text import StrPath
+from lfmmi.graphs.batch import GraphBatch
+from lfmmi.lang.lang import Lang
+from lfmmi.models.base import AcousticModel, Model
+from lfmmi.models.transducer import TransducerModel
+from lfmmi.recognizer.recording import AudioLike, load_samples, pieces
+from lfmmi.recognizer.search import Search, decode_config
+
+
+@dataclass(frozen=True)
+class Interval:
+    """A word or phone, in seconds. An aligned one has a `score`: near 0 if it fits, else below."""
+
+    label: str
+    start: float
+    end: float
+    score: float | None = None
+
+
+@dataclass(frozen=True)
+class Transcription:
+    """`alternatives` are a token search's (text, log score) pairs, best first. Graph decoding
+    gives none, nor does a recording long enough to be decoded in pieces.
+    """
+
+    text: str
+    words: list[Interval]
+    alternatives: list[tuple[str, float]]
+
+    def __str__(self) -> str:
+        return self.text
+
+
+@dataclass(frozen=True)
+class Alignment:
+    """`phones` are the model's units, whether phones, characters or pieces."""
+
+    words: list[Interval]
+    phones: list[Interval]
+    duration: float
+
+
+def load(checkpoint: StrPath, *, device: str | torch.device = "cpu", **decode: Any) -> Recognizer:
+    """Load a checkpoint. Keywords, such as `lm="other.arpa"`, override its `decode.*` settings."""
+    system = load_checkpoint(checkpoint)
+    if not isinstance(system.model, AcousticModel):
+        raise InputError(f"{checkpoint}: a language model. Give an acoustic model's checkpoint.")
+    try:
+        system.model.to(device)
+    except (AssertionError, RuntimeError) as error:
+        raise InputError(f"The device {device!r} cannot be used ({error}). Try 'cpu'.") from None
+    plain = {k: os.fspath(v) if isinstance(v, os.PathLike) else v for k, v in decode.items()}
+    return Recognizer(system, plain)
+
+
+class Recognizer:
+    """What `lfmmi.load` returns.
+
+    `audio` is a file's path, or samples with their `sample_rate`: floats in [-1, 1], int16 or
+    int32, as (samples,) or with an axis of channels, which are averaged. Any rate will do.
+    """
+
+    def __init__(self, system: System, decode: dict[str, Any]) -> None:
+        self._system = system
+        self._decode = decode_config(system, decode)
+        self._frame_seconds = system.features.frame_shift * system.subsampling
+
+    @property
+    def model(self) -> Model:
+        return self._system.model
+
+    @torch.no_grad()
+    def transcribe(self, audio: AudioLike, *, sample_rate: int | None = None) -> Transcription:
+        """Recognise the words. A long recording is read and decoded a piece at a time."""
+        words, alternatives = [], []
+        for offset, samples, rate in pieces(audio, sample_rate):
+            (decoded,) = self._search(self.model.infer(self._batch(samples, rate)))
+            end = offset + len(samples) / rate
+            for word, span in zip(decoded.words, decoded.spans, strict=True):
+                words.append(Interval(word, *self._seconds(*span, offset, end)))
+            alternatives = [] if offset else decoded.alternatives
+        return Transcription(" ".join(word.label for word in words), words, alternatives)
+
+    @torch.no_grad()
+    def align(self, audio: AudioLike, text: str, *, sample_rate: int | None = None) -> Alignment:
+        """Find when each word of `text`, and each of its phones, is spoken."""
+        samples, rate = load_samples(audio, sample_rate)
+        text, duration = self._normalized(text), len(samples) / rate
+        outputs = self.model.infer(self._batch(samples, rate))
+        scores = outputs.scores[0, : outputs.lengths[0]]
+        if isinstance(self.model, TransducerModel):
+            tiers = _align_transducer(self.model, self._lang, scores, text)
+        else:
+            found = align(self._lang, scores.cpu(), text)
+            tiers = found.words, found.phones
+        words, phones = (
+            [Interval(s.label, *self._seconds(s.start, s.end, 0, duration), s.score) for s in tier]
+            for tier in tiers
+        )
+        return Alignment(words, phones, duration)
+
+    @torch.no_grad()
+    def score(self, audio: AudioLike, text: str, *, sample_rate: int | None = None) -> float:
+        """Return log P(text | audio) in nats: `-inf` if the audio is too short for the text."""
+        batch, text = self._batch(*load_samples(audio, sample_rate)), self._normalized(text)
+        if self.model.supervision == "numerators":
+            batch = replace(batch, numerators=GraphBatch([self._lang.numerator(text)]))
+        else:
+            tokens = torch.tensor([self._lang.encode(text)], dtype=torch.int64)
+            batch = replace(batch, targets=tokens, target_lengths=torch.tensor([tokens.shape[1]]))
+        outputs = self.model.infer(batch)
+        objective = next(iter(self.model.objectives(outputs, batch).values()))
+        return self.model.log_posterior(outputs, batch, objective).item()
+
+    @cached_property
+    def _search(self) -> Search:
+        search = Search(self._system, self._decode)
+        if search.method == "none":
+            raise InputError(
+                "This checkpoint has no search to give words with. Set its method, or for imported "
+                "graphs give a graph and a transition_model."
+            )
+        return search
+
+    @cached_property
+    def _extract(self) -> Any:
+        return make_extractor(self._system.features)
+
+    @property
+    def _lang(self) -> Lang:
+        if self._system.lang is None:
+            raise InputError(
+                "A model trained on imported graphs cannot turn text into a graph. Write its "
+                "outputs with `lfmmi evaluate save_outputs=true` and align them in Kaldi."
+            )
+        return self._system.lang
+
+    def _normalized(self, text: str) -> str:
+        return normalize_text(text) if self._system.normalize_text else " ".join(text.split())
+
+    def _batch(self, samples: Samples, rate: int) -> Batch:
+        batch = Batch.of_one(self._extract(samples, rate))
+        return batch.to(next(self.model.parameters()).device)
+
+    def _seconds(self, first: int, end: int, offset: float, limit: float) -> tuple[float, float]:
+        start, stop = (min(offset + frame * self._frame_seconds, limit) for frame in (first, end))
+        return round(start, 3), round(stop, 3)
+
+
+def _align_transducer(
+    model: TransducerModel, lang: Lang, encoded: torch.Tensor, text: str
+) -> tuple[list[Segment], list[Segment]]:
+    """The words and tokens of the best path through `encoded` (frames, dims)."""
+    tokens = lang.encode(text)
+    sizes = torch.tensor([len(encoded)]), torch.tensor([len(tokens)])
+    path = model.align(encoded[None], sizes[0], torch.tensor([tokens], dtype=torch.int64), sizes[1])
+    if not path.score.isfinite().all():
+        raise InputError("The audio is too short to align. Check the recording.")
+    frames, scores = path.token_starts[0].tolist(), path.token_scores[0].tolist()
+    units = [
+        Segment(lang.tokens[token], frame, frame + 1, score)
+        for token, frame, score in zip(tokens, frames, scores, strict=True)
+    ]
+    words, first = [], 0
+    for word in text.split():
+        first += bool(words and lang.units.separator)
+        own = units[first : first + len(lang.encode(word))]
+        score = sum(unit.score for unit in own) / len(own)
+        words.append(Segment(word, own[0].start, own[-1].end, score))
+        first += len(own)
+    return words, units

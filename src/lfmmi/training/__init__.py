@@ -1,0 +1,1 @@
+"""Runs of a model over data, on Lightning: training, validation and the evaluation pass."""

@@ -1,0 +1,232 @@
+"""The one pass of a network over a data set that `lfmmi evaluate`, and the end of a run, make."""
+
+from __future__ import annotations
+
+import itertools
+import json
+import logging
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any, TypeVar
+
+import pytorch_lightning as pl
+import torch
+
+from lfmmi.batch import Batch
+from lfmmi.checkpoint import System, load_checkpoint
+from lfmmi.data.corpus import Split
+from lfmmi.data.datamodule import SpeechDataModule
+from lfmmi.errors import InputError
+from lfmmi.evaluation.outputs import output_writer
+from lfmmi.evaluation.records import Header, Record, Result
+from lfmmi.evaluation.results import print_cells, print_table, result_dirs, write_results
+from lfmmi.files.atomic import atomic_path
+from lfmmi.graphs.graph import Graph
+from lfmmi.graphs.openfst import write_graphs
+from lfmmi.metrics import WordErrorRate
+from lfmmi.metrics.diagnostics import ChainDiagnostics
+from lfmmi.models.base import Model
+from lfmmi.recognizer.search import SWEEPABLE, DecodeConfig, Search, decode_config
+from lfmmi.settings import configured, suggestion
+from lfmmi.training.preparation import Settings, corpus_for, data_module, with_corpus_files
+from lfmmi.training.records import examples_of, records_of
+from lfmmi.training.scoring import evaluating, score_batch
+from lfmmi.training.trainer import make_trainer
+
+logger = logging.getLogger(__name__)
+
+Item = TypeVar("Item")
+
+_EXAMPLES = 3
+
+
+def evaluate(settings: Settings) -> None:
+    """Evaluate each checkpoint on each data set, and leave the results in `out_dir`."""
+    trainer, out_dir = make_trainer(settings["trainer"]), Path(settings["out_dir"])
+    paths = [str(path) for path in _listed(settings["checkpoint"])]
+    splits = _listed(settings["splits"])
+    if not paths or not splits or not set(map(str, splits)) <= {"train", "val", "test"}:
+        raise InputError("Give at least one checkpoint, and splits from [train,val,test].")
+    grid = _grid(settings["sweep"])
+    results = []
+    for index, path in enumerate(paths):
+        system = load_checkpoint(path)
+        corpus = corpus_for(system, settings, (*splits, *(["val"] if grid else [])))
+        names = [name for name in ("train", "val") if name in splits]
+        names += corpus.tests if "test" in splits else []
+        if "test" in splits and not corpus.tests:
+            raise InputError("There is no test set. Set data.test.")
+        if (grid or "val" in splits) and corpus.val is None:
+            raise InputError("There is no validation data. Set data.val, or data.train.")
+        headers = [Header(None, checkpoint, name) for checkpoint in paths for name in names]
+        folders = result_dirs(out_dir, headers)[index * len(names) :]
+        evaluation = Evaluation(trainer, system, data_module(system, corpus, settings), path)
+        search = Search(
+            system, decode_config(system, with_corpus_files(settings["decode"], corpus))
+        )
+        if grid:
+            search = evaluation.sweep(search, grid, folders[0] / "sweep.json")
+        for name, folder in zip(names, folders, strict=False):
+            if settings["save_graphs"] and trainer.is_global_zero:
+                _save_graphs(system, corpus.splits()[name], folder)
+            results.append(
+                evaluation.run(name, search, folder if settings["save_outputs"] else None)
+            )
+    if trainer.is_global_zero:
+        print_table(write_results(results, out_dir))
+        logger.info("The results are in %s", out_dir)
+
+
+class Evaluation:
+    """One system on one corpus. Every rank must make the same calls."""
+
+    def __init__(
+        self, trainer: pl.Trainer, system: System, data: SpeechDataModule, checkpoint: str
+    ) -> None:
+        self.trainer = trainer
+        self.system = system
+        self.data = data
+        self.checkpoint = checkpoint
+
+    def run(self, name: str, search: Search, outputs_dir: Path | None = None) -> Result:
+        """Score and decode a split, where "train" is the fixed subset that validation uses."""
+        system, model = self.system, self.system.model
+        if outputs_dir is not None and system.spec["kind"] not in ("chain", "ctc"):
+            raise InputError("save_outputs is for chain and CTC models, which score each frame.")
+        diagnostics = ChainDiagnostics(model.output_names).to(self.trainer.strategy.root_device)
+        records: list[Record] = []
+        examples = []
+        with ExitStack() as stack:
+            if outputs_dir is not None:
+                write = stack.enter_context(output_writer(self._shard(outputs_dir)))
+
+            def observe(batch: Batch) -> None:
+                scored = score_batch(model, batch)
+                decoded = None if search.method == "none" else search(scored.outputs)
+                records.extend(records_of(system, batch, scored, decoded))
+                examples.extend(examples_of(system, batch, scored, _EXAMPLES))
+                # Chosen by id, so that batching does not change which the report shows.
+                examples[:] = sorted(examples, key=lambda example: example.id)[:_EXAMPLES]
+                if batch.numerators is not None:
+                    for output, objective in scored.objectives.items():
+                        diagnostics.update(objective, output)
+                if outputs_dir is not None:
+                    scores, lengths = scored.outputs.scores.cpu(), scored.outputs.lengths.tolist()
+                    for key, rows, length in zip(batch.ids, scores, lengths, strict=True):
+                        write(key, rows[:length].numpy())
+
+            self._pass(name, observe)
+        if outputs_dir is not None:
+            self._join_shards(outputs_dir)
+        header = Header(
+            model=system.spec["kind"],
+            checkpoint=self.checkpoint,
+            data=name,
+            units=system.lang.kind if system.lang else None,
+            no_perplexity=model.why_no_perplexity(),
+            skipped={} if name == "train" else {s.id: s.reason for s in self.data.skipped(name)},
+            diagnostics=diagnostics.lines(),
+            settings=search.settings(),
+        )
+        shown = sorted(_gathered(examples), key=lambda example: example.id)[:_EXAMPLES]
+        return Result(header, _gathered(records), shown)
+
+    def sweep(self, search: Search, grid: list[dict[str, float]], path: Path) -> Search:
+        """Decode the validation data at each point of the grid, and return the best search."""
+        if idle := grid[0].keys() - SWEEPABLE.get(search.method, ()):
+            raise InputError(f"sweep.{min(idle)} does not affect decode.method={search.method}.")
+        searches = [search.varied(**point) for point in grid]
+        rates = [WordErrorRate().to(self.trainer.strategy.root_device) for _ in grid]
+
+        def observe(batch: Batch) -> None:
+            outputs = self.system.model.infer(batch)
+            for each, rate in zip(searches, rates, strict=True):
+                rate.update([decoded.text for decoded in each(outputs)], batch.texts)
+
+        self._pass("val", observe)
+        rows = [
+            point | {"wer": float(rate.compute())} for point, rate in zip(grid, rates, strict=True)
+        ]
+        best = min(range(len(rows)), key=lambda index: rows[index]["wer"])
+        if self.trainer.is_global_zero:
+            print_cells([list(rows[0]), *([f"{value:.4g}" for value in r.values()] for r in rows)])
+            logger.info("Best on the validation data: %s", grid[best])
+            with atomic_path(path) as partial:
+                partial.write_text(json.dumps({"best": rows[best], "points": rows}, indent=2))
+        return searches[best]
+
+    def _pass(self, name: str, observe: Callable[[Batch], None]) -> None:
+        self.data.prepare(name)
+        self.trainer.test(_Pass(self.system.model, self.data, name, observe), verbose=False)
+
+    def _shard(self, folder: Path, rank: int | None = None) -> Path:
+        rank = self.trainer.global_rank if rank is None else rank
+        return folder / f"rank{rank}" if rank else folder
+
+    def _join_shards(self, folder: Path) -> None:
+        """Each rank has written an archive of its own. List them all in one scp."""
+        self.trainer.strategy.barrier()
+        if self.trainer.is_global_zero and self.trainer.world_size > 1:
+            shards = [self._shard(folder, rank) for rank in range(self.trainer.world_size)]
+            with atomic_path(folder / "outputs.scp") as partial:
+                partial.write_bytes(b"".join((s / "outputs.scp").read_bytes() for s in shards))
+
+
+class _Pass(pl.LightningModule):
+    """Has Lightning place the model, start the ranks and show progress."""
+
+    def __init__(
+        self, model: Model, data: SpeechDataModule, name: str, observe: Callable[[Batch], None]
+    ) -> None:
+        super().__init__()
+        self.model = model
+        self.data, self.name, self.observe = data, name, observe
+
+    def test_dataloader(self) -> Any:
+        ranks = {"rank": self.global_rank, "world_size": self.trainer.world_size}
+        if self.name == "train":
+            return self.data.train_subset_dataloader(**ranks)
+        return self.data.split_dataloader(self.name, **ranks)
+
+    def test_step(self, batch: Batch, batch_idx: int) -> None:
+        if not batch.filler:
+            with evaluating(batch):
+                self.observe(batch)
+
+
+def _save_graphs(system: System, split: Split, folder: Path) -> None:
+    """Write OpenFst files. A transcript that cannot be spelt gets the empty graph."""
+    lang = system.lang
+    if lang is None or system.denominator is None:
+        raise InputError("save_graphs is for chain models that made their own graphs. Drop it.")
+    system.denominator.write(folder / "den.fst")
+    numerators = {
+        key: Graph.empty() if lang.unknown_words(text) else lang.numerator(text)
+        for key, text in zip(split.ids, split.texts, strict=True)
+    }
+    write_graphs(numerators, folder / "num.ark", folder / "num.scp")
+
+
+def _gathered(items: list[Item]) -> list[Item]:
+    """Every rank's items."""
+    if not (torch.distributed.is_available() and torch.distributed.is_initialized()):
+        return items
+    parts: list[Any] = [None] * torch.distributed.get_world_size()
+    torch.distributed.all_gather_object(parts, items)
+    return [item for part in parts for item in part]
+
+
+def _grid(sweep: Settings) -> list[dict[str, float]]:
+    known = {key for keys in SWEEPABLE.values() for key in keys}
+    for key, values in sweep.items():
+        if key not in known:
+            raise InputError(f"sweep.{key} cannot be swept. {suggestion(key, known, 'sweep.')}")
+        for value in _listed(values) or [None]:
+            configured(DecodeConfig, "sweep", {key: value})
+    points = itertools.product(*map(_listed, sweep.values())) if sweep else ()
+    return [dict(zip(sweep, point, strict=True)) for point in points]
+
+
+def _listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]

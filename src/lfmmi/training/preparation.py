@@ -1,0 +1,183 @@
+"""From a run's settings to its data and its untrained system."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Mapping
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from lfmmi.checkpoint import System, differences, load_checkpoint
+from lfmmi.data.augment import AugmentConfig
+from lfmmi.data.corpus import Corpus
+from lfmmi.data.datamodule import LoaderConfig, SpeechDataModule
+from lfmmi.data.features import FeatureConfig
+from lfmmi.data.load import load_corpus
+from lfmmi.errors import InputError
+from lfmmi.lang.arpa import ArpaLm
+from lfmmi.lang.config import LangConfig
+from lfmmi.lang.lang import Lang
+from lfmmi.lang.ngram_estimate import estimate_lm
+from lfmmi.models.base import AcousticModel
+from lfmmi.models.chain import ChainModel
+from lfmmi.models.table import model_class
+from lfmmi.models.transducer import TransducerModel
+from lfmmi.recognizer.search import FILE_SETTINGS, DecodeConfig
+from lfmmi.settings import configured
+
+logger = logging.getLogger(__name__)
+
+Settings = Mapping[str, Any]
+
+
+def new_system(settings: Settings, corpus: Corpus) -> System:
+    """Build the units, graphs, word LM and freshly initialised model of a run."""
+    assert corpus.train is not None
+    cls = model_class(settings["model"])
+    acoustic = issubclass(cls, AcousticModel)
+    if acoustic and corpus.train.is_text:
+        raise InputError("This data is plain text, with no audio. Use model=lm.")
+    lang = new_lang(settings, corpus)
+    denominator = corpus.denominator
+    if lang is not None and cls.supervision == "numerators":
+        denominator = lang.denominator()
+    decode = configured(DecodeConfig, "decode", with_corpus_files(settings["decode"], corpus))
+    word_lm = None
+    if decode.lm is not None:
+        word_lm = ArpaLm.read(decode.lm)
+    elif lang is not None and acoustic and cls is not TransducerModel:
+        word_lm = estimate_lm(corpus.train.texts, decode.lm_order)
+    if decode.lm is not None and decode.graph is None and decode.method in ("auto", "graph"):
+        # From here on the LM is the checkpoint's own, not a file.
+        decode = replace(decode, lm=None, method="graph")
+    torch.manual_seed(settings["seed"])
+    system = System(
+        spec=settings["model"],
+        features=configured(FeatureConfig, "features", settings["features"]).resolve(corpus.train),
+        num_classes=lang.num_classes if lang else corpus.num_classes or 0,
+        lang=lang,
+        denominator=denominator,
+        word_lm=word_lm,
+        decode=asdict(decode),
+        normalize_text=settings["data"].get("normalize_text", False),
+    )
+    if settings["init_from"] is not None:
+        _copy_encoder(settings["init_from"], system)
+    return system
+
+
+def new_lang(settings: Settings, corpus: Corpus) -> Lang | None:
+    """The run's units, or None if the corpus brings its own graphs."""
+    assert corpus.train is not None
+    mmi = model_class(settings["model"]).supervision == "numerators"
+    if corpus.denominator is not None:
+        if not mmi:
+            raise InputError("data.denominator is for LF-MMI. Use model=chain, or drop it.")
+        return None
+    if (source := settings["units_from"] or settings["chunks"]["checkpoint"]) is not None:
+        lang = load_checkpoint(str(source)).lang
+        if lang is None or lang.mmi != mmi:
+            raise InputError(
+                f"{source}: chain models share units only with chain models that made "
+                "their own graphs, and CTC, transducer and language models only with one another."
+            )
+        return lang
+    config = configured(LangConfig, "lang", settings["lang"])
+    # Only LF-MMI takes the corpus's lexicon unasked: the others can then spell any word.
+    wants_phones = config.units == "phones" or (mmi and config.units == "auto")
+    if wants_phones and corpus.lexicon and not (config.lexicon or config.sentencepiece_model):
+        config = replace(config, lexicon=str(corpus.lexicon))
+    lang = Lang.build(corpus.train.texts, config, topology=None if mmi else "ctc", mmi=mmi)
+    if settings["model"]["kind"] == "transducer" and not lang.spells_words:
+        raise InputError("A transducer needs units that spell words. Set lang.units=characters.")
+    return lang
+
+
+def with_corpus_files(decode: Settings, corpus: Corpus) -> dict[str, Any]:
+    """Resolve `decode.lm=corpus`, and make paths absolute so that they outlive a `cd`."""
+    decode = dict(decode)
+    if decode.get("lm") == "corpus":
+        if corpus.word_lm is None:
+            raise InputError("decode.lm=corpus, but this corpus has no LM. Give an ARPA file.")
+        decode["lm"] = corpus.word_lm
+    files = {
+        key: str(Path(str(decode[key])).absolute()) for key in FILE_SETTINGS if decode.get(key)
+    }
+    return decode | files
+
+
+def corpus_for(system: System, settings: Settings, splits: tuple[str, ...]) -> Corpus:
+    """Load those splits, with their text treated as the system's training text was."""
+    options = settings["data"] | ({"normalize_text": True} if system.normalize_text else {})
+    return read_corpus(options, system.features.kind, settings["cache_dir"], splits)
+
+
+def read_corpus(
+    options: Settings,
+    feature_kind: str,
+    cache_dir: str,
+    splits: tuple[str, ...] = ("train", "val", "test"),
+) -> Corpus:
+    options = dict(options)
+    if options.get("source") == "auto" and feature_kind != "auto":
+        # Otherwise a stale feats.scp would decide which utterances a model of audio sees.
+        options["source"] = "features" if feature_kind == "stored" else "audio"
+    return load_corpus(options, cache_dir=Path(cache_dir), splits=splits)
+
+
+def data_module(system: System, corpus: Corpus, settings: Settings) -> SpeechDataModule:
+    return SpeechDataModule(
+        corpus,
+        system.lang,
+        features=system.features,
+        loader=configured(LoaderConfig, "loader", settings["loader"]),
+        augment=configured(AugmentConfig, "augment", settings.get("augment", {})),
+        supervision=system.model.supervision,
+        subsampling=system.subsampling,
+        cache_dir=Path(settings["cache_dir"]),
+        seed=settings.get("seed", 0),
+        min_frames=not isinstance(system.model, TransducerModel),
+    )
+
+
+def log_size(system: System, data: SpeechDataModule) -> None:
+    model = system.model
+    parameters = sum(parameter.numel() for parameter in model.parameters())
+    logger.info(
+        "Model: %s, %.2fM parameters, %d classes.",
+        system.spec["kind"],
+        parameters / 1e6,
+        system.num_classes,
+    )
+    if isinstance(model, ChainModel):
+        denominator = model.utterance_loss.denominator
+        batch, frames = data.largest_batch().features.shape[:2]
+        memory = denominator.working_memory(batch, -(-frames // system.subsampling))
+        logger.info(
+            "Denominator: %d states, %d arcs; an estimated %.0f MB for the largest batch.",
+            denominator.graph.num_states,
+            denominator.graph.num_arcs,
+            memory / 1e6,
+        )
+
+
+def _copy_encoder(path: str, system: System) -> None:
+    source = load_checkpoint(path)
+    if not (isinstance(source.model, AcousticModel) and isinstance(system.model, AcousticModel)):
+        raise InputError("init_from copies an encoder, which a language model does not have.")
+    theirs, ours = (
+        {
+            "features": asdict(each.features),
+            "model.encoder": each.spec["encoder"] | {"dropout": None},
+        }
+        for each in (source, system)
+    )
+    if changed := differences(theirs, ours):
+        raise InputError(
+            f"init_from={path}: its encoder is not this run's ({'; '.join(changed)}). "
+            "Give this run the same settings."
+        )
+    system.model.encoder.load_state_dict(source.model.encoder.state_dict())
