@@ -1,8 +1,8 @@
 """Checks on what callers hand to the searches."""
 
 from collections.abc import Sequence
-from numbers import Integral
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -34,13 +34,15 @@ def checked_lengths(name: str, frames: Tensor, lengths: Lengths) -> Tensor:
     return sizes.long()
 
 
-def check_count(name: str, value: int | None, least: int) -> None:
-    if value is not None and not (isinstance(value, Integral) and value >= least):
+def check_count(name: str, value: int | None, least: int, *, optional: bool = False) -> None:
+    if optional and value is None:
+        return
+    if not (isinstance(value, int | np.integer) and value >= least):
         raise InputError(f"{name} is {value!r}. Give an integer of at least {least}.")
 
 
 def check_column(name: str, column: int | None, classes: int) -> None:
-    if column is not None and not (isinstance(column, Integral) and 0 <= column < classes):
+    if column is not None and not (isinstance(column, int | np.integer) and 0 <= column < classes):
         raise InputError(f"{name} is {column!r}, but the scores have columns 0 to {classes - 1}.")
 
 

@@ -1,0 +1,189 @@
+"""An encoder, a predictor and a joint network, trained with the transducer's full-sum loss."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from lfmmi.batch import Batch
+from lfmmi.decoding.protocols import State
+from lfmmi.errors import InputError
+from lfmmi.kernels import check_backend_name
+from lfmmi.losses.checks import check_coefficient
+from lfmmi.losses.ctc import CtcLoss
+from lfmmi.losses.objective import Objective
+from lfmmi.losses.transducer import (
+    TransducerPath,
+    lattice_arcs,
+    transducer_best_path,
+    transducer_objective,
+)
+from lfmmi.models.base import AcousticModel, Outputs, scorable_targets
+from lfmmi.models.encoders.base import Encoder
+
+
+class StatelessPredictor(nn.Module):
+    """Sees only the latest `context` tokens. Its state is the tokens before the latest."""
+
+    def __init__(self, num_classes: int, dim: int, context: int) -> None:
+        super().__init__()
+        self.context = context
+        self.embedding = nn.Embedding(num_classes, dim)
+        self.mix = nn.Linear(context * dim, dim)
+
+    def initial_state(self, count: int, device: torch.device) -> State:
+        return (torch.zeros(count, self.context - 1, dtype=torch.int64, device=device),)
+
+    def forward(self, tokens: Tensor, state: State) -> tuple[Tensor, State]:
+        """(batch, tokens) to (batch, tokens, dim), and the state after them."""
+        history = torch.cat([state[0], tokens], 1)
+        windows = self.embedding(history.unfold(1, self.context, 1)).flatten(2)
+        return self.mix(windows).relu(), (history[:, tokens.shape[1] :],)
+
+
+class LstmPredictor(nn.Module):
+    """Sees every token so far."""
+
+    def __init__(self, num_classes: int, dim: int, layers: int) -> None:
+        super().__init__()
+        self.embedding = nn.Embedding(num_classes, dim)
+        self.lstm = nn.LSTM(dim, dim, layers, batch_first=True)
+
+    def initial_state(self, count: int, device: torch.device) -> State:
+        shape = (count, self.lstm.num_layers, self.lstm.hidden_size)
+        zeros = torch.zeros(shape, dtype=self.embedding.weight.dtype, device=device)
+        return zeros, zeros
+
+    def forward(self, tokens: Tensor, state: State) -> tuple[Tensor, State]:
+        """(batch, tokens) to (batch, tokens, dim), and the state after them."""
+        embedded = self.embedding(tokens)
+        layers_first = tuple(part.transpose(0, 1).contiguous().to(embedded.dtype) for part in state)
+        # Most CPUs have no LSTM kernel in half precision, and the predictor is small.
+        with torch.autocast(tokens.device.type, enabled=False):
+            outputs, after = self.lstm(embedded, layers_first)
+        return outputs, tuple(part.transpose(0, 1) for part in after)
+
+
+class TransducerModel(AcousticModel):
+    """A transducer. It is also the `TransducerScorer` of the frames that `infer` returns.
+
+    Args:
+        predictor: "stateless" or "lstm".
+        context: the tokens that a stateless predictor sees.
+        lstm_layers: the depth of an LSTM predictor.
+        predictor_dropout: on the predictor's output. It keeps a small corpus's model listening.
+        joint_dim: the joint's width, to which the time and memory of the loss are proportional.
+        ctc_weight: the weight of a CTC loss on the encoder, which finds alignments sooner.
+    """
+
+    def __init__(
+        self,
+        encoder: Encoder,
+        num_classes: int,
+        *,
+        predictor: str = "stateless",
+        predictor_dim: int = 128,
+        context: int = 2,
+        lstm_layers: int = 1,
+        predictor_dropout: float = 0.2,
+        joint_dim: int = 128,
+        ctc_weight: float = 0.3,
+        backend: str = "auto",
+    ) -> None:
+        super().__init__(encoder)
+        if predictor not in ("stateless", "lstm"):
+            raise InputError(f"model.predictor is {predictor!r}. Use 'stateless' or 'lstm'.")
+        if min(predictor_dim, context, lstm_layers, joint_dim) < 1:
+            raise InputError(
+                "model.predictor_dim, context, lstm_layers and joint_dim must each be at least 1."
+            )
+        if not 0 <= predictor_dropout < 1:
+            raise InputError(
+                f"model.predictor_dropout is {predictor_dropout}. Give a rate from 0 to below 1."
+            )
+        check_backend_name(backend)
+        self.backend = backend
+        self.predictor = (
+            StatelessPredictor(num_classes, predictor_dim, context)
+            if predictor == "stateless"
+            else LstmPredictor(num_classes, predictor_dim, lstm_layers)
+        )
+        self.dropout = nn.Dropout(predictor_dropout)
+        self.project_encoder = nn.Linear(encoder.output_dim, joint_dim)
+        self.project_predictor = nn.Linear(predictor_dim, joint_dim, bias=False)
+        self.head = nn.Linear(joint_dim, num_classes)
+        self.ctc_weight = check_coefficient("model.ctc_weight", ctc_weight)
+        self.ctc_head = nn.Linear(encoder.output_dim, num_classes) if ctc_weight else None
+        self.ctc_loss = CtcLoss(backend=backend)
+
+    def infer(self, batch: Batch) -> Outputs:
+        """The scores are the joint's input, (batch, frames, joint_dim)."""
+        encoded, lengths = self.encode(batch)
+        outputs = Outputs(self.project_encoder(encoded), lengths)
+        if self.ctc_head is not None:
+            outputs.others["ctc"] = _log_softmax(self.ctc_head(encoded))
+        return outputs
+
+    def objectives(self, outputs: Outputs, batch: Batch) -> dict[str, Objective]:
+        lengths, targets, target_lengths = scorable_targets(batch, outputs.lengths)
+        arcs = self._arcs(outputs.scores, lengths, targets, target_lengths)
+        objectives = {
+            "output": transducer_objective(arcs, lengths, target_lengths, backend=self.backend)
+        }
+        if self.ctc_head is not None:
+            ctc = self.ctc_loss(outputs.others["ctc"], lengths, targets, target_lengths)
+            ctc.loss = self.ctc_weight * ctc.loss
+            objectives["ctc"] = ctc
+        return objectives
+
+    @torch.no_grad()
+    def align(
+        self, encoded: Tensor, lengths: Tensor, targets: Tensor, target_lengths: Tensor
+    ) -> TransducerPath:
+        """Find when each token is emitted.
+
+        Args:
+            encoded: (batch, frames, joint_dim), the scores from `infer`.
+            lengths: (batch,) on the host.
+            targets: (batch, tokens), zero past each length.
+            target_lengths: (batch,) on the host.
+        """
+        arcs = self._arcs(encoded, lengths, targets, target_lengths)
+        return transducer_best_path(arcs, lengths, target_lengths, backend=self.backend)
+
+    def initial_state(self, count: int, device: torch.device) -> State:
+        return self.predictor.initial_state(count, device)
+
+    def step(self, tokens: Tensor, state: State) -> tuple[Tensor, State]:
+        """(rows,) to (rows, joint_dim), and the new state."""
+        predictions, state = self._predict(tokens[:, None], state)
+        return predictions[:, 0], state
+
+    def join(self, encoded: Tensor, prediction: Tensor) -> Tensor:
+        """Two (..., joint_dim) that broadcast, to (..., classes) log-probabilities."""
+        return _log_softmax(self.head((encoded + prediction).relu_()))
+
+    def _predict(self, tokens: Tensor, state: State) -> tuple[Tensor, State]:
+        outputs, state = self.predictor(tokens, state)
+        return self.project_predictor(self.dropout(outputs)), state
+
+    def _arcs(
+        self, encoded: Tensor, lengths: Tensor, targets: Tensor, target_lengths: Tensor
+    ) -> Tensor:
+        """(batch, frames, tokens + 1, 2) lattice scores, from the arguments of `align`."""
+        targets = targets.to(encoded.device, non_blocking=True)
+        start = self.initial_state(len(targets), encoded.device)
+        predictions, _ = self._predict(functional.pad(targets, (1, 0)), start)
+        # One lattice at a time: none of the padding is computed, and a lattice can stay in cache.
+        arcs = []
+        rows = zip(
+            encoded, predictions, targets, lengths.tolist(), target_lengths.tolist(), strict=True
+        )
+        for frames, prediction, target, length, count in rows:
+            log_probs = self.join(frames[:length, None], prediction[: count + 1])
+            padding = (0, 0, 0, len(target) - count, 0, len(frames) - length)
+            arcs.append(functional.pad(lattice_arcs(log_probs, target[:count]), padding))
+        return torch.stack(arcs)
+
+
+def _log_softmax(logits: Tensor) -> Tensor:
+    return logits.log_softmax(-1, dtype=torch.promote_types(logits.dtype, torch.float32))
