@@ -68,6 +68,9 @@ class Strings(Sequence[str]):
         rows = dict(zip(self, range(len(self)), strict=True))
         return np.fromiter((rows.get(string, -1) for string in strings), np.int64, len(strings))
 
+    def argsort(self) -> NDArray[np.int64]:
+        return np.array(sorted(range(len(self)), key=list(self).__getitem__), np.int64)
+
     def repeats(self) -> list[tuple[int, int]]:
         """Each row that repeats an earlier one, with that one."""
         hashes = np.fromiter(map(hash, self), np.int64, len(self))

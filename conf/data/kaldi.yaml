@@ -1,0 +1,19 @@
+# Kaldi data directories; see docs/kaldi.md.
+kind: kaldi
+train: null
+val: null # By default, val_fraction of train is held out.
+test: null # A directory, or {name: directory, ...}.
+val_fraction: 0.05
+normalize_text: false
+
+source: auto # features (feats.scp), audio (wav.scp), or auto: feats.scp where there is one.
+cmvn: mean # What cmvn.scp is used for: mean, mean_variance or none.
+allow_pipes: false # Whether to run the commands in wav.scp.
+
+# Kaldi's own graphs, instead of those built from the transcripts. Numerators and alignments are
+# each a file, a pattern such as fst.*.scp, or a list, and are looked up by id for every split.
+numerators: null # Labels are pdf + 1, or transition ids if there is a transition_model.
+alignments: null # Transition ids, at the model's output frame rate.
+denominator: null # den.fst
+normalization: null # normalization.fst; by default it is computed from the denominator.
+transition_model: null # 0.trans_mdl or final.mdl

@@ -1,0 +1,97 @@
+"""Where chunk training gets its alignments: from a trained model, or from Kaldi's archives."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, fields
+from typing import Any, Protocol
+
+import torch
+from torch import Tensor
+
+from lfmmi.data.corpus import Split
+from lfmmi.data.extraction import FeatureSource
+from lfmmi.data.features import FeatureConfig, Matrix
+from lfmmi.data.kaldi.options import KaldiOptions
+from lfmmi.data.kaldi.supervision import Experiment
+from lfmmi.errors import InputError
+from lfmmi.files.text import StrPath
+from lfmmi.graphs.graph import Graph
+from lfmmi.lang.chunk_graphs import Segments, segments_from_columns
+from lfmmi.lang.lang import Lang
+from lfmmi.lang.training_graphs import normalization_graph
+from lfmmi.losses.likelihood import best_path
+
+
+class Aligner(Protocol):
+    @property
+    def normalization(self) -> Graph:
+        """The denominator with the stationary boundary built in, which weighs the numerators."""
+
+    @property
+    def follows_speed(self) -> bool:
+        """Whether it can align audio at another speed."""
+
+    def align(self, split: Split, speed: float) -> Iterator[Segments | str]:
+        """Each utterance's alignment, or the reason why it has none."""
+
+
+@dataclass
+class ModelAligner:
+    """Viterbi alignments by an LF-MMI model. The model to be trained must share its `lang`.
+
+    Attributes:
+        network: from one utterance's (frames, dims) `features` to (output frames, classes) scores.
+    """
+
+    lang: Lang
+    features: FeatureConfig
+    network: Callable[[Tensor], Tensor]
+    cache_dir: StrPath
+    follows_speed = True
+
+    @property
+    def normalization(self) -> Graph:
+        return normalization_graph(self.lang.denominator())
+
+    def align(self, split: Split, speed: float) -> Iterator[Segments | str]:
+        made = FeatureSource(split, self.features, self.cache_dir).at_speed(speed, compact=True)
+        return map(self._align, split.texts, made.matrices)
+
+    @torch.no_grad()
+    def _align(self, text: str, matrix: Matrix) -> Segments | str:
+        if self.lang.unknown_words(text):
+            return "unknown words"
+        if not len(matrix):
+            return "too short for its transcript"
+        scores = self.network(torch.tensor(matrix))
+        if not scores.isfinite().all():
+            return "features or scores that are not finite"
+        path = best_path(scores[None], torch.tensor([len(scores)]), [self.lang.numerator(text)])
+        if not path.score.isfinite().all():
+            return "too short for its transcript"
+        return segments_from_columns(path.labels[0].cpu().numpy(), self.lang.topology)
+
+
+class KaldiAligner:
+    """The alignments that the options of `data=kaldi` name."""
+
+    follows_speed = False
+
+    def __init__(self, options: Mapping[str, Any]) -> None:
+        known = {field.name for field in fields(KaldiOptions)}
+        config = KaldiOptions(**{key: options[key] for key in known & options.keys()})
+        if config.alignments is None:
+            raise InputError(
+                "Training on chunks needs alignments. Give chunks.checkpoint, or data=kaldi with "
+                "data.alignments."
+            )
+        experiment = Experiment(config)
+        self.normalization = experiment.normalization.graph
+        self._alignments = experiment.alignments()
+
+    def align(self, split: Split, speed: float) -> Iterator[Segments | str]:
+        rows = self._alignments.ids.find_all(split.ids)
+        for row in rows.tolist():
+            segments = self._alignments.at(row) if row >= 0 else None
+            yield segments if segments is not None and len(segments) else "no alignment"

@@ -1,0 +1,183 @@
+"""A Kaldi data directory as a `Split`."""
+
+from __future__ import annotations
+
+import logging
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lfmmi.data.audio import Audio
+from lfmmi.data.columns import Lazy, Mapped, Selection
+from lfmmi.data.corpus import Skip, Split
+from lfmmi.data.kaldi.options import KaldiOptions
+from lfmmi.data.kaldi.recordings import Recordings
+from lfmmi.data.kaldi.stored import UNKNOWN, StoredFeatures
+from lfmmi.data.kaldi.supervision import Numerators
+from lfmmi.errors import InputError
+from lfmmi.files.keyed import KeyedFile, Report
+from lfmmi.files.strings import Strings
+
+logger = logging.getLogger(__name__)
+
+_FILES = (
+    *("wav.scp", "segments", "text", "utt2spk"),
+    *("feats.scp", "cmvn.scp", "utt2num_frames", "utt2dur"),
+)
+
+
+def find_files(directory: Path, source: str) -> dict[str, Path]:
+    """The files of a data directory that `source` reads, by their usual names."""
+    if not os.path.isdir(directory):
+        raise InputError(
+            f"{directory}: not a directory. Give a Kaldi data directory, which holds wav.scp or "
+            "feats.scp, and text."
+        )
+    unread = {"features": "wav.scp", "audio": "feats.scp"}.get(source)
+    # A broken link counts as present, so that it is reported and not taken for a choice.
+    files = {
+        name: directory / name
+        for name in _FILES
+        if name != unread and os.path.lexists(directory / name)
+    }
+    if not files.keys() & {"wav.scp", "feats.scp"}:
+        raise InputError(
+            f"{directory}: has neither wav.scp nor feats.scp. Give a Kaldi data directory."
+            if unread is None
+            else f"{directory}: has no {'wav' if source == 'audio' else 'feats'}.scp, and this "
+            f"model or data.source reads {'audio' if source == 'audio' else 'stored features'}. "
+            "Give a directory that has one."
+        )
+    return files
+
+
+class _Rows:
+    """The utterances of the file that lists them, and why some are left out."""
+
+    def __init__(self, listing: KeyedFile) -> None:
+        self.listing = listing
+        self.kept = np.ones(len(listing), bool)
+        self.skipped: list[Skip] = []
+
+    def drop(self, unwanted: NDArray[np.bool_], reason: str) -> None:
+        for row in np.flatnonzero(unwanted & self.kept).tolist():
+            self.skipped.append(Skip(self.listing.ids[row], reason, self.listing.where(row)))
+        self.kept &= ~unwanted
+
+
+def read_split(
+    name: str,
+    files: Mapping[str, Path],
+    options: KaldiOptions,
+    numerators: Numerators | None,
+    report: Report,
+) -> Split:
+    """Join the files on their keys. Utterances are sorted by id, whatever the files' order."""
+    stored = StoredFeatures(files["feats.scp"], report) if "feats.scp" in files else None
+    recordings = None
+    if "wav.scp" in files:
+        recordings = Recordings(
+            files["wav.scp"], files.get("segments"), options.allow_pipes, report
+        )
+    if stored is not None:
+        rows = _Rows(stored.scp)
+    else:
+        assert recordings is not None
+        rows = _Rows(recordings.utterances)
+        faulty = np.isin(np.arange(len(rows.kept)), recordings.faulty_rows(report))
+        rows.drop(faulty, "no usable entry in wav.scp")
+    ids = rows.listing.ids
+    texts, origins = _transcripts(files.get("text"), rows, report)
+    split = Split(name, ids, texts, _speakers(files.get("utt2spk"), ids, report), origins=origins)
+    if recordings is not None:
+        found = recordings.utterances.ids.find_all(ids)
+        split = replace(split, audio=Lazy(len(ids), partial(_audio, recordings, ids, found)))
+    if numerators is not None:
+        graphs, present = numerators.column(ids)
+        split = replace(split, numerators=graphs)
+        if name == "train":
+            rows.drop(~present, f"no {numerators.noun}")
+        elif not present.all():
+            logger.warning(
+                "%s: %d of %d utterances have no %s; they are decoded, but not scored.",
+                *(name, (~present).sum(), len(ids), numerators.noun),
+            )
+    if stored is not None:
+        split = _with_features(split, stored, files, options.cmvn, rows)
+    if not rows.kept.any():
+        why = "".join(f" {skip.id}: {skip.reason}." for skip in rows.skipped[:1])
+        raise InputError(
+            f"{rows.listing.path}: no utterance can be used.{why} Check that the files are not "
+            "empty and that they use the same ids."
+        )
+    order = ids.argsort()
+    return replace(split.take(order[rows.kept[order]]), skipped=tuple(sorted(rows.skipped)))
+
+
+def _transcripts(
+    path: Path | None, rows: _Rows, report: Report
+) -> tuple[Sequence[str], Sequence[str]]:
+    ids = rows.listing.ids
+    if path is None:
+        blank = Selection([""], np.zeros(len(ids), np.int64))
+        return blank, Lazy(len(ids), rows.listing.where)
+    text = KeyedFile(path, report)
+    found = text.ids.find_all(ids)
+    rows.drop(found < 0, "no transcript")
+    unused = np.ones(len(text), bool)
+    unused[found[found >= 0]] = False
+    reason = "no features" if rows.listing.path.name == "feats.scp" else "no audio"
+    for row in np.flatnonzero(unused).tolist():
+        rows.skipped.append(Skip(text.ids[row], reason, text.where(row)))
+    texts = Mapped(_single_spaces, Selection(text.rests, found))
+    return texts, Selection(Lazy(len(text), text.where), found)
+
+
+def _single_spaces(text: str) -> str:
+    return " ".join(text.split())
+
+
+def _speakers(path: Path | None, ids: Strings, report: Report) -> Strings:
+    """An utterance with no speaker is its own, as is Kaldi's custom."""
+    if path is None:
+        return ids
+    utt2spk = KeyedFile(path, report)
+    for row, speaker in enumerate(utt2spk.rests):
+        if len(speaker.split()) != 1:
+            report(f"{utt2spk.where(row)}: write the utterance and one speaker.")
+    found = utt2spk.ids.find_all(ids)
+    if np.array_equal(found, np.arange(len(utt2spk))):
+        return utt2spk.rests
+    if len(missing := np.flatnonzero(found < 0)):
+        logger.warning(
+            "%s lacks %d utterances, such as %s; each is taken for a speaker of its own.",
+            *(path, len(missing), ids[missing[0]]),
+        )
+    speakers = [*utt2spk.rests, None]
+    return Strings(speakers[row] or key for key, row in zip(ids, found.tolist(), strict=True))
+
+
+def _audio(recordings: Recordings, ids: Strings, found: NDArray[np.int64], row: int) -> Audio:
+    if found[row] < 0:
+        raise InputError(
+            f"{recordings.utterances.path}: {ids[row]} is missing, though it is in feats.scp. "
+            "Pass data.source=audio to skip it."
+        )
+    return recordings.audio(found.item(row))
+
+
+def _with_features(
+    split: Split, stored: StoredFeatures, files: Mapping[str, Path], cmvn: str, rows: _Rows
+) -> Split:
+    if cmvn != "none" and "cmvn.scp" in files:
+        covered = stored.normalize(files["cmvn.scp"], split.speakers, cmvn == "mean_variance")
+        rows.drop(~covered, "its speaker is not in cmvn.scp")
+        split = replace(split, normalized=cmvn)
+    lengths = stored.lengths(rows.kept, files.get("utt2num_frames"), files.get("utt2dur"))
+    rows.drop(lengths == UNKNOWN, "unreadable features")
+    return replace(split, features=Lazy(len(split), stored.matrix), num_frames=lengths)

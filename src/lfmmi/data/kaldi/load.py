@@ -1,0 +1,71 @@
+"""`data=kaldi`."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from lfmmi.data.corpus import Corpus, Request, Split, as_path, named_paths, parse_options
+from lfmmi.data.kaldi.directory import find_files, read_split
+from lfmmi.data.kaldi.options import KaldiOptions
+from lfmmi.data.kaldi.supervision import Experiment, Numerators
+from lfmmi.errors import InputError
+
+logger = logging.getLogger(__name__)
+
+
+def load_kaldi(options: Mapping[str, Any], request: Request) -> Corpus:
+    config = parse_options(KaldiOptions, options, "data")
+    report = request.problems.error
+    experiment = Experiment(config)
+    if "train" in request.splits:
+        _check_training(config)
+    numerators = Numerators(config, experiment, report) if config.imports_graphs else None
+    splits: dict[str, Split] = {}
+    for name, directory in _directories(config, request.splits).items():
+        try:
+            files = find_files(directory, config.source)
+            if "text" not in files:
+                _check_no_text(name, directory, config)
+            splits[name] = read_split(name, files, config, numerators, report)
+        except InputError as error:
+            report(str(error))
+    train, val = splits.pop("train", None), splits.pop("val", None)
+    if experiment.denominator is None:
+        return Corpus(train, val, splits)
+    return Corpus(
+        train, val, splits, denominator=experiment.denominator, num_classes=experiment.num_classes
+    )
+
+
+def _directories(config: KaldiOptions, wanted: tuple[str, ...]) -> dict[str, Path]:
+    directories = {
+        name: as_path(path, f"data.{name}")
+        for name, path in (("train", config.train), ("val", config.val))
+        if name in wanted and path is not None
+    }
+    return directories | (named_paths(config.test) if "test" in wanted else {})
+
+
+def _check_training(config: KaldiOptions) -> None:
+    if config.train is None:
+        raise InputError("data=kaldi needs data.train=DIR, a Kaldi data directory.")
+    if config.imports_graphs and config.denominator is None:
+        raise InputError(
+            "Kaldi's numerators and alignments train only against their own denominator. "
+            "Add data.denominator=den.fst."
+        )
+    if config.denominator is not None and not config.imports_graphs:
+        raise InputError(
+            "data.denominator needs numerators that agree with it. Add data.numerators or "
+            "data.alignments, or remove it to have all graphs built from the transcripts."
+        )
+
+
+def _check_no_text(name: str, directory: Path, config: KaldiOptions) -> None:
+    if name not in ("train", "val"):
+        logger.warning("%s has no text file, so it can be decoded but has no WER.", directory)
+    elif not config.imports_graphs:
+        raise InputError(f"{directory}: has no text file. Add one, or give data.numerators.")

@@ -1,0 +1,137 @@
+"""The stored features of a data directory: `feats.scp`, their lengths and `cmvn.scp`."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lfmmi.errors import InputError
+from lfmmi.files.keyed import KeyedFile, Report
+from lfmmi.files.matrix import Matrix, count_rows, read_matrix
+from lfmmi.files.scp import ScpFile
+
+UNKNOWN = -1
+_MAX_FRAMES = 2**31
+_FRAME_SHIFT = 0.01
+# Kaldi drops the frames whose window would pass the end of the audio.
+_FRAMES_LOST_AT_EDGES = 3
+_DURATIONS_CHECKED = 16
+_VARIANCE_FLOOR = 1e-20  # Kaldi's.
+
+
+class StoredFeatures:
+    """Each utterance's matrix, by its row in `scp`."""
+
+    def __init__(self, feats_scp: Path, report: Report) -> None:
+        self.scp = ScpFile(feats_scp, report)
+        self._report = report
+        self._cmvn: tuple[ScpFile, NDArray[np.int64], bool] | None = None
+
+    def normalize(
+        self, cmvn_scp: Path, speakers: Sequence[str], variance: bool
+    ) -> NDArray[np.bool_]:
+        """Apply each row's speaker's statistics, or else its own. Return which rows have some."""
+        stats = ScpFile(cmvn_scp, self._report)
+        rows = stats.ids.find_all(speakers)
+        if (rows < 0).any():
+            rows = np.where(rows < 0, stats.ids.find_all(self.scp.ids), rows)
+        self._cmvn = stats, rows, variance
+        return rows >= 0
+
+    def matrix(self, row: int) -> Matrix:
+        matrix = read_matrix(self.scp.location(row))
+        if self._cmvn is None or not matrix.size:
+            return matrix
+        stats, rows, variance = self._cmvn
+        location = stats.location(rows.item(row))
+        return apply_cmvn(matrix, read_matrix(location, np.float64), variance, location.where)
+
+    def lengths(
+        self, wanted: NDArray[np.bool_], utt2num_frames: Path | None, utt2dur: Path | None
+    ) -> NDArray[np.int64]:
+        """The frames of each wanted row, from the cheapest source; UNKNOWN if unreadable."""
+        lengths = np.full(len(self.scp), UNKNOWN)
+        if utt2num_frames is not None:
+            lengths = self._listed(utt2num_frames, 1.0)
+        elif utt2dur is not None:
+            # Durations give lengths only at the usual frame rate, which a few matrices confirm.
+            estimates = self._listed(utt2dur, 1 / _FRAME_SHIFT)
+            known = np.flatnonzero(wanted & (estimates != UNKNOWN))
+            sample = known[:: len(known) // _DURATIONS_CHECKED + 1]
+            excess = estimates[sample] - self._from_headers(sample, lambda problem: None)
+            if ((excess >= 0) & (excess <= _FRAMES_LOST_AT_EDGES)).all():
+                lengths = estimates
+        missing = np.flatnonzero(wanted & (lengths == UNKNOWN))
+        lengths[missing] = self._from_headers(missing, self._report)
+        return lengths
+
+    def _listed(self, path: Path, frames_per_unit: float) -> NDArray[np.int64]:
+        listed = KeyedFile(path, self._report)
+        frames = np.fromiter(map(_number, listed.rests), np.float64, len(listed))
+        bad = ~((frames >= 0) & (frames < _MAX_FRAMES / frames_per_unit))
+        for row in np.flatnonzero(bad).tolist():
+            self._report(
+                f"{listed.where(row)}: {listed.rests[row][:40]!r} is not a length. "
+                "Write the utterance and one number, or remove the file."
+            )
+        frames[bad] = 0
+        frames = np.where(bad, UNKNOWN, np.round(frames * frames_per_unit))
+        return np.append(frames, UNKNOWN).astype(np.int64)[listed.ids.find_all(self.scp.ids)]
+
+    def _from_headers(self, rows: NDArray[np.intp], report: Report) -> NDArray[np.int64]:
+        lengths = np.full(len(rows), UNKNOWN)
+        done = 0
+        while done < len(rows):
+            try:
+                with ExitStack() as files:
+                    reader = None
+                    while done < len(rows):
+                        location = self.scp.location(rows.item(done))
+                        # Neighbours mostly share an archive, which stays open for them.
+                        if reader is None or reader.path != location.path:
+                            files.close()
+                            reader = files.enter_context(location.open())
+                        lengths[done] = count_rows(reader, location)
+                        done += 1
+            except InputError as error:
+                report(str(error))
+                done += 1
+        return lengths
+
+
+def apply_cmvn(matrix: Matrix, stats: NDArray[np.float64], variance: bool, where: str) -> Matrix:
+    """Kaldi's `apply-cmvn`.
+
+    Args:
+        matrix: (frames, dims)
+        stats: (2, dims + 1) the sums and the frame count, then the sums of squares.
+    """
+    dims = matrix.shape[1]
+    if stats.shape not in ((2, dims + 1), (1 + variance, dims + 1)):
+        raise InputError(
+            f"{where}: statistics of shape {stats.shape} do not fit features of {dims} dimensions. "
+            "Run steps/compute_cmvn_stats.sh again, or pass data.cmvn=none."
+        )
+    if not (np.isfinite(stats).all() and stats[0, -1] >= 1):
+        raise InputError(
+            f"{where}: the statistics count no frames, or are not finite. "
+            "Run steps/compute_cmvn_stats.sh again."
+        )
+    with np.errstate(over="ignore", invalid="ignore"):
+        mean = stats[0, :-1] / stats[0, -1]
+        centred = matrix - mean
+        if variance:
+            centred /= np.sqrt(np.maximum(stats[1, :-1] / stats[0, -1] - mean**2, _VARIANCE_FLOOR))
+        return centred.astype(np.float32)
+
+
+def _number(text: str) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        return math.nan
