@@ -5,6 +5,8 @@ import numpy as np
 import pytest
 
 from lfmmi.errors import InputError
+from lfmmi.files.archive import read_archive
+from lfmmi.files.matrix import read_int_vector_entry
 from lfmmi.graphs.algorithms import ArcIndex
 from lfmmi.graphs.graph import Graph
 from lfmmi.lang.chunk_graphs import (
@@ -45,6 +47,20 @@ def test_a_chunk_holds_each_allowed_sequence_once_at_the_denominators_weight(see
             expected[labels] = np.exp(weight)
     numerator = ChunkCompiler(normalization, tolerance).numerator(segments, first, last)
     assert sequences(numerator, last - first) == pytest.approx(expected, rel=3e-4)
+
+
+def test_whole_utterances_score_as_kaldis_supervision_does(shared):
+    # The same sums over the graphs that Kaldi 5.5 makes with: ali-to-phones --write-lengths |
+    # chain-get-supervision --lattice-input=false --left-tolerance=2 --right-tolerance=2
+    expected = [63.21701, 40.07434, 109.67697, 74.6489, 66.50379, 49.02252]
+    folder = shared / "kaldi_exp/exp/reg"
+    model = TransitionModel.read(folder / "0.trans_mdl")
+    compiler = ChunkCompiler(Graph([0] * 56, [0] * 56, range(56), [0.0] * 56, [0.0], [0.0]), 2)
+    sums = []
+    for key, ids in read_archive(folder / "ali.1.gz", read_int_vector_entry):
+        graph = compiler.numerator(segments_from_transition_ids(ids, model, key), 0, len(ids))
+        sums.append(forward(graph, np.sin(np.arange(len(ids) * 56)).reshape(-1, 56)))
+    assert sums == pytest.approx(expected, abs=1e-4)
 
 
 def test_a_numerator_does_not_depend_on_those_built_before_it(shared):

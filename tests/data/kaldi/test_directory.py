@@ -184,11 +184,18 @@ def test_damaged_directories_of_features(copy, name):
 
 
 @pytest.mark.parametrize("name", ["wav.scp", "segments"])
-def test_damaged_directories_of_audio(copy, name, monkeypatch):
+def test_damaged_directories_of_audio(copy, name):
     directory = copy("segmented", "segments", "text")
-    monkeypatch.chdir(directory)
     (directory / "wav.scp").write_text("george-s01 wav/george-s01.wav\n")
-    assert_survives_damage(directory / name, lambda: load(directory).audio[0].load(), 80)
+
+    def read():
+        split = load(directory)
+        try:
+            split.audio[0].load()
+        except InputError as error:
+            raise split.blame(0, error) from None
+
+    assert_survives_damage(directory / name, read, 80)
 
 
 def test_damaged_statistics(copy, shared):
