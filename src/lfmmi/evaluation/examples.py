@@ -1,8 +1,6 @@
 """The few utterances whose posteriors the report draws."""
 
 import json
-import zipfile
-import zlib
 from dataclasses import dataclass
 
 import numpy as np
@@ -38,14 +36,14 @@ def write_examples(examples: list[Example], path: StrPath) -> None:
 
 def read_examples(path: StrPath) -> list[Example]:
     try:
-        with np.load(path) as arrays:
+        with open(path, "rb") as file, np.load(file) as arrays:
             index = json.loads(str(arrays["index"]))
             if index["version"] <= _VERSION:
                 return [
                     Example(key, arrays[f"features{row}"], arrays[f"posteriors{row}"], labels)
                     for row, (key, labels) in enumerate(index["examples"])
                 ]
-    except (OSError, EOFError, ValueError, KeyError, zipfile.BadZipFile, zlib.error):
+    except Exception:  # A damaged archive can fail in any way.
         raise InputError(f"{path}: damaged. Delete it to score without the pictures.") from None
     raise InputError(
         f"{path}: has format {index['version']}, and this lfmmi reads up to {_VERSION}. "

@@ -4,6 +4,7 @@ import json
 import os
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from rich import box
@@ -57,16 +58,11 @@ def write_results(
     folders = result_dirs(out_dir, [result.header for result in results])
     # The records cost a forward pass, so they are all stored before anything else can fail.
     for result, folder in zip(results, folders, strict=True):
-        write_records(result, folder / RECORDS_FILE)
+        if result.header.model is not None:  # Otherwise the user's own files are the records.
+            _store(result, folder)
     rows = [compute_figures(result, resample) for result in results]
     for result, figures, folder in zip(results, rows, folders, strict=True):
         _write_json(folder / _METRICS_FILE, figures)
-        if result.header.model is not None:  # Otherwise they are the user's own files.
-            _write_transcripts(result, folder)
-        if result.examples:
-            write_examples(result.examples, folder / EXAMPLES_FILE)
-        else:
-            (folder / EXAMPLES_FILE).unlink(missing_ok=True)
         _write_text(folder / _REPORT_FILE, render_report(result, figures))
     if len(results) > 1:
         names = [folder.relative_to(out_dir).as_posix() for folder in folders]
@@ -77,7 +73,12 @@ def write_results(
     return rows
 
 
-def _write_transcripts(result: Result, folder: Path) -> None:
+def _store(result: Result, folder: Path) -> None:
+    write_records(result, folder / RECORDS_FILE)
+    if result.examples:
+        write_examples(result.examples, folder / EXAMPLES_FILE)
+    else:
+        (folder / EXAMPLES_FILE).unlink(missing_ok=True)
     if any(record.hypothesis is not None for record in result.records):
         for name, field in (("hyp.txt", "hypothesis"), ("ref.txt", "reference")):
             lines = ([r.id, *(getattr(r, field) or "").split()] for r in result.records)
@@ -97,10 +98,14 @@ def find_records(path: StrPath) -> list[Path]:
     """Return the record files that `path` stands for: itself, or those of an evaluation folder."""
     if not os.path.isdir(path):
         return [Path(path)]
-    found = [file for depth in range(4) for file in Path(path).glob("*/" * depth + RECORDS_FILE)]
-    if not found:
-        raise InputError(f"{path}: holds no {RECORDS_FILE}. Give the out_dir of an evaluation.")
-    return sorted(found)
+    # The list of the latest evaluation keeps its order, and passes over what earlier ones left.
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        listing = json.loads(Path(path, _METRICS_FILE).read_bytes())["results"]
+        return [Path(path, row["folder"], RECORDS_FILE) for row in listing]
+    for depth in range(4):
+        if found := sorted(Path(path).glob("*/" * depth + RECORDS_FILE)):
+            return found
+    raise InputError(f"{path}: holds no {RECORDS_FILE}. Give the out_dir of an evaluation.")
 
 
 def read_result(records_path: Path) -> Result:

@@ -113,4 +113,4 @@ class BpeCodes:
             yield piece
         else:
             for half in self._halves[symbol]:
-                yield from self._within_vocabulary(half)
+                yield from filter(None, self._within_vocabulary(half))

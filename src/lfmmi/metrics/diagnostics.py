@@ -46,8 +46,9 @@ class ChainDiagnostics(SummedMetric):
         if "l2" in objective.terms:
             chain[2] += objective.terms["l2"].detach().to(self.sums)
         if "xent" in objective.terms:
-            xent[0] += weight
-            xent[1] += objective.terms["xent"].detach().to(self.sums)
+            term = objective.terms["xent"].detach().to(self.sums)
+            xent[0] += weight * (term != 0)  # A loss without the branch gives zero.
+            xent[1] += term
 
     def compute(self) -> dict[str, dict[str, float]]:
         """Return `log_prob`, `l2` and `total` per frame, and `frames`, for each output in use."""

@@ -1,0 +1,107 @@
+import numpy as np
+import pytest
+
+from lfmmi.cli.score import main
+from lfmmi.errors import InputError
+from lfmmi.evaluation.examples import Example
+from lfmmi.evaluation.outputs import join_outputs, output_writer
+from lfmmi.evaluation.results import write_results
+from lfmmi.metrics import WordErrorRate
+from tests.evaluation.generated import result, write_kaldi_text, write_lines
+
+
+@pytest.fixture
+def texts(tmp_path):
+    return [
+        write_kaldi_text(tmp_path / "ref", result().records, "reference"),
+        write_kaldi_text(tmp_path / "hyp", result().records[::-1], "hypothesis"),
+        write_kaldi_text(tmp_path / "better", result(0.25).records, "hypothesis"),
+    ]
+
+
+def test_counts_are_those_of_compute_wer(texts, capsys):
+    # Kaldi 5.5.1172's lines for these files; for the CER, with a space between characters.
+    main(["--ref", texts[0], "--hyp", texts[1]])
+    assert capsys.readouterr().out.splitlines()[-3:] == [
+        "%WER 28.30 [ 163 / 576, 55 ins, 54 del, 54 sub ]",
+        "%CER 22.22 [ 412 / 1854, 99 ins, 235 del, 78 sub ]",
+        "%SER 73.33",
+    ]
+    metric = WordErrorRate()
+    for record in result().records:
+        metric.update(record.hypothesis, record.reference)
+    assert (metric.insertions, metric.deletions, metric.substitutions) == (55, 54, 54)
+
+
+def test_kaldis_own_experiment(shared, capsys):
+    root = shared / "kaldi_exp"
+    main(["--ref", f"{root}/data/test/text", "--hyp", f"{root}/expected/test_hyp.txt"])
+    assert (root / "expected/test_wer.txt").read_text().splitlines()[0] in capsys.readouterr().out
+
+
+def test_the_bootstrap_agrees_with_compute_wer_bootci(texts, run_json):
+    scored = run_json(main, "--ref", texts[0], "--hyp", *texts[1:])
+    intervals = [row["wer_interval"] for row in scored["results"]]
+    np.testing.assert_allclose(intervals, [[24.99, 31.60], [21.28, 28.37]], atol=0.3)
+    (comparison,) = scored["comparisons"]
+    assert comparison["probability_of_improvement"] == pytest.approx(0.9233, abs=0.01)
+    assert comparison["difference"] == pytest.approx(100 * (143 - 163) / 576)
+    assert comparison["interval"][0] < comparison["difference"] < 0 < comparison["interval"][1]
+
+
+def test_no_errors_give_no_interval(texts, run_json):
+    scored = run_json(main, "--ref", texts[0], "--hyp", texts[0], texts[0])
+    assert (scored["results"][0]["wer"], scored["results"][0]["wer_interval"]) == (0, None)
+    assert scored["comparisons"][0]["probability_of_improvement"] is None
+
+
+def test_resampling_speakers_sees_that_their_errors_go_together(tmp_path, run_json):
+    ref = write_lines(tmp_path / "ref", [f"u{n} a" for n in range(100)])
+    hyp = write_lines(tmp_path / "hyp", [f"u{n} {'ab'[n % 2]}" for n in range(100)])
+    speakers = write_lines(tmp_path / "utt2spk", [f"u{n} s{n % 2}" for n in range(100)])
+    arguments = ["--ref", ref, "--hyp", hyp, "--resample", "speakers"]
+    (row,) = run_json(main, *arguments, "--utt2spk", speakers)["results"]
+    assert row["wer_interval"] == [0, 100]
+    assert [counts["wer"] for counts in row["speakers"].values()] == [0, 100]
+    with pytest.raises(InputError, match="--utt2spk"):
+        main(arguments)
+
+
+def test_a_missing_hypothesis_is_never_passed_over(tmp_path, run_json, caplog):
+    ref = write_lines(tmp_path / "ref", ["a x", "b y y y"])
+    arguments = ["--ref", ref, "--hyp", write_lines(tmp_path / "hyp", ["a x", "extra z"])]
+    with pytest.raises(InputError, match="such as b"):
+        main(arguments)
+    (empty,) = run_json(main, *arguments, "--missing", "empty")["results"]
+    (skip,) = run_json(main, *arguments, "--missing", "skip")["results"]
+    assert (empty["wer"], empty["skipped"], skip["wer"], skip["skipped"]) == (75, 0, 0, 1)
+    assert "such as extra" in caplog.text
+
+
+def test_stored_records_give_every_file_again(tmp_path, capsys):
+    results = [result(0.3, "z.ckpt"), result(0.1, "a.ckpt")]
+    rng = np.random.default_rng(0)
+    results[0].examples = [Example("u001", rng.normal(size=(9, 4)), rng.dirichlet([1] * 3, 5))]
+    write_results(results, tmp_path / "first")
+    main([str(tmp_path / "first"), "--out", str(tmp_path / "again"), "--by-speaker"])
+    assert "a.ckpt against z.ckpt" in capsys.readouterr().out
+    files = [p.relative_to(tmp_path / "first") for p in (tmp_path / "first").rglob("*.[hjt]*")]
+    assert len(files) == 12
+    for name in files:
+        assert (tmp_path / "again" / name).read_bytes() == (tmp_path / "first" / name).read_bytes()
+
+
+def test_priors_of_outputs_that_several_ranks_stored(tmp_path):
+    write_results([result()], tmp_path)
+    arguments = [str(tmp_path), "--priors", str(tmp_path / "priors")]
+    with pytest.raises(InputError, match="save_outputs"):
+        main(arguments)
+    for rank, rows in enumerate([[[0.5, 0.5]] * 3, [[0.1, 0.9]], None]):
+        with output_writer(tmp_path, rank) as write:
+            if rows:
+                write(f"u{rank}", np.log(rows) + 100 * rank)
+    join_outputs(tmp_path, 3)
+    main(arguments)
+    priors = (tmp_path / "priors").read_text().split()[1:-1]
+    assert list(map(float, priors)) == pytest.approx([0.4, 0.6], abs=1e-5)
+    assert sorted(path.name for path in tmp_path.glob("outputs*")) == ["outputs.ark", "outputs.scp"]
