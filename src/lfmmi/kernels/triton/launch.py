@@ -1,0 +1,59 @@
+"""Declaring and launching kernels so that each compiles once, whatever the sizes."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+import triton
+
+_FOREIGN_POINTERS = ("scores_ptr", "out_ptr", "scale_ptr")  # The caller's, so of any alignment.
+
+
+class Kernel:
+    """A Triton kernel that is never specialised on an integer's value or a caller's alignment."""
+
+    def __init__(self, function: Callable[..., None], warps: int) -> None:
+        parameters = inspect.signature(function).parameters.values()
+        self.warps = warps
+        self.jit = triton.jit(
+            function,
+            do_not_specialize=[
+                each.name
+                for each in parameters
+                if each.annotation in ("tl.int32", "tl.int64") or each.name in _FOREIGN_POINTERS
+            ],
+        )
+
+    def __call__(self, grid: tuple[int, ...], device: torch.device, *args: Any) -> None:
+        with _running_on(device):
+            self.jit[grid](*args, num_warps=self.warps)
+
+    def repeat(
+        self, count: int, grid: tuple[int, int, int], device: torch.device, *args: Any
+    ) -> None:
+        """Launch `count` times, with 0, 1, 2, ... as the last argument."""
+        with _running_on(device):
+            compiled = None
+            for index in range(count):
+                if compiled is None:  # Always, in the interpreter.
+                    compiled = self.jit[grid](*args, index, num_warps=self.warps)
+                else:
+                    # This skips Triton's search for the kernel that fits the arguments.
+                    compiled[grid](*args, index)
+
+
+def kernel(*, warps: int) -> Callable[[Callable[..., None]], Kernel]:
+    return lambda function: Kernel(function, warps)
+
+
+@contextmanager
+def _running_on(device: torch.device) -> Iterator[None]:
+    # Triton launches on the current device. Its interpreter computes with numpy, which would
+    # warn of the infinities that the kernels rely on.
+    with torch.cuda.device(device) if device.type == "cuda" else np.errstate(all="ignore"):
+        yield

@@ -1,0 +1,221 @@
+"""A denominator arranged on the host for the scaled kernels.
+
+Each state gets one label for its self-loop and one for all its other entering arcs, by splitting
+the states that have more. That takes the emissions out of the loop over arcs.
+"""
+
+from __future__ import annotations
+
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lfmmi.kernels.interface import LeakyHmm
+
+LANES = 32  # utterances side by side
+ROWS = 16  # states in a slice
+DEPTH = 8  # arcs of each that are gathered at once
+MAX_PARTS = 128  # programs that share one frame of one block in one direction
+GAIN = 2.0**64  # Emissions are scaled up by this, to use the upper half of float32's range.
+
+_TINY = float(np.finfo(np.float32).tiny)
+_MAX_GROWTH = 8  # A graph that splitting enlarges more than this is better off in the log domain.
+_MAX_FLOOR = 1e-4  # With a higher floor most utterances would have to be computed again.
+
+
+class Slices(NamedTuple):
+    """Sliced ELL for the forward direction, then for the backward one, and the states by class."""
+
+    part_offsets: NDArray[np.int32]  # (2 * parts + 1,) each program's slices
+    slice_offsets: NDArray[np.int32]  # (slices + 1,) each slice's tiles
+    neighbours: NDArray[np.int32]  # (tiles, DEPTH, ROWS)
+    weights: NDArray[np.float32]  # (tiles, DEPTH, ROWS) 0 on padding
+    row_indices: NDArray[np.int32]  # (slices * ROWS, 3) state or -1, entering label, loop label
+    row_factors: NDArray[np.float32]  # (slices * ROWS, 4) loop weight, pi, pi's image, end
+    class_offsets: NDArray[np.int32]  # (classes + 1,) each class's entries
+    entry_indices: NDArray[
+        np.int32
+    ]  # (entries, 2) state; its loop label, or -1 if it has one label
+    entry_factors: NDArray[np.float32]  # (entries, 2) its loop weight and pi
+    is_read: NDArray[np.int32]  # (classes,)
+    start: NDArray[np.float32]  # (states + parts,) a first frame of alpha
+
+
+class Scales(NamedTuple):
+    states: int
+    parts: int
+    floor: float  # A frame whose sum is lower may have lost more than rounding does to underflow.
+    per_frame: float  # the log of what was divided out of each frame
+    per_utterance: float  # and of what was divided out of the start and the end
+    empty_total: float  # the total of no frames
+
+
+class _Split(NamedTuple):
+    """Probabilities. `src`, `dst` and `weight` leave out the self-loops."""
+
+    src: NDArray[np.int64]
+    dst: NDArray[np.int64]
+    weight: NDArray[np.float64]
+    enter_label: NDArray[np.int64]  # (states,), as are the rest
+    loop_label: NDArray[np.int64]
+    loop_weight: NDArray[np.float64]
+    pi: NDArray[np.float64]
+    start: NDArray[np.float64]
+    end: NDArray[np.float64]
+
+
+def slice_denominator(hmm: LeakyHmm) -> tuple[Slices, Scales] | None:
+    """Return None if scaled float32 cannot hold this denominator, or would not pay."""
+    heaviest = float(hmm.graph.weight.max(initial=-np.inf))
+    split = _split_states(hmm, heaviest) if hmm.leak > 0 and heaviest > -np.inf else None
+    if split is None:
+        return None
+    start_sum, end_max = split.start.sum(), split.end.max()
+    degree = max(np.bincount(ends).max(initial=0) for ends in (split.src, split.dst))
+    # See "Underflow" in scaled_kernels.
+    with np.errstate(over="ignore", divide="ignore"):
+        floor = 1e7 * _TINY * (degree + 4) * (1 + hmm.leak) / (hmm.leak * split.pi.min())
+    if not (floor < _MAX_FLOOR and 0 < start_sum < np.inf and 0 < end_max < np.inf):
+        return None
+
+    states = len(split.pi)
+    parts = min(MAX_PARTS, -(-states // (2 * ROWS)))
+    start, end = split.start / start_sum, split.end / end_max
+    end += hmm.leak * (split.pi * end).sum()
+    image = np.bincount(split.dst, split.weight * split.pi[split.src], states)
+    order, part_offsets, slice_offsets, neighbours, weights = _sliced_ell(split, parts)
+    indices = np.stack([order, split.enter_label[order], split.loop_label[order]], axis=1)
+    factors = np.stack([split.loop_weight, split.pi, image, end], axis=1)[order]
+    factors[order < 0] = 0
+    classes = hmm.graph.num_classes
+    slices = Slices(
+        part_offsets,
+        slice_offsets,
+        neighbours,
+        weights,
+        indices.astype(np.int32),
+        factors.astype(np.float32),
+        *_by_class(split, classes),
+        (np.bincount(hmm.graph.label, minlength=classes) > 0).astype(np.int32),
+        np.concatenate([start, np.arange(parts) == 0], dtype=np.float32),
+    )
+    if max(neighbours.size, (2 * states + parts) * LANES, classes * LANES) >= 2**31:
+        return None  # Offsets within a frame are 32-bit.
+    per_utterance = float(np.log(start_sum) + np.log(end_max))
+    return slices, Scales(
+        states,
+        parts,
+        max(float(floor) * GAIN, 1.0),
+        heaviest - float(np.log(GAIN)),
+        per_utterance,
+        per_utterance + float(np.log((start * end).sum())),
+    )
+
+
+def _split_states(hmm: LeakyHmm, heaviest: float) -> _Split | None:
+    graph, pi = hmm.graph, hmm.stationary
+    alive = pi > 0
+    kept = (graph.weight > -np.inf) & alive[graph.src]
+    src, dst, label = (each[kept].astype(np.int64) for each in (graph.src, graph.dst, graph.label))
+    weight = np.exp(graph.weight[kept].astype(np.float64) - heaviest)
+    if not (len(src) and alive[dst].all() and alive[hmm.start > 0].all()):
+        return None  # The leak does not reach every state that a path does.
+
+    # A state's first self-loop is its diagonal term. Any others are arcs like the rest.
+    loops = np.flatnonzero(src == dst)
+    loops = loops[np.unique(src[loops], return_index=True)[1]]
+    loop_label, loop_weight = np.full(len(pi), -1), np.zeros(len(pi))
+    loop_label[src[loops]], loop_weight[src[loops]] = label[loops], weight[loops]
+    src, dst, label, weight = (np.delete(each, loops) for each in (src, dst, label, weight))
+
+    # One copy of a state for each label that enters it, or a single one if none does.
+    unentered = np.flatnonzero(alive & (np.bincount(dst, minlength=len(pi)) == 0))
+    keys = np.concatenate([dst << 32 | label, unentered << 32 | loop_label[unentered].clip(0)])
+    keys, copy_entered = np.unique(keys, return_inverse=True)
+    original, enter_label = keys >> 32, keys & 0xFFFFFFFF
+    copies = np.bincount(original, minlength=len(pi))
+    if copies[src].sum() > _MAX_GROWTH * graph.num_arcs:
+        return None
+    arc = np.repeat(np.arange(len(src)), copies[src])
+    return _Split(
+        (np.cumsum(copies) - copies)[src[arc]] + _ranks(copies[src]),
+        copy_entered[arc],
+        weight[arc],
+        enter_label,
+        np.where(loop_label[original] < 0, enter_label, loop_label[original]),
+        loop_weight[original],
+        pi[original] / copies[original],
+        hmm.start[original] / copies[original],
+        hmm.end[original],
+    )
+
+
+def _ranks(counts: NDArray[np.int64]) -> NDArray[np.int64]:
+    """0 to count - 1 for each count, end to end."""
+    return np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
+
+
+def _sliced_ell(
+    split: _Split, parts: int
+) -> tuple[
+    NDArray[np.int64], NDArray[np.int32], NDArray[np.int32], NDArray[np.int32], NDArray[np.float32]
+]:
+    """Return the state of each row (-1 on padding), and the first four fields of Slices."""
+    states = len(split.pi)
+    # Rows from `states` on are the backward direction's.
+    row = np.concatenate([split.dst, states + split.src])
+    neighbour = np.concatenate([split.src, split.dst])
+    degree = np.bincount(row, minlength=2 * states)
+    lowest = np.full(2 * states, states)
+    np.minimum.at(lowest, row, neighbour)
+    members = [
+        np.pad(side + part, (0, -len(part) % ROWS), constant_values=-1)
+        for side in (0, states)
+        for part in _partition(degree[side : side + states], lowest[side : side + states], parts)
+    ]
+    order = np.concatenate(members)
+    part_offsets = np.cumsum([0, *(len(part) // ROWS for part in members)], dtype=np.int32)
+    slice_offsets = np.pad(np.cumsum(-(-degree[order[::ROWS]] // DEPTH), dtype=np.int32), (1, 0))
+
+    place = np.empty(2 * states, np.int64)
+    place[order[order >= 0]] = np.flatnonzero(order >= 0)
+    arc = np.lexsort((neighbour, row))
+    which_slice, within = np.divmod(place[row[arc]], ROWS)
+    cell = (slice_offsets[which_slice].astype(np.int64) * DEPTH + _ranks(degree)) * ROWS + within
+    neighbours = np.zeros((slice_offsets[-1], DEPTH, ROWS), np.int32)
+    weights = np.zeros(neighbours.shape, np.float32)
+    neighbours.flat[cell], weights.flat[cell] = neighbour[arc], np.tile(split.weight, 2)[arc]
+    return np.where(order < 0, -1, order % states), part_offsets, slice_offsets, neighbours, weights
+
+
+def _partition(
+    degree: NDArray[np.int64], lowest: NDArray[np.int64], parts: int
+) -> list[NDArray[np.int64]]:
+    """Share the rows out by cost, each part from its longest row to its shortest.
+
+    Rows whose lowest neighbour is the same tend to have the others in common too, so keeping them
+    together lets a program find most of what it gathers in its cache.
+    """
+    order = np.argsort(lowest, kind="stable")
+    cost = np.cumsum(degree[order] + 2 * DEPTH)
+    cuts = np.searchsorted(cost, cost[-1] * np.arange(parts + 1) / parts, side="right")
+    cuts[-1] = len(order)
+    shares = (order[begin:end] for begin, end in pairwise(cuts))
+    return [share[np.argsort(-degree[share], kind="stable")] for share in shares]
+
+
+def _by_class(
+    split: _Split, classes: int
+) -> tuple[NDArray[np.int32], NDArray[np.int32], NDArray[np.float32]]:
+    """List each state under the one or two classes that it reads."""
+    two_labels = split.loop_label != split.enter_label
+    state = np.concatenate([np.arange(len(split.pi)), np.flatnonzero(two_labels)])
+    label = np.concatenate([split.enter_label, split.loop_label[two_labels]])
+    state = state[np.argsort(label, kind="stable")]
+    return (
+        np.pad(np.bincount(label, minlength=classes).cumsum(dtype=np.int32), (1, 0)),
+        np.stack([state, np.where(two_labels, split.loop_label, -1)[state]], 1, dtype=np.int32),
+        np.stack([split.loop_weight, split.pi], axis=1, dtype=np.float32)[state],
+    )

@@ -1,0 +1,148 @@
+"""What the launchers would do on a GPU, short of running: see `driver`."""
+
+import importlib
+import pkgutil
+import re
+import subprocess
+import tempfile
+import weakref
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from lfmmi.graphs.batch import GraphBatch
+from lfmmi.graphs.ctc import ctc_graphs
+from lfmmi.kernels import triton as backend
+from lfmmi.kernels.interface import LeakyHmm
+from tests.triton import cases
+from tests.triton.workers import compiled
+
+# One for each dtype of scores, or for each semiring. Every other kernel has just one.
+SPECIALISATIONS = {"read_columns": 3, "exponentiate": 3, "sweep": 2}
+
+
+def all_kernels():
+    from lfmmi.kernels.triton.launch import Kernel
+
+    names = [module.name for module in pkgutil.iter_modules(backend.__path__)]
+    modules = [importlib.import_module(f"{backend.__name__}.{name}") for name in names]
+    members = [member for module in modules for member in vars(module).items()]
+    return {name: member for name, member in members if isinstance(member, Kernel)}
+
+
+def run_everything(scores, graph):
+    batch, frames, _ = scores.shape
+    lengths, scale = torch.full((batch,), frames), torch.empty(batch + 1, device="meta")[1:]
+    hmm = LeakyHmm(graph, 0.1, "stationary", 30.0)
+    for function, graphs in [
+        (backend.denominator_sums, hmm),
+        (backend.denominator_sums, replace(hmm, leak=0, clamp=None, memory_budget=1 << 20)),
+        (backend.graph_sums, GraphBatch(graph)),
+        (backend.graph_sums, ctc_graphs([[1] * (frames - 1)] * batch)),
+    ]:
+        function(scores, lengths, graphs, occupancy=False)
+        function(scores, lengths, graphs, occupancy=True).occupancy.scaled(scale)
+    backend.viterbi(scores, lengths, GraphBatch([graph] * batch))
+
+
+def resources(binary):
+    import triton
+
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "kernel.cubin")
+        path.write_bytes(binary.asm["cubin"])
+        command = [triton.knobs.nvidia.cuobjdump.path, "-res-usage", path]
+        report = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    return {name: int(size) for name, size in re.findall(r"(REG|STACK|LOCAL):(\d+)", report)}
+
+
+def narrow_products(binary):
+    """Products of two 32-bit variables, which overflow only at sizes beyond the interpreter."""
+    code = binary.asm["ttir"]
+    constants = set(re.findall(r"(%[\w.]+) = arith.constant", code))
+    products = re.findall(r"arith.muli (%[\w.#]+), (%[\w.#]+).*? : \S*i32", code)
+    return [factors for factors in products if not constants & set(factors)]
+
+
+@pytest.mark.parametrize("arch", [80, 90])
+@compiled
+def test_every_specialisation_compiles_without_spills(arch):
+    from tests.triton.driver import Driver
+
+    driver = Driver(arch)
+    # Triton would specialise on sizes of 1, multiples of 16, wide integers and alignment.
+    small, larger = cases.chain_denominator(3, 9, 2), cases.chain_denominator(48, 200, 16)
+    run_everything(torch.empty(1, 1, 2, device="meta"), small)
+    run_everything(torch.empty(48, 16, 16, dtype=torch.float16, device="meta"), larger)
+    run_everything(torch.empty(3, 5, 7, dtype=torch.bfloat16, device="meta")[:, :, 1::2], small)
+    run_everything(torch.empty(2, 2**31, 3, device="meta")[:, :3], small)
+    run_everything(torch.empty(2, 2, 2, dtype=torch.float64, device="meta"), small)
+
+    for name, kernel in all_kernels().items():
+        binaries = driver.specialisations(kernel)
+        assert len(binaries) == SPECIALISATIONS.get(name, 1), (name, len(binaries))
+        for binary in binaries:
+            used = resources(binary)
+            assert used["STACK"] == used["LOCAL"] == 0, (name, used)
+            assert used["REG"] * 32 * kernel.warps <= 65536, (name, used)
+            assert not narrow_products(binary), (name, narrow_products(binary))
+            # Atomics add in any order, and the read-only cache ignores barriers.
+            assert not re.search(r"\b(atom|red)\.|ld\.global\.nc", binary.asm["ptx"]), name
+
+
+@compiled
+def test_the_short_cut_launches_as_triton_does():
+    from tests.triton.driver import Driver
+
+    driver = Driver(90)
+    hmm = cases.denominator_case("clamped")[2]
+    scores = torch.empty(1, 3, 8, device="meta")
+    backend.denominator_sums(scores, torch.tensor([3]), hmm, occupancy=True)
+    steps = [launch for launch in driver.launches if launch.name == "step"]
+    by_triton = steps[0]
+    assert steps == [by_triton._replace(arguments=(*by_triton.arguments[:-1], k)) for k in range(3)]
+
+
+class PeakMemory(TorchDispatchMode):
+    """Counts the bytes of the meta tensors that are made, and still alive."""
+
+    def __init__(self, given):
+        super().__init__()
+        self.known, self.now, self.peak = {id(given.untyped_storage())}, 0, 0
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        result = function(*args, **(kwargs or {}))
+        if torch.is_tensor(result) and result.is_meta:
+            storage = result.untyped_storage()
+            if id(storage) not in self.known:
+                self.known.add(id(storage))
+                self.now += storage.nbytes()
+                self.peak = max(self.peak, self.now)
+                weakref.finalize(storage, self._free, id(storage), storage.nbytes())
+        return result
+
+    def _free(self, key, size):
+        self.known.remove(key)
+        self.now -= size
+
+
+@pytest.mark.parametrize(
+    ("batch", "frames", "leak", "steps"),
+    [(64, 150, 0.1, 150), (128, 150, 0.1, 300), (32, 3000, 0.1, 6000), (32, 3000, 0.0, 0)],
+)
+@compiled
+def test_a_full_size_denominator_keeps_to_its_budget(batch, frames, leak, steps):
+    from tests.triton.driver import Driver
+
+    driver = Driver(90)
+    hmm = LeakyHmm(cases.chain_denominator(8338, 94495, 3612), leak, "stationary", 30.0)
+    scores, lengths = torch.empty(batch, frames, 3612, device="meta"), torch.full((batch,), frames)
+    with PeakMemory(scores) as memory:
+        sums = backend.denominator_sums(scores, lengths, hmm, occupancy=True)
+        gradient = sums.occupancy.scaled(torch.empty(batch, device="meta"))
+    beyond = memory.peak - gradient.nbytes
+    assert hmm.memory_budget / 2 < beyond < hmm.memory_budget + (16 << 20), beyond
+    assert sum(launch.name == "step" for launch in driver.launches) <= steps
