@@ -229,7 +229,7 @@ def test_parents_are_those_that_comparing_whole_histories_finds():
         labels = pick.sample(sorted(grown), min(len(grown), pick.randint(9, beam)))
         moves = torch.tensor([grown[new] for new in labels] + [(0, 0)] * (beam - len(labels)))
         sources, symbols = moves.T.contiguous()[:, None]
-        histories.advance(sources, symbols, torch.zeros(1, beam, dtype=torch.int32))
+        histories.advance(sources, symbols, torch.tensor(0))
         found, place = histories.parents(torch.arange(beam)[None] < len(labels))
         expected = [labels.index(h[:-1]) if h and h[:-1] in labels else -1 for h in labels]
         assert place.where(found, -1)[0].tolist() == expected + [-1] * (beam - len(labels))

@@ -38,7 +38,7 @@ def test_an_utterance_gives_the_same_frames_alone_and_in_a_batch(subsampling):
 def test_training_reads_every_frame_and_no_padding(subsampling):
     gradients = []
     for padding in 0.0, math.nan:
-        encoder = tiny(subsampling=subsampling).train()
+        encoder = tiny(subsampling=subsampling, channels=16).train()
         encoder.input_norm.eval()  # Or the batch's statistics would connect every frame.
         features = padded_features(padding).requires_grad_()
         output = encoder(features, LENGTHS)

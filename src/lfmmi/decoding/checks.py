@@ -10,8 +10,8 @@ from lfmmi.errors import InputError
 
 Lengths = Tensor | Sequence[int]
 
-# Leaves room for the rounding of a log-softmax in half precision.
-_LARGEST_LOG_PROB = 1e-4
+# Leaves room for rounding, and is still below the likeliest of a million probabilities.
+_LARGEST_LOG_PROB = 5e-7
 
 
 def checked_lengths(name: str, frames: Tensor, lengths: Lengths) -> Tensor:

@@ -8,14 +8,13 @@ in its last label. With y the frame's probabilities, c that label, and total = b
     extension[d]  = (blank if d == c else total) * y[d]
 
 An extension that is already in the beam is counted there, and is no candidate of its own.
-"""
 
-from collections.abc import Iterator
-from typing import NamedTuple
+A step's tensors are tiny, so its time is the number of operations. That is why candidates are
+written into buffers that last, and why constants are tensors, which need no converting.
+"""
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from lfmmi.decoding.checks import (
     Lengths,
@@ -75,157 +74,167 @@ def ctc_beam_search(
     largest = log_probs.amax(2).masked_fill(padding, 0)
     check_scores("log_probs", largest, torch.arange(batch), normalised=True)
 
-    beams = _Beams(log_probs, padding, beam_size, blank, insertion_bonus)
     if lm is not None and lm_weight:
         fusion = Fusion(lm, lm_weight, (batch, beam_size), blank, log_probs.device)
-        return beams.results(beams.run_fused(fusion), n_best)
-    return beams.results(beams.run(), n_best)
+        found = _search_fused(log_probs, padding, beam_size, blank, insertion_bonus, fusion)
+    else:
+        found = _search(log_probs, padding, beam_size, blank, insertion_bonus)
+    # Padding can shuffle prefixes that tie, so their order is settled by their tokens.
+    return [sorted(beam, key=lambda h: (-h.score, h.tokens))[:n_best] for beam in found]
 
 
-class _Extensions(NamedTuple):
-    """The extensions worth scoring at one frame. All are (batch, extensions)."""
+def _search(
+    log_probs: Tensor, padding: Tensor, beam: int, blank: int, bonus: float
+) -> list[list[Hypothesis]]:
+    """Search without an LM, scoring only the extensions that can enter the beam.
 
-    places: Tensor  # The prefix's place in the beam.
-    labels: Tensor
-    gains: Tensor  # What the label adds to the prefix's score.
+    Extend the i-th best prefix, counted from 1, by the label that r others beat. The same or
+    better prefixes with the same or better labels make i * (r + 1) extensions, of which at most i
+    repeat a last label and so score less. If i * r exceeds the beam, the rest already fill it.
+    """
+    count = min(beam + 2, log_probs.shape[2])  # Labels of rank 0 to `beam`, and the blank.
+    wanted = torch.arange(1, beam + 1)[:, None] * torch.arange(count - 1) <= beam
+    places, ranks = wanted.to(log_probs.device).nonzero(as_tuple=True)
+    beams = _Beams(log_probs, padding, beam, blank, bonus, places)
+    for first in range(0, log_probs.shape[1], _BLOCK):
+        block = slice(first, first + _BLOCK)
+        gains, labels = wide_topk(log_probs[:, block].transpose(0, 1), count)
+        gains = gains.masked_fill(padding.T[block, :, None], -torch.inf) + bonus
+        columns = ranks + (labels == blank).cumsum(2).clamp_(max=1)[:, :, ranks]
+        for extensions in zip(labels.gather(2, columns), gains.gather(2, columns), strict=True):
+            beams.step(*extensions)
+    return beams.hypotheses(beams.total)
+
+
+def _search_fused(
+    log_probs: Tensor, padding: Tensor, beam: int, blank: int, bonus: float, fusion: Fusion
+) -> list[list[Hypothesis]]:
+    """Search with an LM, which ranks the labels differently for each prefix."""
+    classes = log_probs.shape[2]
+    # Of a prefix's best beam + 1 labels, all but its own last one beat the labels after them.
+    count = min(beam + 1, classes)
+    places = torch.arange(beam, device=log_probs.device).repeat_interleave(count)
+    beams = _Beams(log_probs, padding, beam, blank, bonus, places)
+    for scores, ended in zip(log_probs.unbind(1), padding.unbind(1), strict=True):
+        lm_scores = fusion.scores(classes, scores.dtype)
+        scores = scores.masked_fill(ended[:, None], -torch.inf) + bonus
+        scores[:, blank] = -torch.inf
+        gains, labels = wide_topk(lm_scores + scores[:, None], count)
+        rows, symbols = beams.step(labels.flatten(1), gains.flatten(1), lm_scores.flatten(1))
+        fusion.reorder(rows)
+        fusion.read(symbols.where(beams.total > -torch.inf, blank).view(-1))
+    return beams.hypotheses(beams.total + fusion.ends(log_probs.dtype))
+
+
+class _Candidates:
+    """One value for each candidate: first the beam's own prefixes, then their extensions."""
+
+    def __init__(self, values: Tensor, beam: int) -> None:
+        self.all = values  # (batch, beam + extensions)
+        self.own, self.new = values[:, :beam], values[:, beam:]
 
 
 class _Beams:
-    """Each utterance's prefixes, best first. An empty place scores `-inf`."""
+    """Each utterance's prefixes, best first. An empty place scores `-inf`.
+
+    Args:
+        log_probs: (batch, frames, classes).
+        padding: (batch, frames) true past each length.
+        places: (extensions,) the place in the beam of the prefix that each extension extends.
+    """
 
     def __init__(
-        self, log_probs: Tensor, padding: Tensor, beam: int, blank: int, bonus: float
+        self,
+        log_probs: Tensor,
+        padding: Tensor,
+        beam: int,
+        blank: int,
+        bonus: float,
+        places: Tensor,
     ) -> None:
         batch, frames, self.classes = log_probs.shape
         device = log_probs.device
-        self.log_probs, self.padding = log_probs, padding
-        self.beam, self.blank, self.bonus = beam, blank, bonus
+        self.beam, self.bonus = beam, bonus
         self.histories = Histories(batch, beam, blank, device)
         self.ends_in_label = log_probs.new_full((batch, beam), -torch.inf)
         self.ends_in_blank = self.ends_in_label.clone()
         self.ends_in_blank[:, 0] = 0
         self.total = self.ends_in_blank
 
-        self._places = torch.arange(beam, device=device).repeat(batch, 1)
-        # The latest frame at which each (place, label) extension was found to be in the beam.
-        self._merged_at = torch.full(
-            (batch, beam * self.classes), -1, dtype=torch.int32, device=device
+        self._never = log_probs.new_tensor(-torch.inf)
+        self._blank = places.new_tensor(blank)
+        self._own_places = torch.arange(beam, device=device)
+        self._places = _Candidates(torch.cat([self._own_places, places]).repeat(batch, 1), beam)
+        self._labels, self._keys = (_Candidates(self._places.all.clone(), beam) for _ in range(2))
+        self._by_blank, self._by_label = (
+            _Candidates(log_probs.new_full(self._places.all.shape, -torch.inf), beam)
+            for _ in range(2)
         )
-        # A frame of padding is a certain blank, which leaves every total as it is.
-        self._blanks = log_probs[:, :, blank].masked_fill(padding, 0).unsqueeze(2).unbind(1)
-        self._paddings = padding.unsqueeze(2).unbind(1)
-        self._frames = log_probs.unbind(1)
-        self._times = (
-            torch.arange(frames, dtype=torch.int32, device=device)
-            .view(-1, 1, 1)
-            .expand(-1, batch, beam)
-            .unbind()
+        # For each (place, label): -inf while that extension is in the beam, and otherwise 0.
+        self._barred = log_probs.new_zeros(batch, beam * self.classes)
+        self._frames = zip(
+            log_probs.unbind(1),
+            padding[:, :, None].unbind(1),
+            # A frame of padding is a certain blank, which leaves every total as it is.
+            log_probs[:, :, blank].masked_fill(padding, 0)[:, :, None].unbind(1),
+            torch.arange(frames, device=device).unbind(),
+            strict=True,
         )
 
-    def run(self) -> Tensor:
-        """Search every frame, and return the final scores (batch, beam)."""
-        for frame, extensions in enumerate(self._acoustic_extensions()):
-            self._step(frame, extensions, None)
-        return self.total
-
-    def run_fused(self, fusion: Fusion) -> Tensor:
-        """As `run`, with a language model."""
-        dtype = self.total.dtype
-        # Of a prefix's best beam + 1 labels, all but its own last one beat the labels after them.
-        count = min(self.beam + 1, self.classes)
-        places = self._places.repeat_interleave(count, dim=1)
-        for frame, scores in enumerate(self._frames):
-            lm_scores = fusion.scores(self.classes, dtype)
-            scores = scores.masked_fill(self._paddings[frame], -torch.inf) + self.bonus
-            scores[:, self.blank] = -torch.inf
-            gains, labels = wide_topk(lm_scores + scores.unsqueeze(1), count)
-            extensions = _Extensions(places, labels.flatten(1), gains.flatten(1))
-            rows, symbols = self._step(frame, extensions, lm_scores.flatten(1))
-            fusion.reorder(rows)
-            fusion.read(symbols.where(self.total > -torch.inf, self.blank).view(-1))
-        return self.total + fusion.ends(dtype)
-
-    def _acoustic_extensions(self) -> Iterator[_Extensions]:
-        """Yield, for each frame, the only extensions that can enter the beam without an LM.
-
-        Extend the i-th best prefix, counted from 1, by the label that r others beat. The same or
-        better prefixes with the same or better labels make i * (r + 1) extensions, of which at
-        most i repeat a last label and so score less. If i * r exceeds the beam, the rest fill it.
-        """
-        device = self.total.device
-        count = min(self.beam + 2, self.classes)
-        ranks = torch.arange(count - 1, device=device)
-        wanted = (self._places[0, :, None] + 1) * ranks <= self.beam
-        place, rank = wanted.nonzero(as_tuple=True)
-        places = place.repeat(len(self.total), 1)
-        for first in range(0, len(self._frames), _BLOCK):
-            block = slice(first, first + _BLOCK)
-            gains, labels = wide_topk(self.log_probs[:, block].transpose(0, 1), count)
-            past_blank = (labels == self.blank).cumsum(2).clamp_(max=1)
-            columns = (ranks + past_blank[:, :, :-1]).gather(2, rank.expand(*gains.shape[:2], -1))
-            gains = gains.masked_fill(self.padding.T[block, :, None], -torch.inf) + self.bonus
-            for label, gain in zip(
-                labels.gather(2, columns), gains.gather(2, columns), strict=True
-            ):
-                yield _Extensions(places, label, gain)
-
-    def _step(
-        self, frame: int, extensions: _Extensions, lm_scores: Tensor | None
+    def step(
+        self, new_labels: Tensor, gains: Tensor, lm_scores: Tensor | None = None
     ) -> tuple[Tensor, Tensor]:
-        """Read one frame. `lm_scores` is (batch, beam * classes).
+        """Read the next frame.
+
+        Args:
+            new_labels: (batch, extensions) the label that each extension adds.
+            gains: (batch, extensions) what that adds to its score.
+            lm_scores: (batch, beam * classes), already counted in `gains`.
 
         Returns:
             The row (batch * beam,) that each new prefix comes from, and the label (batch, beam)
             that it adds, or the blank.
         """
-        last = self.histories.last
-        last_score = (
-            self._frames[frame].gather(1, last).masked_fill_(self._paddings[frame], -torch.inf)
-        )
-        by_blank = self.total + self._blanks[frame]
-        by_repeat = self.ends_in_label + last_score
+        scores, padding, blank_score, frame = next(self._frames)
+        places, labels, keys = self._places, self._labels, self._keys
+        by_blank, by_label, last = self._by_blank, self._by_label, self.histories.last
 
-        has_parent, parent = self.histories.parents(self.total > -torch.inf)
-        key = last.add(parent, alpha=self.classes)
-        by_parent = self._before(parent, last) + last_score
+        # Each prefix in the beam is scored as its parent's extension, along with the new ones.
+        has_parent, parent = self.histories.parents(self.total > self._never)
+        places.own.copy_(parent)
+        torch.cat([last.where(has_parent, self._blank), new_labels], 1, out=labels.all)
+        torch.add(labels.all, places.all, alpha=self.classes, out=keys.all)
+        repeats = last.gather(1, places.all) == labels.all
+        before = self.ends_in_blank.gather(1, places.all).where(
+            repeats, self.total.gather(1, places.all)
+        )
+        last_score = self._never.where(padding, scores.gather(1, last))
+        parent_gains = last_score.where(has_parent, self._never)
         if self.bonus:
-            by_parent += self.bonus
+            parent_gains += self.bonus
         if lm_scores is not None:
-            by_parent += lm_scores.gather(1, key)
-        by_parent = by_parent.where(has_parent, -torch.inf)
-        self._merged_at.scatter_(1, key.where(has_parent, self.blank), frame)
+            parent_gains += lm_scores.gather(1, keys.own)
+        barred = self._barred.scatter_(1, keys.own, -torch.inf).gather(1, keys.new)
+        self._barred.scatter_(1, keys.own, 0)
+        torch.add(before, torch.cat([parent_gains, barred.add_(gains)], 1), out=by_label.all)
 
-        places, labels, gains = extensions
-        extended = self._before(places, labels) + gains
-        merged = self._merged_at.gather(1, labels.add(places, alpha=self.classes)) == frame
-        extended.masked_fill_(merged, -torch.inf)
-
+        torch.add(self.total, blank_score, out=by_blank.own)
+        by_repeat = last_score.add_(self.ends_in_label)
+        by_itself = torch.logaddexp(by_blank.own, by_repeat)
         # A prefix takes its token times from whichever way of reaching it now scores more.
-        by_itself = torch.logaddexp(by_blank, by_repeat)
-        retimed = by_parent > by_itself
-        totals = torch.cat([torch.logaddexp(by_itself, by_parent), extended], 1)
+        retimed = by_label.own > by_itself
+        torch.where(retimed, parent, self._own_places, out=places.own)
+        torch.where(retimed, last, self._blank, out=labels.own)
+        totals = torch.cat([torch.logaddexp(by_itself, by_label.own), by_label.new], 1)
+        torch.logaddexp(by_label.own, by_repeat, out=by_label.own)
+
         self.total, best = totals.topk(self.beam)
-        sources = torch.cat([parent.where(retimed, self._places), places], 1).gather(1, best)
-        symbols = torch.cat([last.where(retimed, self.blank), labels], 1).gather(1, best)
-        self.ends_in_label = torch.cat([torch.logaddexp(by_repeat, by_parent), extended], 1).gather(
-            1, best
-        )
-        self.ends_in_blank = functional.pad(
-            by_blank, (0, labels.shape[1]), value=-torch.inf
-        ).gather(1, best)
-        return self.histories.advance(sources, symbols, self._times[frame]), symbols
+        self.ends_in_blank = by_blank.all.gather(1, best)
+        self.ends_in_label = by_label.all.gather(1, best)
+        symbols = labels.all.gather(1, best)
+        return self.histories.advance(places.all.gather(1, best), symbols, frame), symbols
 
-    def _before(self, places: Tensor, labels: Tensor) -> Tensor:
-        """The score of the alignments of each prefix that a new label can follow: (batch, n)."""
-        repeats = self.histories.last.gather(1, places) == labels
-        return torch.where(
-            repeats, self.ends_in_blank.gather(1, places), self.total.gather(1, places)
-        )
-
-    def results(self, scores: Tensor, n_best: int | None) -> list[list[Hypothesis]]:
-        """Rank the beams by `scores` (batch, beam)."""
-        scores, order = scores.sort(dim=1, descending=True, stable=True)
-        scores, order = scores[:, :n_best], order[:, :n_best]
-        utterances, ranks = (scores > -torch.inf).nonzero(as_tuple=True)
-        rows = utterances * self.beam + order[utterances, ranks]
-        return self.histories.select(rows, scores[utterances, ranks]).to_lists(len(scores))
+    def hypotheses(self, scores: Tensor) -> list[list[Hypothesis]]:
+        """The prefixes whose final `scores` (batch, beam) are not `-inf`."""
+        rows = (scores > -torch.inf).view(-1).nonzero()[:, 0]
+        return self.histories.select(rows, scores.view(-1)[rows]).to_lists(len(scores))

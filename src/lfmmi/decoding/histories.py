@@ -18,26 +18,31 @@ from torch.nn import functional
 from lfmmi.decoding.hypothesis import Selection
 
 # Steps between two looks at the longest history, each of which waits for the device.
-_GROWTH = 32
+_GROWTH = 16
+_FRAME = 1 << 32
 
 
 class Histories:
-    """Attributes:
-    tokens: (batch * beam, room) each hypothesis's labels from position 1, blanks elsewhere.
-    frames: (batch * beam, room) the frame at which each was emitted.
-    counts: (batch, beam) the number of labels.
-    last: (batch, beam) the latest label, or the blank if there is none.
+    """What each hypothesis has emitted, and when.
+
+    Attributes:
+        counts: (batch, beam) the number of labels.
+        last: (batch, beam) the latest label, or the blank if there is none.
     """
 
     def __init__(self, batch: int, beam: int, blank: int, device: torch.device) -> None:
         self.blank = blank
-        self.tokens = torch.full((batch * beam, 1), blank, dtype=torch.int32, device=device)
-        self.frames = torch.zeros_like(self.tokens)
         self.counts = torch.zeros(batch, beam, dtype=torch.int64, device=device)
         self.last = torch.full_like(self.counts, blank)
+        # (batch * beam, room): position n holds label n, counted from 1, and its frame, as
+        # label + frame * _FRAME. The other positions hold the blank.
+        self._emitted = self.last.view(-1, 1).clone()
         # _begins[b, j, i]: whether the labels of i are a prefix of the labels of j.
         self._begins = torch.ones(batch, beam, beam, dtype=torch.bool, device=device)
         self._first_rows = beam * torch.arange(batch, device=device)[:, None]
+        # As tensors: converting a Python number takes as long as an operation of this size.
+        constants = self.counts.new_tensor([blank, 1, -2, _FRAME - 1])
+        self._blank, self._one, self._dead, self._label_bits = constants
         self._spare = 0
 
     def parents(self, live: Tensor) -> tuple[Tensor, Tensor]:
@@ -45,8 +50,9 @@ class Histories:
 
         Only hypotheses that are `live` (batch, beam) have a parent, or are one.
         """
-        counts = torch.where(live, self.counts, -2)
-        found, place = (self._begins & (counts.unsqueeze(2) == counts.unsqueeze(1) + 1)).max(2)
+        counts = self.counts.where(live, self._dead)
+        one_longer = counts.unsqueeze(2) == (counts + self._one).unsqueeze(1)
+        found, place = one_longer.bitwise_and_(self._begins).max(2)
         return found, place
 
     def advance(self, sources: Tensor, symbols: Tensor, frames: Tensor) -> Tensor:
@@ -55,7 +61,7 @@ class Histories:
         Args:
             sources: (batch, beam) the place in the old beam that each comes from.
             symbols: (batch, beam) the label that it adds, or the blank for none.
-            frames: (batch, beam) int32, the frame at which it does so.
+            frames: (batch, beam) or (), the frame at which it does so.
 
         Returns:
             (batch * beam,) the sources as rows, with which to reorder a model's state.
@@ -64,31 +70,33 @@ class Histories:
             self._grow()
         self._spare -= 1
         batch, beam = sources.shape
-        rows = (sources + self._first_rows).view(-1)
-        counts = self.counts.gather(1, sources)
-        end = counts.view(-1, 1) + 1
-        self.tokens = self.tokens.index_select(0, rows).scatter_(1, end, symbols.view(-1, 1).int())
-        self.frames = self.frames.index_select(0, rows).scatter_(1, end, frames.reshape(-1, 1))
-        self.counts = counts + (symbols != self.blank)
-
         square = (batch, beam, beam)
-        # seen[b, j, i]: what j holds in the position of i's last label.
-        seen = self.tokens.view(batch, beam, -1).gather(2, self.counts.unsqueeze(1).expand(square))
-        last = seen.diagonal(dim1=1, dim2=2).contiguous()
+        rows = (sources + self._first_rows).view(-1)
+        is_label = symbols != self._blank
+        self.last = symbols.where(is_label, self.last.gather(1, sources))
+        counts = self.counts.gather(1, sources)
+        end = counts + self._one
+        self.counts = end.where(is_label, counts)
+        self._emitted = self._emitted.index_select(0, rows)
+        self._emitted.scatter_(1, end.view(-1, 1), symbols.add(frames, alpha=_FRAME).view(-1, 1))
+
+        # seen[b, j, i]: the label that j holds in the position of i's last.
+        positions = self.counts.unsqueeze(1).expand(square)
+        seen = (
+            self._emitted.view(batch, beam, -1).gather(2, positions).bitwise_and_(self._label_bits)
+        )
         begins = self._begins.view(-1, beam).index_select(0, rows).view(square)
         self._begins = begins.gather(2, sources.unsqueeze(1).expand(square))
-        self._begins &= seen == last.unsqueeze(1)
-        self.last = last.long()
+        self._begins &= seen == self.last.unsqueeze(1)
         return rows
 
     def select(self, rows: Tensor, scores: Tensor) -> Selection:
         """Copy out the hypotheses in `rows` (rows,), giving them `scores` (rows,)."""
         utterances = rows // self.counts.shape[1]
-        counts = self.counts.view(-1)[rows]
-        return Selection(utterances, self.tokens[rows, 1:], self.frames[rows, 1:], counts, scores)
+        emitted, counts = self._emitted[rows, 1:], self.counts.view(-1)[rows]
+        return Selection(utterances, emitted & self._label_bits, emitted // _FRAME, counts, scores)
 
     def _grow(self) -> None:
-        extra = (0, int(self.counts.max()) + 1 + _GROWTH - self.tokens.shape[1])
-        self.tokens = functional.pad(self.tokens, extra, value=self.blank)
-        self.frames = functional.pad(self.frames, extra)
+        extra = int(self.counts.max()) + 1 + _GROWTH - self._emitted.shape[1]
+        self._emitted = functional.pad(self._emitted, (0, extra), value=self.blank)
         self._spare = _GROWTH

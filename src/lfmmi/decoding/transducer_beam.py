@@ -183,7 +183,7 @@ class _Search:
         chosen = (
             symbols.flatten(1).gather(1, best).where(self.scores > -torch.inf, self.joint.blank)
         )
-        moved = self.histories.advance(sources, chosen, frames.gather(1, sources).int())
+        moved = self.histories.advance(sources, chosen, frames.gather(1, sources))
         for reader in self.joint, self.fusion:
             if reader is not None:
                 reader.reorder(moved)
