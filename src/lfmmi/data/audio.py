@@ -9,6 +9,7 @@ import struct
 import subprocess
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import lru_cache
 from typing import BinaryIO, Protocol
 
 import numpy as np
@@ -48,16 +49,8 @@ class AudioFile:
     channel: int | None = None
 
     def load(self) -> tuple[Samples, int]:
-        try:
-            with open(self.path, "rb") as file:
-                if not file.seekable():
-                    return _decode(io.BytesIO(file.read()), str(self.path), self)
-                _check_wav_size(file, str(self.path))
-                return _decode(file, str(self.path), self)
-        except OSError as error:
-            raise InputError(
-                f"{self.path}: cannot be read ({error.strerror}). Check the path."
-            ) from None
+        channels, rate = _read_file(self.path, self.start, self.end)
+        return _mono(channels, self.channel, str(self.path)), rate
 
     def fingerprint(self) -> str:
         return f"{file_stamp(self.path)} {self.start} {self.end} {self.channel}"
@@ -73,7 +66,13 @@ class AudioPipe:
     channel: int | None = None
 
     def load(self) -> tuple[Samples, int]:
-        return _decode(io.BytesIO(run_pipe(self.command)), f"the output of `{self.command}`", self)
+        if self.start or self.end is not None:
+            output = _last_output(self.command, command_stamp(self.command))
+        else:
+            output = run_pipe(self.command)
+        name = f"the output of `{self.command}`"
+        channels, rate = _decode(io.BytesIO(output), name, self.start, self.end)
+        return _mono(channels, self.channel, name), rate
 
     def fingerprint(self) -> str:
         return f"{command_stamp(self.command)} {self.start} {self.end} {self.channel}"
@@ -82,6 +81,15 @@ class AudioPipe:
 def read_audio(path: StrPath) -> tuple[Samples, int]:
     """Read a whole file: its samples and their rate."""
     return AudioFile(path).load()
+
+
+def read_channels(
+    source: StrPath | BinaryIO, start: float, end: float | None
+) -> tuple[Samples, int]:
+    """Part of a file or stream with its channels apart: (channels, samples), and their rate."""
+    if isinstance(source, str | os.PathLike):
+        return _read_file(source, start, end)
+    return _decode(source, "the command's output", start, end)
 
 
 def pipe_refusal(where: str) -> str:
@@ -105,6 +113,12 @@ def run_pipe(command: str) -> bytes:
     return done.stdout
 
 
+@lru_cache(maxsize=1)
+def _last_output(command: str, stamp: str) -> bytes:
+    """A recording's segments come in a row, and should not each run its command."""
+    return run_pipe(command)
+
+
 def file_stamp(path: StrPath) -> str:
     try:
         status = os.stat(path)
@@ -122,7 +136,7 @@ def command_stamp(command: str) -> str:
 
 
 def resample(samples: Samples, rate: int, new_rate: int) -> Samples:
-    """Lhotse's windowed-sinc resampling, without its `Resample`, which needs SciPy or torchaudio."""
+    """Lhotse's windowed-sinc filter. Its `Resample` transform would need SciPy."""
     if rate == new_rate or not len(samples):
         return samples
     import torch
@@ -135,7 +149,28 @@ def resample(samples: Samples, rate: int, new_rate: int) -> Samples:
     return resampler(torch.tensor(samples)[None])[0].numpy()
 
 
-def _decode(file: BinaryIO, name: str, part: AudioFile | AudioPipe) -> tuple[Samples, int]:
+def _mono(channels: Samples, channel: int | None, name: str) -> Samples:
+    if channel is None:
+        return channels[0] if len(channels) == 1 else channels.mean(0)
+    if not 0 <= channel < len(channels):
+        raise InputError(f"{name}: has {len(channels)} channels, so no channel {channel}.")
+    return np.ascontiguousarray(channels[channel])
+
+
+def _read_file(path: StrPath, start: float, end: float | None) -> tuple[Samples, int]:
+    if "\0" in str(path):
+        raise InputError(f"{str(path)!r} is not a path.")
+    try:
+        with open(path, "rb") as file:
+            if not file.seekable():
+                return _decode(io.BytesIO(file.read()), str(path), start, end)
+            _check_wav_size(file, str(path))
+            return _decode(file, str(path), start, end)
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read ({error.strerror}). Check the path.") from None
+
+
+def _decode(file: BinaryIO, name: str, start: float, end: float | None) -> tuple[Samples, int]:
     import soundfile
 
     try:
@@ -143,24 +178,20 @@ def _decode(file: BinaryIO, name: str, part: AudioFile | AudioPipe) -> tuple[Sam
             rate, total = sound.samplerate, sound.frames
             if not MIN_SAMPLE_RATE <= rate <= MAX_SAMPLE_RATE:
                 raise InputError(f"{name}: a sample rate of {rate} Hz. The header is damaged.")
-            if part.channel is not None and not 0 <= part.channel < sound.channels:
-                raise InputError(
-                    f"{name}: has {sound.channels} channels, so no channel {part.channel}."
-                )
-            first = round(part.start * rate)
-            last = total if part.end is None else round(part.end * rate)
+            first = round(start * rate)
+            last = total if end is None else round(end * rate)
             if not 0 <= first <= min(last, total) or last > total + MAX_OVERSHOOT_SECONDS * rate:
                 raise InputError(
-                    f"{name}: lasts {total / rate:.2f} s, so it has no segment from {part.start} "
-                    f"to {part.end} s. Correct the times, or replace the file if it is truncated."
+                    f"{name}: lasts {total / rate:.2f} s, so it has no segment from {start} "
+                    f"to {end} s. Correct the times, or replace the file if it is truncated."
                 )
             if first:
                 sound.seek(first)
             # Block by block, so that memory follows the data and not the header's claim.
-            blocks, left = [np.zeros(0, np.float32)], min(last, total) - first
+            blocks, left = [np.zeros((0, sound.channels), np.float32)], min(last, total) - first
             size = max(1, _BLOCK_SAMPLES // sound.channels)
             while left and len(block := sound.read(min(left, size), "float32", always_2d=True)):
-                blocks.append(block.mean(1) if part.channel is None else block[:, part.channel])
+                blocks.append(block)
                 left -= len(block)
             # The length of a compressed stream with no index is only an estimate.
             if left and total < _UNKNOWN_FRAMES and sound.format != "MP3":
@@ -173,7 +204,7 @@ def _decode(file: BinaryIO, name: str, part: AudioFile | AudioPipe) -> tuple[Sam
     samples = np.concatenate(blocks)
     if not np.isfinite(samples).all():
         raise InputError(f"{name}: holds NaN or infinite samples. Replace the file.")
-    return samples, rate
+    return samples.T, rate
 
 
 class _Unnamed:
@@ -191,7 +222,7 @@ class _Unnamed:
 
 
 def _check_wav_size(file: BinaryIO, name: str) -> None:
-    """libsndfile reads a truncated WAV file as a shorter one, which its transcript would not fit."""
+    """libsndfile reads a truncated WAV file as a shorter one, and says nothing."""
     size = file.seek(0, os.SEEK_END)
     file.seek(0)
     head = file.read(12)

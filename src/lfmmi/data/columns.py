@@ -1,47 +1,12 @@
-"""Sequences that keep a million utterances small, and shared between forked workers.
+"""Columns that hold no object for each row, so a million utterances stay small."""
 
-A list of Python objects is copied page by page into every worker as reference counts change.
-These hold a few flat buffers instead.
-"""
-
-from array import array
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import pairwise
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 Item = TypeVar("Item")
-
-
-class Strings(Sequence[str]):
-    """Strings packed end to end."""
-
-    def __init__(self, strings: Iterable[str] = ()) -> None:
-        self._bytes = bytearray()
-        self._offsets = array("q", [0])
-        for string in strings:
-            self.append(string)
-
-    def append(self, string: str) -> None:
-        self._bytes += string.encode(errors="surrogatepass")
-        self._offsets.append(len(self._bytes))
-
-    def __len__(self) -> int:
-        return len(self._offsets) - 1
-
-    def __getitem__(self, index: Any) -> Any:
-        row = range(len(self))[index]
-        if isinstance(row, range):
-            return [self[each] for each in row]
-        return self._between(self._offsets[row], self._offsets[row + 1])
-
-    def __iter__(self) -> Iterator[str]:
-        return (self._between(start, end) for start, end in pairwise(self._offsets))
-
-    def _between(self, start: int, end: int) -> str:
-        return self._bytes[start:end].decode(errors="surrogatepass")
 
 
 class Lazy(Sequence[Item]):

@@ -46,7 +46,7 @@ class Split:
         texts: transcripts, with single spaces.
         features: stored (frames, dims) matrices.
         num_frames: (utterances,) their lengths, for batching. The matrix's own length wins.
-        normalized: whether the corpus has normalised the stored features, as by `cmvn.scp`.
+        normalized: "mean" or "mean_variance" if the corpus has normalised them, as by `cmvn.scp`.
         extracted: whether `features` are final, made by `extract_features`.
         numerators: imported graphs, which take the place of compiled transcripts.
         frame_weights: (output frames,) for each chunk.
@@ -60,7 +60,7 @@ class Split:
     audio: Sequence[Audio] | None = None
     features: Sequence[NDArray[np.float32]] | None = None
     num_frames: NDArray[np.int64] | None = None
-    normalized: bool = False
+    normalized: str = ""
     extracted: bool = False
     numerators: Sequence[Graph] | None = None
     frame_weights: Sequence[NDArray[np.float32]] | None = None
@@ -87,6 +87,10 @@ class Split:
 
     def origin(self, row: int) -> str:
         return self.name if self.origins is None else self.origins[row]
+
+    def blame(self, row: int, error: object) -> InputError:
+        """An error that names the utterance."""
+        return InputError(f"{self.origin(row)}: utterance {self.ids[row]}: {error}")
 
     def take(self, rows: ArrayLike, name: str | None = None) -> Split:
         """Those utterances, uncopied. Under a new name it is a new split, with nothing skipped."""
@@ -115,6 +119,11 @@ class Corpus:
     word_lm: Path | None = None
     denominator: Graph | None = None
     num_classes: int | None = None
+
+    def splits(self) -> dict[str, Split]:
+        """Those that are present, by name: "train", "val", then the test sets."""
+        named = {"train": self.train, "val": self.val, **self.tests}
+        return {name: split for name, split in named.items() if split is not None}
 
 
 class Problems:

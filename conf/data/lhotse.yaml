@@ -1,0 +1,8 @@
+# Each set is a CutSet manifest, a supervisions manifest beside its recordings, or a list of manifests.
+kind: lhotse
+train: null
+val: null
+test: null  # Or several, by name: {clean: a.jsonl.gz, other: b.jsonl.gz}
+allow_pipes: false  # Whether to run the shell commands that a manifest holds.
+val_fraction: 0.05  # Held out of training when there is no validation set; 0 for none.
+normalize_text: false  # Lower-case, and remove punctuation and bracketed noises.

@@ -1,0 +1,40 @@
+"""Bringing utterances to a few lengths, so that batches need no padding, as Kaldi's do."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lfmmi.data.batch_limits import Integers
+
+# How far from the speed that was asked for an utterance may go to reach a length.
+_MAX_SPEED_CHANGE = 1.12
+
+
+def choose_lengths(wanted: int | Sequence[int], lengths: Integers, multiple: int) -> Integers:
+    """The allowed lengths, rising: those given, or that many in equal ratios over `lengths`.
+
+    The shortest hundredth does not stretch the range, since padding it costs little.
+    """
+    if not isinstance(wanted, int):
+        return np.unique(np.array(wanted, np.int64))
+    series = np.geomspace(max(1, np.percentile(lengths, 1)), lengths.max(), wanted + 1)[1:]
+    return np.unique(np.ceil(series.round(6) / multiple).astype(np.int64) * multiple)
+
+
+def padded_lengths(lengths: Integers, allowed: Integers) -> Integers:
+    """The least allowed length that holds each one, or 0 if none does."""
+    return np.append(allowed, 0)[np.searchsorted(allowed, lengths)]
+
+
+def speeds_to_fit(lengths: Integers, speed: float, allowed: Integers) -> NDArray[np.float64]:
+    """For each length, the speed near `speed` that brings it to an allowed one, or just under.
+
+    Speeds have two decimals, since finer ratios make resampling very slow. Padding does the rest.
+    """
+    middles = np.sqrt(allowed[1:] * allowed[:-1])
+    nearest = allowed[np.searchsorted(middles, lengths / speed)]
+    # A length stands for half a frame more at most, which must not spill over either.
+    speeds = np.ceil(100 * (lengths + 0.5) / (nearest + 0.5) - 1e-9) / 100
+    near = (speeds <= speed * _MAX_SPEED_CHANGE) & (speeds >= speed / _MAX_SPEED_CHANGE)
+    return np.where(near, speeds, speed)

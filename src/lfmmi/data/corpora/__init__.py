@@ -1,0 +1,1 @@
+"""Corpora that lfmmi knows by name."""

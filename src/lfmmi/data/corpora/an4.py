@@ -1,0 +1,94 @@
+"""`data=an4`: Carnegie Mellon University's AN4 corpus, with its own lexicon and unigram LM."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from lfmmi.data.audio import AudioFile
+from lfmmi.data.corpora.download import download_folder, fetch_unpacked
+from lfmmi.data.corpus import Corpus, Problems, Request, Skip, Split, as_path
+from lfmmi.errors import InputError
+from lfmmi.files.text import read_lines
+from lfmmi.settings import configured
+
+_LINE = re.compile(r"(.*)\(([^()\s]+)\)")
+_MARKERS = {"<s>", "</s>", "<sil>"}
+
+
+@dataclass(frozen=True)
+class An4Options:
+    root: Any = None
+    download_dir: Any = None
+    url: str = "https://github.com/cmusphinx/an4/archive/refs/heads/master.tar.gz"
+
+
+def load_an4(options: dict[str, Any], request: Request) -> Corpus:
+    given = configured(An4Options, "data", options)
+    if given.root is None:
+        folder = fetch_unpacked(given.url, download_folder(given.download_dir) / "an4")
+    else:
+        folder = as_path(given.root, "data.root")
+    # An unpacked archive has one folder more.
+    found = [*folder.glob("etc/an4.dic"), *sorted(folder.glob("*/etc/an4.dic"))]
+    if not found:
+        raise InputError(
+            f"{folder}: there is no etc/an4.dic. Set data.root to the folder with etc/ and wav/."
+        )
+    etc = found[0].parent.absolute()
+    splits = {
+        name: _read_split(name, etc, request.problems)
+        for name in ("train", "test")
+        if name in request.splits
+    }
+    return Corpus(
+        train=splits.pop("train", None),
+        tests=splits,
+        lexicon=etc / "an4.dic",
+        word_lm=next(filter(Path.is_file, [etc / "an4.lm", etc / "an4.ug.lm"]), None),
+    )
+
+
+def _read_split(name: str, etc: Path, problems: Problems) -> Split:
+    listing, transcription = etc / f"an4_{name}.fileids", etc / f"an4_{name}.transcription"
+    files = _unique(
+        [(PurePosixPath(line).name, line, f"{listing}:{n}") for n, line in read_lines(listing)],
+        problems,
+    )
+    lines = []
+    for number, line in read_lines(transcription):
+        where = f"{transcription}:{number}"
+        if match := _LINE.fullmatch(line):
+            words = (word for word in match[1].split() if word not in _MARKERS)
+            lines.append((match[2], " ".join(words), where))
+        else:
+            problems.error(f"{where}: the line does not end with its (utterance-id). Add it.")
+    texts = _unique(lines, problems)
+    ids = sorted(files.keys() & texts.keys())
+    return Split(
+        name,
+        ids,
+        [texts[key][0] for key in ids],
+        [PurePosixPath(files[key][0]).parent.name or key for key in ids],
+        audio=[_audio(etc.parent / "wav" / files[key][0]) for key in ids],
+        origins=[texts[key][1] for key in ids],
+        skipped=[
+            *(Skip(key, "no audio", texts[key][1]) for key in texts if key not in files),
+            *(Skip(key, "no transcript", files[key][1]) for key in files if key not in texts),
+        ],
+    )
+
+
+def _unique(lines: list[tuple[str, str, str]], problems: Problems) -> dict[str, tuple[str, str]]:
+    """From (id, value, where) to each id's value and where."""
+    table: dict[str, tuple[str, str]] = {}
+    for key, value, where in lines:
+        if key in table:
+            problems.error(f"{where}: duplicate id {key}, first at {table[key][1]}. Remove one.")
+        table.setdefault(key, (value, where))
+    return table
+
+
+def _audio(stem: Path) -> AudioFile:
+    candidates = [Path(f"{stem}{suffix}") for suffix in (".wav", ".flac", ".sph")]
+    return AudioFile(next(filter(Path.is_file, candidates), candidates[0]))

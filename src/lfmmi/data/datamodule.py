@@ -1,0 +1,265 @@
+"""The one DataModule: any corpus in, `Batch` out."""
+
+from __future__ import annotations
+
+import logging
+from dataclasses import dataclass
+from functools import cached_property, partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pytorch_lightning as pl
+import torch
+
+from lfmmi.batch import Batch
+from lfmmi.data.augment import AugmentConfig
+from lfmmi.data.batch_limits import Integers
+from lfmmi.data.corpus import Corpus, Skip, Split, log_skips
+from lfmmi.data.dataset import BatchMaker, Order
+from lfmmi.data.extraction import TOO_SHORT, FeatureSource
+from lfmmi.data.features import FeatureConfig
+from lfmmi.data.loader_config import LoaderConfig
+from lfmmi.data.sampler import fixed_batches
+from lfmmi.data.settings import check_choice, check_integer
+from lfmmi.data.supervision import compile_supervision
+from lfmmi.data.training_set import TrainingSet
+from lfmmi.data.workers import TaskLoader
+from lfmmi.errors import InputError
+from lfmmi.files.text import StrPath
+
+if TYPE_CHECKING:
+    from lfmmi.lang.lang import Lang
+
+logger = logging.getLogger(__name__)
+
+NOT_FINITE = "features that are empty, or hold NaN or infinity"
+
+
+@dataclass(frozen=True)
+class _Prepared:
+    """A split with its caches filled. `rows` are the utterances to use."""
+
+    maker: BatchMaker
+    lengths: Integers
+    rows: Integers
+    skipped: list[Skip]
+    training: TrainingSet | None = None
+
+
+class SpeechDataModule(pl.LightningDataModule):
+    """Batches for training and evaluation.
+
+    A split's caches are filled when it is first used; ranks that arrive together share the work.
+    Call `advance` after each training step. Give the Trainer `use_distributed_sampler=False`, and
+    `reload_dataloaders_every_n_epochs=1`, since an epoch that is resumed on another number of ranks
+    has a length of its own.
+
+    Loaders take `rank` and `world_size` from the trainer or `torch.distributed` unless given them.
+
+    Args:
+        lang: None if the corpus brings its numerators.
+        supervision: "numerators" (graphs) or "targets" (tokens).
+        subsampling: input frames to one output frame.
+        min_frames: whether to leave out of training what is too short for its shortest path.
+            A transducer has no such limit.
+    """
+
+    def __init__(
+        self,
+        corpus: Corpus,
+        lang: Lang | None,
+        *,
+        cache_dir: StrPath,
+        features: FeatureConfig | None = None,
+        loader: LoaderConfig | None = None,
+        augment: AugmentConfig | None = None,
+        supervision: str = "numerators",
+        subsampling: int = 3,
+        seed: int = 0,
+        min_frames: bool = True,
+    ) -> None:
+        super().__init__()
+        check_choice("supervision", supervision, ("numerators", "targets"))
+        check_integer("subsampling", subsampling, 1)
+        check_integer("seed", seed, 0)
+        self.corpus, self.lang = corpus, lang
+        self._splits = corpus.splits()
+        if not self._splits:
+            raise InputError("The corpus has no data. Set data.train or data.test.")
+        self.features = (features or FeatureConfig()).resolve(next(iter(self._splits.values())))
+        self.loader = loader or LoaderConfig()
+        self.augment = augment or AugmentConfig()
+        self.cache_dir = Path(cache_dir)
+        self._supervision, self._subsampling = supervision, subsampling
+        self._seed, self._min_frames = seed, min_frames
+        self._prepared: dict[str, _Prepared] = {}
+        self._unusable: dict[str, dict[int, Skip]] = {name: {} for name in self._splits}
+
+    def prepare(self, *names: str) -> None:
+        """Fill the caches of these splits now; by default, of all."""
+        for name in names or self._splits:
+            self._get(name)
+
+    def skipped(self, name: str) -> tuple[Skip, ...]:
+        """The utterances that a split's loaders leave out."""
+        return tuple(self._get(name).skipped)
+
+    def unusable(self, name: str) -> tuple[Skip, ...]:
+        """The utterances whose features this rank has so far had to zero and not score."""
+        return tuple(self._unusable[name].values())
+
+    def train_dataloader(
+        self, rank: int | None = None, world_size: int | None = None
+    ) -> TaskLoader:
+        """The steps of the current epoch that are still to be taken."""
+        sampler = self._training.sampler
+        sampler.set_rank(*self._ranks(rank, world_size))
+        # Lightning may ask for a loader before it has restored its own epoch.
+        if self.trainer is not None and self.trainer.current_epoch > sampler.epoch:
+            sampler.set_epoch(self.trainer.current_epoch)
+        return self._loader("train", self._training)
+
+    def val_dataloader(
+        self, rank: int | None = None, world_size: int | None = None
+    ) -> list[TaskLoader]:
+        """The training subset, then the validation set: those that there are."""
+        loaders = []
+        if self.corpus.train is not None:
+            loaders.append(self.train_subset_dataloader(rank, world_size))
+        if self.corpus.val is not None:
+            loaders.append(self.split_dataloader("val", rank, world_size))
+        return loaders
+
+    def test_dataloader(
+        self, rank: int | None = None, world_size: int | None = None
+    ) -> list[TaskLoader]:
+        return [self.split_dataloader(name, rank, world_size) for name in self.corpus.tests]
+
+    def split_dataloader(
+        self, name: str, rank: int | None = None, world_size: int | None = None
+    ) -> TaskLoader:
+        """Each utterance of "train", "val" or a test set once, as it is, in a fixed order."""
+        return self._fixed_loader(name, self._get(name).rows, rank, world_size)
+
+    def train_subset_dataloader(
+        self, rank: int | None = None, world_size: int | None = None
+    ) -> TaskLoader:
+        """The same few training utterances every time, as they are, to compare with validation."""
+        rows = np.random.default_rng(0).permutation(self._get("train").rows)
+        return self._fixed_loader("train", rows[: self.loader.train_subset], rank, world_size)
+
+    def largest_batch(self) -> Batch:
+        """The training batch that needs the most memory."""
+        return self._finish("train", self._training.maker(self._training.largest()))
+
+    def steps_per_epoch(self, world_size: int | None = None) -> int:
+        return -(-self._training.sampler.num_batches // self._ranks(0, world_size)[1])
+
+    @property
+    def epochs_done(self) -> float:
+        """The epoch's number plus the share of its steps that have been taken."""
+        return self._training.sampler.epoch + self._training.sampler.fraction_done
+
+    def advance(self) -> None:
+        """Count one training step as taken, filler included."""
+        self._training.sampler.advance()
+
+    def set_epoch(self, epoch: int) -> None:
+        """For training loops other than Lightning's."""
+        self._training.set_epoch(epoch)
+
+    def state_dict(self) -> dict[str, Any]:
+        return self._training.sampler.state_dict() if "train" in self._prepared else {}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        if state_dict and self.corpus.train is not None:
+            self._training.sampler.load_state_dict(state_dict)
+
+    @cached_property
+    def _training(self) -> TrainingSet:
+        training = self._get("train").training
+        assert training is not None
+        return training
+
+    def _get(self, name: str) -> _Prepared:
+        if name not in self._splits:
+            raise InputError(f"There is no {name!r} data, only: {', '.join(self._splits)}.")
+        if name not in self._prepared:
+            self._prepared[name] = self._prepare(self._splits[name], name == "train")
+        return self._prepared[name]
+
+    def _prepare(self, split: Split, train: bool) -> _Prepared:
+        text, jobs = self.features.kind == "none", self.loader.prepare_jobs
+        if text and self._supervision == "numerators":
+            raise InputError(f"{split.name} is plain text, which trains only model=lm.")
+        source = None if text else FeatureSource(split, self.features, self.cache_dir, jobs)
+        versions = [] if source is None else [source.at_speed(compact=train)]
+        supervision = compile_supervision(
+            split,
+            self.lang,
+            self._supervision,
+            self.cache_dir,
+            count_tokens=text,
+            num_classes=self.corpus.num_classes,
+            jobs=jobs,
+        )
+        maker = BatchMaker(
+            split, versions, supervision, self.features, self.augment, self._subsampling, self._seed
+        )
+        # A language model also predicts the end symbol.
+        lengths = supervision.lengths + 1 if text else versions[0].lengths
+        if train:
+            frames = supervision.lengths * (self._min_frames and not text)
+            needed = (frames - 1) * self._subsampling + 1
+            training = TrainingSet(maker, lengths, needed, source, self.loader)
+            maker, rows, skipped = training.maker, training.rows, training.skipped
+        else:
+            training, rows = None, np.flatnonzero(lengths > 0)
+            skipped = split.skips(lengths < 1, TOO_SHORT)
+        log_skips(split.name, skipped)
+        if not len(rows):
+            raise InputError(f"{split.name}: every utterance is {TOO_SHORT}. Check the audio.")
+        return _Prepared(maker, lengths, rows, [*split.skipped, *skipped], training)
+
+    def _fixed_loader(
+        self, name: str, rows: Integers, rank: int | None, world_size: int | None
+    ) -> TaskLoader:
+        lengths = self._get(name).lengths[rows]
+        batches = fixed_batches(lengths, self.loader.limits(), *self._ranks(rank, world_size))
+        orders = [
+            Order(rows[batch or [lengths.argmin()]].tolist(), filler=not batch) for batch in batches
+        ]
+        return self._loader(name, orders)
+
+    def _loader(self, name: str, orders: TrainingSet | list[Order]) -> TaskLoader:
+        device = None if self.trainer is None else self.trainer.strategy.root_device
+        return TaskLoader(
+            self._get(name).maker,
+            orders,
+            workers=self.loader.workers,
+            finish=partial(self._finish, name),
+            pin_memory=device is not None and device.type == "cuda",
+        )
+
+    def _finish(self, name: str, made: tuple[Batch, list[int]]) -> Batch:
+        """Runs in the main process, which alone can remember what it has already reported."""
+        batch, rows = made
+        split, known = self._splits[name], self._unusable[name]
+        for row in rows:
+            if row not in known:
+                known[row] = Skip(split.ids[row], NOT_FINITE, split.origin(row))
+                logger.warning(
+                    "%s: %s has %s, and is not scored (%d so far).",
+                    *(name, split.ids[row], NOT_FINITE, len(known)),
+                )
+        return batch
+
+    def _ranks(self, rank: int | None, world_size: int | None) -> tuple[int, int]:
+        if self.trainer is not None:
+            found = self.trainer.global_rank, self.trainer.world_size
+        elif torch.distributed.is_available() and torch.distributed.is_initialized():
+            found = torch.distributed.get_rank(), torch.distributed.get_world_size()
+        else:
+            found = 0, 1
+        return found[0] if rank is None else rank, world_size or found[1]

@@ -1,0 +1,125 @@
+"""Assembling a `Batch` from prepared utterances."""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from lfmmi.batch import Batch
+from lfmmi.data.augment import AugmentConfig, fit_length, spec_augment
+from lfmmi.data.corpus import Split
+from lfmmi.data.extraction import Features
+from lfmmi.data.features import FeatureConfig, Matrix
+from lfmmi.data.supervision import Supervision
+from lfmmi.graphs.batch import GraphBatch
+from lfmmi.graphs.graph import Graph
+
+
+class Order(NamedTuple):
+    """What one batch is to hold.
+
+    Attributes:
+        rows: the utterances, as rows of the split.
+        versions: which of `BatchMaker.versions` each is to use; by default the first.
+        lengths: the frames that each is to be padded to, with silence.
+        epoch: None for no masking.
+    """
+
+    rows: list[int]
+    versions: list[int] | None = None
+    lengths: list[int] | None = None
+    epoch: int | None = None
+    filler: bool = False
+
+
+@dataclass(frozen=True)
+class BatchMaker:
+    """Reads and pads utterances. The same order gives the same batch in any process.
+
+    Attributes:
+        versions: the features as they are, then at other speeds. There are none for plain text.
+    """
+
+    split: Split
+    versions: Sequence[Features]
+    supervision: Supervision
+    config: FeatureConfig
+    augment: AugmentConfig
+    subsampling: int
+    seed: int
+
+    def __call__(self, order: Order) -> tuple[Batch, list[int]]:
+        """The batch, and the rows in it whose features were unusable and have been zeroed."""
+        split, rows = self.split, order.rows
+        ids = [split.ids[row] for row in rows]
+        features, lengths, usable = self._features(order, ids)
+        scorable = self.supervision.scorable[rows] & usable
+        batch = Batch(
+            ids=ids,
+            speakers=[split.speakers[row] for row in rows],
+            texts=[split.texts[row] for row in rows],
+            features=features,
+            lengths=lengths,
+            scorable=torch.from_numpy(scorable),
+            filler=order.filler,
+        )
+        wanted = list(zip(rows, scorable.tolist(), strict=True))
+        if (targets := self.supervision.targets) is not None:
+            tokens = [targets[row] if ok else np.zeros(0) for row, ok in wanted]
+            batch.target_lengths = torch.tensor(list(map(len, tokens)))
+            batch.targets = _padded(tokens, max(map(len, tokens)), np.int64)
+        else:
+            graphs = [self._numerator(row) if ok else Graph.empty() for row, ok in wanted]
+            batch.numerators = GraphBatch(graphs)
+            # An imported split marks an utterance that has no numerator by an empty one.
+            batch.scorable &= torch.tensor([graph.num_states > 0 for graph in graphs])
+        if split.frame_weights is not None:
+            frames = -(-features.shape[1] // self.subsampling)
+            batch.frame_weights = _padded([split.frame_weights[row] for row in rows], frames)
+        return batch, [row for row, ok in zip(rows, usable, strict=True) if not ok]
+
+    def _features(self, order: Order, ids: list[str]) -> tuple[Tensor, Tensor, NDArray[np.bool_]]:
+        usable = np.ones(len(ids), bool)
+        if not self.versions:
+            return torch.zeros(len(ids), 0, 0), torch.zeros(len(ids), dtype=torch.int64), usable
+        matrices: list[Matrix] = []
+        for place, row in enumerate(order.rows):
+            matrix = self.versions[order.versions[place] if order.versions else 0].matrices[row]
+            if not len(matrix) or not np.isfinite(matrix).all():
+                # Batch normalisation would spread a NaN to the other utterances.
+                usable[place] = False
+                matrix = np.zeros((max(1, len(matrix)), self.config.dims or 0), np.float32)
+            matrices.append(fit_length(matrix, order.lengths[place]) if order.lengths else matrix)
+        lengths = list(map(len, matrices))
+        features = _padded(matrices, max(lengths))
+        if order.epoch is not None:
+            for key, matrix, length in zip(ids, features.numpy(), lengths, strict=True):
+                lot = zlib.crc32(key.encode(errors="surrogatepass"))
+                random = np.random.default_rng([self.seed, order.epoch, 3, lot])
+                spec_augment(matrix[:length], self.augment, self.config.frame_shift, random)
+        return features, torch.tensor(lengths), usable
+
+    def _numerator(self, row: int) -> Graph:
+        assert self.supervision.numerators is not None
+        graph, width = self.supervision.numerators[row], self.supervision.num_classes
+        if width is not None and graph.num_classes > width:
+            raise self.split.blame(
+                row,
+                f"its numerator has label {graph.num_classes}, but there are {width} pdfs. "
+                "If its labels are transition ids, give the transition model too.",
+            )
+        return graph
+
+
+def _padded(arrays: Sequence[NDArray], length: int, dtype: type = np.float32) -> Tensor:
+    padded: NDArray = np.zeros((len(arrays), length, *arrays[0].shape[1:]), dtype)
+    for row, array in zip(padded, arrays, strict=True):
+        row[: len(array)] = array[:length]
+    return torch.from_numpy(padded)

@@ -1,0 +1,169 @@
+"""A split's final features: computed from audio into the cache, or stored by the corpus."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property, partial
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from lfmmi.data.audio import resample
+from lfmmi.data.columns import Lazy
+from lfmmi.data.corpus import Split
+from lfmmi.data.features import Extractor, FeatureConfig, Matrix, normalize
+from lfmmi.data.shards import Record, Records, Shards
+from lfmmi.errors import InputError
+from lfmmi.files.text import StrPath
+
+TOO_SHORT = "too short for one frame"
+
+_SHARD_SIZE = 128
+# Past this, half precision is coarser than 1/16.
+_HALF_LIMIT = 128
+
+
+@dataclass(frozen=True)
+class Features:
+    """A (frames, dims) matrix for each utterance, and their (utterances,) lengths."""
+
+    matrices: Sequence[Matrix]
+    lengths: NDArray[np.int64]
+
+
+class FeatureSource:
+    """Makes one split's features, at any speed."""
+
+    def __init__(
+        self, split: Split, config: FeatureConfig, cache_dir: StrPath, jobs: int | None = None
+    ) -> None:
+        self.from_audio = config.kind != "stored" and not split.extracted
+        check_compatible(split, config)
+        self._split, self._config, self._jobs = split, config, jobs
+        self._folder = Path(cache_dir, "features")
+
+    def at_speed(self, speeds: ArrayLike = 1.0, *, compact: bool = False) -> Features:
+        """The features at one speed, or at (utterances,) speeds. Only audio can change speed.
+
+        `compact` caches them in half precision, which training can afford.
+        """
+        split, config = self._split, self._config
+        if not self.from_audio:
+            assert split.num_frames is not None
+            return Features(Lazy(len(split), self._stored), split.num_frames)
+        percents = np.broadcast_to(np.round(np.multiply(speeds, 100)), len(split)).astype("<i4")
+        recipe = json.dumps([asdict(config), compact], sort_keys=True)
+        records = Records(
+            self._shards.bounds,
+            self._shards.paths(self._folder, recipe, percents),
+            _Computation(split, config, percents, compact),
+            jobs=self._jobs,
+            description=f"Features of {split.name} at speed {percents.mean() / 100:.2g}",
+        )
+        return Features(Lazy(len(split), partial(_read, records, config.dims)), records.lengths)
+
+    @cached_property
+    def _shards(self) -> Shards:
+        assert self._split.audio is not None
+        sources = (audio.fingerprint() for audio in self._split.audio)
+        return Shards.of(self._split.ids, sources, _SHARD_SIZE)
+
+    def _stored(self, row: int) -> Matrix:
+        split, config = self._split, self._config
+        assert split.features is not None
+        matrix = np.asarray(split.features[row], np.float32)
+        if len(matrix) and matrix.shape[1:] != (config.dims,):
+            raise split.blame(
+                row,
+                f"its features have shape {matrix.shape}, where {config.dims} columns are "
+                "expected. Compute all features with the same settings.",
+            )
+        return matrix if split.extracted else normalize(matrix, config.normalize)
+
+
+def extract_features(
+    split: Split,
+    config: FeatureConfig,
+    cache_dir: StrPath,
+    *,
+    speed: float = 1.0,
+    jobs: int | None = None,
+) -> Split:
+    """The split with its final features, less the utterances that have no frames.
+
+    Stored features keep their own speed.
+    """
+    features = FeatureSource(split, config.resolve(split), cache_dir, jobs).at_speed(speed)
+    return replace(
+        split,
+        audio=None,
+        features=features.matrices,
+        num_frames=features.lengths,
+        extracted=True,
+        skipped=(*split.skipped, *split.skips(features.lengths < 1, TOO_SHORT)),
+    ).take(np.flatnonzero(features.lengths > 0))
+
+
+def check_compatible(split: Split, config: FeatureConfig) -> None:
+    """Refuse a split from which these resolved settings cannot get the model's features."""
+    if split.extracted:
+        return
+    if config.kind != "stored":
+        if split.audio is None:
+            raise InputError(
+                f"{split.name} has no audio, and the model computes its own {config.kind} "
+                "features. Give data with audio."
+            )
+    elif split.features is None:
+        raise InputError(
+            f"{split.name} has no stored features, and the model takes those of its training "
+            "data. Compute them the same way for this set, or train with features.kind=fbank."
+        )
+    elif config.normalize.startswith("corpus_"):
+        cmvn = config.normalize.removeprefix("corpus_")
+        if split.normalized != cmvn:
+            raise InputError(
+                f"{split.name} is not normalised as the training features were. "
+                f"Give its directory a cmvn.scp, and pass data.cmvn={cmvn}."
+            )
+    elif split.normalized and not _undoes(config.normalize, split.normalized):
+        raise InputError(
+            f"{split.name} is normalised by its cmvn.scp, which features.normalize="
+            f"{config.normalize} does not expect. Pass data.cmvn=none."
+        )
+
+
+def _undoes(ours: str, theirs: str) -> bool:
+    """Whether our normalisation gives the same matrix with or without the corpus's before it."""
+    return ours in (theirs, "mean_variance")
+
+
+@dataclass
+class _Computation:
+    split: Split
+    config: FeatureConfig
+    percents: NDArray[np.int32]
+    compact: bool
+
+    @cached_property
+    def _extractor(self) -> Extractor:
+        return Extractor(self.config)
+
+    def __call__(self, row: int) -> Record:
+        assert self.split.audio is not None
+        try:
+            samples, rate = self.split.audio[row].load()
+        except InputError as error:
+            raise self.split.blame(row, error) from None
+        # Played at 110%, 110 samples take the time of 100.
+        matrix = self._extractor(resample(samples, self.percents.item(row), 100), rate).numpy()
+        half = self.compact and bool(np.abs(matrix).max(initial=0) < _HALF_LIMIT)
+        return Record(matrix.astype("<f2" if half else "<f4").tobytes(), len(matrix), half)
+
+
+def _read(records: Records, dims: int, row: int) -> Matrix:
+    stored = np.frombuffer(records.read(row), "<f2" if records.flags[row] else "<f4")
+    return stored.astype(np.float32).reshape(-1, dims)

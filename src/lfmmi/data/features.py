@@ -1,0 +1,217 @@
+"""From samples to features, the same way in training and in use."""
+
+from __future__ import annotations
+
+import logging
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from lfmmi.data.audio import MAX_SAMPLE_RATE, MIN_SAMPLE_RATE, Samples, resample
+from lfmmi.data.corpus import Split
+from lfmmi.data.settings import check_choice, check_integer, check_number
+from lfmmi.errors import InputError
+
+logger = logging.getLogger(__name__)
+
+Matrix = NDArray[np.float32]
+# (samples,) on the scale of 16-bit integers, as in Kaldi, to (frames, dims).
+Transform = Callable[[Tensor], Tensor]
+
+WINDOW_SECONDS = 0.025
+_DEFAULT_DIMS = 40
+_HIGHEST_DEFAULT_RATE = 16_000
+_RATE_PROBES = 9
+
+
+@dataclass(frozen=True)
+class FeatureConfig:
+    """How features are made. `resolve` fills in what depends on the corpus.
+
+    Attributes:
+        kind: "fbank", "mfcc", a registered kind, "stored" (the corpus's own matrices), or "auto":
+            stored if there are any, else fbank. Plain text resolves to "none".
+        sample_rate: other audio is resampled. By default the corpus's, up to 16 kHz.
+        normalize: "mean" or "mean_variance" of each utterance, or "none". "auto" is "mean", unless
+            the corpus normalises, as with `cmvn.scp`: then "corpus_mean" or "corpus_mean_variance".
+        dither: noise in 16-bit steps, the same for every call, so digital silence has a level.
+        options: further arguments of the kind. For fbank and mfcc, those of Lhotse's layers.
+    """
+
+    kind: str = "auto"
+    dims: int | None = None
+    sample_rate: int | None = None
+    frame_shift: float = 0.01
+    normalize: str = "auto"
+    dither: float = 1.0
+    options: dict[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        check_choice("features.kind", self.kind, ["auto", "stored", "none", *_TRANSFORMS])
+        check_choice(
+            "features.normalize",
+            self.normalize,
+            ("auto", "mean", "mean_variance", "none", "corpus_mean", "corpus_mean_variance"),
+        )
+        if self.dims is not None:
+            check_integer("features.dims", self.dims, 0 if self.kind == "none" else 1, 100_000)
+        if self.sample_rate is not None:
+            check_integer(
+                "features.sample_rate", self.sample_rate, MIN_SAMPLE_RATE, MAX_SAMPLE_RATE
+            )
+        check_number("features.frame_shift", self.frame_shift, 0.001, 1)
+        check_number("features.dither", self.dither, 0, 32768)
+        if not isinstance(self.options, dict):
+            raise InputError(f"features.options is {self.options!r}. Give a mapping.")
+
+    def resolve(self, split: Split) -> FeatureConfig:
+        """These settings with nothing left open. Settings that are already so are kept."""
+        if self.kind == "none" or (self.kind == "auto" and split.is_text):
+            return replace(self, kind="none", dims=0, normalize="none")
+        kind, dims, rate = self.kind, self.dims, self.sample_rate
+        if kind == "auto":
+            kind = "fbank" if split.features is None else "stored"
+            if kind == "stored" and split.audio is not None:
+                logger.info("Using the stored features. features.kind=fbank would use the audio.")
+        if kind == "stored":
+            dims = dims or _stored_dims(split)
+        else:
+            dims = dims or _DEFAULT_DIMS
+            rate = rate or _corpus_rate(split)
+        normalize = self.normalize
+        if normalize == "auto":
+            by_corpus = kind == "stored" and split.normalized
+            normalize = f"corpus_{split.normalized}" if by_corpus else "mean"
+        return replace(self, kind=kind, dims=dims, sample_rate=rate, normalize=normalize)
+
+
+class Extractor:
+    """Resampling, features and normalisation, for one utterance at a time."""
+
+    def __init__(self, config: FeatureConfig) -> None:
+        if config.kind in ("stored", "none"):
+            what = "stored features" if config.kind == "stored" else "text"
+            raise InputError(
+                f"The model takes {what}, so it cannot be given audio. "
+                "Give it data of that sort, or train one with features.kind=fbank."
+            )
+        self.sample_rate = config.sample_rate or _HIGHEST_DEFAULT_RATE
+        self.dims = config.dims or _DEFAULT_DIMS
+        self.config = replace(
+            config,
+            kind="fbank" if config.kind == "auto" else config.kind,
+            normalize="mean" if config.normalize == "auto" else config.normalize,
+            dims=self.dims,
+            sample_rate=self.sample_rate,
+        )
+        self._transform = _TRANSFORMS[self.config.kind](self.config)
+
+    def __call__(self, samples: Samples | Tensor, sample_rate: int) -> Tensor:
+        """(samples,) in [-1, 1] to (frames, dims). Audio shorter than a window has no frames."""
+        check_integer("The sample rate", sample_rate, MIN_SAMPLE_RATE, MAX_SAMPLE_RATE)
+        wave = torch.as_tensor(samples).detach().cpu()
+        if wave.dim() != 1 or not wave.is_floating_point():
+            raise InputError(
+                f"Audio must be one channel of floats in [-1, 1], not {wave.dtype} of shape "
+                f"{tuple(wave.shape)}."
+            )
+        scaled = resample(wave.float().numpy(), sample_rate, self.sample_rate) * np.float32(32768)
+        if len(scaled) < max(WINDOW_SECONDS, self.config.frame_shift) * self.sample_rate:
+            return torch.zeros(0, self.dims)
+        if self.config.dither:
+            noise = np.random.default_rng(0).standard_normal(len(scaled), np.float32)
+            scaled += np.float32(self.config.dither) * noise
+        with torch.no_grad(), torch.autocast("cpu", enabled=False):
+            features = self._transform(torch.from_numpy(scaled)).float().numpy()
+        if features.shape[1:] != (self.dims,):
+            raise InputError(
+                f"features.kind={self.config.kind} made a matrix of shape {features.shape}, "
+                f"but features.dims is {self.dims}."
+            )
+        return torch.from_numpy(normalize(features, self.config.normalize))
+
+
+def make_extractor(config: FeatureConfig) -> Extractor:
+    return Extractor(config)
+
+
+def register_features(kind: str, build: Callable[[FeatureConfig], Transform]) -> None:
+    """Add a kind. `build(config)` returns a function from (samples,) to (frames, dims).
+
+    The samples are at `config.sample_rate`, on the scale of 16-bit integers.
+    """
+    if kind in ("auto", "stored", "none", "fbank", "mfcc"):
+        raise InputError(f"The feature kind {kind!r} is built in. Choose another name.")
+    _TRANSFORMS[kind] = build
+
+
+def normalize(features: Matrix, how: str) -> Matrix:
+    """Normalise one utterance's (frames, dims) matrix."""
+    if how not in ("mean", "mean_variance") or not len(features):
+        return features
+    with np.errstate(invalid="ignore", over="ignore"):
+        centred = features - features.mean(0, dtype=np.float64).astype(np.float32)
+        if how == "mean_variance":
+            centred /= np.maximum(centred.std(0), 1e-3)
+    return centred
+
+
+def _kaldi_transform(config: FeatureConfig, *, cepstra: bool) -> Transform:
+    from lhotse.features.kaldi.layers import Wav2LogFilterBank, Wav2MFCC
+
+    arguments = {
+        "sampling_rate": config.sample_rate,
+        "frame_shift": config.frame_shift,
+        "frame_length": WINDOW_SECONDS,
+        "num_filters": config.dims,
+        **({"num_ceps": config.dims} if cepstra else {}),
+    }
+    if taken := sorted(config.options.keys() & {"sampling_rate", "frame_shift", "dither"}):
+        raise InputError(f"features.options.{taken[0]}: set it directly under `features`.")
+    try:
+        with warnings.catch_warnings():
+            # Lhotse's own frame counts would be off, but ours come from the matrices.
+            warnings.filterwarnings("ignore", ".*snip_edges")
+            layer = (Wav2MFCC if cepstra else Wav2LogFilterBank)(**arguments | config.options)
+    except (TypeError, ValueError, AssertionError) as error:
+        raise InputError(f"Lhotse refuses these feature settings: {error}") from None
+    return partial(_apply, layer)
+
+
+def _apply(layer: torch.nn.Module, samples: Tensor) -> Tensor:
+    return layer(samples[None])[0]
+
+
+def _stored_dims(split: Split) -> int:
+    if split.features is None:
+        raise InputError(f"{split.name} has no stored features. Use features.kind=fbank.")
+    for matrix in split.features:
+        if matrix.size:
+            return int(matrix.shape[1])
+    raise InputError(f"{split.name}: every stored matrix is empty. Compute the features again.")
+
+
+def _corpus_rate(split: Split) -> int:
+    """The median rate of a few utterances: one stray file should not decide it."""
+    if split.audio is None:
+        raise InputError(f"{split.name} has no audio. Use features.kind=auto.")
+    rates = []
+    for row in range(0, len(split), len(split) // _RATE_PROBES + 1):
+        try:
+            rates.append(split.audio[row].load()[1])
+        except InputError as error:
+            raise split.blame(row, error) from None
+    return min(sorted(rates)[len(rates) // 2], _HIGHEST_DEFAULT_RATE)
+
+
+_TRANSFORMS: dict[str, Callable[[FeatureConfig], Transform]] = {
+    "fbank": partial(_kaldi_transform, cepstra=False),
+    "mfcc": partial(_kaldi_transform, cepstra=True),
+}

@@ -1,0 +1,58 @@
+"""The settings of batching and loading."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from lfmmi.data.batch_limits import BatchLimits
+from lfmmi.data.settings import check_choice, check_integer
+from lfmmi.errors import InputError
+
+_DEFAULT_MAX_FRAMES = 5000
+
+
+@dataclass(frozen=True)
+class LoaderConfig:
+    """How utterances become batches.
+
+    Attributes:
+        max_frames: a hard cap on a batch's padded input frames, or tokens for plain text. With no
+            `batch_size` either, it is 5000.
+        batch_size: a number of utterances, or Kaldi's rules, such as "150=128,64/300=64,32".
+        allowed_lengths: the only lengths that training batches have, or how many there are to be.
+        length_fit: how utterances reach them: "pad" with silence, or change "speed" first.
+        workers: processes that load batches.
+        prepare_jobs: processes that fill the caches; by default one a core.
+        train_subset: the training utterances that diagnostics are computed on.
+    """
+
+    max_frames: int | None = None
+    batch_size: int | str | None = None
+    allowed_lengths: int | Sequence[int] | None = None
+    length_fit: str = "pad"
+    workers: int = 0
+    prepare_jobs: int | None = None
+    train_subset: int = 200
+
+    def __post_init__(self) -> None:
+        try:
+            self.limits()
+        except InputError as error:
+            raise InputError(f"loader.{error}") from None
+        if isinstance(self.allowed_lengths, list | tuple) and self.allowed_lengths:
+            for length in self.allowed_lengths:
+                check_integer("A length in loader.allowed_lengths", length, 1, 10_000_000)
+            object.__setattr__(self, "allowed_lengths", tuple(self.allowed_lengths))
+        elif self.allowed_lengths is not None:
+            check_integer("loader.allowed_lengths", self.allowed_lengths, 1, 10_000)
+        check_choice("loader.length_fit", self.length_fit, ("pad", "speed"))
+        if self.length_fit == "speed" and self.allowed_lengths is None:
+            raise InputError("loader.length_fit=speed needs loader.allowed_lengths. Try 30.")
+        check_integer("loader.workers", self.workers, 0)
+        if self.prepare_jobs is not None:
+            check_integer("loader.prepare_jobs", self.prepare_jobs, 1)
+        check_integer("loader.train_subset", self.train_subset, 1)
+
+    def limits(self) -> BatchLimits:
+        if self.max_frames is None and self.batch_size is None:
+            return BatchLimits(_DEFAULT_MAX_FRAMES)
+        return BatchLimits(self.max_frames, self.batch_size)

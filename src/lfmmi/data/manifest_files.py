@@ -1,0 +1,101 @@
+"""Finding and reading Lhotse's manifest files, as plain dictionaries."""
+
+from __future__ import annotations
+
+import gzip
+import json
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from lfmmi.data.corpus import Problems, as_path
+from lfmmi.errors import InputError
+from lfmmi.files.text import read_lines
+
+_SUFFIXES = (".jsonl", ".json", ".yaml", ".yml")
+
+
+def manifest_entries(value: Any, key: str, problems: Problems) -> Iterator[tuple[Path, str, Any]]:
+    """Yield the file, `file:line` and value of each entry.
+
+    `value` is a manifest, a folder of them, a Lhotse `CutSet`, or a list of these.
+    """
+    parts = value if isinstance(value, list | tuple) else [value]
+    paths: list[Path] = []
+    for part in parts:
+        if hasattr(part, "to_dicts"):
+            for number, entry in enumerate(part.to_dicts(), 1):
+                yield Path(key), f"{key}:{number}", entry
+        else:
+            paths += _files(as_path(part, key), alone=len(parts) == 1)
+    for path in paths:
+        try:
+            for where, entry in _read(path, problems):
+                yield path, where, entry
+        except InputError as error:
+            problems.error(str(error))
+
+
+def _suffix(path: Path) -> str:
+    return Path(path.name.removesuffix(".gz")).suffix
+
+
+def _files(path: Path, alone: bool) -> list[Path]:
+    if path.is_dir():
+        found = {
+            each.name.split(".")[0]: each for each in sorted(path.iterdir()) if _is_manifest(each)
+        }
+        for names in (["cuts"], ["recordings", "supervisions"]):
+            if all(name in found for name in names):
+                return [found[name] for name in names]
+        raise InputError(
+            f"{path}: holds neither cuts.jsonl.gz nor recordings.jsonl.gz and "
+            "supervisions.jsonl.gz. Name the manifests themselves."
+        )
+    # Lhotse's recipes name the two halves alike.
+    for this, other in (("supervisions", "recordings"), ("recordings", "supervisions")):
+        if alone and this in path.name and "cuts" not in path.name:
+            sibling = path.with_name(path.name.replace(this, other))
+            if sibling.is_file():
+                return [sibling, path]
+    return [path]
+
+
+def _is_manifest(path: Path) -> bool:
+    return _suffix(path) in _SUFFIXES
+
+
+def _read(path: Path, problems: Problems) -> Iterator[tuple[str, Any]]:
+    if _suffix(path) in _SUFFIXES[1:]:
+        for number, entry in enumerate(_read_whole(path), 1):
+            yield f"{path}: entry {number}", entry
+        return
+    for number, line in read_lines(path):
+        try:
+            entry = json.loads(line)
+        except (ValueError, RecursionError) as error:
+            problems.error(
+                f"{path}:{number}: not a line of JSON ({getattr(error, 'msg', error)}). "
+                "Write the manifest again with Lhotse."
+            )
+        else:
+            yield f"{path}:{number}", entry
+
+
+def _read_whole(path: Path) -> list[Any]:
+    import yaml
+
+    try:
+        data = path.read_bytes()
+        text = (gzip.decompress(data) if path.suffix == ".gz" else data).decode("utf-8-sig")
+        entries = json.loads(text) if _suffix(path) == ".json" else yaml.safe_load(text)
+    except (OSError, EOFError, zlib.error, ValueError, RecursionError, yaml.YAMLError) as error:
+        said = " ".join(str(error).split())[:200]
+        raise InputError(
+            f"{path}: cannot be read as a manifest ({said}). If it has an entry a line, "
+            "name it .jsonl."
+        ) from None
+    if not isinstance(entries, list):
+        raise InputError(f"{path}: a Lhotse manifest is a list of entries, and this is not.")
+    return entries

@@ -1,0 +1,263 @@
+"""Batches of similar lengths, which depend only on the seed and the epoch.
+
+Each epoch sorts the utterances by their length times a little noise, and cuts that order at
+places that were fixed at the start. The places are chosen for the worst case, where every
+utterance has its greatest length and noise. The k-th longest of any epoch is no longer than the
+k-th longest of that case, so the cap always holds, and every epoch has the same number of steps.
+"""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike, NDArray
+
+from lfmmi.data.batch_limits import BatchLimits, Integers
+from lfmmi.data.settings import check_integer
+from lfmmi.errors import InputError
+
+logger = logging.getLogger(__name__)
+
+STATE_VERSION = 1
+# Utterances within this ratio of each other can change places. It costs half as much in padding.
+_NOISE = 0.05
+
+
+@dataclass(frozen=True)
+class _Plan:
+    """Batch b is `order[bounds[b] : bounds[b + 1]]`; `steps` is (steps, ranks), -1 for none."""
+
+    order: Integers
+    bounds: Integers
+    steps: Integers
+
+    def batch(self, number: int) -> list[int]:
+        return [] if number < 0 else self.order[slice(*self.bounds[number : number + 2])].tolist()
+
+
+class LengthSampler:
+    """Yields each epoch's batches, as lists of indices: every utterance exactly once.
+
+    All ranks take the same number of steps, on neighbouring lengths. In one step of an epoch,
+    ranks for which no batch is left get an empty list.
+
+    To be able to resume, call `advance` after each step: loaders fetch ahead, so only the training
+    loop knows what was used. Iteration starts after the steps so counted.
+
+    Args:
+        lengths: (utterances,), or (utterances, variants) when each epoch is to draw one variant,
+            such as a speed, of each utterance. `variants` holds the draw.
+        max_frames: a hard cap on a batch's size times its longest length.
+        batch_size: a number, or Kaldi's rules; see `BatchLimits`.
+        equal_lengths: whether only utterances of one length may share a batch.
+    """
+
+    def __init__(
+        self,
+        lengths: ArrayLike,
+        *,
+        max_frames: int | None = None,
+        batch_size: int | str | None = None,
+        equal_lengths: bool = False,
+        seed: int = 0,
+        rank: int = 0,
+        world_size: int = 1,
+    ) -> None:
+        limits = BatchLimits(max_frames, batch_size)
+        check_integer("seed", seed, 0)
+        self._lengths = _checked_lengths(lengths, max_frames)
+        self._groups = self._lengths if equal_lengths else limits.rule_of(self._lengths)
+        # A free draw would change the size of groups, and so the number of batches. Utterances
+        # whose variants fall in different groups instead trade variants with their like.
+        self._traders = np.flatnonzero((self._groups != self._groups[:, :1]).any(1))
+        self._likeness = np.unique(self._groups[self._traders], axis=0, return_inverse=True)[1]
+        self.seed = seed
+        self._bounds = self._worst_case_bounds(limits)
+        self._plan: _Plan | None = None
+        self._start_epoch(0)
+        self.set_rank(rank, world_size)
+
+    @property
+    def num_batches(self) -> int:
+        """The batches of an epoch, over all ranks."""
+        return len(self._bounds) - 1
+
+    @property
+    def fraction_done(self) -> float:
+        return (self._steps_before + self._cursor) / len(self)
+
+    def __len__(self) -> int:
+        """This rank's steps in the epoch, those already taken included."""
+        return self._steps_before + len(self._planned().steps)
+
+    def __iter__(self) -> Iterator[list[int]]:
+        plan = self._planned()
+        return map(plan.batch, plan.steps[self._cursor :, self.rank])
+
+    def set_epoch(self, epoch: int) -> None:
+        """Go to the start of an epoch, unless it is the current one."""
+        if epoch != self.epoch:
+            self._start_epoch(epoch)
+
+    def set_rank(self, rank: int, world_size: int) -> None:
+        """Share what is left of the epoch between `world_size` ranks."""
+        check_integer("world_size", world_size, 1)
+        check_integer("rank", rank, 0, world_size - 1)
+        if self._plan is not None and world_size != self.world_size:
+            self._resume(self._done(), self._steps_before + self._cursor)
+        self.rank: int = rank
+        self.world_size: int = world_size
+
+    def advance(self) -> None:
+        """Count one step as taken, by every rank."""
+        self._cursor += 1
+
+    def largest_batch(self) -> tuple[list[int], list[int]]:
+        """The indices and variants of a batch with the most padded frames in any epoch, or near."""
+        variants = self._lengths.argmax(1)
+        order = np.argsort(-self._lengths.max(1), kind="stable")
+        if len(self._traders):
+            variants = self._draw_variants(0)
+            order = np.lexsort((-_pick(self._lengths, variants), -_pick(self._groups, variants)))
+        longest = _pick(self._lengths, variants)[order[self._bounds[:-1]]]
+        number = int((longest * np.diff(self._bounds)).argmax())
+        rows = order[slice(*self._bounds[number : number + 2])]
+        return rows.tolist(), variants[rows].tolist()
+
+    def state_dict(self) -> dict[str, Any]:
+        """It names the utterances used, so it suits any number of ranks and any batch size."""
+        return {
+            "version": STATE_VERSION,
+            "epoch": self.epoch,
+            "steps": self._steps_before + self._cursor,
+            "utterances": len(self._lengths),
+            "done": torch.from_numpy(np.packbits(self._done())),
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        if state["version"] > STATE_VERSION:
+            raise InputError(
+                f"The sampler's state has format {state['version']}, newer than this lfmmi's "
+                f"({STATE_VERSION}). Upgrade lfmmi."
+            )
+        self._start_epoch(state["epoch"])
+        done = self._done_before
+        if state["utterances"] == len(done):
+            done = np.unpackbits(state["done"].cpu().numpy(), count=len(done)).astype(bool)
+        else:
+            logger.warning(
+                "The training set had %d utterances and now has %d, so epoch %d starts again.",
+                *(state["utterances"], len(done), self.epoch),
+            )
+        self._resume(done, state["steps"])
+
+    def _start_epoch(self, epoch: int) -> None:
+        check_integer("epoch", epoch, 0)
+        self.epoch = int(epoch)
+        self.variants = self._draw_variants(epoch)
+        self._resume(np.zeros(len(self._lengths), bool), 0)
+
+    def _resume(self, done: NDArray[np.bool_], steps: int) -> None:
+        self._done_before, self._steps_before = done, steps
+        self._cursor = 0
+        self._plan = None
+
+    def _done(self) -> NDArray[np.bool_]:
+        """(utterances,) whether each has been used in this epoch."""
+        done = self._done_before.copy()
+        if self._cursor:
+            plan = self._planned()
+            taken = np.isin(np.arange(len(plan.bounds) - 1), plan.steps[: self._cursor])
+            done[plan.order[taken.repeat(np.diff(plan.bounds))]] = True
+        return done
+
+    def _random(self, epoch: int, purpose: int) -> np.random.Generator:
+        return np.random.default_rng([self.seed, epoch, purpose])
+
+    def _draw_variants(self, epoch: int) -> Integers:
+        size, choices = self._lengths.shape
+        random = self._random(epoch, 0)
+        variants = random.integers(choices, size=size)
+        queue = np.lexsort((random.random(len(self._traders)), self._likeness.ravel()))
+        variants[self._traders[queue]] = np.arange(len(queue)) % choices
+        return variants
+
+    def _worst_case_bounds(self, limits: BatchLimits) -> Integers:
+        names, numbers = np.unique(self._groups, return_inverse=True)
+        longest = np.zeros(len(names), np.int64)
+        np.maximum.at(longest, numbers.ravel(), self._lengths.ravel())
+        groups = _pick(numbers.reshape(self._groups.shape), self._draw_variants(0))
+        worst = np.minimum((self._lengths.max(1) * (1 + _NOISE)).astype(np.int64), longest[groups])
+        worst[self._traders] = longest[groups[self._traders]]
+        order = np.lexsort((-worst, -groups))
+        return limits.cut(groups[order], worst[order])
+
+    def _planned(self) -> _Plan:
+        if self._plan is None:
+            self._plan = self._make_plan()
+        return self._plan
+
+    def _make_plan(self) -> _Plan:
+        random = self._random(self.epoch, 1)
+        size, sizes = len(self._lengths), np.diff(self._bounds)
+        keys = _pick(self._lengths, self.variants) * (1 + _NOISE * random.random(size))
+        order = np.lexsort((-keys, -_pick(self._groups, self.variants)))
+        order = order[np.argsort(np.arange(len(sizes)).repeat(sizes) + random.random(size) / 2)]
+        steps = self._deal(np.arange(len(sizes)))
+
+        left = ~self._done_before[order]
+        counts = np.add.reduceat(left, self._bounds[:-1], dtype=np.int64)
+        # The appended zero is what -1, no batch, picks.
+        left_in_step = np.append(counts, 0)[steps].sum(1)
+        if ((left_in_step == 0) | (left_in_step == np.append(sizes, 0)[steps].sum(1))).all():
+            steps = steps[left_in_step > 0]
+        else:
+            # The steps already taken were not these: the ranks or the batch size have changed.
+            steps = self._deal(np.flatnonzero(counts))
+        return _Plan(order[left], np.append(0, counts.cumsum()), steps)
+
+    def _deal(self, batches: Integers) -> Integers:
+        """Batches are in order of length, so the neighbours that share a step are similar work."""
+        padded = np.pad(batches, (0, -len(batches) % self.world_size), constant_values=-1)
+        return self._random(self.epoch, 2).permutation(padded.reshape(-1, self.world_size))
+
+
+def fixed_batches(
+    lengths: Integers, limits: BatchLimits, rank: int = 0, world_size: int = 1
+) -> list[list[int]]:
+    """One rank's batches for evaluation, longest first; an empty one keeps it in step.
+
+    The batches themselves are the same on any number of ranks.
+    """
+    order = np.argsort(-lengths, kind="stable")
+    bounds = limits.cut(limits.rule_of(lengths[order]), lengths[order])
+    count = len(bounds) - 1
+    numbers = range(rank, count + -count % world_size, world_size)
+    return [order[slice(*bounds[n : n + 2])].tolist() if n < count else [] for n in numbers]
+
+
+def _pick(table: Integers, variants: Integers) -> Integers:
+    return table[np.arange(len(table)), variants]
+
+
+def _checked_lengths(lengths: ArrayLike, max_frames: int | None) -> Integers:
+    table = np.asarray(lengths)
+    if (
+        table.ndim not in (1, 2)
+        or not table.size
+        or table.dtype.kind not in "iu"
+        or table.min() < 0
+    ):
+        raise InputError("The sampler needs at least one length, and whole numbers of 0 or more.")
+    table = table.astype(np.int64).reshape(len(table), -1)
+    if max_frames is not None and table.max() > max_frames:
+        raise InputError(
+            f"Utterance {table.max(1).argmax()} has {table.max()} frames, more than max_frames "
+            f"({max_frames}). Raise max_frames, or leave it out."
+        )
+    return table

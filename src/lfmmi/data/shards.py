@@ -1,0 +1,237 @@
+"""A disk cache of one record an utterance, in shards named by what they were made from.
+
+A shard appears whole or not at all, so interrupted work resumes, and processes that want the same
+records divide the shards between them. A shard file is a header, an index of three int64 a record
+(its size in bytes and two notes), and the records.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import logging
+import os
+import struct
+import sys
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from lfmmi.data.workers import TaskLoader
+from lfmmi.errors import InputError
+from lfmmi.files.atomic import atomic_path
+
+logger = logging.getLogger(__name__)
+
+VERSION = 1
+_MAGIC = b"lfmmi-sh"
+_HEADER = struct.Struct("<8sII")  # magic, version, records
+_SHARDS_PER_WORKER = 4
+
+
+class Record(NamedTuple):
+    """Bytes, and two numbers that can be known without reading them."""
+
+    payload: bytes
+    length: int
+    flag: int = 0
+
+
+@dataclass(frozen=True)
+class Shards:
+    """How rows are divided into shards, and a digest of each shard's sources."""
+
+    bounds: list[int]
+    digests: list[str]
+
+    @classmethod
+    def of(cls, ids: Iterable[str], sources: Iterable[str], typical_size: int) -> Shards:
+        """Shards end where the ids say, so adding an utterance leaves the other shards valid."""
+        bounds, digests, digest, row = [0], [], hashlib.sha256(), 0
+        for row, (key, source) in enumerate(zip(ids, sources, strict=True), 1):
+            digest.update(source.encode(errors="surrogatepass") + b"\0")
+            lot = zlib.crc32(key.encode(errors="surrogatepass"))
+            if lot % typical_size == 0 or row - bounds[-1] == 3 * typical_size:
+                bounds.append(row)
+                digests.append(digest.hexdigest())
+                digest = hashlib.sha256()
+        if row > bounds[-1]:
+            bounds.append(row)
+            digests.append(digest.hexdigest())
+        return cls(bounds, digests)
+
+    def paths(self, folder: Path, recipe: str, settings: NDArray | None = None) -> list[Path]:
+        """Where the shards made by `recipe`, with (rows,) `settings` for each row, belong."""
+        paths = []
+        for (start, end), digest in zip(pairwise(self.bounds), self.digests, strict=True):
+            key = hashlib.sha256(f"{VERSION} {recipe} {digest}".encode())
+            if settings is not None:
+                key.update(settings[start:end].tobytes())
+            paths.append(folder.absolute() / f"{key.hexdigest()[:32]}.shard")
+        return paths
+
+
+class Records:
+    """The records of a column, read from their shards on demand.
+
+    Missing shards are made first, by `make(row)`, on up to `jobs` processes.
+
+    Attributes:
+        lengths: (rows,) each record's `length`.
+        flags: (rows,) each record's `flag`.
+    """
+
+    def __init__(
+        self,
+        bounds: Sequence[int],
+        paths: Sequence[Path],
+        make: Callable[[int], Record],
+        *,
+        jobs: int | None = None,
+        description: str = "",
+    ) -> None:
+        tasks = [
+            _Task(path, range(*ends)) for path, ends in zip(paths, pairwise(bounds), strict=True)
+        ]
+        _make_shards([task for task in tasks if task.index() is None], make, jobs, description)
+        table = np.zeros((bounds[-1], 5), np.int64)
+        for number, task in enumerate(tasks):
+            index = task.index()
+            if index is None:
+                raise InputError(_LOST.format(task.path))
+            rows = table[task.rows.start : task.rows.stop]
+            rows[:, 0] = number
+            rows[:, 1] = _HEADER.size + index.nbytes + index[:, 0].cumsum() - index[:, 0]
+            rows[:, 2:] = index
+        self._paths = list(map(str, paths))
+        self._places = table[:, :3]
+        self.lengths, self.flags = table[:, 3], table[:, 4]
+
+    def __len__(self) -> int:
+        return len(self._places)
+
+    def read(self, row: int) -> bytes:
+        shard, offset, size = self._places[row].tolist()
+        try:
+            with open(self._paths[shard], "rb", buffering=0) as file:
+                payload = os.pread(file.fileno(), size, offset)
+        except OSError:
+            raise InputError(_LOST.format(self._paths[shard])) from None
+        if len(payload) != size:
+            raise InputError(_LOST.format(self._paths[shard]))
+        return payload
+
+
+_LOST = "{}: this cache file was removed or changed while in use. Run again to remake it."
+
+
+def write_shard(path: Path, records: Sequence[Record]) -> None:
+    index = np.array([(len(each.payload), each.length, each.flag) for each in records], "<i8")
+    with atomic_path(path) as partial, partial.open("wb") as file:
+        file.write(_HEADER.pack(_MAGIC, VERSION, len(records)) + index.tobytes())
+        file.writelines(each.payload for each in records)
+
+
+@contextmanager
+def locked(path: Path, *, wait: bool = True) -> Iterator[bool]:
+    """Keep other processes from making `path` too. Yields whether this one has the lock."""
+    from filelock import FileLock, Timeout
+
+    lock = FileLock(path.parent / ".locks" / path.name)
+    try:
+        (path.parent / ".locks").mkdir(parents=True, exist_ok=True)
+        lock.acquire(blocking=wait)
+    except Timeout:
+        yield False
+        return
+    except OSError as error:
+        raise InputError(
+            f"{path.parent}: cannot be written ({error.strerror}). Choose another cache_dir."
+        ) from None
+    try:
+        yield True
+    finally:
+        lock.release()
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@dataclass(frozen=True)
+class _Task:
+    path: Path
+    rows: range
+
+    def index(self) -> NDArray[np.int64] | None:
+        """The shard's (records, 3) index, or None if the shard is missing or damaged."""
+        index_size = 24 * len(self.rows)
+        try:
+            with self.path.open("rb") as file:
+                head = file.read(_HEADER.size + index_size)
+                size = file.seek(0, os.SEEK_END)
+        except OSError:
+            return None
+        magic, version, count = _HEADER.unpack_from(head.ljust(_HEADER.size))
+        if magic == _MAGIC and version > VERSION:
+            raise InputError(
+                f"{self.path}: cache format {version} is newer than this lfmmi's ({VERSION}). "
+                "Upgrade lfmmi, or delete the file."
+            )
+        expected = (_MAGIC, VERSION, len(self.rows), _HEADER.size + index_size)
+        if (magic, version, count, len(head)) != expected:
+            return None
+        index = np.frombuffer(head, "<i8", offset=_HEADER.size).reshape(-1, 3)
+        whole = index[:, 0].min() >= 0 and len(head) + sum(index[:, 0].tolist()) == size
+        return index if whole else None
+
+
+@dataclass(frozen=True)
+class _Maker:
+    make: Callable[[int], Record]
+    wait: bool
+
+    def __call__(self, task: _Task) -> tuple[_Task, bool]:
+        with locked(task.path, wait=self.wait) as ours:
+            if ours and task.index() is None:
+                if task.path.exists():
+                    logger.warning("%s is damaged, and is being made again.", task.path)
+                write_shard(task.path, [self.make(row) for row in task.rows])
+        return task, ours
+
+
+def _make_shards(
+    tasks: list[_Task], make: Callable[[int], Record], jobs: int | None, description: str
+) -> None:
+    if not tasks:
+        return
+    from tqdm.auto import tqdm
+
+    workers = min(jobs or usable_cores(), len(tasks) // _SHARDS_PER_WORKER)
+    total = sum(len(task.rows) for task in tasks)
+    threads = torch.get_num_threads()
+    # As in a worker, so that the bits do not depend on who computes them.
+    torch.set_num_threads(1)
+    try:
+        # A job's log file should not fill up with bars.
+        pause = 1 if sys.stderr.isatty() else 30
+        with tqdm(
+            total=total, desc=description, unit=" utt", delay=pause, mininterval=pause
+        ) as progress:
+            # Pass over the shards that another process is making, and wait for them at the end.
+            for wait, processes in ((False, workers if workers > 1 else 0), (True, 0)):
+                pending, tasks = tasks, []
+                for task, done in TaskLoader(_Maker(make, wait), pending, workers=processes):
+                    if done:
+                        progress.update(len(task.rows))
+                    else:
+                        tasks.append(task)
+    finally:
+        torch.set_num_threads(threads)

@@ -1,0 +1,136 @@
+"""A split's transcripts in the model's units, compiled once into the cache."""
+
+from __future__ import annotations
+
+import logging
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lfmmi.data.columns import Lazy
+from lfmmi.data.corpus import Split
+from lfmmi.data.shards import Record, Records, Shards
+from lfmmi.errors import InputError
+from lfmmi.files.text import StrPath
+from lfmmi.graphs.graph import Graph
+
+if TYPE_CHECKING:
+    from lfmmi.lang.lang import Lang
+
+logger = logging.getLogger(__name__)
+
+UNKNOWN_WORDS = "words that the model's units cannot spell"
+IMPOSSIBLE = "too short for its transcript"
+
+_SHARD_SIZES = {"numerators": 512, "targets": 4096}
+_PLAIN, _REPLACED, _UNSPELLABLE = range(3)
+_NO_PATH = 1 << 40
+
+
+@dataclass(frozen=True)
+class Supervision:
+    """Numerators or token targets, empty where a transcript cannot be spelt.
+
+    Attributes:
+        scorable: (utterances,)
+        lengths: (utterances,) the fewest output frames that each needs; for text, its tokens.
+        num_classes: the score width that imported numerators must fit.
+    """
+
+    scorable: NDArray[np.bool_]
+    lengths: NDArray[np.int64]
+    numerators: Sequence[Graph] | None = None
+    targets: Sequence[NDArray[np.int32]] | None = None
+    num_classes: int | None = None
+
+
+def compile_supervision(
+    split: Split,
+    lang: Lang | None,
+    kind: str,
+    cache_dir: StrPath,
+    *,
+    count_tokens: bool = False,
+    num_classes: int | None = None,
+    jobs: int | None = None,
+) -> Supervision:
+    """Compile "numerators" or "targets". Numerators that the split brings are used as they are."""
+    size = len(split)
+    if kind == "numerators" and (split.numerators is not None or lang is None):
+        # Their shortest paths would take reading every graph. The loss finds the impossible ones.
+        return Supervision(
+            np.full(size, split.numerators is not None),
+            np.zeros(size, np.int64),
+            Lazy(size, _no_graph) if split.numerators is None else split.numerators,
+            num_classes=num_classes,
+        )
+    if lang is None:
+        raise InputError("Token targets need a Lang. Imported graphs train only model=chain.")
+    shards = Shards.of(split.ids, split.texts, _SHARD_SIZES[kind])
+    records = Records(
+        shards.bounds,
+        shards.paths(Path(cache_dir, kind), f"{lang.fingerprint} {count_tokens}"),
+        partial(_compile, split.texts, lang, kind, count_tokens),
+        jobs=jobs,
+        description=f"{kind.capitalize()} of {split.name}",
+    )
+    scorable = records.flags != _UNSPELLABLE
+    _log_words(split, ~scorable, lang.unknown_words, "that cannot be spelt")
+    _log_words(split, records.flags == _REPLACED, lang.replaced_words, "read as the unknown word")
+    if kind == "targets":
+        return Supervision(scorable, records.lengths, targets=Lazy(size, partial(_tokens, records)))
+    return Supervision(scorable, records.lengths, numerators=Lazy(size, partial(_graph, records)))
+
+
+def _compile(texts: Sequence[str], lang: Lang, kind: str, count_tokens: bool, row: int) -> Record:
+    text = texts[row]
+    if lang.unknown_words(text):
+        return Record(b"", 0, _UNSPELLABLE)
+    flag = _REPLACED if lang.replaced_words(text) else _PLAIN
+    if kind == "targets":
+        tokens = np.array(lang.encode(text), "<i4")
+        return Record(
+            tokens.tobytes(), len(tokens) if count_tokens else lang.min_frames(text), flag
+        )
+    graph = lang.numerator(text)
+    integers = np.concatenate([[graph.num_arcs], graph.src, graph.dst, graph.label]).astype("<i4")
+    weights = np.concatenate([graph.weight, graph.initial, graph.final]).astype("<f4")
+    length = lang.min_frames(text) if graph.num_arcs else _NO_PATH
+    return Record(integers.tobytes() + weights.tobytes(), length, flag)
+
+
+def _tokens(records: Records, row: int) -> NDArray[np.int32]:
+    return np.frombuffer(records.read(row), "<i4")
+
+
+def _graph(records: Records, row: int) -> Graph:
+    words = np.frombuffer(records.read(row), "<i4")
+    if not len(words):
+        return Graph.empty()
+    arcs = words.item(0)
+    src, dst, label, weight = words[1 : 1 + 4 * arcs].reshape(4, arcs)
+    initial, final = words[1 + 4 * arcs :].view("<f4").reshape(2, (len(words) - 4 * arcs) // 2)
+    return Graph(src, dst, label, weight.view("<f4"), initial, final)
+
+
+def _no_graph(row: int) -> Graph:
+    return Graph.empty()
+
+
+def _log_words(
+    split: Split, affected: NDArray[np.bool_], find: Callable[[str], list[str]], what: str
+) -> None:
+    rows = np.flatnonzero(affected).tolist()
+    if rows:
+        counts = Counter(word for row in rows for word in find(split.texts[row]))
+        commonest = ", ".join(f"{word} ({count})" for word, count in counts.most_common(10))
+        logger.warning(
+            "%s: %d of %d utterances have words %s. The commonest: %s",
+            *(split.name, len(rows), len(split), what, commonest),
+        )

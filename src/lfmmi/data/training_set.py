@@ -1,0 +1,142 @@
+"""Which utterances are trained on, at which speeds and lengths, and in what order."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from lfmmi.data.allowed_lengths import choose_lengths, padded_lengths, speeds_to_fit
+from lfmmi.data.batch_limits import Integers
+from lfmmi.data.corpus import Skip
+from lfmmi.data.dataset import BatchMaker, Order
+from lfmmi.data.extraction import TOO_SHORT, FeatureSource
+from lfmmi.data.loader_config import LoaderConfig
+from lfmmi.data.sampler import LengthSampler
+from lfmmi.data.supervision import IMPOSSIBLE, UNKNOWN_WORDS
+from lfmmi.errors import InputError
+
+logger = logging.getLogger(__name__)
+
+TOO_LONG = "longer than loader.max_frames or loader.allowed_lengths allow"
+
+
+class TrainingSet:
+    """The sampler's batches as orders for `maker`. It is the loader's `sampler`.
+
+    Args:
+        lengths: (utterances,) frames at the original speed, or tokens.
+        needed: (utterances,) the fewest input frames that each transcript needs.
+        source: makes the other speeds. None for plain text.
+
+    Attributes:
+        rows: the utterances that are trained on.
+        skipped: the others.
+    """
+
+    def __init__(
+        self,
+        maker: BatchMaker,
+        lengths: Integers,
+        needed: Integers,
+        source: FeatureSource | None,
+        config: LoaderConfig,
+    ) -> None:
+        self.maker, self._config = maker, config
+        cap = config.limits().max_frames
+        speeds = self._speeds(source)
+        allowed = self._allowed_lengths(lengths, speeds, cap)
+        if source is not None and source.from_audio:
+            if allowed is not None and config.length_fit == "speed":
+                wanted = [speeds_to_fit(lengths, speed, allowed) for speed in speeds]
+            else:
+                wanted = [np.array(speed) for speed in speeds]
+            versions = [*maker.versions, *(source.at_speed(each, compact=True) for each in wanted)]
+            self.maker = replace(maker, versions=versions)
+            table = np.stack([version.lengths for version in versions], axis=1)
+        else:
+            table = lengths[:, None]
+
+        # Column 0 is the utterance as it is, and the others are its speeds.
+        final = table if allowed is None else padded_lengths(table, allowed)
+        long_enough = table >= np.maximum(needed, 1)[:, None]
+        fits = (final > 0) & (final <= (cap or np.inf))
+        self.skipped: list[Skip] = []
+        kept = np.ones(len(lengths), bool)
+        for good, reason in (
+            (lengths > 0, TOO_SHORT),
+            (maker.supervision.scorable, UNKNOWN_WORDS),
+            (long_enough[:, 0], IMPOSSIBLE),
+            (fits[:, 0], TOO_LONG),
+        ):
+            self.skipped += maker.split.skips(kept & ~good, reason)
+            kept &= good
+        self.rows = np.flatnonzero(kept)
+        if not len(self.rows):
+            reasons = "; ".join(dict.fromkeys(skip.reason for skip in self.skipped))
+            raise InputError(
+                f"None of the {len(lengths)} training utterances can be used ({reasons}). "
+                "`lfmmi check` lists them."
+            )
+
+        # A speed that makes an utterance impossible, or too long, gives way to the original.
+        columns = np.arange(min(1, table.shape[1] - 1), table.shape[1])
+        self._versions = np.where((long_enough & fits)[self.rows][:, columns], columns, 0)
+        self._lengths = np.take_along_axis(final[self.rows], self._versions, axis=1)
+        self.sampler = LengthSampler(
+            self._lengths,
+            max_frames=cap,
+            batch_size=config.batch_size,
+            equal_lengths=allowed is not None,
+            seed=maker.seed,
+        )
+
+    def __len__(self) -> int:
+        return len(self.sampler)
+
+    def __iter__(self) -> Iterator[Order]:
+        epoch, variants = self.sampler.epoch, self.sampler.variants
+        for indices in self.sampler:
+            # Filler is an ordinary batch, the shortest, so batch statistics see ordinary frames.
+            picked = indices or [int(self._lengths[:, 0].argmin())]
+            order = self._order(picked, variants[picked].tolist())
+            yield order._replace(epoch=epoch, filler=not indices)
+
+    def set_epoch(self, epoch: int) -> None:
+        self.sampler.set_epoch(epoch)
+
+    def largest(self) -> Order:
+        return self._order(*self.sampler.largest_batch())
+
+    def _order(self, indices: list[int], variants: list[int]) -> Order:
+        fixed = self._config.allowed_lengths is not None
+        return Order(
+            self.rows[indices].tolist(),
+            self._versions[indices, variants].tolist(),
+            self._lengths[indices, variants].tolist() if fixed else None,
+        )
+
+    def _speeds(self, source: FeatureSource | None) -> tuple[float, ...]:
+        speeds = tuple(self.maker.augment.speeds)
+        if source is not None and source.from_audio:
+            return speeds
+        if self._config.length_fit == "speed":
+            raise InputError("loader.length_fit=speed needs audio. Use loader.length_fit=pad.")
+        if source is not None and speeds != (1.0,):
+            logger.info("There is no speed perturbation, since the features are already made.")
+        return (1.0,)
+
+    def _allowed_lengths(
+        self, lengths: Integers, speeds: tuple[float, ...], cap: int | None
+    ) -> Integers | None:
+        wanted, multiple = self._config.allowed_lengths, self.maker.subsampling
+        if wanted is None:
+            return None
+        if not self.maker.versions or self.maker.split.frame_weights is not None:
+            raise InputError("loader.allowed_lengths is for whole utterances of speech. Unset it.")
+        reached = np.ceil(lengths[:, None] / np.array([1, *speeds])).clip(1).astype(np.int64)
+        if cap is not None:
+            reached = reached.clip(max=max(1, cap - cap % multiple))
+        return choose_lengths(wanted, reached, multiple)

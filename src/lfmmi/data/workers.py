@@ -1,0 +1,57 @@
+"""Running a function over tasks, in this process or in workers."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import torch
+from torch.utils.data import DataLoader, Dataset
+
+from lfmmi.errors import InputError
+
+
+class TaskLoader(DataLoader):
+    """Yields `work(task)` for each task, in order, passed through `finish` in this process."""
+
+    def __init__(
+        self,
+        work: Callable[[Any], Any],
+        tasks: Iterable[Any],
+        *,
+        workers: int,
+        finish: Callable[[Any], Any] | None = None,
+        pin_memory: bool = False,
+    ) -> None:
+        super().__init__(
+            _Work(work),
+            sampler=tasks,
+            batch_size=None,
+            collate_fn=_unchanged,
+            num_workers=workers,
+            pin_memory=pin_memory,
+            # Otherwise each pass draws a seed from the global generator, and a resumed run, which
+            # starts one pass more, would get other dropout masks.
+            generator=torch.Generator(),
+        )
+        self._finish = finish or _unchanged
+
+    def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
+        for result in super().__iter__():
+            if isinstance(result, InputError):
+                raise result
+            yield self._finish(result)
+
+
+class _Work(Dataset):
+    def __init__(self, work: Callable[[Any], Any]) -> None:
+        self._work = work
+
+    def __getitem__(self, task: Any) -> Any:
+        try:
+            return self._work(task)
+        except InputError as error:
+            # Raised in a worker, its message would come back buried in a traceback.
+            return InputError(str(error))
+
+
+def _unchanged(value: Any) -> Any:
+    return value
