@@ -76,7 +76,8 @@ def test_bpe_codes_split_as_subword_nmt_does(tmp_path, fixtures, text, run_json)
     for vocabulary in (fixtures / "bpe.vocab", as_returnn):
         row = run_json(main, *arguments, fixtures / "bpe.codes", "--vocabulary", vocabulary)
         assert (row["scored_tokens"], row["unknown"]) == (197, 6)
-    old = ["a a", "b a", "a </w>", "n a", "ba </w>", "n a</w>", "l o", "lo </w>", "ba na", "aa a", "s </w>"]
+    old = ["a a", "b a", "a </w>", "n a", "ba </w>", "n a</w>", "l o", "lo </w>", "ba na", "aa a"]
+    old.append("s </w>")
     assert run_json(main, *arguments, write_lines(tmp_path / "old", old))["scored_tokens"] == 302
     with pytest.raises(InputError, match="not a list of merges"):
         run_json(main, *arguments, fixtures / "bpe.vocab")

@@ -78,6 +78,13 @@ def test_a_missing_hypothesis_is_never_passed_over(tmp_path, run_json, caplog):
     assert "such as extra" in caplog.text
 
 
+@pytest.mark.parametrize(("word", "cause"), [("É", "letter case"), ("e\u0301", "accents")])
+def test_errors_that_only_look_wrong_are_explained(tmp_path, caplog, word, cause):
+    ref, hyp = write_lines(tmp_path / "ref", ["a é"]), write_lines(tmp_path / "hyp", [f"a {word}"])
+    main(["--ref", ref, "--hyp", hyp])
+    assert cause in caplog.text
+
+
 def test_stored_records_give_every_file_again(tmp_path, capsys):
     results = [result(0.3, "z.ckpt"), result(0.1, "a.ckpt")]
     rng = np.random.default_rng(0)

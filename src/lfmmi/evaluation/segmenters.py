@@ -45,7 +45,9 @@ def read_sentencepiece(path: StrPath) -> tuple[Segmenter, set[str]]:
 def read_vocabulary(path: StrPath) -> set[str]:
     """Read tokens, each first on its line, or RETURNN's `{"token": id, ...}`."""
     lines = [line for _, line in read_lines(path)]
-    if not (lines and lines[0].startswith("{") and lines[-1].endswith("}")):
+    if not lines:
+        raise InputError(f"{path}: holds no token. Give one token a line.")
+    if not (lines[0].startswith("{") and lines[-1].endswith("}")):
         return {line.split()[0] for line in lines}
     try:
         return set(ast.literal_eval("\n".join(lines)))

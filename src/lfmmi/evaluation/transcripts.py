@@ -1,6 +1,7 @@
 """Records from Kaldi's `text` files, for hypotheses that another system made."""
 
 import logging
+from unicodedata import is_normalized
 
 from lfmmi.errors import InputError
 from lfmmi.evaluation.records import Header, Record, Result
@@ -43,6 +44,8 @@ def read_transcripts(
     said, heard = ("".join(texts.values()) for texts in (references, hypotheses))
     if (said.isupper() and heard.islower()) or (said.islower() and heard.isupper()):
         logger.warning(f"{ref} and {hyp} differ in letter case, which counts as an error.")
+    if is_normalized("NFC", said) != is_normalized("NFC", heard):
+        logger.warning(f"{ref} and {hyp} encode accents differently, which counts as an error.")
     return Result(Header(None, checkpoint=str(hyp), data=str(ref), skipped=skipped), records)
 
 
