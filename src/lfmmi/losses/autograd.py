@@ -7,6 +7,7 @@ from collections.abc import Callable
 from functools import cache, wraps
 from typing import Any, ParamSpec, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
@@ -102,22 +103,39 @@ def take_state(ctx: Any) -> Any:
     return state
 
 
-def differentiable(scores: Tensor, sums: Sums) -> Tensor:
-    """Return the (batch,) totals, with their occupancy as the gradient of the scores."""
+def differentiable(scores: Tensor, sums: Sums, *, time_major: bool = False) -> Tensor:
+    """Return the (batch,) totals, with their occupancy as the gradient of the scores.
+
+    `time_major` lays the gradient out as (frames, batch, classes) in memory, which saves autograd
+    a copy when the scores lie that way.
+    """
     if sums.occupancy is None:
         return sums.total.to(result_dtype(scores))
-    return _Total.apply(scores, sums)
+    return _Total.apply(scores, sums, time_major)
 
 
 class _Total(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, scores: Tensor, sums: Sums) -> Tensor:
-        ctx.state = sums
+    def forward(ctx: Any, scores: Tensor, sums: Sums, time_major: bool) -> Tensor:
+        ctx.state, ctx.shape, ctx.time_major = sums, scores.shape, time_major
         return sums.total.to(result_dtype(scores), copy=True)
 
     @staticmethod
     @once_differentiable
-    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None]:
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None, None]:
         total, occupancy = take_state(ctx)
         # What comes back through an infinite total is often NaN itself.
-        return occupancy.scaled(upstream.masked_fill(~total.isfinite(), 0)), None
+        scale = upstream.masked_fill(~total.isfinite(), 0)
+        if not ctx.time_major:
+            return occupancy.scaled(scale), None, None
+        batch, frames, classes = ctx.shape
+        gradient = _zeros((frames, batch, classes), like=scale).transpose(0, 1)
+        occupancy.add_to(gradient, scale)
+        return gradient, None, None
+
+
+def _zeros(shape: tuple[int, ...], like: Tensor) -> Tensor:
+    # Unlike torch, numpy asks Linux for huge pages, which makes the first touch much cheaper.
+    if like.is_cpu:
+        return torch.from_numpy(np.zeros(shape, like.numpy().dtype))
+    return like.new_zeros(shape)

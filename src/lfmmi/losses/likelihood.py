@@ -58,7 +58,7 @@ def log_likelihood(
     sums = backend_for(backend, scores).graph_sums(
         scores.detach(), lengths, graphs, occupancy=needs_gradient(scores)
     )
-    return differentiable(scores, sums)
+    return differentiable(scores, sums, time_major=scores.stride(0) < scores.stride(1))
 
 
 @entry_point

@@ -1,0 +1,76 @@
+"""Time forward plus backward through the public API, beside a peer that gives the same answer.
+
+    python -m benchmarks.losses --kaldi PREFIX --graphs DIR --json out.json --plot out.png
+    python -m benchmarks.losses --device cuda
+
+The table is printed as Markdown. The exit status is 1 if a target is missed.
+"""
+
+import argparse
+import importlib.util
+from pathlib import Path
+
+import torch
+
+from benchmarks.losses import report
+from benchmarks.losses.rows import ROWS, Setup
+from lfmmi import InputError
+
+
+def parse(argv):
+    parser = argparse.ArgumentParser(
+        "python -m benchmarks.losses",
+        description=__doc__,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    add = parser.add_argument
+    add("--device", choices=list(ROWS), default="cpu")
+    add(
+        "--kaldi",
+        type=Path,
+        help="the prefix of conda-forge's Kaldi; else torch.sparse is the peer",
+    )
+    add(
+        "--graphs",
+        type=Path,
+        help="a folder with den_biphone.fst, den_mono.fst, den_wsj.fst and num_biphone.ark; "
+        "else graphs of the same size are generated",
+    )
+    add("--rows", nargs="+", metavar="ROW", help=f"on the CPU, any of: {' '.join(ROWS['cpu'])}")
+    add("--rounds", type=int, default=3, help="how many turns each contender has (default: 3)")
+    add("--json", type=Path, help="write every sample here")
+    add("--plot", type=Path, help="draw the speed-ups here; needs matplotlib")
+    args = parser.parse_args(argv)
+    if unknown := set(args.rows or ()) - set(ROWS[args.device]):
+        parser.error(f"no row {min(unknown)} on {args.device}; use {', '.join(ROWS[args.device])}")
+    if args.rounds < 1:
+        parser.error("--rounds must be 1 or more")
+    if args.device == "cuda" and not torch.cuda.is_available():
+        parser.error("torch sees no CUDA device")
+    if args.device == "cuda" and args.kaldi:
+        parser.error("--kaldi is a peer on the CPU only")
+    if args.plot and not importlib.util.find_spec("matplotlib"):
+        parser.error("--plot needs matplotlib")
+    return args
+
+
+def main(argv=None):
+    args = parse(argv)
+    setup, rows = Setup(args.device, args.graphs, args.kaldi, args.rounds), ROWS[args.device]
+    print(report.describe(setup), report.HEADER, sep="\n\n", flush=True)
+    results = {}
+    for name in args.rows or rows:
+        results[name] = rows[name].run(setup)
+        print(report.table_line(rows[name].title, results[name]), flush=True)
+    for path, write in ((args.json, report.write_json), (args.plot, report.plot)):
+        if path:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            write(path, setup, rows, results)
+    return int(any(figure.met is False for each in results.values() for figure in each.figures))
+
+
+if __name__ == "__main__":
+    try:
+        raise SystemExit(main())
+    except InputError as error:
+        raise SystemExit(str(error)) from None

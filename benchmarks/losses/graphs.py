@@ -1,0 +1,70 @@
+"""The graphs that are timed: from files, or else generated at the same size."""
+
+from functools import cache
+from itertools import cycle, islice
+
+import numpy as np
+
+from lfmmi import Graph, read_graphs
+
+# States, arcs and pdfs.
+SIZES = {
+    "den_biphone": (8338, 94495, 3612),
+    "den_mono": (7973, 93763, 84),
+    "den_wsj": (3033, 51022, 84),
+}
+
+
+@cache
+def denominator(name, folder):
+    return (
+        generate_denominator(*SIZES[name]) if folder is None else Graph.read(folder / f"{name}.fst")
+    )
+
+
+def numerators(folder, batch, frames, classes):
+    if folder is None:
+        return [generate_numerator(frames // 2, classes, seed) for seed in range(batch)]
+    graphs = read_graphs(folder / "num_biphone.ark").values()
+    fitting = [graph for graph in graphs if (graph.min_frames or np.inf) <= frames]
+    if not fitting:
+        raise SystemExit(f"No graph in {folder / 'num_biphone.ark'} fits in {frames} frames.")
+    return list(islice(cycle(fitting), batch))
+
+
+def generate_denominator(states, arcs, classes):
+    """A graph like Kaldi's: uneven degrees, and a state has one pdf to enter and one to stay."""
+    random, state = np.random.default_rng(0), np.arange(states)
+    extra = arcs - 2 * states
+    popularity = random.lognormal(0, 0.8, (2, states))
+    ends = [random.choice(states, extra, p=row / row.sum()) for row in popularity]
+    # A ring keeps every state reachable.
+    src, dst = np.r_[state, ends[0]], np.r_[np.roll(state, 1), ends[1]]
+    dst = np.where(src == dst, (dst + 1) % states, dst)
+    phone = random.permutation(states) % (classes // 2)
+    probability = random.exponential(size=len(src))
+    probability /= 2 * np.bincount(src, probability)[src]
+    return Graph(
+        np.r_[src, state],
+        np.r_[dst, state],
+        np.r_[2 * phone[dst], 2 * phone + 1],
+        np.log(np.r_[probability, np.full(states, 0.5)]),
+        np.where(state == 0, 0, -np.inf),
+        np.zeros(states),
+    )
+
+
+def generate_numerator(phones, classes, seed):
+    """A start state, then a row of phones with two alternatives each."""
+    state = np.arange(2 * phones + 1)
+    position = (state + 1) // 2
+    phone = np.random.default_rng(seed).integers(classes // 2, size=len(state))
+    src, dst = np.nonzero(position[:, None] + 1 == position)
+    return Graph(
+        np.r_[src, state[1:]],
+        np.r_[dst, state[1:]],
+        np.r_[2 * phone[dst], 2 * phone[1:] + 1],
+        np.full(len(src) + 2 * phones, -1.0),
+        np.where(state == 0, 0, -np.inf),
+        np.where(position == phones, 0, -np.inf),
+    )
