@@ -9,12 +9,10 @@ from pathlib import Path
 
 from lfmmi.errors import InputError
 from lfmmi.files.strings import Strings
-from lfmmi.files.text import StrPath, read_lines
+from lfmmi.files.text import StrPath, read_line_blocks
 
 # Takes the message of a problem after which reading can go on.
 Report = Callable[[str], None]
-
-_BLOCK = 4096
 
 
 def refuse(problem: str) -> None:
@@ -25,32 +23,28 @@ def refuse(problem: str) -> None:
 class KeyedFile(Mapping[str, str]):
     """The lines of a file such as `text` or `feats.scp`: a key, then the rest of the line.
 
+    Args:
+        like: the keys of another file. If this one's are the same, as in most of a data
+            directory, they are held only once.
+
     Attributes:
         ids: the keys, in the file's order.
         rests: what follows each key, which may be nothing.
     """
 
-    def __init__(self, path: StrPath, report: Report = refuse) -> None:
+    def __init__(self, path: StrPath, report: Report = refuse, like: Strings | None = None) -> None:
         self.path = Path(path)
         self.ids, self.rests = Strings(), Strings()
-        self._lines = array("q")
-        self._read()
-        self._drop_repeats(report)
-
-    def _read(self) -> None:
-        keys: list[str] = []
-        rests: list[str] = []
-        for number, line in read_lines(self.path):
-            fields = line.split(None, 1)
-            keys.append(fields[0])
-            rests.append(fields[1] if len(fields) > 1 else "")
-            self._lines.append(number)
-            if len(keys) == _BLOCK:
-                self.ids.extend(keys)
-                self.rests.extend(rests)
-                keys, rests = [], []
-        self.ids.extend(keys)
-        self.rests.extend(rests)
+        self._lines = array("I")
+        for first, lines in read_line_blocks(path):
+            fields = [line.split(None, 1) for line in lines if line]
+            self.ids.extend([each[0] for each in fields])
+            self.rests.extend([each[1] if len(each) > 1 else "" for each in fields])
+            self._lines.extend(compress(range(first, first + len(lines)), lines))
+        if like is not None and like.same_as(self.ids):
+            self.ids = like
+        else:
+            self._drop_repeats(report)
 
     def _drop_repeats(self, report: Report) -> None:
         if not (repeats := self.ids.repeats()):
@@ -64,7 +58,7 @@ class KeyedFile(Mapping[str, str]):
             kept[row] = False
         self.ids = Strings(compress(self.ids, kept))
         self.rests = Strings(compress(self.rests, kept))
-        self._lines = array("q", compress(self._lines, kept))
+        self._lines = array("I", compress(self._lines, kept))
 
     def where(self, row: int) -> str:
         return f"{self.path}:{self._lines[row]}"

@@ -6,11 +6,12 @@ counting a reference writes to the page. Bytes in one buffer cost their length, 
 
 from __future__ import annotations
 
+import operator
 import zlib
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
-from itertools import accumulate, islice, pairwise
+from itertools import chain, islice, pairwise, starmap
 from typing import Any
 
 import numpy as np
@@ -35,9 +36,13 @@ class Strings(Sequence[str]):
 
     def extend(self, strings: Iterable[str]) -> None:
         remaining = iter(strings)
-        while block := [string.encode("utf-8", _ERRORS) for string in islice(remaining, _BLOCK)]:
-            self._offsets.extend(accumulate(map(len, block), initial=self._offsets.pop()))
-            self._data += b"".join(block)
+        while block := list(islice(remaining, _BLOCK)):
+            sizes: Iterable[int] = map(len, block)
+            if not (joined := "".join(block)).isascii():
+                sizes = (len(string.encode("utf-8", _ERRORS)) for string in block)
+            ends = np.fromiter(sizes, np.int64, len(block)).cumsum() + len(self._data)
+            self._offsets.frombytes(ends.tobytes())
+            self._data += joined.encode("utf-8", _ERRORS)
 
     def __len__(self) -> int:
         return len(self._offsets) - 1
@@ -49,8 +54,19 @@ class Strings(Sequence[str]):
         return self._data[self._offsets[row] : self._offsets[row + 1]].decode("utf-8", _ERRORS)
 
     def __iter__(self) -> Iterator[str]:
-        data = self._data
-        return (data[start:end].decode("utf-8", _ERRORS) for start, end in pairwise(self._offsets))
+        return chain.from_iterable(map(self._block, range(0, len(self), _BLOCK)))
+
+    def _block(self, first: int) -> list[str]:
+        offsets = np.array(self._offsets[first : first + _BLOCK + 1])
+        data = self._data[offsets[0] : offsets[-1]]
+        spans = pairwise((offsets - offsets[0]).tolist())
+        if data.isascii():
+            text = data.decode()
+            return [text[start:end] for start, end in spans]
+        return [data[start:end].decode("utf-8", _ERRORS) for start, end in spans]
+
+    def same_as(self, other: Strings) -> bool:
+        return self._data == other._data and self._offsets == other._offsets
 
     def find(self, string: str) -> int:
         """The first row that holds `string`, or -1. Nothing may be added afterwards."""
@@ -61,14 +77,14 @@ class Strings(Sequence[str]):
 
     def find_all(self, strings: Sequence[str]) -> NDArray[np.int64]:
         """The row of each of `strings`, or -1. The strings held here must be distinct."""
-        if isinstance(strings, Strings) and (
-            (strings._data, strings._offsets) == (self._data, self._offsets)
-        ):
+        if isinstance(strings, Strings) and self.same_as(strings):
             return np.arange(len(self))
         rows = dict(zip(self, range(len(self)), strict=True))
         return np.fromiter((rows.get(string, -1) for string in strings), np.int64, len(strings))
 
     def argsort(self) -> NDArray[np.int64]:
+        if all(starmap(operator.le, pairwise(self))):
+            return np.arange(len(self))
         return np.array(sorted(range(len(self)), key=list(self).__getitem__), np.int64)
 
     def repeats(self) -> list[tuple[int, int]]:

@@ -126,7 +126,7 @@ def _transcripts(
     if path is None:
         blank = Selection([""], np.zeros(len(ids), np.int64))
         return blank, Lazy(len(ids), rows.listing.where)
-    text = KeyedFile(path, report)
+    text = KeyedFile(path, report, like=ids)
     found = text.ids.find_all(ids)
     rows.drop(found < 0, "no transcript")
     unused = np.ones(len(text), bool)
@@ -146,10 +146,11 @@ def _speakers(path: Path | None, ids: Strings, report: Report) -> Strings:
     """An utterance with no speaker is its own, as is Kaldi's custom."""
     if path is None:
         return ids
-    utt2spk = KeyedFile(path, report)
-    for row, speaker in enumerate(utt2spk.rests):
-        if len(speaker.split()) != 1:
-            report(f"{utt2spk.where(row)}: write the utterance and one speaker.")
+    utt2spk = KeyedFile(path, report, like=ids)
+    if bad := {speaker for speaker in set(utt2spk.rests) if len(speaker.split()) != 1}:
+        for row, speaker in enumerate(utt2spk.rests):
+            if speaker in bad:
+                report(f"{utt2spk.where(row)}: write the utterance and one speaker.")
     found = utt2spk.ids.find_all(ids)
     if np.array_equal(found, np.arange(len(utt2spk))):
         return utt2spk.rests

@@ -7,17 +7,18 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from lfmmi.data.corpus import Corpus, Request, Split, as_path, named_paths, parse_options
+from lfmmi.data.corpus import Corpus, Request, Split, as_path, named_paths
 from lfmmi.data.kaldi.directory import find_files, read_split
 from lfmmi.data.kaldi.options import KaldiOptions
 from lfmmi.data.kaldi.supervision import Experiment, Numerators
 from lfmmi.errors import InputError
+from lfmmi.settings import configured
 
 logger = logging.getLogger(__name__)
 
 
 def load_kaldi(options: Mapping[str, Any], request: Request) -> Corpus:
-    config = parse_options(KaldiOptions, options, "data")
+    config = configured(KaldiOptions, "data", options)
     report = request.problems.error
     experiment = Experiment(config)
     if "train" in request.splits:

@@ -71,7 +71,7 @@ class StoredFeatures:
         return lengths
 
     def _listed(self, path: Path, frames_per_unit: float) -> NDArray[np.int64]:
-        listed = KeyedFile(path, self._report)
+        listed = KeyedFile(path, self._report, like=self.scp.ids)
         frames = np.fromiter(map(_number, listed.rests), np.float64, len(listed))
         bad = ~((frames >= 0) & (frames < _MAX_FRAMES / frames_per_unit))
         for row in np.flatnonzero(bad).tolist():
