@@ -7,9 +7,12 @@ import numpy as np
 import pytest
 import torch
 
+from lfmmi.graphs.batch import GraphBatch
 from lfmmi.graphs.graph import Graph
 from lfmmi.kernels import cpu, reference
 from lfmmi.kernels.cpu import denominator
+from lfmmi.kernels.cpu.lanes import pack_lanes
+from lfmmi.kernels.cpu.occupancy import HandedOverOccupancy
 from lfmmi.kernels.interface import LeakyHmm
 from tests.kernels.cpu_cases import (
     assert_matches_reference,
@@ -178,7 +181,21 @@ def test_occupancy_can_be_used_again():
 
 def test_unequal_lengths_cost_their_frames():
     steps = np.random.default_rng(9).integers(20, 200, size=32).tolist()
-    blocks = denominator.pack_lanes(steps, width=8, threads=1)
+    _, blocks = pack_lanes(steps, {8: 1.0}, threads=1)
     assert sorted(item for block in blocks for lane in block for item in lane) == list(range(32))
     cost = sum(max(sum(steps[item] for item in lane) for lane in block) for block in blocks)
     assert 8 * cost < 1.1 * sum(steps)
+
+
+@pytest.mark.parametrize("build", [chain_like_graph, left_to_right_graph])
+def test_a_large_shared_graph_is_summed_in_lanes(build):
+    rng = np.random.default_rng(10)
+    graph = build(rng, 1000, 5, 12) if build is chain_like_graph else build(rng, 2600, 12)
+    graph = replace(graph, final=np.where(np.arange(graph.num_states) % 50 == 49, 0, -np.inf))
+    scores, lengths = random_scores(rng, [70, 61, 70, 0, 65], 12, spread=8)
+    scores[1, 3, 0] = torch.nan
+    graphs = GraphBatch(graph)
+    total = assert_matches_reference(scores, lengths, graphs)
+    assert total.isfinite().tolist() == [True, False, True, False, True]
+    occupancy = cpu.graph_sums(scores, lengths, graphs, occupancy=True).occupancy
+    assert isinstance(occupancy, HandedOverOccupancy)

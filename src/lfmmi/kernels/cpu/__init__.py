@@ -18,6 +18,8 @@ from lfmmi.kernels.interface import LeakyHmm, Paths, Sums
 
 
 def graph_sums(scores: Tensor, lengths: Tensor, graphs: GraphBatch, *, occupancy: bool) -> Sums:
+    if _is_denominator_sized(graphs, lengths):
+        return denominator_sums(scores, lengths, graphs.layout(_without_leak), occupancy=occupancy)
     flat, frames = Scores.of(scores), host_lengths(lengths)
     totals = np.empty(len(frames))
     result = SparseOccupancy(tuple(scores.shape)) if occupancy else None
@@ -48,6 +50,17 @@ def denominator_sums(scores: Tensor, lengths: Tensor, hmm: LeakyHmm, *, occupanc
 def viterbi(scores: Tensor, lengths: Tensor, graphs: GraphBatch) -> Paths:
     found = best_paths(Scores.of(scores), host_lengths(lengths), graphs, scores.shape[1])
     return Paths(*map(torch.from_numpy, found))
+
+
+def _is_denominator_sized(graphs: GraphBatch, lengths: Tensor) -> bool:
+    """Whether there is enough work on one graph to fill lanes, and to repay arranging it."""
+    if not graphs.shared or len(graphs.packed.src) < 5000:
+        return False
+    return int(lengths.sum()) >= max(256, 3 * int(lengths.max()))
+
+
+def _without_leak(graphs: GraphBatch) -> LeakyHmm:
+    return LeakyHmm(graphs[0], leak=0.0, boundary="graph", clamp=None)
 
 
 def _widen(graphs: GraphBatch, index: int) -> WideGraph:

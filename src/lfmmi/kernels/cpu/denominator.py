@@ -18,7 +18,7 @@ from lfmmi.kernels.cpu import hmm_sweeps as sweeps
 from lfmmi.kernels.cpu.buffers import Array, Scores, aligned, lanes_of
 from lfmmi.kernels.cpu.general import general_sums
 from lfmmi.kernels.cpu.hmm_layout import MASS, arrange, as_plain_graph
-from lfmmi.kernels.cpu.jit import register_bytes
+from lfmmi.kernels.cpu.lanes import Timeline, pack_lanes, step_costs
 from lfmmi.kernels.cpu.occupancy import SparseOccupancy
 from lfmmi.kernels.cpu.schedule import (
     balance,
@@ -41,75 +41,32 @@ def leaky_sums(
     # Idle lanes write to one more frame at the end.
     flat = aligned((math.prod(shape) + shape[2],), np.float32) if occupancy else None
     pending = np.arange(len(lengths))
-    for dtype in np.float32, np.float64:
+    for dtype in dict.fromkeys([scores.flat.dtype.type, np.float64]):
         if len(pending):
             pending = _ScaledPass(scores, shape, lengths, hmm, dtype, totals, flat).run(pending)
 
-    exact = SparseOccupancy(shape) if occupancy else None
-    if len(pending):
-        graphs = dict.fromkeys(pending.tolist(), hmm.layout(as_plain_graph))
+    values = None if flat is None else flat[: math.prod(shape)].reshape(shape)
+    if values is not None:
+        written = np.where(np.isfinite(totals), lengths, 0)
+        written[pending] = 0
+        for index in (written < shape[1]).nonzero()[0]:
+            values[index, written[index] :] = 0
+
+    # A few at a time, since each one's occupancy is held twice.
+    threads = torch.get_num_threads()
+    for first in range(0, len(pending), threads):
+        few = dict.fromkeys(pending[first : first + threads].tolist(), hmm.layout(as_plain_graph))
+        exact = SparseOccupancy(shape) if occupancy else None
         general_sums(
-            scores, lengths, graphs, totals, exact, clamp=_clamp(hmm), budget=hmm.memory_budget
+            scores, lengths, few, totals, exact, clamp=_clamp(hmm), budget=hmm.memory_budget
         )
-    if flat is None or exact is None:
-        return totals, None
-    values = flat[: math.prod(shape)].reshape(shape)
-    written = np.where(np.isfinite(totals), lengths, 0)
-    written[pending] = 0
-    for index in (written < shape[1]).nonzero()[0]:
-        values[index, written[index] :] = 0
-    if exact.parts:
-        exact.add_to(torch.from_numpy(values), torch.ones(len(lengths)))
+        if exact is not None:
+            exact.add_to(torch.from_numpy(values), torch.ones(len(lengths)))
     return totals, values
 
 
 def _clamp(hmm: LeakyHmm) -> float:
     return math.inf if hmm.clamp is None else float(hmm.clamp)
-
-
-def pack_lanes(steps: list[int], width: int, threads: int) -> list[list[list[int]]]:
-    """Arrange utterances end to end in lanes, and lanes in blocks, to finish soonest."""
-    most = -(-len(steps) // width)
-    full = max(1, sum(steps) // (width * max(steps)))
-    options = []
-    for count in {most, full, full + 1, -(-full // threads) * threads}:
-        lanes = balance(steps, count * width)
-        blocks = [lanes[first : first + width] for first in range(0, len(lanes), width)]
-        costs = [sum(steps[item] for item in block[0]) for block in blocks]
-        time = max(sum(costs[block] for block in share) for share in balance(costs, threads))
-        options.append((time, costs[0], blocks))
-    return min(options)[2]
-
-
-class _Timeline:
-    """Which utterance and frame each lane of a block has at each step."""
-
-    def __init__(self, lanes: list[list[int]], lengths: Array, width: int) -> None:
-        steps = max(int(lengths[lane].sum()) + len(lane) for lane in lanes)
-        # All three are (steps, lanes). The frame is -1 at an utterance's idle step, and after all.
-        self.utterance = np.zeros((steps, width), np.int64)
-        self.frame = np.full((steps, width), -1)
-        self.begins, self.ends = np.zeros((2, steps, width), bool)
-        for position, lane in enumerate(lanes):
-            step = 0
-            for index in lane:
-                stop = step + lengths[index] + 1
-                self.utterance[step:stop, position] = index
-                self.frame[step + 1 : stop, position] = np.arange(lengths[index])
-                self.begins[step, position] = self.ends[stop - 1, position] = True
-                step = stop
-        self.active = self.frame >= 0
-        self.members = self.utterance[self.ends]
-        self.batch = len(lengths)
-
-    def offsets(self, batch_stride: int, frame_stride: int, idle: int) -> Array:
-        starts = self.utterance * batch_stride + self.frame * frame_stride
-        return np.where(self.active, starts, idle)
-
-    def summed(self, values: Array) -> Array:
-        """Add up (steps, lanes) over the frames of each of `members`."""
-        sums = np.bincount(self.utterance[self.active], values[self.active], self.batch)
-        return sums[self.members]
 
 
 class _ScaledPass:
@@ -129,8 +86,6 @@ class _ScaledPass:
         self.dtype, self.totals, self.out = dtype, totals, out
         self.layout = layout = hmm.layout(arrange, dtype)
         self.tiny = float(np.finfo(dtype).tiny)
-        self.width = register_bytes() // 4
-        self.lanes = lanes_of(dtype, self.width)
         self.size, self.slots = len(layout.rows.start), len(layout.columns) + 1
         self.column_slots = np.full(shape[2], self.slots - 1, np.uint32)
         self.column_slots[layout.columns] = np.arange(self.slots - 1)
@@ -138,21 +93,23 @@ class _ScaledPass:
     def run(self, utterances: Array) -> Array:
         """Fill in the totals and occupancies. Return the utterances whose results are in doubt."""
         steps = (self.lengths[utterances] + 1).tolist()
-        threads = thread_count(sum(steps) * self.hmm.graph.num_arcs / self.width)
+        arcs = self.hmm.graph.num_arcs
+        threads = thread_count(sum(steps) * arcs / 8)
+        width, blocks = pack_lanes(steps, step_costs(self.dtype, arcs), threads)
         timelines = [
-            _Timeline([utterances[lane].tolist() for lane in block], self.lengths, self.width)
-            for block in pack_lanes(steps, self.width, threads)
+            Timeline([utterances[lane].tolist() for lane in block], self.lengths, width)
+            for block in blocks
         ]
         costs = [len(timeline.frame) for timeline in timelines]
         threads, span = min(threads, len(costs)), 1
         if self.out is not None:
-            step_bytes = (self.size + self.slots) * self.width * np.dtype(self.dtype).itemsize
+            step_bytes = (self.size + self.slots) * width * np.dtype(self.dtype).itemsize
             threads, span = fit_memory(max(costs), step_bytes, self.hmm.memory_budget, threads)
         doubtful: list[int] = []
 
         def work(share: list[int]) -> None:
-            alpha = aligned((span + 1, self.size, self.width), self.dtype)
-            emissions = aligned((span, self.slots, self.width), self.dtype)
+            alpha = aligned((span + 1, self.size, width), self.dtype)
+            emissions = aligned((span, self.slots, width), self.dtype)
             with np.errstate(all="ignore"):
                 for block in share:
                     doubtful.extend(self._block(timelines[block], alpha, emissions))
@@ -160,15 +117,16 @@ class _ScaledPass:
         in_threads(work, balance(costs, threads))
         return np.array(sorted(doubtful), np.int64)
 
-    def _block(self, timeline: _Timeline, alpha: Array, emissions: Array) -> list[int]:
-        steps, rows = len(timeline.frame), self.layout.rows
-        trace = np.zeros((steps, sweeps.TRACE_ROWS, self.width), self.dtype)
+    def _block(self, timeline: Timeline, alpha: Array, emissions: Array) -> list[int]:
+        steps, width = timeline.frame.shape
+        rows, lanes = self.layout.rows, lanes_of(self.dtype, width)
+        trace = np.zeros((steps, sweeps.TRACE_ROWS, width), self.dtype)
         trace[:, sweeps.BEGINS], trace[:, sweeps.ENDS] = timeline.begins, timeline.ends
         trace[:, sweeps.ACTIVE] = timeline.active
         block = sweeps.Block(trace, alpha, emissions, self.column_slots)
-        floors = np.zeros((steps, self.width), self.dtype)
+        floors = np.zeros((steps, width), self.dtype)
         reads = timeline.offsets(self.scores.batch_stride, self.scores.frame_stride, idle=0)
-        inputs = self.scores.flat, reads, _clamp(self.hmm), floors, self.lanes
+        inputs = self.scores.flat, reads, _clamp(self.hmm), floors, lanes
         # Without a backward pass, two rows are enough, and stay in the cache.
         brief = block._replace(alpha=alpha[:2], emissions=emissions[:1])
         forward_only = partial(sweeps.forward, 0, steps, rows, brief, *inputs)
@@ -180,9 +138,9 @@ class _ScaledPass:
         else:
             _, frames, classes = self.shape
             writes = timeline.offsets(frames * classes, classes, idle=len(self.out) - classes)
-            state = aligned((2 * self.size + self.slots + 1, self.width), self.dtype)
+            state = aligned((2 * self.size + self.slots + 1, width), self.dtype)
             state[:] = 0
-            outputs = state, self.out, writes, self.lanes
+            outputs = state, self.out, writes, lanes
             forward_backward(
                 steps,
                 len(emissions),
@@ -207,14 +165,14 @@ class _ScaledPass:
         self.totals[timeline.members] = np.where(invalid, np.nan, totals)
         return timeline.members[~sound & ~invalid].tolist()
 
-    def _totals(self, timeline: _Timeline, trace: Array) -> Array:
+    def _totals(self, timeline: Timeline, trace: Array) -> Array:
         scale, top, final = (
             trace[:, row].astype(np.float64) for row in (sweeps.SCALE, sweeps.TOP, sweeps.FINAL)
         )
         frames = timeline.summed(top - np.log(scale) + self.layout.log_step)
         return frames + np.log(final[timeline.ends]) + self.layout.log_boundary
 
-    def _most_lost(self, timeline: _Timeline, sums: Array) -> Array:
+    def _most_lost(self, timeline: Timeline, sums: Array) -> Array:
         """(steps, lanes) the most that underflow can take from one alpha at each step.
 
         A weight or an emission that underflows would have multiplied at most all the mass. A
@@ -224,7 +182,7 @@ class _ScaledPass:
         terms = 4 * (self.layout.max_degree + 2)
         return self.tiny * (1 + self.hmm.leak) ** 2 * (8 * MASS + terms * (1 + scale))
 
-    def _leak_outweighs(self, timeline: _Timeline, lost: Array) -> Array:
+    def _leak_outweighs(self, timeline: Timeline, lost: Array) -> Array:
         """Whether the loss is negligible whatever follows: the leak gives state j leak * pi[j]."""
         if self.hmm.leak == 0:
             return np.zeros(len(timeline.members), bool)

@@ -29,6 +29,7 @@ from lfmmi.kernels.cpu.vector_math import (
     maximum,
     minimum,
     power_of_two,
+    prefetch,
     restore_denormals,
     where,
     wide_exp,
@@ -50,6 +51,8 @@ TOP = 5  # The largest score, or NaN if one is invalid.
 FINAL = 6  # leak(alpha) . end, where an utterance ends.
 OCCUPIED = 7  # The frame's total occupancy, before it is normalised.
 TRACE_ROWS = 8
+
+_FLOATS_PER_LINE = 16
 
 
 class Block(NamedTuple):
@@ -269,8 +272,15 @@ def backward(
             occupied, used, block.column_slots, out, scalars(offsets, step), len(lanes), zero
         )
 
-        entry = 0
+        # The product is bound by arithmetic, so the step before is fetched from memory meanwhile.
+        entry, stride = 0, GROUP * len(lanes)
+        early_alpha = scalars(block.alpha, step - first - 1)
+        early_emission = scalars(block.emissions, step - first - 1)
         for group in range(len(ends)):
+            for k in range(0, stride, _FLOATS_PER_LINE):
+                prefetch(scalars(early_alpha, group * stride + k))
+                if group * GROUP < used:
+                    prefetch(scalars(early_emission, group * stride + k))
             a, b, c, d = _four_sums(
                 scalars(index, 0), scalars(weight, 0), entry, ends[group], emitted, zero
             )

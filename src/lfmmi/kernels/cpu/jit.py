@@ -12,6 +12,8 @@ from typing import Any
 import numba
 from llvmlite import binding
 
+from lfmmi.errors import InputError
+
 logger = logging.getLogger(__name__)
 
 # Kernels allocate nothing, so they need no reference counts. There is no fastmath either: the
@@ -22,6 +24,11 @@ _SHARED_SOURCES = ("jit.py", "vectors.py", "vector_math.py")
 
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile, on first use, a function that Python calls. It releases the GIL."""
+    if numba.config.DISABLE_JIT:
+        raise InputError(
+            "The CPU kernels cannot run uncompiled. Unset NUMBA_DISABLE_JIT, or use "
+            'backend="reference".'
+        )
     # numba notices changes only to the function's own file, but names its cache after the function.
     function.__qualname__ += f"_{_shared_digest()}"
     try:
@@ -50,7 +57,7 @@ def register_bytes() -> int:
 
 @cache
 def _shared_digest() -> str:
-    folder = resources.files(__package__)
+    folder = resources.files("lfmmi.kernels.cpu")
     sources = b"".join(folder.joinpath(name).read_bytes() for name in _SHARED_SOURCES)
     return hashlib.sha256(sources).hexdigest()[:12]
 
