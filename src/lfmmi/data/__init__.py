@@ -1,1 +1,19 @@
-"""."""
+"""Corpora, features and batches. Importing this package loads neither Lhotse nor Lightning."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from lfmmi.data.features import register_features
+    from lfmmi.data.kaldi import ScpDataset
+    from lfmmi.data.sampler import LengthSampler
+
+__all__ = ["LengthSampler", "ScpDataset", "register_features"]
+
+_MODULES = {"LengthSampler": "sampler", "ScpDataset": "kaldi", "register_features": "features"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)

@@ -33,7 +33,7 @@ class BatchLimits:
             raise InputError("Give max_frames, batch_size or both.")
         if max_frames is not None:
             check_integer("max_frames", max_frames, 1)
-        self.max_frames = max_frames
+        self.max_frames, self.batch_size = max_frames, batch_size
         self._rules = {} if batch_size is None else _parse_rules(str(batch_size))
 
     def rule_of(self, lengths: Integers) -> Integers:

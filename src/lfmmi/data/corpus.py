@@ -6,9 +6,9 @@ import logging
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -19,8 +19,6 @@ from lfmmi.errors import InputError
 from lfmmi.graphs.graph import Graph
 
 logger = logging.getLogger(__name__)
-
-Options = TypeVar("Options")
 
 _COLUMNS = (
     *("ids", "texts", "speakers", "origins"),
@@ -181,12 +179,3 @@ def as_path(value: Any, key: str) -> Path:
     if isinstance(value, bool) or not isinstance(value, str | int | os.PathLike):
         raise InputError(f"{key} must be a path, not {value!r}.")
     return Path(str(value)).expanduser()
-
-
-def parse_options(schema: type[Options], options: Mapping[str, Any], group: str) -> Options:
-    """Build a dataclass of options, refusing keys that it lacks."""
-    known = [each.name for each in fields(schema)]  # type: ignore[arg-type]
-    for key in options:
-        if key not in known:
-            raise InputError(f"Unknown option {group}.{key}. The options are: {', '.join(known)}.")
-    return schema(**options)

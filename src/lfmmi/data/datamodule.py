@@ -52,8 +52,7 @@ class SpeechDataModule(pl.LightningDataModule):
 
     A split's caches are filled when it is first used; ranks that arrive together share the work.
     Call `advance` after each training step. Give the Trainer `use_distributed_sampler=False`, and
-    `reload_dataloaders_every_n_epochs=1`, since an epoch that is resumed on another number of ranks
-    has a length of its own.
+    `reload_dataloaders_every_n_epochs=1`, since a resumed epoch is shorter than the others.
 
     Loaders take `rank` and `world_size` from the trainer or `torch.distributed` unless given them.
 

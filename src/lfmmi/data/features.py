@@ -5,8 +5,10 @@ from __future__ import annotations
 import logging
 import warnings
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
+from statistics import median_high
 from typing import Any
 
 import numpy as np
@@ -28,7 +30,7 @@ Transform = Callable[[Tensor], Tensor]
 WINDOW_SECONDS = 0.025
 _DEFAULT_DIMS = 40
 _HIGHEST_DEFAULT_RATE = 16_000
-_RATE_PROBES = 9
+_PROBES = 9
 
 
 @dataclass(frozen=True)
@@ -189,26 +191,37 @@ def _apply(layer: torch.nn.Module, samples: Tensor) -> Tensor:
     return layer(samples[None])[0]
 
 
+def _probes(split: Split) -> range:
+    """A few utterances from all over, so that one stray file decides nothing."""
+    return range(0, len(split), len(split) // _PROBES + 1)
+
+
 def _stored_dims(split: Split) -> int:
     if split.features is None:
         raise InputError(f"{split.name} has no stored features. Use features.kind=fbank.")
-    for matrix in split.features:
-        if matrix.size:
-            return int(matrix.shape[1])
-    raise InputError(f"{split.name}: every stored matrix is empty. Compute the features again.")
+    widths, failure = (
+        [],
+        InputError(f"{split.name}: the stored features are empty. Make them again."),
+    )
+    for row in _probes(split):
+        try:
+            if (matrix := split.features[row]).size:
+                widths.append(int(matrix.shape[1]))
+        except InputError as error:
+            failure = error
+    if not widths:
+        raise failure
+    return median_high(widths)
 
 
 def _corpus_rate(split: Split) -> int:
-    """The median rate of a few utterances: one stray file should not decide it."""
     if split.audio is None:
         raise InputError(f"{split.name} has no audio. Use features.kind=auto.")
     rates = []
-    for row in range(0, len(split), len(split) // _RATE_PROBES + 1):
-        try:
+    for row in _probes(split):
+        with suppress(InputError):  # It is reported when its features are made.
             rates.append(split.audio[row].load()[1])
-        except InputError as error:
-            raise split.blame(row, error) from None
-    return min(sorted(rates)[len(rates) // 2], _HIGHEST_DEFAULT_RATE)
+    return min(median_high(rates or [_HIGHEST_DEFAULT_RATE]), _HIGHEST_DEFAULT_RATE)
 
 
 _TRANSFORMS: dict[str, Callable[[FeatureConfig], Transform]] = {

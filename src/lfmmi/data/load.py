@@ -38,6 +38,7 @@ def load_corpus(
     *,
     cache_dir: StrPath,
     splits: Iterable[str] = ("train", "val", "test"),
+    feature_kind: str = "auto",
     problems: Problems | None = None,
 ) -> Corpus:
     """Read the `splits` of the corpus that `options["kind"]` names.
@@ -53,11 +54,15 @@ def load_corpus(
     check_number("data.val_fraction", fraction, 0, 0.5)
     check_flag("data.normalize_text", normalize)
 
+    if options.get("source") == "auto" and feature_kind != "auto":
+        # Otherwise a stale feats.scp would decide which utterances a model of audio sees.
+        options["source"] = "features" if feature_kind == "stored" else "audio"
+
     hold = bool(fraction) and options.get("val") is None and not {"train", "val"}.isdisjoint(wanted)
     to_read = tuple({*wanted, "train"}) if hold else wanted
     request = Request(Path(cache_dir), to_read, problems or Problems())
     corpus = getattr(import_module(_KINDS[kind]), f"load_{kind}")(options, request)
-    if "train" in wanted and corpus.train is None:
+    if "train" in wanted and corpus.train is None and not request.problems.errors:
         raise InputError("There is no training data. Set data.train.")
 
     splits_read = corpus.splits()

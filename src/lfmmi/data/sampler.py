@@ -89,11 +89,11 @@ class LengthSampler:
 
     @property
     def fraction_done(self) -> float:
-        return (self._steps_before + self._cursor) / len(self)
+        return (self._steps_before + self._cursor) / (self._steps_before + len(self))
 
     def __len__(self) -> int:
-        """This rank's steps in the epoch, those already taken included."""
-        return self._steps_before + len(self._planned().steps)
+        """This rank's steps in an epoch; in one that was resumed, those that were left."""
+        return len(self._planned().steps)
 
     def __iter__(self) -> Iterator[list[int]]:
         plan = self._planned()

@@ -11,7 +11,6 @@ import hashlib
 import logging
 import os
 import struct
-import sys
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -24,7 +23,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from lfmmi.data.workers import TaskLoader
+from lfmmi.data.workers import TaskLoader, progress_bar, worker_count
 from lfmmi.errors import InputError
 from lfmmi.files.atomic import atomic_path
 
@@ -33,7 +32,6 @@ logger = logging.getLogger(__name__)
 VERSION = 1
 _MAGIC = b"lfmmi-sh"
 _HEADER = struct.Struct("<8sII")  # magic, version, records
-_SHARDS_PER_WORKER = 4
 
 
 class Record(NamedTuple):
@@ -161,10 +159,6 @@ def locked(path: Path, *, wait: bool = True) -> Iterator[bool]:
         lock.release()
 
 
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
 @dataclass(frozen=True)
 class _Task:
     path: Path
@@ -212,21 +206,15 @@ def _make_shards(
 ) -> None:
     if not tasks:
         return
-    from tqdm.auto import tqdm
-
-    workers = min(jobs or usable_cores(), len(tasks) // _SHARDS_PER_WORKER)
+    workers = worker_count(len(tasks), jobs)
     total = sum(len(task.rows) for task in tasks)
     threads = torch.get_num_threads()
     # As in a worker, so that the bits do not depend on who computes them.
     torch.set_num_threads(1)
     try:
-        # A job's log file should not fill up with bars.
-        pause = 1 if sys.stderr.isatty() else 30
-        with tqdm(
-            total=total, desc=description, unit=" utt", delay=pause, mininterval=pause
-        ) as progress:
+        with progress_bar(total, description) as progress:
             # Pass over the shards that another process is making, and wait for them at the end.
-            for wait, processes in ((False, workers if workers > 1 else 0), (True, 0)):
+            for wait, processes in ((False, workers), (True, 0)):
                 pending, tasks = tasks, []
                 for task, done in TaskLoader(_Maker(make, wait), pending, workers=processes):
                     if done:

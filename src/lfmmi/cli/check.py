@@ -1,0 +1,139 @@
+"""Read a data set as training would, and list every problem with its file and line.
+
+It takes the settings of `lfmmi train`, and writes nothing. The exit status is 1 if something would
+stop a run; utterances that a run would only leave out are listed too.
+
+    lfmmi check data=kaldi data.train=data/train lang.lexicon=lexicon.txt
+"""
+
+from __future__ import annotations
+
+import logging
+import tempfile
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from lfmmi.cli.config import settings_from
+from lfmmi.errors import InputError
+from lfmmi.settings import configured
+
+if TYPE_CHECKING:
+    from lfmmi.data.corpus import Corpus, Problems
+    from lfmmi.data.inspection import Findings, Setup
+
+_BINS, _BAR = 10, 40
+
+
+def main(argv: list[str]) -> int:
+    settings = settings_from("check", argv, __doc__, config_name="train")
+    # Its summaries of skipped utterances would only repeat the list.
+    summaries = logging.getLogger("lfmmi.data.corpus")
+    summaries.disabled = True
+    try:
+        with tempfile.TemporaryDirectory() as scratch:
+            errors, skipped = _check(settings, Path(scratch))
+    finally:
+        summaries.disabled = False
+    print(f"Errors: {errors}. Utterances that would be skipped: {skipped}.")
+    return 1 if errors else 0
+
+
+def _check(settings: Mapping[str, Any], scratch: Path) -> tuple[int, int]:
+    from lfmmi.data.corpus import Problems
+    from lfmmi.data.inspection import inspect_split
+    from lfmmi.data.load import load_corpus
+    from lfmmi.data.loader_config import LoaderConfig
+
+    options, problems = settings["data"], Problems(collect=True)
+    loader = configured(LoaderConfig, "loader", settings["loader"])
+    only_test = options.get("train", True) is None and options.get("test") is not None
+    names = ("test",) if only_test else ("train", "val", "test")
+    corpus = load_corpus(
+        options,
+        cache_dir=scratch,
+        splits=names,
+        feature_kind=settings["features"]["kind"],
+        problems=problems,
+    )
+    setup = _setup(settings, corpus, problems)
+    for error in problems.errors:
+        print(f"error: {error}")
+    errors, skipped = len(problems.errors), 0
+    for name, split in corpus.splits().items() if setup else ():
+        assert setup is not None
+        found = inspect_split(split, setup, train=name == "train", jobs=loader.prepare_jobs)
+        print(f"== {name} ==", *_report(found, setup), "", sep="\n")
+        errors += len(found.errors)
+        skipped += len(found.skipped)
+    return errors, skipped
+
+
+def _setup(settings: Mapping[str, Any], corpus: Corpus, problems: Problems) -> Setup | None:
+    """What training would build. Without its units, the audio is still worth checking."""
+    from lfmmi.data.features import FeatureConfig
+    from lfmmi.data.inspection import Setup
+    from lfmmi.data.loader_config import LoaderConfig
+    from lfmmi.models.table import build_model
+    from lfmmi.training.preparation import new_lang
+
+    first = next(iter(corpus.splits().values()), None)
+    if first is None:
+        return None
+    features = configured(FeatureConfig, "features", settings["features"])
+    lang = None
+    if first.is_text:
+        settings = {**settings, "model": {"kind": "lm"}}
+    try:
+        lang = new_lang(settings, replace(corpus, train=first)) if len(first) else None
+    except InputError as error:
+        problems.error(str(error))
+    try:
+        features = features.resolve(first)
+    except InputError as error:
+        problems.error(str(error))
+        return None
+    subsampling = None
+    if settings["model"]["kind"] in ("chain", "ctc"):
+        # The simplest model that has this encoder.
+        spec = {"kind": "ctc", "encoder": settings["model"]["encoder"]}
+        model: Any = build_model(
+            spec, input_dim=features.dims or 1, num_classes=2, denominator=None, imported=False
+        )[0]
+        subsampling = model.encoder.subsampling
+    limits = configured(LoaderConfig, "loader", settings["loader"]).limits()
+    return Setup(features, lang, limits, subsampling, corpus.num_classes)
+
+
+def _report(found: Findings, setup: Setup) -> Iterator[str]:
+    yield from (f"error: {error}" for error in found.errors)
+    for label, remarks in (("skipped", found.skipped), ("note", found.notes)):
+        for key, reason, where in remarks:
+            yield f"{label}: {where}: {key}: {reason}" if where else f"{label}: {key}: {reason}"
+    if found.unknown_words:
+        words = ", ".join(f"{word} ({count})" for word, count in found.unknown_words.most_common())
+        yield f"Unknown words ({len(found.unknown_words)}): {words}"
+    size = f"Usable utterances: {len(found.lengths)}"
+    if not found.lengths:
+        yield size
+        return
+    if setup.features.kind == "none":
+        unit, total = "tokens", f"{sum(found.lengths)} tokens"
+    else:
+        minutes = sum(found.lengths) * setup.features.frame_shift / 60
+        unit, total = "frames", f"{minutes:.1f} minutes"
+    yield f"{size}, {total}. Lengths, in {unit}:"
+    yield from _histogram(found.lengths)
+    yield f"Batches: {found.batches}, of which {found.padding:.1%} is padding."
+
+
+def _histogram(lengths: list[int]) -> Iterator[str]:
+    low, high = min(lengths), max(lengths)
+    width = (high - low) // _BINS + 1
+    counts = Counter((length - low) // width for length in lengths)
+    for number in range(max(counts) + 1):
+        start, count = low + number * width, counts[number]
+        bar = "#" * -(-_BAR * count // max(counts.values()))
+        yield f"  {start:>6} - {min(start + width - 1, high):<6} {count:>8} {bar}".rstrip()
