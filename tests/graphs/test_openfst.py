@@ -143,7 +143,9 @@ def test_archives_scp_files_and_gzip_agree(shared, tmp_path):
 def test_a_text_archive_and_an_scp_of_whole_files(tmp_path):
     (tmp_path / "a.scp").write_text(f"one {FIXTURES}/source.txt\ntwo {FIXTURES}/const_log.fst\n")
     expected = sequences(Graph.read(FIXTURES / "vector_log.fst"), 4)
-    for path in (FIXTURES / "text.ark", tmp_path / "a.scp"):
+    untidy = (FIXTURES / "text.ark").read_bytes()[:-1].replace(b"\n", b"  \r\n")
+    (tmp_path / "untidy.ark").write_bytes(untidy)
+    for path in (FIXTURES / "text.ark", tmp_path / "untidy.ark", tmp_path / "a.scp"):
         read = {key: sequences(graph, 4) for key, graph in read_graphs(path).items()}
         assert read == {"one": expected, "two": expected}
 

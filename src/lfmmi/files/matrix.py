@@ -144,7 +144,7 @@ def _read_header(reader: BinaryReader) -> _Header:
 
 
 def _read_text(reader: BinaryReader) -> NDArray[np.float64]:
-    rows = []
+    rows: list[NDArray[np.float64]] = []
     for line in _bracketed_lines(reader):
         try:
             row = np.array(line.split(), np.float64)

@@ -35,12 +35,13 @@ class ArcIndex:
 
     def follow(self, state: int, label: int) -> list[tuple[int, float]]:
         """The destination and weight of each arc with `label` that leaves `state`."""
-        if (arcs := self._lists.get((state, label))) is None:
-            _, found = self.find(np.array([state]), label)
-            ends = self.graph.dst[found].tolist(), self.graph.weight[found].tolist()
-            # Only hits are kept, so that the graph's size bounds the memory.
-            if arcs := list(zip(*ends, strict=True)):
-                self._lists[state, label] = arcs
+        if (state, label) in self._lists:
+            return self._lists[state, label]
+        _, found = self.find(np.array([state]), label)
+        ends = self.graph.dst[found].tolist(), self.graph.weight[found].tolist()
+        # Only hits are kept, so that the graph's size bounds the memory.
+        if arcs := list(zip(*ends, strict=True)):
+            self._lists[state, label] = arcs
         return arcs
 
 
@@ -85,7 +86,8 @@ def remove_epsilons(graph: Graph) -> Graph:
     by_src = graph.src.argsort(kind="stable")
     epsilons, real = by_src[graph.label[by_src] == 0], by_src[graph.label[by_src] != 0]
     # Every path of epsilons, one length at a time from the empty ones: its ends and its weight.
-    begin, end, weight = np.arange(states), np.arange(states), np.zeros(states)
+    begin = end = np.arange(states)
+    weight: NDArray[Any] = np.zeros(states)
     final = np.full(states, -np.inf)
     found, size = [], 0
     for _ in range(states + 1):

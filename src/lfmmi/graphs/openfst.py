@@ -52,7 +52,7 @@ def read_fst_entry(reader: BinaryReader) -> Fst:
     reader.skip(BINARY_MARK)
     if reader.peek(4) == openfst_binary.MAGIC:
         return _checked(openfst_binary.decode(reader), reader)
-    if not whole_file and reader.line() not in (b"\n", b"\r\n"):
+    if not whole_file and not reader.line().isspace():
         raise reader.error(
             "no FST begins here", "Check that the archive holds FSTs and that its scp is current."
         )
@@ -84,14 +84,15 @@ def write_graphs(graphs: Mapping[str, Graph], ark: StrPath, scp: StrPath | None 
 
 
 def _text_lines(reader: BinaryReader, whole_file: bool) -> Iterator[tuple[int, str]]:
-    """In an archive, a blank line ends each FST."""
+    """In an archive, a blank line ends each FST but perhaps the last."""
+    line = b""
     for number, line in enumerate(iter(reader.line, b""), 1):
         if text := line.decode("utf-8-sig", errors="replace").strip():
             yield number, text
         elif not whole_file:
             return
-    if not whole_file:
-        raise reader.error("truncated: no blank line ends the FST")
+    if not (whole_file or line.endswith(b"\n")):
+        raise reader.error("truncated: the archive ends within a line of the FST")
 
 
 def _checked(fst: Fst, reader: BinaryReader) -> Fst:

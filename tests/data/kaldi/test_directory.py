@@ -139,6 +139,13 @@ def test_a_pipe_that_fails_is_an_error(copy):
         load(directory, allow_pipes=True).audio[0].load()
 
 
+def test_audio_in_an_archive_is_refused_with_a_remedy(copy):
+    directory = copy("strings", "text")
+    (directory / "wav.scp").write_text("george-s01 wav.ark:11\n")
+    with pytest.raises(InputError, match=r"wav\.scp:1: .*wav-copy"):
+        load(directory)
+
+
 def test_a_segment_to_the_end_of_one_channel(copy):
     directory = copy("strings", "wav.scp")
     (directory / "segments").write_text("a george-s01 1.5 -1 0\nb nobody 0 1\n")

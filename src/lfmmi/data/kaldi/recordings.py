@@ -15,6 +15,7 @@ from lfmmi.files.scp import is_pipe, resolve_path
 
 # A word of a command that the shell takes literally, and that looks like a relative path.
 _RELATIVE_PATH = re.compile(r"(?<!\S)[\w.+-]+[./][\w./+-]+(?=[\s|]|$)")
+_IN_ARCHIVE = re.compile(r"\.ark:\d+$")
 
 
 class Recordings:
@@ -74,6 +75,11 @@ class Recordings:
             return f"{self._wav.where(row)}: no file follows the key. Add one, or remove the line."
         if is_pipe(entry) and not self._allow_pipes:
             return pipe_refusal(self._wav.where(row))
+        if _IN_ARCHIVE.search(entry):
+            return (
+                f"{self._wav.where(row)}: audio inside an archive is not read directly. Write "
+                f"'wav-copy {entry} - |' and pass data.allow_pipes=true."
+            )
         return None
 
     def _resolve(self, name: str) -> str:
@@ -88,11 +94,11 @@ class Recordings:
         try:
             recording, first, last, *rest = self.utterances.rests[row].split()
             start, end = float(first), float(last)
-            (channel,) = [int(field) for field in rest] or [None]
+            channel = int(rest.pop()) if rest else None
             # An end of -1 is the end of the recording.
             if not (0 <= start < math.inf and (start <= end < math.inf or end == -1)):
                 raise ValueError
-            if channel is not None and channel < 0:
+            if rest or (channel is not None and channel < 0):
                 raise ValueError
         except ValueError:
             raise InputError(
