@@ -5,6 +5,7 @@ defaults:
   - decode: default
   - trainer: default
   - model: chain
+  - optional preset: ${data}
   - experiment: null
 
 # The same command gets the same folder, and so resumes; another command gets another.

@@ -13,6 +13,7 @@ from lfmmi.models.base import AcousticModel, Model
 from lfmmi.models.chain import ChainModel
 from lfmmi.models.ctc import CtcModel
 from lfmmi.models.encoders.base import Encoder
+from lfmmi.models.encoders.conformer import Conformer
 from lfmmi.models.encoders.tdnnf import Tdnnf
 from lfmmi.models.lm import LanguageModel
 from lfmmi.models.transducer import TransducerModel
@@ -26,7 +27,7 @@ _MODELS: dict[str, type[Model]] = {
     "transducer": TransducerModel,
     "lm": LanguageModel,
 }
-_ENCODERS: dict[str, type[Encoder]] = {"tdnnf": Tdnnf}
+_ENCODERS: dict[str, type[Encoder]] = {"tdnnf": Tdnnf, "conformer": Conformer}
 
 
 def register_encoder(kind: str, encoder: type[Encoder]) -> None:

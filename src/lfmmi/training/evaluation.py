@@ -18,7 +18,7 @@ from lfmmi.checkpoint import System, load_checkpoint
 from lfmmi.data.corpus import Split
 from lfmmi.data.datamodule import SpeechDataModule
 from lfmmi.errors import InputError
-from lfmmi.evaluation.outputs import output_writer
+from lfmmi.evaluation.outputs import join_outputs, output_writer
 from lfmmi.evaluation.records import Header, Record, Result
 from lfmmi.evaluation.results import print_cells, print_table, result_dirs, write_results
 from lfmmi.files.atomic import atomic_path
@@ -97,9 +97,10 @@ class Evaluation:
         diagnostics = ChainDiagnostics(model.output_names).to(self.trainer.strategy.root_device)
         records: list[Record] = []
         examples = []
+        rank, ranks = self.trainer.global_rank, self.trainer.world_size
         with ExitStack() as stack:
             if outputs_dir is not None:
-                write = stack.enter_context(output_writer(self._shard(outputs_dir)))
+                write = stack.enter_context(output_writer(outputs_dir, rank if ranks > 1 else None))
 
             def observe(batch: Batch) -> None:
                 scored = score_batch(model, batch)
@@ -117,8 +118,10 @@ class Evaluation:
                         write(key, rows[:length].numpy())
 
             self._pass(name, observe)
-        if outputs_dir is not None:
-            self._join_shards(outputs_dir)
+        if outputs_dir is not None and ranks > 1:
+            self.trainer.strategy.barrier()
+            if rank == 0:
+                join_outputs(outputs_dir, ranks)
         header = Header(
             model=system.spec["kind"],
             checkpoint=self.checkpoint,
@@ -159,18 +162,6 @@ class Evaluation:
     def _pass(self, name: str, observe: Callable[[Batch], None]) -> None:
         self.data.prepare(name)
         self.trainer.test(_Pass(self.system.model, self.data, name, observe), verbose=False)
-
-    def _shard(self, folder: Path, rank: int | None = None) -> Path:
-        rank = self.trainer.global_rank if rank is None else rank
-        return folder / f"rank{rank}" if rank else folder
-
-    def _join_shards(self, folder: Path) -> None:
-        """Each rank has written an archive of its own. List them all in one scp."""
-        self.trainer.strategy.barrier()
-        if self.trainer.is_global_zero and self.trainer.world_size > 1:
-            shards = [self._shard(folder, rank) for rank in range(self.trainer.world_size)]
-            with atomic_path(folder / "outputs.scp") as partial:
-                partial.write_bytes(b"".join((s / "outputs.scp").read_bytes() for s in shards))
 
 
 class _Pass(pl.LightningModule):

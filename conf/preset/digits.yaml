@@ -1,0 +1,4 @@
+# @package _global_
+# What data=digits changes outside its own section. Ten digits are learnt in a few epochs.
+trainer:
+  max_epochs: 10
