@@ -145,8 +145,8 @@ def _print_comparison(comparison: dict[str, Any]) -> None:
     from lfmmi.evaluation.figures import show
 
     print(
-        "\n{system} against {baseline} on {data}\nWER difference {difference:+.2f}; better on "
-        "{better} utterance(s) and worse on {worse}.".format(**comparison)
+        "\n{system} against {baseline} on {data}\nWER difference {difference:+.2f}; utterances: "
+        "{better} better, {worse} worse.".format(**comparison)
     )
     if (interval := comparison["interval"]) is None:
         print("Too few differences to say whether that is more than chance.")

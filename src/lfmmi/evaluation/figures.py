@@ -73,11 +73,11 @@ def notes(figures: Figures) -> list[str]:
     """Say what the figures leave out, and why any is missing."""
     found = []
     if figures["unreadable"]:
-        found.append(f"Left out of every figure: {figures['unreadable']} utterance(s).")
+        found.append(f"Left out of every figure: {counted(figures['unreadable'], 'utterance')}.")
     if figures["impossible"]:
         found.append(
             f"Left out of the log-prob and perplexities{', but not the WER' * _decoded(figures)}: "
-            f"{figures['impossible']} utterance(s) that the model cannot spell or fit."
+            f"{counted(figures['impossible'], 'utterance')} that the model cannot spell or fit."
         )
     if figures["no_perplexity"] and figures["model"] is not None:
         found.append(f"No perplexity: {figures['no_perplexity'].rstrip('.')}.")
@@ -103,6 +103,10 @@ def show(value: float | list[float] | None, digits: int = 2) -> str:
     if isinstance(value, list):
         return " to ".join(show(bound, digits) for bound in value)
     return f"{value:.{digits}{'f' if abs(value) < 1e7 else 'e'}}"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def summary_table(rows: list[Figures]) -> list[list[str]]:

@@ -86,8 +86,8 @@ def why_no_perplexity(result: Result) -> str | None:
 def caveat(model: str | None) -> str:
     """What a reader must know about the perplexity of this kind of model."""
     if model == "lm":
-        return "With subwords it is an upper bound, since one segmentation is scored."
-    given_audio = "It is of the words given the audio, so never comparable with a language model's."
+        return "With subwords, word perplexity is an upper bound: one segmentation is scored."
+    given_audio = "The perplexity is given the audio, so never compare it with a language model's."
     if model == "chain":
         return f"{given_audio} Homophones each get the whole mass, so it is optimistic."
     return given_audio

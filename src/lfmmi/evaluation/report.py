@@ -6,7 +6,7 @@ from html import escape
 from importlib.resources import files
 from urllib.parse import quote
 
-from lfmmi.evaluation.figures import Figures, notes, show, summary_table
+from lfmmi.evaluation.figures import Figures, counted, notes, show, summary_table
 from lfmmi.evaluation.perplexity import caveat
 from lfmmi.evaluation.posterior_plot import posterior_svg
 from lfmmi.evaluation.records import Record, Result
@@ -134,7 +134,7 @@ def _tiles(figures: Figures) -> _Html:
 def _notes(figures: Figures) -> str:
     lines = [*notes(figures), *figures["diagnostics"]]
     if figures["word_ppl"] is not None:
-        lines.append(f"About the word perplexity: {caveat(figures['model'])}")
+        lines.append(caveat(figures["model"]))
     return _tag("section", _tag("ul", *(_tag("li", line) for line in lines))) if lines else ""
 
 
@@ -161,7 +161,8 @@ def _rates(name: str, groups: Mapping[object, Errors]) -> _Html:
         )
         bar = _tag("div", *bars, css="bar")
         rows.append([key, counts.utterances, counts.length, show(counts.rate), bar])
-    return _table([name, "utts", "words", "WER %", ""], rows)
+    keys = _tag("span", *(_tag("span", kind, css=f"key {kind}") for kind in ("sub", "del", "ins")))
+    return _table([name, "utts", "words", "WER %", keys], rows)
 
 
 def _edit(reference: str, hypothesis: str) -> str:
@@ -184,7 +185,10 @@ def _confusions(wrong: list[Record]) -> str:
 
 def _utterance(record: Record, *more: object) -> _Html:
     counts = word_errors(record)
-    facts = [record.speaker, f"{counts.total} error(s) in {counts.length} word(s)"]
+    facts = [
+        record.speaker,
+        f"{counted(counts.total, 'error')} in {counted(counts.length, 'word')}",
+    ]
     pairs = (
         _tag("span", *(_tag("bdi", word or "·") for word in pair), css=f"pair {_edit(*pair)}")
         for pair in align_words(record)
