@@ -41,8 +41,8 @@ def check_count(name: str, value: int | None, least: int, *, optional: bool = Fa
         raise InputError(f"{name} is {value!r}. Give an integer of at least {least}.")
 
 
-def check_column(name: str, column: int | None, classes: int) -> None:
-    if column is not None and not (isinstance(column, int | np.integer) and 0 <= column < classes):
+def check_column(name: str, column: int, classes: int) -> None:
+    if not (isinstance(column, int | np.integer) and 0 <= column < classes):
         raise InputError(f"{name} is {column!r}, but the scores have columns 0 to {classes - 1}.")
 
 
@@ -56,7 +56,7 @@ def check_scores(name: str, largest: Tensor, utterances: Tensor, *, normalised: 
     good = largest <= _LARGEST_LOG_PROB if normalised else largest < torch.inf
     if good.all():
         return
-    place = (~good).nonzero()[0]
+    place = (~good).nonzero()[0].tolist()
     value = largest[tuple(place)]
     remedy = (
         "Give log-probabilities: the log of probabilities, or the log_softmax of logits."

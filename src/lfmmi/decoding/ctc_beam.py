@@ -29,8 +29,8 @@ from lfmmi.decoding.protocols import TokenLm
 from lfmmi.decoding.readers import Fusion, check_fusion
 from lfmmi.decoding.top import wide_topk
 
-# Frames whose best labels are found together: enough to spread the cost, and few enough to cache.
-_BLOCK = 32
+# Frames whose best labels are found together: enough to spread the cost, in bounded memory.
+_BLOCK = 100
 
 
 @torch.inference_mode()

@@ -85,7 +85,8 @@ class Joint(Reader):
                 "It must return (rows, classes)."
             )
         check_column("blank", self.blank, log_probs.shape[1])
-        check_column("eos", self.eos, log_probs.shape[1])
+        if self.eos is not None:
+            check_column("eos", self.eos, log_probs.shape[1])
         check_scores("The joint's scores", log_probs.amax(1), utterances, normalised=True)
         return log_probs.to(self.dtype)
 

@@ -123,7 +123,7 @@ def _diagonals(
 
 @lru_cache(maxsize=1024)
 def _graph(tokens: int) -> Graph:
-    column = np.arange(2 * tokens + 1)
+    column = np.arange(2 * tokens + 1, dtype=np.int32)
     state = np.arange(tokens + 1)
     return Graph(
         src=column // 2,
