@@ -35,6 +35,8 @@ class BinaryReader:
         self.path = path
         self._file = file
         self._size = size
+        # What has been peeked at. Seeking back instead would start a gzipped file all over again.
+        self._ahead = b""
         self.where = where
         self.compressed = size is None
 
@@ -42,7 +44,7 @@ class BinaryReader:
         return InputError(f"{self.where}: {problem}. {remedy}")
 
     def tell(self) -> int:
-        return int(self._file.tell())
+        return int(self._file.tell()) - len(self._ahead)
 
     def seek(self, offset: int) -> None:
         if offset and self._size is not None and offset >= self._size:
@@ -51,20 +53,24 @@ class BinaryReader:
                 "The archive is truncated or the scp is stale; make both again.",
             )
         self._file.seek(offset)
+        self._ahead = b""
 
     def peek(self, count: int) -> bytes:
         """The next bytes, or fewer at the end of the file, which stay unread."""
-        data: bytes = self._file.peek(count)[:count]
-        if len(data) < count:
-            data = self._file.read(count)
-            self._file.seek(-len(data), os.SEEK_CUR)
-        return data
+        if len(self._ahead) < count:
+            self._ahead += self._file.read(count - len(self._ahead))
+        return self._ahead[:count]
+
+    def _take(self, count: int) -> bytes:
+        """The next bytes, or fewer at the end of the file."""
+        data, self._ahead = self._ahead[:count], self._ahead[count:]
+        return data + self._file.read(count - len(data))
 
     def skip(self, expected: bytes) -> bool:
         """Pass over `expected` if it comes next."""
         found = self.peek(len(expected)) == expected
         if found:
-            self._file.read(len(expected))
+            self._take(len(expected))
         return found
 
     def require(self, count: int) -> None:
@@ -76,12 +82,12 @@ class BinaryReader:
 
     def read(self, count: int) -> bytes:
         if 0 <= count <= _BLOCK:
-            data: bytes = self._file.read(count)
+            data = self._take(count)
         else:
             self.require(count)
             # A gzipped file's size is unknown, so memory follows the data block by block.
             blocks, left = [], count
-            while left and (block := self._file.read(min(left, _BLOCK))):
+            while left and (block := self._take(min(left, _BLOCK))):
                 blocks.append(block)
                 left -= len(block)
             data = b"".join(blocks)
@@ -101,23 +107,24 @@ class BinaryReader:
 
     def line(self) -> bytes:
         """The rest of the line with its end, or nothing at the end of the file."""
-        line: bytes = self._file.readline(MAX_LINE_LENGTH + 1)
+        line, end, self._ahead = self._ahead.partition(b"\n")
+        line += end or self._file.readline(MAX_LINE_LENGTH + 1)
         if len(line) > MAX_LINE_LENGTH:
             raise self.error(f"a line is longer than {MAX_LINE_LENGTH} characters")
         return line
 
     def token(self) -> bytes:
         """The next word, or nothing at the end. One space or tab after it is passed over."""
-        read = self._file.read
-        while (byte := read(1)).isspace():
+        while (byte := self._take(1)).isspace():
             pass
-        token = bytearray(byte)
-        while (byte := self.peek(1)) and not byte.isspace():
-            token += read(1)
+        token = bytearray()
+        while byte and not byte.isspace():
+            token += byte
             if len(token) > MAX_TOKEN_LENGTH:
                 raise self.error(f"a key or word is longer than {MAX_TOKEN_LENGTH} bytes")
-        if byte in (b" ", b"\t"):
-            read(1)
+            byte = self._take(1)
+        if byte not in (b" ", b"\t"):
+            self._ahead = byte + self._ahead
         return bytes(token)
 
     def expect(self, token: bytes) -> None:

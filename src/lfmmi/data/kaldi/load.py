@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -20,10 +21,17 @@ logger = logging.getLogger(__name__)
 def load_kaldi(options: Mapping[str, Any], request: Request) -> Corpus:
     config = configured(KaldiOptions, "data", options)
     report = request.problems.error
-    experiment = Experiment(config)
     if "train" in request.splits:
         _check_training(config)
-    numerators = Numerators(config, experiment, report) if config.imports_graphs else None
+    corpus, numerators = Corpus(), None
+    try:
+        experiment = Experiment(config)
+        if experiment.denominator is not None:
+            corpus = Corpus(denominator=experiment.denominator, num_classes=experiment.num_classes)
+        if config.imports_graphs:
+            numerators = Numerators(config, experiment, report)
+    except InputError as error:
+        report(str(error))
     splits: dict[str, Split] = {}
     for name, directory in _directories(config, request.splits).items():
         try:
@@ -34,11 +42,7 @@ def load_kaldi(options: Mapping[str, Any], request: Request) -> Corpus:
         except InputError as error:
             report(str(error))
     train, val = splits.pop("train", None), splits.pop("val", None)
-    if experiment.denominator is None:
-        return Corpus(train, val, splits)
-    return Corpus(
-        train, val, splits, denominator=experiment.denominator, num_classes=experiment.num_classes
-    )
+    return replace(corpus, train=train, val=val, tests=splits)
 
 
 def _directories(config: KaldiOptions, wanted: tuple[str, ...]) -> dict[str, Path]:
