@@ -129,6 +129,21 @@ def test_agrees_with_a_plain_search_on_many_classes_and_long_histories(classes, 
     assert scores_of(found) == pytest.approx(plain_search(log_probs[0].tolist(), **options))
 
 
+def test_torch_gives_what_numpy_does(monkeypatch):
+    cases = [random_case(seed) for seed in range(30)]
+    expected = [ctc_beam_search(scores, lengths, **options) for scores, lengths, options in cases]
+    monkeypatch.setattr("lfmmi.decoding.ctc_beam.fastest_library", lambda device: torch)
+    for (scores, lengths, options), batch in zip(cases, expected, strict=True):
+        for pair in zip(ctc_beam_search(scores, lengths, **options), batch, strict=True):
+            assert_same(*pair)
+
+
+def test_scores_may_carry_gradients_and_any_strides():
+    log_probs = random_log_probs(0, 9, 2, 300).requires_grad_().transpose(0, 1)
+    expected = ctc_beam_search(log_probs.detach().contiguous(), [9, 4])
+    assert ctc_beam_search(log_probs, [9, 4]) == expected
+
+
 def test_a_batch_equals_its_utterances_one_by_one():
     for seed in range(15):
         log_probs, lengths, options = random_case(seed)
@@ -228,11 +243,11 @@ def test_parents_are_those_that_comparing_whole_histories_finds():
         }
         labels = pick.sample(sorted(grown), min(len(grown), pick.randint(9, beam)))
         moves = torch.tensor([grown[new] for new in labels] + [(0, 0)] * (beam - len(labels)))
-        sources, symbols = moves.T.contiguous()[:, None]
-        histories.advance(sources, symbols, torch.tensor(0))
-        found, place = histories.parents(torch.arange(beam)[None] < len(labels))
+        sources, symbols = moves.T
+        histories.advance(sources, symbols, 0)
+        found, place = histories.parents(torch.arange(beam) < len(labels))
         expected = [labels.index(h[:-1]) if h and h[:-1] in labels else -1 for h in labels]
-        assert place.where(found, -1)[0].tolist() == expected + [-1] * (beam - len(labels))
+        assert place.where(found, -1).tolist() == expected + [-1] * (beam - len(labels))
 
 
 @pytest.mark.parametrize("width", [5, 191, 192, 500, 1025, 5000])

@@ -161,6 +161,15 @@ def test_an_end_symbol_below_the_list_ends_its_hypothesis_only_if_forced():
     assert not search_rows(*rows, **options, force_eos_in_top_k=False)[0].finished
 
 
+@pytest.mark.parametrize("forced", [False, True])
+def test_a_forced_ending_displaces_the_worst_extension(forced):
+    # Label 1 is last in the second frame's list, and counts only through its merge.
+    rows = [-1.0, -1, -9, -9, -9, -50], [-1.0, -8.5, -7, -8, -20, -50]
+    found = search_rows(*rows, beam_size=2, eos=5, force_eos_in_top_k=forced)
+    expected = -3.0 if forced else log_sum([-3.0, -10.5])
+    assert found[1] == Hypothesis([1], pytest.approx(expected), [0])
+
+
 @pytest.mark.parametrize(("strategy", "score"), [("higher", -1.0), ("lower", -2.0)])
 @pytest.mark.parametrize("row", [[-1.0, -INF, -2.0], [-2.0, -INF, -1.0]])
 def test_two_valid_endings_are_never_added(strategy, score, row):

@@ -8,14 +8,14 @@ in its last label. With y the frame's probabilities, c that label, and total = b
     extension[d]  = (blank if d == c else total) * y[d]
 
 An extension that is already in the beam is counted there, and is no candidate of its own.
-
-A step's tensors are tiny, so its time is the number of operations. That is why candidates are
-written into buffers that last, and why constants are tensors, which need no converting.
 """
+
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from lfmmi.decoding.arrays import Array, as_array, fastest_library
 from lfmmi.decoding.checks import (
     Lengths,
     check_column,
@@ -74,167 +74,158 @@ def ctc_beam_search(
     largest = log_probs.amax(2).masked_fill(padding, 0)
     check_scores("log_probs", largest, torch.arange(batch), normalised=True)
 
+    beams = _Beams(log_probs, padding, beam_size, blank, insertion_bonus)
     if lm is not None and lm_weight:
-        fusion = Fusion(lm, lm_weight, (batch, beam_size), blank, log_probs.device)
-        found = _search_fused(log_probs, padding, beam_size, blank, insertion_bonus, fusion)
+        scores = beams.run_fused(Fusion(lm, lm_weight, (batch, beam_size), blank, sizes.device))
     else:
-        found = _search(log_probs, padding, beam_size, blank, insertion_bonus)
-    # Padding can shuffle prefixes that tie, so their order is settled by their tokens.
-    return [sorted(beam, key=lambda h: (-h.score, h.tokens))[:n_best] for beam in found]
+        scores = beams.run()
+    scores, places = scores.sort(dim=1, descending=True, stable=True)
+    found = (scores[:, :n_best] > -torch.inf).nonzero(as_tuple=True)
+    return beams.histories.select(found[0] * beam_size + places[found], scores[found]).to_lists(
+        batch
+    )
 
 
-def _search(
-    log_probs: Tensor, padding: Tensor, beam: int, blank: int, bonus: float
-) -> list[list[Hypothesis]]:
-    """Search without an LM, scoring only the extensions that can enter the beam.
+class _Plan(NamedTuple):
+    """Where a step's candidates lie: all the batch's prefixes, then all its extensions."""
 
-    Extend the i-th best prefix, counted from 1, by the label that r others beat. The same or
-    better prefixes with the same or better labels make i * (r + 1) extensions, of which at most i
-    repeat a last label and so score less. If i * r exceeds the beam, the rest already fill it.
-    """
-    count = min(beam + 2, log_probs.shape[2])  # Labels of rank 0 to `beam`, and the blank.
-    wanted = torch.arange(1, beam + 1)[:, None] * torch.arange(count - 1) <= beam
-    places, ranks = wanted.to(log_probs.device).nonzero(as_tuple=True)
-    beams = _Beams(log_probs, padding, beam, blank, bonus, places)
-    for first in range(0, log_probs.shape[1], _BLOCK):
-        block = slice(first, first + _BLOCK)
-        gains, labels = wide_topk(log_probs[:, block].transpose(0, 1), count)
-        gains = gains.masked_fill(padding.T[block, :, None], -torch.inf) + bonus
-        columns = ranks + (labels == blank).cumsum(2).clamp_(max=1)[:, :, ranks]
-        for extensions in zip(labels.gather(2, columns), gains.gather(2, columns), strict=True):
-            beams.step(*extensions)
-    return beams.hypotheses(beams.total)
-
-
-def _search_fused(
-    log_probs: Tensor, padding: Tensor, beam: int, blank: int, bonus: float, fusion: Fusion
-) -> list[list[Hypothesis]]:
-    """Search with an LM, which ranks the labels differently for each prefix."""
-    classes = log_probs.shape[2]
-    # Of a prefix's best beam + 1 labels, all but its own last one beat the labels after them.
-    count = min(beam + 1, classes)
-    places = torch.arange(beam, device=log_probs.device).repeat_interleave(count)
-    beams = _Beams(log_probs, padding, beam, blank, bonus, places)
-    for scores, ended in zip(log_probs.unbind(1), padding.unbind(1), strict=True):
-        lm_scores = fusion.scores(classes, scores.dtype)
-        scores = scores.masked_fill(ended[:, None], -torch.inf) + bonus
-        scores[:, blank] = -torch.inf
-        gains, labels = wide_topk(lm_scores + scores[:, None], count)
-        rows, symbols = beams.step(labels.flatten(1), gains.flatten(1), lm_scores.flatten(1))
-        fusion.reorder(rows)
-        fusion.read(symbols.where(beams.total > -torch.inf, blank).view(-1))
-    return beams.hypotheses(beams.total + fusion.ends(log_probs.dtype))
-
-
-class _Candidates:
-    """One value for each candidate: first the beam's own prefixes, then their extensions."""
-
-    def __init__(self, values: Tensor, beam: int) -> None:
-        self.all = values  # (batch, beam + extensions)
-        self.own, self.new = values[:, :beam], values[:, beam:]
+    rows: Array  # (extensions,) the prefix that each extends.
+    candidates: Array  # (batch, beam + n) those of each utterance.
+    utterances: Array  # (batch, 1)
 
 
 class _Beams:
-    """Each utterance's prefixes, best first. An empty place scores `-inf`.
+    """Each utterance's prefixes, best first, in the rows of `Histories`. Empty rows score `-inf`.
 
     Args:
         log_probs: (batch, frames, classes).
         padding: (batch, frames) true past each length.
-        places: (extensions,) the place in the beam of the prefix that each extension extends.
     """
 
     def __init__(
-        self,
-        log_probs: Tensor,
-        padding: Tensor,
-        beam: int,
-        blank: int,
-        bonus: float,
-        places: Tensor,
+        self, log_probs: Tensor, padding: Tensor, beam: int, blank: int, bonus: float
     ) -> None:
-        batch, frames, self.classes = log_probs.shape
-        device = log_probs.device
-        self.beam, self.bonus = beam, bonus
-        self.histories = Histories(batch, beam, blank, device)
-        self.ends_in_label = log_probs.new_full((batch, beam), -torch.inf)
-        self.ends_in_blank = self.ends_in_label.clone()
-        self.ends_in_blank[:, 0] = 0
-        self.total = self.ends_in_blank
+        self.log_probs, self.padding = log_probs, padding
+        self.beam, self.blank, self.bonus = beam, blank, bonus
+        self.batch, _, self.classes = log_probs.shape
+        self.device = log_probs.device
+        self.xp = xp = fastest_library(self.device)
+        self.histories = Histories(self.batch, beam, blank, self.device, xp)
+        rows = torch.arange(self.batch * beam, device=self.device)
+        self.total = as_array(xp, (rows % beam == 0).to(log_probs.dtype).log())
+        self.ends_in_blank = self.total
+        self.ends_in_label = xp.full_like(self.total, -xp.inf)
 
-        self._never = log_probs.new_tensor(-torch.inf)
-        self._blank = places.new_tensor(blank)
-        self._own_places = torch.arange(beam, device=device)
-        self._places = _Candidates(torch.cat([self._own_places, places]).repeat(batch, 1), beam)
-        self._labels, self._keys = (_Candidates(self._places.all.clone(), beam) for _ in range(2))
-        self._by_blank, self._by_label = (
-            _Candidates(log_probs.new_full(self._places.all.shape, -torch.inf), beam)
-            for _ in range(2)
-        )
-        # For each (place, label): -inf while that extension is in the beam, and otherwise 0.
-        self._barred = log_probs.new_zeros(batch, beam * self.classes)
-        self._frames = zip(
-            log_probs.unbind(1),
-            padding[:, :, None].unbind(1),
-            # A frame of padding is a certain blank, which leaves every total as it is.
-            log_probs[:, :, blank].masked_fill(padding, 0)[:, :, None].unbind(1),
-            torch.arange(frames, device=device).unbind(),
-            strict=True,
-        )
+        self._rows, self._utterances = as_array(xp, rows), as_array(xp, rows // beam)
+        self._scores = as_array(xp, log_probs.transpose(0, 1))
+        self._paddings = as_array(xp, padding.T.repeat_interleave(beam, dim=1))
+        # A frame of padding is a certain blank, which leaves every total as it is.
+        blanks = log_probs[:, :, blank].masked_fill(padding, 0)
+        self._blanks = as_array(xp, blanks.T.repeat_interleave(beam, dim=1))
+        # For each (row, label), whether that extension is itself in the beam.
+        self._in_beam = as_array(xp, padding.new_zeros(len(rows) * self.classes))
 
-    def step(
-        self, new_labels: Tensor, gains: Tensor, lm_scores: Tensor | None = None
-    ) -> tuple[Tensor, Tensor]:
-        """Read the next frame.
+    def run(self) -> Tensor:
+        """Search without an LM, and return the final scores (batch, beam).
+
+        Only some extensions can enter the beam. Extend the i-th best prefix, counted from 1, by
+        the label that r others beat. The same or better prefixes with the same or better labels
+        make i * (r + 1) extensions, of which at most i repeat a last label and so score less. If
+        i * r exceeds the beam, the rest already fill it.
+        """
+        count = min(self.beam + 2, self.classes)  # Labels of rank 0 to `beam`, and the blank.
+        wanted = torch.arange(1, self.beam + 1)[:, None] * torch.arange(count - 1) <= self.beam
+        places, ranks = wanted.to(self.device).nonzero(as_tuple=True)
+        plan = self._plan(places)
+        for first in range(0, self.log_probs.shape[1], _BLOCK):
+            block = slice(first, first + _BLOCK)
+            gains, labels = wide_topk(self.log_probs[:, block], count)
+            gains = gains.masked_fill(self.padding[:, block, None], -torch.inf) + self.bonus
+            past_blank = (labels == self.blank).cumsum(2).clamp_(max=1)
+            columns = ranks + past_blank.gather(2, ranks.expand(*labels.shape[:2], -1))
+            labels, gains = (
+                as_array(self.xp, part.gather(2, columns).transpose(0, 1).flatten(1))
+                for part in (labels, gains)
+            )
+            for offset in range(len(labels)):
+                self._step(first + offset, plan, labels[offset], gains[offset])
+        return self._totals()
+
+    def run_fused(self, fusion: Fusion) -> Tensor:
+        """As `run`, with an LM, which ranks the labels differently for each prefix."""
+        # Of a prefix's best beam + 1 labels, all but its own last one beat the labels after them.
+        count = min(self.beam + 1, self.classes)
+        plan = self._plan(torch.arange(self.beam, device=self.device).repeat_interleave(count))
+        for frame, scores in enumerate(self.log_probs.unbind(1)):
+            lm_scores = fusion.scores(self.classes, scores.dtype)
+            scores = scores.masked_fill(self.padding[:, frame, None], -torch.inf) + self.bonus
+            scores[:, self.blank] = -torch.inf
+            gains, labels = wide_topk(lm_scores + scores[:, None], count)
+            arrays = (as_array(self.xp, part.flatten()) for part in (labels, gains, lm_scores))
+            sources, symbols = self._step(frame, plan, *arrays)
+            symbols = self.xp.where(self.total > -torch.inf, symbols, self.blank)
+            fusion.reorder(torch.as_tensor(sources, device=self.device))
+            fusion.read(torch.as_tensor(symbols, device=self.device))
+        return self._totals() + fusion.ends(self.log_probs.dtype)
+
+    def _totals(self) -> Tensor:
+        return torch.as_tensor(self.total, device=self.device).view(self.batch, self.beam)
+
+    def _plan(self, places: Tensor) -> _Plan:
+        """Lay out the same extensions for every utterance: one for each of `places` (n,)."""
+        utterances = torch.arange(self.batch, device=self.device)[:, None]
+        own = utterances * self.beam + torch.arange(self.beam, device=self.device)
+        new = own.numel() + utterances * len(places) + torch.arange(len(places), device=self.device)
+        parts = (utterances * self.beam + places).flatten(), torch.cat([own, new], 1), utterances
+        return _Plan(*(as_array(self.xp, part) for part in parts))
+
+    def _step(
+        self, frame: int, plan: _Plan, labels: Array, gains: Array, lm_scores: Array | None = None
+    ) -> tuple[Array, Array]:
+        """Read one frame.
 
         Args:
-            new_labels: (batch, extensions) the label that each extension adds.
-            gains: (batch, extensions) what that adds to its score.
-            lm_scores: (batch, beam * classes), already counted in `gains`.
+            labels: (extensions,) the label that each extension adds.
+            gains: (extensions,) what that adds to its score.
+            lm_scores: (rows * classes,), already counted in `gains`.
 
         Returns:
-            The row (batch * beam,) that each new prefix comes from, and the label (batch, beam)
-            that it adds, or the blank.
+            The row that each new prefix comes from, and the label that it adds or else the blank:
+            both (rows,).
         """
-        scores, padding, blank_score, frame = next(self._frames)
-        places, labels, keys = self._places, self._labels, self._keys
-        by_blank, by_label, last = self._by_blank, self._by_label, self.histories.last
+        xp, last = self.xp, self.histories.last
+        last_score = self._scores[frame][self._utterances, last]
+        last_score = xp.where(self._paddings[frame], -xp.inf, last_score)
+        by_blank = self.total + self._blanks[frame]
+        by_repeat = self.ends_in_label + last_score
+        by_itself = xp.logaddexp(by_blank, by_repeat)
 
-        # Each prefix in the beam is scored as its parent's extension, along with the new ones.
-        has_parent, parent = self.histories.parents(self.total > self._never)
-        places.own.copy_(parent)
-        torch.cat([last.where(has_parent, self._blank), new_labels], 1, out=labels.all)
-        torch.add(labels.all, places.all, alpha=self.classes, out=keys.all)
-        repeats = last.gather(1, places.all) == labels.all
-        before = self.ends_in_blank.gather(1, places.all).where(
-            repeats, self.total.gather(1, places.all)
-        )
-        last_score = self._never.where(padding, scores.gather(1, last))
-        parent_gains = last_score.where(has_parent, self._never)
-        if self.bonus:
-            parent_gains += self.bonus
+        has_parent, parents = self.histories.parents(self.total > -xp.inf)
+        # A prefix with no parent points to an extension by the blank, which is no candidate.
+        keys = xp.where(has_parent, parents * self.classes + last, self.blank)
+        by_parent = self._before(parents, last) + (last_score + self.bonus)
         if lm_scores is not None:
-            parent_gains += lm_scores.gather(1, keys.own)
-        barred = self._barred.scatter_(1, keys.own, -torch.inf).gather(1, keys.new)
-        self._barred.scatter_(1, keys.own, 0)
-        torch.add(before, torch.cat([parent_gains, barred.add_(gains)], 1), out=by_label.all)
+            by_parent += lm_scores[keys]
+        by_parent = xp.where(has_parent, by_parent, -xp.inf)
+        self._in_beam[keys] = True
+        extended = self._before(plan.rows, labels) + gains
+        extended[self._in_beam[plan.rows * self.classes + labels]] = -xp.inf
+        self._in_beam[keys] = False
 
-        torch.add(self.total, blank_score, out=by_blank.own)
-        by_repeat = last_score.add_(self.ends_in_label)
-        by_itself = torch.logaddexp(by_blank.own, by_repeat)
+        totals = xp.concatenate([xp.logaddexp(by_itself, by_parent), extended])
+        order = xp.argsort(-totals[plan.candidates], axis=1, stable=True)
+        best = plan.candidates[plan.utterances, order[:, : self.beam]].reshape(-1)
+        self.total = totals[best]
+        self.ends_in_blank = xp.concatenate([by_blank, xp.full_like(extended, -xp.inf)])[best]
+        self.ends_in_label = xp.concatenate([xp.logaddexp(by_repeat, by_parent), extended])[best]
         # A prefix takes its token times from whichever way of reaching it now scores more.
-        retimed = by_label.own > by_itself
-        torch.where(retimed, parent, self._own_places, out=places.own)
-        torch.where(retimed, last, self._blank, out=labels.own)
-        totals = torch.cat([torch.logaddexp(by_itself, by_label.own), by_label.new], 1)
-        torch.logaddexp(by_label.own, by_repeat, out=by_label.own)
+        retimed = by_parent > by_itself
+        sources = xp.concatenate([xp.where(retimed, parents, self._rows), plan.rows])[best]
+        symbols = xp.concatenate([xp.where(retimed, last, self.blank), labels])[best]
+        self.histories.advance(sources, symbols, frame)
+        return sources, symbols
 
-        self.total, best = totals.topk(self.beam)
-        self.ends_in_blank = by_blank.all.gather(1, best)
-        self.ends_in_label = by_label.all.gather(1, best)
-        symbols = labels.all.gather(1, best)
-        return self.histories.advance(places.all.gather(1, best), symbols, frame), symbols
-
-    def hypotheses(self, scores: Tensor) -> list[list[Hypothesis]]:
-        """The prefixes whose final `scores` (batch, beam) are not `-inf`."""
-        rows = (scores > -torch.inf).view(-1).nonzero()[:, 0]
-        return self.histories.select(rows, scores.view(-1)[rows]).to_lists(len(scores))
+    def _before(self, rows: Array, labels: Array) -> Array:
+        """The score of those alignments of each of `rows` that its new label can follow."""
+        repeats = self.histories.last[rows] == labels
+        return self.xp.where(repeats, self.ends_in_blank[rows], self.total[rows])

@@ -11,92 +11,94 @@ redone. The live hypotheses of a beam are distinct, so one begins another exactl
 - its last label is what the other has in that position.
 """
 
+from types import ModuleType
+
 import torch
 from torch import Tensor
-from torch.nn import functional
 
+from lfmmi.decoding.arrays import Array, as_array
 from lfmmi.decoding.hypothesis import Selection
 
 # Steps between two looks at the longest history, each of which waits for the device.
 _GROWTH = 16
-_FRAME = 1 << 32
 
 
 class Histories:
     """What each hypothesis has emitted, and when.
 
+    Place i in the beam of utterance b is row b * beam + i. All arrays are those of `xp`.
+
     Attributes:
-        counts: (batch, beam) the number of labels.
-        last: (batch, beam) the latest label, or the blank if there is none.
+        counts: (rows,) the number of labels.
+        last: (rows,) the latest label, or the blank if there is none.
     """
 
-    def __init__(self, batch: int, beam: int, blank: int, device: torch.device) -> None:
-        self.blank = blank
-        self.counts = torch.zeros(batch, beam, dtype=torch.int64, device=device)
-        self.last = torch.full_like(self.counts, blank)
-        # (batch * beam, room): position n holds label n, counted from 1, and its frame, as
-        # label + frame * _FRAME. The other positions hold the blank.
-        self._emitted = self.last.view(-1, 1).clone()
-        # _begins[b, j, i]: whether the labels of i are a prefix of the labels of j.
-        self._begins = torch.ones(batch, beam, beam, dtype=torch.bool, device=device)
-        self._first_rows = beam * torch.arange(batch, device=device)[:, None]
-        # As tensors: converting a Python number takes as long as an operation of this size.
-        constants = self.counts.new_tensor([blank, 1, -2, _FRAME - 1])
-        self._blank, self._one, self._dead, self._label_bits = constants
+    def __init__(
+        self, batch: int, beam: int, blank: int, device: torch.device, xp: ModuleType = torch
+    ) -> None:
+        self.beam, self.blank, self._xp = beam, blank, xp
+        rows = torch.arange(batch * beam, device=device)
+        places = rows % beam
+        self._rows = as_array(xp, rows)
+        self.counts, self.last = xp.zeros_like(self._rows), xp.full_like(self._rows, blank)
+        # (rows, room): label n, counted from 1, is in position n, and the blank is elsewhere.
+        self._tokens = xp.full_like(self._rows[:, None], blank, dtype=xp.int32)
+        self._frames = xp.zeros_like(self._tokens)
+        self._starts = self._rows  # Of each row, in the flattened tokens.
         self._spare = 0
 
-    def parents(self, live: Tensor) -> tuple[Tensor, Tensor]:
-        """Return whether each hypothesis's parent is in its beam, and where: both (batch, beam).
+        # _peers[i, row]: the row of place i in the same beam.
+        self._peers = as_array(xp, places[:beam, None] + (rows - places))
+        # _begins[i, row]: whether that peer's labels are a prefix of the row's own.
+        self._begins = xp.ones_like(self._peers, dtype=xp.bool)
+        self._place_offsets = as_array(xp, places * len(rows))
 
-        Only hypotheses that are `live` (batch, beam) have a parent, or are one.
+    def parents(self, live: Array) -> tuple[Array, Array]:
+        """Return whether each hypothesis's parent is in its beam, and its row: both (rows,).
+
+        Only hypotheses that are `live` (rows,) have a parent, or are one.
         """
-        counts = self.counts.where(live, self._dead)
-        one_longer = counts.unsqueeze(2) == (counts + self._one).unsqueeze(1)
-        found, place = one_longer.bitwise_and_(self._begins).max(2)
-        return found, place
+        counts = self._xp.where(live, self.counts, -2)
+        is_parent = self._begins & (counts[self._peers] == counts - 1)
+        return is_parent.any(0), (is_parent * self._peers).sum(0)
 
-    def advance(self, sources: Tensor, symbols: Tensor, frames: Tensor) -> Tensor:
+    def advance(self, sources: Array, symbols: Array, frames: Array | int) -> None:
         """Replace each beam by extensions of its hypotheses.
 
         Args:
-            sources: (batch, beam) the place in the old beam that each comes from.
-            symbols: (batch, beam) the label that it adds, or the blank for none.
-            frames: (batch, beam) or (), the frame at which it does so.
-
-        Returns:
-            (batch * beam,) the sources as rows, with which to reorder a model's state.
+            sources: (rows,) the old row that each comes from.
+            symbols: (rows,) the label that it adds, or the blank for none.
+            frames: one frame, or (rows,) int32, at which it does so.
         """
         if not self._spare:
             self._grow()
         self._spare -= 1
-        batch, beam = sources.shape
-        square = (batch, beam, beam)
-        rows = (sources + self._first_rows).view(-1)
-        is_label = symbols != self._blank
-        self.last = symbols.where(is_label, self.last.gather(1, sources))
-        counts = self.counts.gather(1, sources)
-        end = counts + self._one
-        self.counts = end.where(is_label, counts)
-        self._emitted = self._emitted.index_select(0, rows)
-        self._emitted.scatter_(1, end.view(-1, 1), symbols.add(frames, alpha=_FRAME).view(-1, 1))
+        xp, peers = self._xp, self._peers
+        self._tokens, self._frames = self._tokens[sources], self._frames[sources]
+        tokens, counts = self._tokens.reshape(-1), self.counts[sources]
+        ends = self._starts + counts + 1
+        tokens[ends] = xp.asarray(symbols, dtype=xp.int32, device=symbols.device)
+        self._frames.reshape(-1)[ends] = frames
+        is_label = symbols != self.blank
+        self.counts = counts + is_label
+        self.last = xp.where(is_label, symbols, self.last[sources])
 
-        # seen[b, j, i]: the label that j holds in the position of i's last.
-        positions = self.counts.unsqueeze(1).expand(square)
-        seen = (
-            self._emitted.view(batch, beam, -1).gather(2, positions).bitwise_and_(self._label_bits)
-        )
-        begins = self._begins.view(-1, beam).index_select(0, rows).view(square)
-        self._begins = begins.gather(2, sources.unsqueeze(1).expand(square))
-        self._begins &= seen == self.last.unsqueeze(1)
-        return rows
+        began = self._begins.reshape(-1)[self._place_offsets[sources][peers] + sources]
+        self._begins = began & (tokens[self._starts + self.counts[peers]] == self.last[peers])
 
     def select(self, rows: Tensor, scores: Tensor) -> Selection:
         """Copy out the hypotheses in `rows` (rows,), giving them `scores` (rows,)."""
-        utterances = rows // self.counts.shape[1]
-        emitted, counts = self._emitted[rows, 1:], self.counts.view(-1)[rows]
-        return Selection(utterances, emitted & self._label_bits, emitted // _FRAME, counts, scores)
+        parts = self._tokens[:, 1:], self._frames[:, 1:], self.counts
+        tokens, frames, counts = (torch.as_tensor(part, device=rows.device)[rows] for part in parts)
+        return Selection(rows // self.beam, tokens, frames, counts, scores)
 
     def _grow(self) -> None:
-        extra = int(self.counts.max()) + 1 + _GROWTH - self._emitted.shape[1]
-        self._emitted = functional.pad(self._emitted, (0, extra), value=self.blank)
+        xp, room = self._xp, self._tokens.shape[1]
+        extra = max(0, int(self.counts.max()) + 1 + _GROWTH - room)
+        blanks = xp.full(
+            (len(self._rows), extra), self.blank, dtype=xp.int32, device=self._rows.device
+        )
+        self._tokens = xp.concatenate([self._tokens, blanks], axis=1)
+        self._frames = xp.concatenate([self._frames, blanks], axis=1)
+        self._starts = self._rows * (room + extra)
         self._spare = _GROWTH

@@ -144,6 +144,7 @@ class _Search:
             (batch, options.beam), -torch.inf, dtype=joint.dtype, device=device
         )
         self.scores[:, 0] = 0
+        self._first_rows = options.beam * torch.arange(batch, device=device)[:, None]
         self.results = Results(self.histories, joint.dtype)
 
     def run(self) -> Results:
@@ -156,7 +157,7 @@ class _Search:
         self.scores.masked_fill_(silent, -torch.inf)
         step = 0
         while len(rows := (self.scores > -torch.inf).view(-1).nonzero()[:, 0]):
-            self._step(rows, step - self.histories.counts)
+            self._step(rows, step - self.histories.counts.view_as(self.scores))
             step += 1
         return self.results
 
@@ -179,14 +180,14 @@ class _Search:
         hopeful = scores[:, :1] > self.results.best[:, None] - self.options.margin
         self.scores = scores.where(hopeful, -torch.inf).contiguous()
 
-        sources = best // totals.shape[2]
+        sources = (best // totals.shape[2] + self._first_rows).view(-1)
         chosen = (
             symbols.flatten(1).gather(1, best).where(self.scores > -torch.inf, self.joint.blank)
         )
-        moved = self.histories.advance(sources, chosen, frames.gather(1, sources))
+        self.histories.advance(sources, chosen.view(-1), frames.view(-1)[sources].int())
         for reader in self.joint, self.fusion:
             if reader is not None:
-                reader.reorder(moved)
+                reader.reorder(sources)
                 reader.read(chosen.view(-1))
 
     def _extend(self, rows: Tensor, frames: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -224,7 +225,7 @@ class _Search:
         # An ending that was forced in takes the place of the worst extension that is no ending.
         order = goes_on.cumsum(1)
         goes_on &= order <= order[:, -1:] - displaced[:, None]
-        has_room = self.histories.counts.view(-1)[rows] < joint.max_labels[utterances]
+        has_room = self.histories.counts[rows] < joint.max_labels[utterances]
         goes_on &= has_room[:, None] | (symbols == joint.blank)
 
         lower, ended = torch.stack(passed).aminmax(dim=0)
@@ -254,8 +255,9 @@ class _Search:
         The better of the two gets the sum, and the other `-inf`. All are (batch, beam, listed).
         """
         _, beam, listed = totals.shape
-        last = self.histories.last
-        has_parent, parent = self.histories.parents(self.scores > -torch.inf)
+        last = self.histories.last.view_as(self.scores)
+        has_parent, parent = self.histories.parents(self.scores.view(-1) > -torch.inf)
+        has_parent, parent = has_parent.view_as(last), parent.view_as(last) % beam
         has_blank, blank_at = (symbols == self.joint.blank).max(2)
         parents_symbols = symbols.gather(1, parent[:, :, None].expand_as(symbols))
         has_label, label_at = (parents_symbols == last[:, :, None]).max(2)

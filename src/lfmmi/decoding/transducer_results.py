@@ -17,7 +17,8 @@ class Results:
 
     def __init__(self, histories: Histories, dtype: torch.dtype) -> None:
         self._histories = histories
-        batch, beam = histories.counts.shape
+        beam = histories.beam
+        batch = len(histories.counts) // beam
         device = histories.counts.device
         self._first_rows = beam * torch.arange(batch, device=device)
         self.best = torch.full((batch,), -torch.inf, dtype=dtype, device=device)
