@@ -1,4 +1,4 @@
-"""Seeded graphs and awkward inputs, small enough for the interpreter. The GPU tests use them too."""
+"""Seeded graphs and awkward inputs, small enough for the interpreter. GPU tests use them too."""
 
 from dataclasses import replace
 from math import inf, nan

@@ -1,12 +1,15 @@
 """Every kernel, through its launcher, against float64. `workers` adds the shadow memory."""
 
 from dataclasses import replace
+from functools import partial
+from unittest.mock import patch
 
 import numpy as np
 import pytest
 import torch
 from torch.testing import assert_close
 
+import lfmmi
 from lfmmi.graphs.batch import GraphBatch
 from lfmmi.graphs.ctc import ctc_graphs
 from lfmmi.kernels import reference
@@ -63,10 +66,20 @@ def test_a_confident_ctc_loss_keeps_its_relative_accuracy():
 
 
 @interpreted
-def test_ctc_with_more_states_than_one_tile():
-    target = np.random.default_rng(0).integers(1, 400, 258).tolist()
-    scores, lengths = cases.random_scores([260], 400)
-    check_sums(scores, lengths, ctc_graphs([target], topology="simplified"), occupancy=False)
+def test_ctc_over_several_tiles():
+    import triton.language as tl
+
+    from lfmmi.kernels.triton import columns, ctc
+
+    # Filling the real tiles takes hundreds of frames, and the interpreter minutes.
+    with (
+        patch.multiple(ctc, _STATES=tl.constexpr(4), _LABELS=tl.constexpr(2)),
+        patch.object(columns, "_BLOCK", tl.constexpr(2)),
+    ):
+        check_sums(*cases.graph_case("standard"))
+        scores, lengths = cases.random_scores([5], 4)
+        scores[0, 4, 3] = torch.nan
+        check_sums(scores, lengths, ctc_graphs([[1, 2, 3]]))
 
 
 @pytest.mark.parametrize("name", cases.SCALED_CASES + cases.LOG_CASES + cases.MIXED_CASES)
@@ -123,9 +136,6 @@ def test_a_small_budget_splits_the_batch_and_recomputes(name, occupancy):
 
 @interpreted
 def test_viterbi_recomputes_past_the_budget():
-    from functools import partial
-    from unittest.mock import patch
-
     from lfmmi.kernels.triton import log_sums
 
     with patch.object(log_sums, "LogGraphs", partial(log_sums.LogGraphs, memory_budget=1)):
@@ -165,3 +175,33 @@ def test_no_frames_at_all():
     scores, lengths = cases.random_scores([0, 0], 8)
     check_sums(scores, lengths, cases.denominator_case("clamped")[2])
     check_paths(scores, lengths, GraphBatch(cases.arbitrary_graph(3, 12, 8)))
+
+
+@interpreted
+def test_scores_changed_before_the_denominator_is_recomputed_are_refused():
+    scores, lengths, hmm = cases.denominator_case("unreachable state")
+    occupancy = backend.denominator_sums(scores, lengths, hmm, occupancy=True).occupancy
+    occupancy.scaled(torch.ones(1))
+    scores += 1
+    with pytest.raises(RuntimeError, match="changed in place"):
+        occupancy.scaled(torch.ones(1))
+
+
+@interpreted
+def test_the_public_losses_reach_the_kernels():
+    from tests.triton import shadow
+
+    scores, lengths = cases.random_scores([3, 2], 8)
+    denominator = cases.chain_denominator(6, 20, 8)
+    numerators = [cases.left_to_right(3, 8, seed) for seed in range(2)]
+
+    def run(name):
+        x = scores.clone().requires_grad_()
+        chain = lfmmi.ChainLoss(lfmmi.Denominator(denominator, backend=name), xent_regularize=0.1)
+        loss = chain(x, lengths, numerators, xent_scores=-x.abs()).loss
+        loss += lfmmi.CtcLoss(backend=name)(x, lengths, [[1, 2], [3]]).loss
+        return loss, torch.autograd.grad(loss, x)[0].nan_to_num()
+
+    shadow.launches.clear()
+    assert_close(run("triton"), run("reference"))
+    assert {"step", "posteriors", "ctc_add_occupancy"} <= shadow.launches.keys()

@@ -33,6 +33,7 @@ def _start_interpreter():
     # This fills torch.empty with NaN, or the largest integer. The public switch also imports
     # torch's compiler, which takes seconds.
     torch._C._set_deterministic_algorithms(True)
+    torch.set_flush_denormal(True)  # A GPU's exp does, and the kernels allow for it everywhere.
     shadow.install()
 
 

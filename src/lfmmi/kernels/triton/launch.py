@@ -19,7 +19,10 @@ class Kernel:
 
     def __init__(self, function: Callable[..., None], warps: int) -> None:
         parameters = inspect.signature(function).parameters.values()
-        self.warps = warps
+        self.options: dict[str, Any] = {"num_warps": warps, "enable_fp_fusion": True}
+        if torch.version.hip is None:
+            # Left to itself, ptxas spills a few registers to get down to a round number.
+            self.options["maxnreg"] = 128
         self.jit = triton.jit(
             function,
             do_not_specialize=[
@@ -31,7 +34,7 @@ class Kernel:
 
     def __call__(self, grid: tuple[int, ...], device: torch.device, *args: Any) -> None:
         with _running_on(device):
-            self.jit[grid](*args, num_warps=self.warps)
+            self.jit[grid](*args, **self.options)
 
     def repeat(
         self, count: int, grid: tuple[int, int, int], device: torch.device, *args: Any
@@ -41,7 +44,7 @@ class Kernel:
             compiled = None
             for index in range(count):
                 if compiled is None:  # Always, in the interpreter.
-                    compiled = self.jit[grid](*args, index, num_warps=self.warps)
+                    compiled = self.jit[grid](*args, index, **self.options)
                 else:
                     # This skips Triton's search for the kernel that fits the arguments.
                     compiled[grid](*args, index)

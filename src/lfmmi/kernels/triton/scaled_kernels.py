@@ -54,8 +54,8 @@ def _read_scores(
     clamp: tl.tensor,
 ) -> tl.tensor:
     """(lanes, labels) clipped scores: -inf where nothing reads them, +inf for NaN and +inf."""
-    wanted = live[:, None] & (tl.load(is_read_ptr + label, label < classes, 0) != 0)[None, :]
-    x = tl.load(rows_ptr[:, None] + label[None, :].to(tl.int64) * class_stride, wanted, 0)
+    wanted = live[:, None] & (tl.load(is_read_ptr + label, label < classes, 0) != 0)
+    x = tl.load(rows_ptr[:, None] + label.to(tl.int64) * class_stride, wanted, 0)
     x = x.to(tl.float32)
     return tl.where(wanted, tl.where(x < INF, tl.minimum(tl.maximum(x, -clamp), clamp), INF), -INF)
 
@@ -87,7 +87,7 @@ def exponentiate(
         highest = tl.full([_LANES, _SPAN], -INF, tl.float32)
         done = 0
         while done < classes:
-            label = done + tl.arange(0, _SPAN)
+            label = done + tl.arange(0, _SPAN)[None, :]
             x = _read_scores(rows_ptr, class_stride, is_read_ptr, label, classes, live, clamp)
             highest = tl.maximum(highest, x)
             done += _SPAN
@@ -97,11 +97,11 @@ def exponentiate(
         emissions_ptr += (block * window + slot) * classes * _LANES
         done = 0
         while done < classes:
-            label = done + tl.arange(0, _SPAN)
+            label = done + tl.arange(0, _SPAN)[None, :]
             x = _read_scores(rows_ptr, class_stride, is_read_ptr, label, classes, live, clamp)
             emission = tl.where(tl.abs(x) < INF, tl.exp(x - peak[:, None]) * _GAIN, 0)
-            target = emissions_ptr + label[None, :] * _LANES + lane[:, None]
-            tl.store(target, emission, (label < classes)[None, :])
+            target = emissions_ptr + label * _LANES + lane[:, None]
+            tl.store(target, emission, label < classes)
             done += _SPAN
 
 
@@ -190,14 +190,16 @@ def _gather(
     offsets_ptr: tl.tensor, neighbours_ptr: tl.tensor, weights_ptr: tl.tensor, old_ptr: tl.tensor
 ) -> tl.tensor:
     """(ROWS, LANES) one slice of the sparse product."""
-    cell = tl.arange(0, _DEPTH)[:, None, None] * _ROWS + tl.arange(0, _ROWS)[None, :, None]
-    lane = tl.arange(0, _LANES)[None, None, :]
+    row = tl.arange(0, _ROWS)[:, None]
+    lanes_ptr = old_ptr + tl.arange(0, _LANES)[None, :]
     sums = tl.full([_ROWS, _LANES], 0, tl.float32)
     tile, end = tl.load(offsets_ptr), tl.load(offsets_ptr + 1)
     while tile < end:
-        arc = tile * (_DEPTH * _ROWS) + cell
-        values = tl.load(old_ptr + tl.load(neighbours_ptr + arc) * _LANES + lane)
-        sums += tl.sum(values * tl.load(weights_ptr + arc), 0)
+        first_arc = tile * (_DEPTH * _ROWS) + row
+        # Unrolled, since Triton would pass a three-dimensional tile through shared memory.
+        for k in tl.static_range(_DEPTH):
+            values = tl.load(lanes_ptr + tl.load(neighbours_ptr + first_arc + k * _ROWS) * _LANES)
+            sums += values * tl.load(weights_ptr + first_arc + k * _ROWS)
         tile += 1
     return sums
 
