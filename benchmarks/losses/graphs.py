@@ -22,6 +22,11 @@ def denominator(name, folder):
     )
 
 
+def classes(name, folder):
+    """A graph need not read its model's last pdfs."""
+    return max(SIZES[name][2], denominator(name, folder).num_classes)
+
+
 def numerators(folder, batch, frames, classes):
     if folder is None:
         return [generate_numerator(frames // 2, classes, seed) for seed in range(batch)]

@@ -75,8 +75,9 @@ def denominator(setup, name, batch, frames, *, times_kaldi=None, milliseconds=No
 def chain(setup, batch, frames, *, times_kaldi=None):
     """With l2 and the cross-entropy branch. The numerators are packed anew in every pass."""
     graph = graphs.denominator("den_biphone", setup.graphs)
-    numerators = graphs.numerators(setup.graphs, batch, frames, graph.num_classes)
-    scores, xent = _random(setup, 2, batch, frames, graph.num_classes)
+    classes = graphs.classes("den_biphone", setup.graphs)
+    numerators = graphs.numerators(setup.graphs, batch, frames, classes)
+    scores, xent = _random(setup, 2, batch, frames, classes)
     xent, lengths = xent.log_softmax(2), torch.full((batch,), frames)
     loss = lfmmi.ChainLoss(
         lfmmi.Denominator(graph, leaky_hmm_coefficient=LEAK), l2_regularize=L2, xent_regularize=XENT
@@ -171,7 +172,7 @@ def _denominator_step(setup, name, batch, frames, lengths=None, **options):
     graph = graphs.denominator(name, setup.graphs)
     module = lfmmi.Denominator(graph, leaky_hmm_coefficient=LEAK, **options)
     lengths = torch.full((batch,), frames) if lengths is None else lengths
-    scores = _random(setup, batch, frames, graph.num_classes)
+    scores = _random(setup, batch, frames, graphs.classes(name, setup.graphs))
     return Step("lfmmi", lambda x: module(x, lengths).sum(), scores)
 
 

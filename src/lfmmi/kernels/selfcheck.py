@@ -72,14 +72,18 @@ def run_checks(name: str, device: torch.device | str, *, quick: bool = False) ->
 
 
 def _results(backend: Backend, case: _Case, device: torch.device | str) -> list[Tensor]:
-    """Return the score a frame, and the occupancy or the best path's arcs."""
+    """Return the score a frame, and the occupancy or what the best path reads."""
     inputs = case.scores.to(device), case.lengths
     frames = case.lengths.clamp(min=1)
     if isinstance(case.graphs, LeakyHmm):
         total, occupancy = backend.denominator_sums(*inputs, case.graphs, occupancy=True)
     elif case.best_path:
         score, arcs = backend.viterbi(*inputs, case.graphs)
-        return [score.cpu() / frames, arcs.cpu()]
+        # Paths may differ where they nearly tie, so a path is judged by the scores that it reads.
+        packed, arcs = case.graphs.packed, arcs.cpu()
+        labels = torch.tensor(packed.label)[arcs + torch.tensor(packed.arc_offsets[:-1, None])]
+        read = case.scores.gather(2, labels.long()[:, :, None])[:, :, 0].masked_fill(arcs < 0, 0)
+        return [score.cpu() / frames, read.sum(1) / frames]
     else:
         total, occupancy = backend.graph_sums(*inputs, case.graphs, occupancy=True)
     assert occupancy is not None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable
-from functools import cache, wraps
+from functools import wraps
 from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
@@ -32,15 +32,16 @@ def entry_point(function: Callable[Args, Result]) -> Callable[Args, Result]:
             return function(*args, **kwargs)
         return _moved(function(*_moved(args, "cpu"), **_moved(kwargs, "cpu")), "mps")
 
-    # torch.compiler.disable imports the compiler, which takes seconds. If that has not been
-    # imported, nothing is being compiled.
-    uncompiled = cache(lambda: torch.compiler.disable(on_supported_device))
+    uncompiled = None
 
     @wraps(function)
     def call(*args: Args.args, **kwargs: Args.kwargs) -> Result:
-        if "torch._dynamo" in sys.modules:
-            return uncompiled()(*args, **kwargs)
-        return on_supported_device(*args, **kwargs)
+        nonlocal uncompiled
+        # torch.compiler.disable imports the compiler, which takes seconds. If that has not been
+        # imported, nothing is being compiled.
+        if uncompiled is None and "torch._dynamo" in sys.modules:
+            uncompiled = torch.compiler.disable(on_supported_device)
+        return (uncompiled or on_supported_device)(*args, **kwargs)
 
     return call
 

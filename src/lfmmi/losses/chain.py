@@ -181,7 +181,7 @@ class _Penalties:
         if self.l2:
             l2 = -self.l2 / 2 * self._sum_of_squares(x)
         if self.out_of_range:
-            penalty = self.out_of_range / 2 * self._sum_of_squares(softshrink(x, SCORE_LIMIT))
+            penalty = self.out_of_range / 2 * self._sum_of_squares(_excess(x))
         return l2, penalty
 
     def add_gradient(self, out: Tensor, scores: Tensor, of_l2: Tensor, of_penalty: Tensor) -> None:
@@ -190,8 +190,7 @@ class _Penalties:
         if self.l2:
             out.addcmul_(x, self._per_frame(of_l2, out), value=-self.l2)
         if self.out_of_range:
-            excess = softshrink(x, SCORE_LIMIT)
-            out.addcmul_(excess, self._per_frame(of_penalty, out), value=self.out_of_range)
+            out.addcmul_(_excess(x), self._per_frame(of_penalty, out), value=self.out_of_range)
 
     def _finite(self, scores: Tensor) -> Tensor:
         if self.all_finite or not (self.l2 or self.out_of_range):
@@ -246,6 +245,11 @@ class _ChainTerms(torch.autograd.Function):
             if each is not None and state.frame_weights is not None:
                 each.mul_(state.frame_weights)
         return gradient, xent_gradient, None, None
+
+
+def _excess(x: Tensor) -> Tensor:
+    """x - clip(x), which half precision would round."""
+    return softshrink(x.to(result_dtype(x)), SCORE_LIMIT)
 
 
 def _expected(log_probs: Tensor, occupancy: Occupancy, live: Tensor) -> Tensor:

@@ -35,7 +35,10 @@ def check_scores(scores: Tensor, lengths: Lengths) -> Tensor:
             f"not {tuple(scores.shape)}."
         )
     batch, frames, _ = scores.shape
-    sizes = torch.as_tensor(lengths, device="cpu")
+    try:
+        sizes = torch.as_tensor(lengths, device="cpu")
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise InputError(f"lengths must be a tensor or a list of integers: {error}") from error
     if sizes.shape != (batch,):
         raise InputError(
             f"The scores hold {batch} utterances, but the lengths have shape "
