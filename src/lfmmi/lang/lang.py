@@ -1,0 +1,278 @@
+"""`Lang`: everything that turns text into graphs, kept together so that the graphs agree."""
+
+from __future__ import annotations
+
+import hashlib
+import logging
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+
+from lfmmi.errors import InputError
+from lfmmi.graphs.ctc import ctc_graphs
+from lfmmi.graphs.graph import Graph
+from lfmmi.lang.config import LangConfig
+from lfmmi.lang.lexicon import letter_case
+from lfmmi.lang.phone_lm import PhoneLm
+from lfmmi.lang.sentence import Sentence, Spellings, fewest_frames
+from lfmmi.lang.subwords import Subwords
+from lfmmi.lang.token_counts import TokenCounts, sample_streams
+from lfmmi.lang.topology import Topology, choose_biphones
+from lfmmi.lang.units import Characters, Phones, Units, UnknownWordError, Words
+
+FORMAT = 1
+_UNITS: dict[str, type[Units]] = {each.kind: each for each in (Phones, Characters, Words, Subwords)}
+
+logger = logging.getLogger(__name__)
+
+
+class Lang:
+    """Units, their topology and context, and for LF-MMI a phone LM. Make one with `build`.
+
+    Attributes:
+        case: "upper" or "lower" if the training transcripts were all in that case.
+    """
+
+    def __init__(
+        self, units: Units, hmm: Topology, phone_lm: PhoneLm | None, case: str | None
+    ) -> None:
+        self.units = units
+        self.hmm = hmm
+        self.phone_lm = phone_lm
+        self.case = case
+
+    @classmethod
+    def build(
+        cls,
+        transcripts: Iterable[str],
+        config: LangConfig | None = None,
+        *,
+        topology: str | None = None,
+        mmi: bool | None = None,
+    ) -> Lang:
+        """Learn the units, and what else the criterion needs, from the training transcripts.
+
+        Args:
+            topology: "chain" or "ctc", in place of the config's.
+            mmi: whether to estimate the phone LM and the biphones. By default they are, unless
+                `topology="ctc"` is passed: a CTC, transducer or language model needs neither.
+        """
+        config = config or LangConfig()
+        mmi = topology != "ctc" if mmi is None else mmi
+        topology = topology or config.topology
+        if topology != "ctc" and not (topology == "chain" and mmi):
+            raise InputError(f"Topology {topology!r} is neither 'ctc' nor, with MMI, 'chain'.")
+        if config.context == "biphone" and not mmi:
+            raise InputError("lang.context=biphone is for LF-MMI. Remove it, or use model=chain.")
+        texts = list(transcripts)
+        words = Counter(word for text in texts for word in text.split())
+        if not words:
+            raise InputError("The training transcripts hold no words. Check the corpus's text.")
+        units = _build_units(texts, words, config, topology)
+        unspelt = _check_coverage(words, units, config)
+        size = len(units.tokens)
+        biphones, phone_lm = np.zeros(0, np.int64), None
+        if mmi:
+            usable = [text for text in texts if not unspelt or unspelt.isdisjoint(text.split())]
+            if not usable:
+                raise UnknownWordError(
+                    sorted(unspelt)[:10], f"Every transcript has such a word. {units.remedy}"
+                )
+            order = config.phone_lm_order
+            counts = TokenCounts.count(sample_streams(usable, units, config), max(order, 2), size)
+            phone_lm = PhoneLm.estimate(
+                counts.lowered(order), config.phone_lm_extra_states, config.phone_lm_smoothing
+            )
+            if config.context == "biphone":
+                pairs = counts.lowered(2)
+                least = config.biphone_min_count
+                biphones = choose_biphones(pairs.ngrams, pairs.counts, size, least)
+        return cls(units, Topology(topology, size, biphones), phone_lm, letter_case(words))
+
+    @property
+    def kind(self) -> str:
+        """One of "phones", "characters", "words" and "subwords"."""
+        return self.units.kind
+
+    @property
+    def topology(self) -> str:
+        return self.hmm.name
+
+    @property
+    def mmi(self) -> bool:
+        return self.phone_lm is not None
+
+    @property
+    def tokens(self) -> list[str]:
+        return self.units.tokens
+
+    @property
+    def num_classes(self) -> int:
+        """The width of the network's output."""
+        return self.hmm.num_classes
+
+    @property
+    def unknown_token(self) -> int | None:
+        """The token that stands for a word or piece outside the vocabulary."""
+        return self.units.unknown_token
+
+    @property
+    def spells_words(self) -> bool:
+        """Whether `decode` gives words. Phones need a decoding graph for that."""
+        return self.kind != "phones"
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Equal for two of these only if they compile the same graphs."""
+        return _digest(self.state_dict())
+
+    @cached_property
+    def columns_fingerprint(self) -> str:
+        """Equal for two of these if their score columns mean the same."""
+        return _digest([self.tokens, self.topology, self.hmm.biphones.tolist()])
+
+    def unknown_words(self, text: str) -> list[str]:
+        """The words that cannot be spelt at all."""
+        return [word for word in text.split() if not self.units.spellings(word)]
+
+    def replaced_words(self, text: str) -> list[str]:
+        """The words that are spelt with the unknown word or piece."""
+        units = self.units
+        return [w for w in text.split() if not units.own_spellings(w) and units.spellings(w)]
+
+    def spell(self, text: str) -> Spellings:
+        """Each word's spellings, or an `UnknownWordError`."""
+        words = [self.units.spellings(word) for word in text.split()]
+        if all(words):
+            return words
+        unknown = list(dict.fromkeys(self.unknown_words(text)))
+        remedy = self.units.remedy
+        for case, recase in (("upper", str.upper), ("lower", str.lower)):
+            if all(self.units.own_spellings(recase(word)) for word in unknown):
+                remedy = f"They can in {case} case: change the text to match."
+        raise UnknownWordError(unknown, remedy)
+
+    def encode(self, text: str) -> list[int]:
+        """The tokens of each word's likeliest spelling, with no optional silence."""
+        tokens: list[int] = []
+        for spellings in self.spell(text):
+            if tokens and self.units.separator:
+                tokens.append(self.units.separator)
+            tokens += spellings[0].tokens
+        return tokens
+
+    def decode(self, tokens: Sequence[int] | torch.Tensor) -> str:
+        """The text that tokens spell, or for phones their names. Blanks are skipped."""
+        ids = [int(token) for token in tokens]
+        if not all(0 <= token < len(self.tokens) for token in ids):
+            raise InputError(f"Tokens must be from 0 to {len(self.tokens) - 1}; got {ids}.")
+        return self.units.decode([token for token in ids if token])
+
+    def numerator(self, text: str) -> Graph:
+        """The denominator's paths that spell the text. Without MMI, the CTC graph of `encode`."""
+        if self.phone_lm is None:
+            return ctc_graphs([self.encode(text)])[0]
+        tokens = Sentence.build(self.spell(text), self.units).weighted_by(self.phone_lm)
+        return self.hmm.expand(tokens).graph() if tokens.final.max() > -np.inf else Graph.empty()
+
+    def min_frames(self, text: str) -> int:
+        """The numerator's shortest path. An unsmoothed phone LM can rule that path out."""
+        words = self.spell(text)
+        used = words if self.mmi else [spellings[:1] for spellings in words]
+        return fewest_frames(used, self.units, self.hmm)
+
+    def denominator(self) -> Graph:
+        """Every token sequence, weighted by the phone LM. Use it with `boundary="graph"`."""
+        return self._denominator
+
+    @cached_property
+    def _denominator(self) -> Graph:
+        if self.phone_lm is None:
+            raise InputError("This Lang has no phone LM. Build it with mmi=True.")
+        return self.hmm.expand(self.phone_lm.automaton).graph()
+
+    def state_dict(self) -> dict[str, Any]:
+        """Plain values and tensors, for a checkpoint. No file is needed to restore it."""
+        return {
+            "format": FORMAT,
+            "kind": self.kind,
+            "units": self.units.state_dict(),
+            "topology": self.topology,
+            "biphones": torch.tensor(self.hmm.biphones),
+            "phone_lm": self.phone_lm.state_dict() if self.phone_lm else None,
+            "case": self.case,
+        }
+
+    @classmethod
+    def from_state_dict(cls, state: dict[str, Any]) -> Lang:
+        if state["format"] > FORMAT:
+            raise InputError(
+                f"The stored Lang has format {state['format']}, and this lfmmi reads up to "
+                f"{FORMAT}. Upgrade lfmmi."
+            )
+        units = _UNITS[state["kind"]](**state["units"])
+        hmm = Topology(state["topology"], len(units.tokens), state["biphones"].cpu().numpy())
+        phone_lm = PhoneLm.from_state_dict(state["phone_lm"]) if state["phone_lm"] else None
+        return cls(units, hmm, phone_lm, state["case"])
+
+    def __repr__(self) -> str:
+        return f"Lang({self.kind}, topology={self.topology}, classes={self.num_classes})"
+
+
+def _build_units(texts: list[str], words: Counter[str], config: LangConfig, topology: str) -> Units:
+    silence = topology == "chain" and config.silence_phone is not None  # CTC has its blank.
+    if config.sentencepiece_model or config.units in ("bpe", "unigram"):
+        return Subwords.build(texts, config, silence)
+    if config.units == "words":
+        return Words.build(words, config, silence)
+    if config.vocab_size is not None:
+        raise InputError("lang.vocab_size needs lang.units=bpe, unigram or words. Set one.")
+    if config.lexicon and config.units != "characters":
+        return Phones.build(config, silence)
+    return Characters.build(words, silence)
+
+
+def _check_coverage(words: Counter[str], units: Units, config: LangConfig) -> set[str]:
+    """Report the words that have no spelling of their own, and return those with none at all."""
+    missing = Counter({word: n for word, n in words.items() if not units.own_spellings(word)})
+    if not missing:
+        return set()
+    commonest = ", ".join(f"{word} ({count})" for word, count in missing.most_common(10))
+    source = config.sentencepiece_model or (config.lexicon if units.kind == "phones" else None)
+    source = source or "The vocabulary"
+    recased = sum(
+        count
+        for word, count in missing.items()
+        if units.own_spellings(word.upper()) or units.own_spellings(word.lower())
+    )
+    if 2 * recased > words.total():
+        raise InputError(
+            f"{source}: its case does not match the transcripts', as in {commonest}. "
+            "Change the case of one to match the other."
+        )
+    if len(missing) == len(words):
+        raise InputError(
+            f"{source}: covers no word of the transcripts, such as {commonest}. "
+            "Check that it belongs to this corpus."
+        )
+    unspelt = {word for word in missing if not units.spellings(word)}
+    logger.warning(
+        "%s lacks %d of the transcripts' words (%.2f%% of the text); %s. Commonest: %s",
+        source,
+        len(missing),
+        100 * missing.total() / words.total(),
+        "utterances with them are not trained on" if unspelt else "they are trained as unknown",
+        commonest,
+    )
+    return unspelt
+
+
+def _digest(value: Any) -> str:
+    if isinstance(value, dict):
+        value = [(key, _digest(item)) for key, item in value.items()]
+    data = value.numpy().tobytes() if isinstance(value, torch.Tensor) else ascii(value).encode()
+    return hashlib.sha256(data).hexdigest()[:16]
