@@ -1,8 +1,8 @@
 """A disk cache of one record an utterance, in shards named by what they were made from.
 
 A shard appears whole or not at all, so interrupted work resumes, and processes that want the same
-records divide the shards between them. A shard file is a header, an index of three int64 a record
-(its size in bytes and two notes), and the records.
+records divide the shards between them. A shard file is a header, an index of four int64 a record
+(its size in bytes, its CRC-32 and two notes), and the records.
 """
 
 from __future__ import annotations
@@ -31,7 +31,7 @@ logger = logging.getLogger(__name__)
 
 VERSION = 1
 _MAGIC = b"lfmmi-sh"
-_HEADER = struct.Struct("<8sII")  # magic, version, records
+_HEADER = struct.Struct("<8sIII")  # magic, version, records, CRC-32 of the index
 
 
 class Record(NamedTuple):
@@ -99,7 +99,7 @@ class Records:
             _Task(path, range(*ends)) for path, ends in zip(paths, pairwise(bounds), strict=True)
         ]
         _make_shards([task for task in tasks if task.index() is None], make, jobs, description)
-        table = np.zeros((bounds[-1], 5), np.int64)
+        table = np.zeros((bounds[-1], 6), np.int64)
         for number, task in enumerate(tasks):
             index = task.index()
             if index is None:
@@ -109,31 +109,32 @@ class Records:
             rows[:, 1] = _HEADER.size + index.nbytes + index[:, 0].cumsum() - index[:, 0]
             rows[:, 2:] = index
         self._paths = list(map(str, paths))
-        self._places = table[:, :3]
-        self.lengths, self.flags = table[:, 3], table[:, 4]
+        self._places = table[:, :4]
+        self.lengths, self.flags = table[:, 4], table[:, 5]
 
     def __len__(self) -> int:
         return len(self._places)
 
     def read(self, row: int) -> bytes:
-        shard, offset, size = self._places[row].tolist()
+        shard, offset, size, checksum = self._places[row].tolist()
         try:
             with open(self._paths[shard], "rb", buffering=0) as file:
                 payload = os.pread(file.fileno(), size, offset)
         except OSError:
             raise InputError(_LOST.format(self._paths[shard])) from None
-        if len(payload) != size:
-            raise InputError(_LOST.format(self._paths[shard]))
+        if len(payload) != size or zlib.crc32(payload) != checksum:
+            raise InputError(f"{self._paths[shard]}: this cache file is damaged. Delete it.")
         return payload
 
 
-_LOST = "{}: this cache file was removed or changed while in use. Run again to remake it."
+_LOST = "{}: this cache file was removed while in use. Run again to remake it."
 
 
 def write_shard(path: Path, records: Sequence[Record]) -> None:
-    index = np.array([(len(each.payload), each.length, each.flag) for each in records], "<i8")
+    rows = [(len(payload), zlib.crc32(payload), length, flag) for payload, length, flag in records]
+    index = np.array(rows, "<i8").tobytes()
     with atomic_path(path) as partial, partial.open("wb") as file:
-        file.write(_HEADER.pack(_MAGIC, VERSION, len(records)) + index.tobytes())
+        file.write(_HEADER.pack(_MAGIC, VERSION, len(records), zlib.crc32(index)) + index)
         file.writelines(each.payload for each in records)
 
 
@@ -165,24 +166,24 @@ class _Task:
     rows: range
 
     def index(self) -> NDArray[np.int64] | None:
-        """The shard's (records, 3) index, or None if the shard is missing or damaged."""
-        index_size = 24 * len(self.rows)
+        """The shard's (records, 4) index, or None if the shard is missing or damaged."""
+        index_size = 32 * len(self.rows)
         try:
             with self.path.open("rb") as file:
                 head = file.read(_HEADER.size + index_size)
                 size = file.seek(0, os.SEEK_END)
         except OSError:
             return None
-        magic, version, count = _HEADER.unpack_from(head.ljust(_HEADER.size))
+        magic, version, count, checksum = _HEADER.unpack_from(head.ljust(_HEADER.size))
         if magic == _MAGIC and version > VERSION:
             raise InputError(
                 f"{self.path}: cache format {version} is newer than this lfmmi's ({VERSION}). "
                 "Upgrade lfmmi, or delete the file."
             )
-        expected = (_MAGIC, VERSION, len(self.rows), _HEADER.size + index_size)
-        if (magic, version, count, len(head)) != expected:
+        expected = (_MAGIC, VERSION, len(self.rows), zlib.crc32(head[_HEADER.size :]))
+        if (magic, version, count, checksum) != expected or len(head) < _HEADER.size + index_size:
             return None
-        index = np.frombuffer(head, "<i8", offset=_HEADER.size).reshape(-1, 3)
+        index = np.frombuffer(head, "<i8", offset=_HEADER.size).reshape(-1, 4)
         whole = index[:, 0].min() >= 0 and len(head) + sum(index[:, 0].tolist()) == size
         return index if whole else None
 

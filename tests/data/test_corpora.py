@@ -1,0 +1,135 @@
+import shutil
+import tarfile
+import threading
+from functools import partial
+from http.server import HTTPServer, SimpleHTTPRequestHandler
+from pathlib import Path
+
+import numpy as np
+import pytest
+import yaml
+from lhotse import CutSet, validate
+
+from lfmmi.data.corpora.digits import audio_folder, word_times
+from lfmmi.data.load import load_corpus
+from lfmmi.errors import InputError
+from tests.data.miniatures import write_an4, write_librispeech
+
+CONF = Path(__file__).parents[2] / "conf" / "data"
+
+
+def load(name, folder, splits=("train", "val", "test"), **options):
+    shipped = yaml.safe_load((CONF / f"{name}.yaml").read_text())
+    return load_corpus(shipped | options, cache_dir=folder / "cache", splits=splits)
+
+
+@pytest.fixture
+def server(tmp_path, monkeypatch):
+    """A loopback web server: its folder, and the options that download from it."""
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    folder = tmp_path / "served"
+    folder.mkdir()
+    with HTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=folder)) as http:
+        thread = threading.Thread(target=http.serve_forever, args=(0.01,))
+        thread.start()
+        yield folder, f"http://127.0.0.1:{http.server_port}"
+        http.shutdown()
+        thread.join()
+
+
+def pack(archive, source, name):
+    archive.parent.mkdir(exist_ok=True)
+    with tarfile.open(archive, "w:gz") as tar:
+        tar.add(source, name)
+
+
+def test_an4_has_its_published_size_and_validates_on_other_speakers(shared, tmp_path):
+    corpus = load("an4", tmp_path, root=shared / "an4")
+    test = corpus.tests["test"]
+    assert (len(corpus.train) + len(corpus.val), len(test)) == (948, 130)
+    assert sum(len(text.split()) for text in test.texts) == 773
+    speakers = [set(split.speakers) for split in corpus.splits().values()]
+    assert sum(map(len, speakers)) == len(set.union(*speakers)) == 84
+    assert (corpus.lexicon.name, corpus.word_lm.name) == ("an4.dic", "an4.lm")
+    everything = load("an4", tmp_path, root=shared / "an4", val_fraction=0)
+    assert everything.val is None and len(everything.train) == 948
+    assert everything.train.texts[list(everything.train.ids).index("an251-fash-b")] == "YES"
+    assert everything.train.audio[0].load()[1] == 16000
+
+
+def test_an4_is_downloaded_once_and_a_failure_leaves_nothing_behind(server, tmp_path):
+    folder, url = server
+    options = {"url": f"{url}/an4.tar.gz", "download_dir": tmp_path / "downloads"}
+    with pytest.raises(InputError, match=r"404.*data\.root"):
+        load("an4", tmp_path, **options)
+    pack(tmp_path / "whole", write_an4(tmp_path / "source"), "an4-master")
+    (folder / "an4.tar.gz").write_bytes((tmp_path / "whole").read_bytes()[:20000])
+    with pytest.raises(InputError, match="cannot be unpacked"):
+        load("an4", tmp_path, **options)
+    shutil.copy(tmp_path / "whole", folder / "an4.tar.gz")
+    first = load("an4", tmp_path, **options).tests["test"]
+    (folder / "an4.tar.gz").unlink()
+    assert list(load("an4", tmp_path, **options).tests["test"].texts) == list(first.texts)
+    assert len(first) == 3 and len(first.audio[0].load()[0]) > 8000
+
+
+def test_an4_faults_name_their_line(tmp_path):
+    with pytest.raises(InputError, match=r"no etc/an4\.dic"):
+        load("an4", tmp_path, root=tmp_path)
+    path = write_an4(tmp_path / "an4") / "etc" / "an4_test.transcription"
+    lines = path.read_text().splitlines()
+    for extra, message in [(lines[0], "4: duplicate id"), ("ONE TWO", "4: the line does not end")]:
+        path.write_text("\n".join([*lines, extra]))
+        with pytest.raises(InputError, match=message):
+            load("an4", tmp_path, root=tmp_path / "an4")
+
+
+def test_digits_are_repeatable_valid_cuts_with_true_times_and_new_test_voices(tmp_path):
+    sizes = {"train_utterances": 12, "test_utterances": 6, "val_fraction": 0}
+    corpus = load("digits", tmp_path / "first", **sizes)
+    test = corpus.tests["test"]
+    assert set(corpus.train.speakers).isdisjoint(test.speakers)
+    again = load("digits", tmp_path / "second", ["test"], **sizes).tests["test"]
+    np.testing.assert_array_equal(again.audio[3].load()[0], test.audio[3].load()[0])
+    cuts = CutSet.from_file(audio_folder(test) / "cuts.jsonl")
+    validate(cuts.with_recording_path_prefix(audio_folder(test)).to_eager(), read_data=True)
+    for text, audio, times in zip(test.texts, test.audio, word_times(test).values(), strict=True):
+        samples, rate = audio.load()
+        assert [word for word, _, _ in times] == text.split()
+        spoken = np.zeros(len(samples), bool)
+        for _, start, end in times:
+            spoken[round(start * rate) : round(end * rate)] = True
+        assert samples[spoken].std() > 4 * samples[~spoken].std()
+
+
+def test_librispeech_keeps_its_ids_and_follows_its_files(tmp_path):
+    parts = ["train-clean-100", "train-clean-360", "train-other-500", "dev-clean", "dev-other"]
+    root = tmp_path / "LibriSpeech"
+    texts = write_librispeech(root, [*parts, "test-clean", "test-other"], utterances=2)
+    corpus = load("librispeech", tmp_path, root=tmp_path)
+    splits = corpus.splits()
+    sizes = {name: len(split) for name, split in splits.items()}
+    assert sizes == {"train": 6, "val": 4, "test-clean": 2, "test-other": 2}
+    assert {k: t for s in splits.values() for k, t in zip(s.ids, s.texts, strict=True)} == texts
+    assert corpus.lexicon.read_text().endswith("<UNK> SPN\n") and corpus.word_lm.exists()
+    next((root / "test-clean").rglob("*.txt")).write_text("105-7-0001 NEW WORDS\n")
+    changed = load("librispeech", tmp_path, ["test"], root=root).tests["test-clean"]
+    assert list(changed.texts) == ["NEW WORDS"]
+    with pytest.raises(InputError, match="train-clean-5: no such part"):
+        load("mini_librispeech", tmp_path, root=root)
+
+
+def test_mini_librispeech_is_downloaded_with_its_lexicon_and_lm(server, tmp_path):
+    folder, url = server
+    options = {"url": url, "download_dir": tmp_path / "downloads"}
+    with pytest.raises(InputError, match="the download failed"):
+        load("mini_librispeech", tmp_path, **options)
+    parts = ["train-clean-5", "dev-clean-2"]
+    write_librispeech(tmp_path / "source", parts)
+    for part in parts:
+        pack(folder / "31" / f"{part}.tar.gz", tmp_path / "source" / part, f"LibriSpeech/{part}")
+    shutil.copytree(tmp_path / "source" / "lm", folder / "11")
+    corpus = load("mini_librispeech", tmp_path, **options)
+    assert [len(split) for split in corpus.splits().values()] == [2, 1, 3]
+    assert corpus.lexicon.exists() and corpus.word_lm.exists()
+    assert corpus.val.audio[0].load()[1] == 16000

@@ -1,0 +1,231 @@
+import gzip
+import json
+
+import numpy as np
+import pytest
+import soundfile
+from lhotse import CutSet, Fbank, FbankConfig, Recording, RecordingSet, SupervisionSet
+from lhotse import SupervisionSegment as Segment
+from lhotse.features.io import LilcomChunkyWriter, NumpyFilesWriter
+
+from lfmmi.data.corpus import Problems
+from lfmmi.data.load import load_corpus
+from lfmmi.data.manifests import read_manifests
+from lfmmi.errors import InputError
+from tests.data.makers import RATE, corpus_of, cut, damaged, manifest, module_of, noise
+
+
+def read(value, **options):
+    return read_manifests("train", value, Problems(), **options)
+
+
+def table(split):
+    return {
+        key: (text, speaker, audio.load()[0].tobytes())
+        for key, text, speaker, audio in zip(
+            split.ids, split.texts, split.speakers, split.audio, strict=True
+        )
+    }
+
+
+@pytest.fixture
+def cuts(tmp_path):
+    return CutSet.from_dicts([cut(tmp_path, "a", "one two"), cut(tmp_path, "b", "three", 0.3)])
+
+
+@pytest.fixture
+def call(tmp_path):
+    """A recording of two channels with a turn on each, and its samples."""
+    samples = np.stack([noise(1, 1), noise(1, 2)])
+    soundfile.write(tmp_path / "call.wav", samples.T, RATE, "PCM_16")
+    turns = [
+        Segment("first", "call", 0.1, 0.3, channel=0, text="hello  there", speaker="ann"),
+        Segment("second", "call", 0.5, 0.5, channel=1, text="", speaker="bob"),
+    ]
+    recordings = RecordingSet.from_recordings([Recording.from_file(tmp_path / "call.wav")])
+    expected = {
+        "first": ("hello there", "ann", samples[0, 800:3200].tobytes()),
+        "second": ("", "bob", samples[1, 4000:].tobytes()),
+    }
+    return recordings, SupervisionSet.from_segments(turns), expected
+
+
+def test_recordings_and_supervisions_are_read_however_they_are_named(tmp_path, call):
+    recordings, supervisions, expected = call
+    first, second = tmp_path / "recordings.jsonl.gz", tmp_path / "supervisions.jsonl.gz"
+    recordings.to_file(first)
+    supervisions.to_file(second)
+    joined = CutSet.from_manifests(recordings, supervisions)
+    for value in (tmp_path, first, second, [second, first], joined):
+        assert table(read(value)) == expected
+
+
+@pytest.mark.parametrize("name", ["c.jsonl", "c.jsonl.gz", "c.json", "c.json.gz", "c.yaml"])
+def test_every_form_of_manifest_is_read(tmp_path, cuts, name):
+    cuts.to_file(tmp_path / name)
+    expected = {c.id: (c.supervisions[0].text, c.id, c.load_audio()[0].tobytes()) for c in cuts}
+    assert table(read(tmp_path / name)) == expected
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda cuts: cuts.perturb_speed(1.1),
+        lambda cuts: cuts.perturb_volume(0.5),
+        lambda cuts: cuts.pad(duration=1, direction="left"),
+        lambda cuts: CutSet.from_cuts([cuts[0].append(cuts[1])]),
+        lambda cuts: CutSet.from_cuts([cuts[0].mix(cuts[1].drop_supervisions(), snr=10)]),
+    ],
+)
+def test_transformed_and_mixed_cuts_sound_as_lhotse_makes_them(tmp_path, cuts, change):
+    changed = change(cuts).to_eager()
+    changed.to_file(tmp_path / "cuts.jsonl")
+    split = read(tmp_path / "cuts.jsonl")
+    parts = [
+        (each.text, whole.truncate(offset=each.start, duration=each.duration).load_audio()[0])
+        for whole in changed
+        for each in whole.supervisions
+    ]
+    assert list(split.texts) == [text for text, _ in parts]
+    for audio, (_, expected) in zip(split.audio, parts, strict=True):
+        np.testing.assert_allclose(audio.load()[0], expected, atol=1e-6)
+
+
+def test_a_resampled_cut_has_its_new_rate(cuts):
+    samples, rate = read(cuts.resample(16000)).audio[0].load()
+    assert (len(samples), rate) == (8000, 16000)
+
+
+@pytest.mark.parametrize("writer", [LilcomChunkyWriter, NumpyFilesWriter])
+def test_stored_features_are_used_without_the_audio(tmp_path, cuts, writer):
+    extractor = Fbank(FbankConfig(sampling_rate=RATE, num_filters=23))
+    with writer(tmp_path / "store") as storage:
+        stored = [each.compute_and_store_features(extractor, storage) for each in cuts]
+    for path in tmp_path.glob("*.wav"):
+        path.unlink()
+    module = module_of(corpus_of(tmp_path, [each.to_dict() for each in stored]), tmp_path)
+    assert (module.features.kind, module.features.dims) == ("stored", 23)
+    (batch,) = module.split_dataloader("train")
+    expected = stored[0].load_features()
+    np.testing.assert_allclose(batch.features[0], expected - expected.mean(0), atol=1e-5)
+    for path in [*tmp_path.glob("store.*"), *tmp_path.glob("store/*/*")]:
+        path.write_bytes(path.read_bytes()[:40])
+    with pytest.raises(InputError, match=r"train\.jsonl:1: utterance a: .*store"):
+        module.corpus.train.features[0]
+
+
+@pytest.mark.parametrize(
+    "change", [lambda cuts: cuts, lambda cuts: cuts.perturb_volume(1).pad(duration=1)]
+)
+def test_a_pipe_runs_only_when_allowed_and_must_succeed(tmp_path, change):
+    entry, marker = cut(tmp_path, "a", "one"), tmp_path / "ran"
+    source = entry["recording"]["sources"][0]
+    expected = soundfile.read(source["source"], dtype="float32")[0]
+    source.update(type="command", source=f"touch '{marker}'; cat '{source['source']}'")
+
+    def entries():
+        return change(CutSet.from_dicts([json.loads(json.dumps(entry))]))
+
+    with pytest.raises(InputError, match=r"data\.allow_pipes=true"):
+        read(entries())
+    assert not marker.exists()
+    np.testing.assert_array_equal(read(entries(), allow_pipes=True).audio[0].load()[0], expected)
+    source["source"] += "; exit 2"
+    with pytest.raises(InputError, match="status 2"):
+        read(entries(), allow_pipes=True).audio[0].load()
+
+
+def test_lhotses_other_spellings_of_a_pipe_are_refused(tmp_path):
+    command = f"pipe:touch {tmp_path / 'ran'}"
+    by_url, stored = cut(tmp_path, "a", "one"), cut(tmp_path, "b", "one")
+    by_url["recording"]["sources"][0].update(type="url", source=command)
+    stored["features"] = {"storage_type": "lilcom_url", "storage_path": command}
+    for entry in (by_url, stored):
+        with pytest.raises(InputError, match="not read"):
+            read(manifest(tmp_path / "cuts.jsonl", [entry]))
+
+
+def test_untidy_lines_and_relative_paths_give_the_same_split(tmp_path):
+    (tmp_path / "café wav").mkdir()
+    (tmp_path / "lists").mkdir()
+    entries = [cut(tmp_path / "café wav", key, "one") for key in "ab"]
+    expected = table(read(manifest(tmp_path / "clean.jsonl", entries)))
+    lines = [json.dumps(entry).replace(f"{tmp_path}/", "") for entry in reversed(entries)]
+    path = tmp_path / "lists" / "cuts.jsonl"
+    path.write_bytes(("\ufeff" + " \t\r\n\r\n".join(lines)).encode())
+    assert table(read(path)) == expected
+
+
+def test_duplicates_are_errors_and_halves_of_a_pair_are_counted(tmp_path):
+    entries = [cut(tmp_path, key, "one") for key in "aba"]
+    with pytest.raises(InputError, match=r"c\.jsonl:3: duplicate id a, first at .*c\.jsonl:1"):
+        read(manifest(tmp_path / "c.jsonl", entries))
+    spoken = entries[0]["supervisions"][0]
+    halves = [
+        *(entry["recording"] for entry in entries[:2]),
+        spoken,
+        spoken | {"id": "lost", "recording_id": "z"},
+        spoken | {"id": "late", "duration": 9},
+        spoken | {"id": "mute", "text": None},
+    ]
+    split = read(manifest(tmp_path / "c.jsonl", halves))
+    assert list(split.ids) == ["a"]
+    found = {skip.id: skip.where[-1] for skip in split.skipped}
+    assert found == {"b": "2", "lost": "4", "late": "5", "mute": "6"}
+
+
+def test_a_manifest_that_no_longer_fits_its_audio_is_refused(tmp_path):
+    entry = cut(tmp_path, "a", "one")
+    soundfile.write(tmp_path / "a.wav", noise(2), RATE)
+    with pytest.raises(InputError, match=r"gives 2\.00 s, where the manifest says 0\.50"):
+        read(manifest(tmp_path / "c.jsonl", [entry])).audio[0].load()
+
+
+def test_named_test_sets_load_without_the_training_set(tmp_path):
+    path = manifest(tmp_path / "c.jsonl", [cut(tmp_path, "a", "One, [noise] two!")])
+    options = {"kind": "lhotse", "train": "gone", "test": {"x": path, "y": path}}
+    corpus = load_corpus(options | {"normalize_text": True}, cache_dir=tmp_path, splits=["test"])
+    assert {name: s.texts[0] for name, s in corpus.splits().items()} == dict.fromkeys(
+        "xy", "one two"
+    )
+
+
+def survives(path):
+    """Whether the manifest and all its audio load. Anything but an InputError fails the test."""
+    try:
+        for audio in read(path).audio or ():
+            audio.fingerprint()
+            assert len(audio.load()[0]) < 1e6
+    except InputError:
+        return False
+    return True
+
+
+@pytest.mark.parametrize("name", ["c.jsonl", "c.jsonl.gz", "c.json.gz"])
+def test_damaged_manifests_are_read_or_refused(tmp_path, cuts, name):
+    path, random = tmp_path / name, np.random.default_rng(0)
+    entries = [cuts[0].to_dict(), cuts[1].perturb_speed(1.1).pad(duration=0.5).to_dict()]
+    text = "\n".join(map(json.dumps, entries)) if "jsonl" in name else json.dumps(entries)
+    data = gzip.compress(text.encode(), mtime=0) if name.endswith("gz") else text.encode()
+    outcomes = set()
+    for _ in range(200):
+        path.write_bytes(damaged(data, random))
+        outcomes.add(survives(path))
+    assert outcomes == {True, False}
+
+
+def test_any_field_may_hold_anything(tmp_path, cuts):
+    def variants(value):
+        yield from (None, -1, 1e30, 10**6, float("nan"), "x\0", [], {}, [[1]], True)
+        if isinstance(value, dict):
+            for key, child in value.items():
+                yield {other: each for other, each in value.items() if other != key}
+                yield from (value | {key: each} for each in variants(child))
+        elif isinstance(value, list):
+            for n, child in enumerate(value):
+                yield from ([*value[:n], each, *value[n + 1 :]] for each in variants(child))
+
+    entries = [cuts[0].to_dict(), cuts[1].perturb_speed(1.1).pad(duration=0.5).to_dict()]
+    path = tmp_path / "c.jsonl"
+    outcomes = [survives(manifest(path, [each])) for entry in entries for each in variants(entry)]
+    assert set(outcomes) == {True, False}
