@@ -16,7 +16,7 @@ def noise(seconds, seed=0, rate=RATE):
     """Noise that swells, on the grid of 16-bit audio."""
     size = round(seconds * rate)
     samples = np.random.default_rng(seed).uniform(-0.5, 0.5, size) * np.linspace(0.02, 1, size)
-    return (np.round(samples * 32768) / 32768).astype(np.float32)
+    return ((samples * 32768).astype(np.int16) / 32768).astype(np.float32)
 
 
 def cut(folder, key, text, seconds=0.5, *, rate=RATE, speaker=None):

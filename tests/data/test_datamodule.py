@@ -1,4 +1,5 @@
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -271,3 +272,18 @@ def test_data_that_cannot_give_the_models_features_is_refused(corpus, tmp_path):
         )
         with pytest.raises(InputError, match=message):
             list(module.split_dataloader("val"))
+
+
+def test_graphs_laid_out_for_a_gpu_come_back_from_a_worker(corpus, folder):
+    lang = Lang.build(corpus.train.texts)
+    module = module_of(
+        corpus, folder, lang, supervision="numerators", loader=LoaderConfig(workers=1)
+    )
+    (plain,) = module.split_dataloader("test")
+    strategy = SimpleNamespace(root_device=torch.device("cuda"))
+    module.trainer = SimpleNamespace(strategy=strategy, global_rank=0, world_size=1)
+    loader = module.split_dataloader("test")
+    assert loader.pin_memory
+    loader.pin_memory = False
+    (batch,) = loader
+    assert batch.numerators._layouts and not plain.numerators._layouts

@@ -74,13 +74,14 @@ class CutPart:
 
 def load_stored(description: str) -> Matrix:
     """The (frames, dims) stored features of a `CutPart`'s description."""
-    cut, start, duration, _ = json.loads(description)
+    cut, start, duration, channel = json.loads(description)
     paths = [entry["storage_path"] for entry in _entries(cut) if "storage_path" in entry]
     with _explained(f"{', '.join(paths)}: "):
         for path in paths:
             os.stat(path)
-        matrix = np.asarray(_deserialize(cut, start, duration).load_features(), np.float32)
-        return matrix.mean(0) if matrix.ndim == 3 else matrix
+        part = _deserialize(cut, start, duration)
+        matrix = np.asarray(part.load_features(), np.float32)
+        return _one_channel(matrix, part, channel) if matrix.ndim == 3 else matrix
 
 
 def _entries(value: Any) -> Iterator[Entry]:
@@ -140,9 +141,14 @@ def _load_with_lhotse(
         channels = part.load_audio()
     finally:
         backend.CURRENT_AUDIO_BACKEND = previous
+    return _one_channel(channels, part, channel), rate
+
+
+def _one_channel(channels: np.ndarray, part: Any, channel: int | None) -> np.ndarray:
+    """The supervision's own channel of (channels, ...), or else their mean."""
     if channel is not None and len(channels) > 1:
-        return channels[part.channel.index(channel)].astype(np.float32), rate
-    return channels.mean(0, dtype=np.float32), rate
+        return channels[part.channel.index(channel)].astype(np.float32)
+    return channels.mean(0, dtype=np.float32)
 
 
 def _deserialize(cut: Entry, start: float, duration: float) -> Any:

@@ -233,12 +233,14 @@ class SpeechDataModule(pl.LightningDataModule):
 
     def _loader(self, name: str, orders: TrainingSet | list[Order]) -> TaskLoader:
         device = None if self.trainer is None else self.trainer.strategy.root_device
+        cuda = device is not None and device.type == "cuda"
+        maker = self._get(name).maker
         return TaskLoader(
-            self._get(name).maker,
+            partial(_make_for_gpu, maker) if cuda else maker,
             orders,
             workers=self.loader.workers,
             finish=partial(self._finish, name),
-            pin_memory=device is not None and device.type == "cuda",
+            pin_memory=cuda,
         )
 
     def _finish(self, name: str, made: tuple[Batch, list[int]]) -> Batch:
@@ -262,3 +264,13 @@ class SpeechDataModule(pl.LightningDataModule):
         else:
             found = 0, 1
         return found[0] if rank is None else rank, world_size or found[1]
+
+
+def _make_for_gpu(maker: BatchMaker, order: Order) -> tuple[Batch, list[int]]:
+    """Also lay the graphs out for the kernels, here in the worker and not in the training step."""
+    from lfmmi.kernels.triton import prepare
+
+    batch, unusable = maker(order)
+    if batch.numerators is not None:
+        prepare(batch.numerators)
+    return batch, unusable

@@ -181,6 +181,7 @@ def _kaldi_transform(config: FeatureConfig, *, cepstra: bool) -> Transform:
         with warnings.catch_warnings():
             # Lhotse's own frame counts would be off, but ours come from the matrices.
             warnings.filterwarnings("ignore", ".*snip_edges")
+            warnings.filterwarnings("ignore", "__array_wrap__", DeprecationWarning)
             layer = (Wav2MFCC if cepstra else Wav2LogFilterBank)(**arguments | config.options)
     except (TypeError, ValueError, AssertionError) as error:
         raise InputError(f"Lhotse refuses these feature settings: {error}") from None

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from hashlib import blake2b
 from importlib import import_module
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -112,6 +113,7 @@ def hold_out(split: Split, fraction: float) -> tuple[Split, Split | None]:
 def _lots(names: Iterable[str]) -> np.ndarray:
     """A fixed, random-looking number for each name."""
     lots = bytearray()
-    for name in names:
-        lots += blake2b(name.encode(errors="surrogatepass"), digest_size=8).digest()
+    for name, run in groupby(names):
+        lot = blake2b(name.encode(errors="surrogatepass"), digest_size=8).digest()
+        lots += lot * len(list(run))
     return np.frombuffer(lots, "<u8")
