@@ -115,7 +115,7 @@ def main():
     mode = parser.add_mutually_exclusive_group(required=True)
     mode.add_argument("--peer-python", help="an interpreter that has pyctcdecode")
     mode.add_argument("--as-peer", help=argparse.SUPPRESS)
-    defaults = {"batch": 32, "frames": 400, "classes": 500, "beam": 8, "repeats": 3, "seed": 0}
+    defaults = {"batch": 32, "frames": 400, "classes": 500, "beam": 8, "repeats": 5, "seed": 0}
     for name, default in defaults.items():
         parser.add_argument(f"--{name}", type=int, default=default)
     args = parser.parse_args()

@@ -92,6 +92,7 @@ class _Plan(NamedTuple):
     rows: Array  # (extensions,) the prefix that each extends.
     candidates: Array  # (batch, beam + n) those of each utterance.
     utterances: Array  # (batch, 1)
+    never: Array  # (extensions,) -inf
 
 
 class _Beams:
@@ -176,7 +177,9 @@ class _Beams:
         utterances = torch.arange(self.batch, device=self.device)[:, None]
         own = utterances * self.beam + torch.arange(self.beam, device=self.device)
         new = own.numel() + utterances * len(places) + torch.arange(len(places), device=self.device)
-        parts = (utterances * self.beam + places).flatten(), torch.cat([own, new], 1), utterances
+        rows = (utterances * self.beam + places).flatten()
+        never = self.log_probs.new_full(rows.shape, -torch.inf)
+        parts = rows, torch.cat([own, new], 1), utterances, never
         return _Plan(*(as_array(self.xp, part) for part in parts))
 
     def _step(
@@ -216,7 +219,7 @@ class _Beams:
         order = xp.argsort(-totals[plan.candidates], axis=1, stable=True)
         best = plan.candidates[plan.utterances, order[:, : self.beam]].reshape(-1)
         self.total = totals[best]
-        self.ends_in_blank = xp.concatenate([by_blank, xp.full_like(extended, -xp.inf)])[best]
+        self.ends_in_blank = xp.concatenate([by_blank, plan.never])[best]
         self.ends_in_label = xp.concatenate([xp.logaddexp(by_repeat, by_parent), extended])[best]
         # A prefix takes its token times from whichever way of reaching it now scores more.
         retimed = by_parent > by_itself
