@@ -156,6 +156,7 @@ def test_a_small_budget_gives_the_same_bits_in_less_memory(spread):
     results, peaks = [], []
     for each in hmm, replace(hmm, memory_budget=1 << 20):
         run(cpu, scores[:, :20], torch.tensor([20, 20]), each)  # Compile, and arrange the arcs.
+        cpu.release_memory()
         tracemalloc.start()
         results.append(run(cpu, scores, lengths, each))
         peaks.append(tracemalloc.get_traced_memory()[1])

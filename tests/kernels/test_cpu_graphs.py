@@ -124,3 +124,17 @@ def test_occupancy_is_scaled_and_added(order):
     occupancy.add_to(out, scale)
     torch.testing.assert_close(out, expected + 1)
     torch.testing.assert_close(occupancy.scaled(scale), expected)
+
+
+def test_time_major_scores_get_a_time_major_gradient():
+    scores, lengths = random_scores(np.random.default_rng(6), [9, 1, 11], 8)
+    scores = scores.transpose(0, 1).contiguous().transpose(0, 1)
+    assert run(cpu, scores, lengths, ctc_graphs([[1], [2], [3]]))[1].stride() == scores.stride()
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_dot(seed):
+    scores, lengths, graphs = random_batch(seed)
+    expected = (run(reference, scores, lengths, graphs)[1] * scores).nansum((1, 2))
+    found = cpu.graph_sums(scores, lengths, graphs, occupancy=True).occupancy.dot(scores)
+    torch.testing.assert_close(found, expected, rtol=1e-5, atol=1e-4)

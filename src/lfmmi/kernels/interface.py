@@ -14,7 +14,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Literal, NamedTuple, Protocol, TypeVar
+from typing import Any, Literal, NamedTuple, Protocol, TypeVar, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -93,11 +93,20 @@ class Occupancy(Protocol):
     def scaled(self, scale: Tensor) -> Tensor:
         """Return a new contiguous (batch, frames, classes) tensor, times `scale` (batch,).
 
-        It is float32, or float64 from the reference.
+        It is float32, or float64 from the reference. A `CompactOccupancy` of time-major scores
+        returns a time-major tensor instead.
         """
 
     def add_to(self, out: Tensor, scale: Tensor) -> None:
         """Add it, times `scale` (batch,), to `out`, a tensor like those that `scaled` returns."""
+
+
+@runtime_checkable
+class CompactOccupancy(Occupancy, Protocol):
+    """An occupancy that holds only the columns that each graph reads."""
+
+    def dot(self, log_probs: Tensor) -> Tensor:
+        """(batch,) float64 sums of occupancy * `log_probs`, in which 0 * -inf is 0."""
 
 
 @dataclass(frozen=True)
@@ -129,7 +138,7 @@ class Backend(Protocol):
     def graph_sums(
         self, scores: Tensor, lengths: Tensor, graphs: GraphBatch, *, occupancy: bool
     ) -> Sums:
-        """Sum exactly over the paths of each utterance's graph. `CtcGraphs` get their own kernel."""
+        """Sum exactly over the paths of each utterance's graph. `CtcGraphs` have a fast path."""
 
     def denominator_sums(
         self, scores: Tensor, lengths: Tensor, hmm: LeakyHmm, *, occupancy: bool

@@ -13,8 +13,11 @@ from lfmmi.kernels.cpu.buffers import Array, Scores, host_lengths
 from lfmmi.kernels.cpu.ctc import ctc_sums
 from lfmmi.kernels.cpu.denominator import leaky_sums
 from lfmmi.kernels.cpu.general import WideGraph, general_sums, wide_graph
+from lfmmi.kernels.cpu.memory import release_memory
 from lfmmi.kernels.cpu.occupancy import HandedOverOccupancy, SparseOccupancy
 from lfmmi.kernels.interface import LeakyHmm, Paths, Sums
+
+__all__ = ["denominator_sums", "graph_sums", "release_memory", "viterbi"]
 
 
 def graph_sums(scores: Tensor, lengths: Tensor, graphs: GraphBatch, *, occupancy: bool) -> Sums:
@@ -22,7 +25,8 @@ def graph_sums(scores: Tensor, lengths: Tensor, graphs: GraphBatch, *, occupancy
         return denominator_sums(scores, lengths, graphs.layout(_without_leak), occupancy=occupancy)
     flat, frames = Scores.of(scores), host_lengths(lengths)
     totals = np.empty(len(frames))
-    result = SparseOccupancy(tuple(scores.shape)) if occupancy else None
+    time_major = scores.stride(0) < scores.stride(1)
+    result = SparseOccupancy(tuple(scores.shape), time_major) if occupancy else None
     pending = list(range(len(frames)))
     if isinstance(graphs, CtcGraphs):
         pending = ctc_sums(flat, frames, graphs, totals, result)

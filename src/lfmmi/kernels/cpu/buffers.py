@@ -1,18 +1,18 @@
-"""Scores and working memory, in the form that the kernels read."""
+"""Scores and sizes, in the form that the kernels read."""
 
 from __future__ import annotations
 
-import math
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import NDArray
 from torch import Tensor
 
 Array = NDArray[Any]
 
-_CACHE_LINE = 64
+CACHE_LINE = 64
+FLOATS_PER_LINE = CACHE_LINE // 4
 
 
 class Scores(NamedTuple):
@@ -37,17 +37,6 @@ class Scores(NamedTuple):
 
 def host_lengths(lengths: Tensor) -> Array:
     return np.array(lengths.numpy(force=True), np.int64)
-
-
-def aligned(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
-    """An uninitialised array that starts on a cache line.
-
-    Unlike torch, numpy asks Linux for huge pages, which makes the first touch much cheaper.
-    """
-    size = math.prod(shape) * np.dtype(dtype).itemsize
-    raw = np.empty(size + _CACHE_LINE, np.uint8)
-    first = -raw.ctypes.data % _CACHE_LINE
-    return raw[first : first + size].view(dtype).reshape(shape)
 
 
 def lanes_of(dtype: type, width: int) -> tuple[Any, ...]:

@@ -18,8 +18,9 @@ from typing import Any
 import numpy as np
 
 from lfmmi.graphs.ctc import CtcGraphs
-from lfmmi.kernels.cpu.buffers import Array, Scores, aligned, lanes_of, round_up
+from lfmmi.kernels.cpu.buffers import FLOATS_PER_LINE, Array, Scores, lanes_of, round_up
 from lfmmi.kernels.cpu.jit import helper, kernel, register_bytes
+from lfmmi.kernels.cpu.memory import aligned
 from lfmmi.kernels.cpu.occupancy import SparseOccupancy
 from lfmmi.kernels.cpu.schedule import balance, in_threads, thread_count
 from lfmmi.kernels.cpu.vector_math import (
@@ -163,16 +164,18 @@ def _forward(
         blank_m[k], blank_e[k], start_m[k], start_e[k] = one, never, one, never
     state[1, 0] = 0
     valid, peak = zero < np.inf, zero
-    old = width
+    old, lines = width, 0
+    for u in range(size):
+        lines = max(lines, columns[u] // FLOATS_PER_LINE + 2)
     for t in range(length):
         new = (t + 1) % len(stored) * 4 * row + width
         frame = scalars(scores, t * stride)
         emission_m = vectors(flat, new + 2 * row, zero)
         emission_e = vectors(flat, new + 3 * row, zero)
-        if stride > 64:  # Scattered reads of long rows defeat the hardware's prefetcher.
-            ahead = scalars(scores, (t + 2) * stride)
-            for u in range(size):
-                prefetch(scalars(ahead, columns[u]))
+        # Scattered reads of distant rows defeat the hardware's prefetcher.
+        ahead = scalars(scores, (t + 2) * stride)
+        for k in range(min(lines, size)):
+            prefetch(scalars(ahead, k * FLOATS_PER_LINE if lines <= size else np.int64(columns[k])))
         for k in range(size // width + 1):
             x = gather(frame, columns, k * width, zero)
             valid, peak = valid & (x < np.inf), maximum(x, peak)

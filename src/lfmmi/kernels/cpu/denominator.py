@@ -15,10 +15,11 @@ import numpy as np
 import torch
 
 from lfmmi.kernels.cpu import hmm_sweeps as sweeps
-from lfmmi.kernels.cpu.buffers import Array, Scores, aligned, lanes_of
+from lfmmi.kernels.cpu.buffers import Array, Scores, lanes_of
 from lfmmi.kernels.cpu.general import general_sums
 from lfmmi.kernels.cpu.hmm_layout import MASS, arrange, as_plain_graph
 from lfmmi.kernels.cpu.lanes import Timeline, pack_lanes, step_costs
+from lfmmi.kernels.cpu.memory import aligned
 from lfmmi.kernels.cpu.occupancy import SparseOccupancy
 from lfmmi.kernels.cpu.schedule import (
     balance,

@@ -15,8 +15,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lfmmi.kernels.cpu.buffers import Array, Scores, aligned, lanes_of, round_up
+from lfmmi.kernels.cpu.buffers import Array, Scores, lanes_of, round_up
 from lfmmi.kernels.cpu.jit import helper, kernel
+from lfmmi.kernels.cpu.memory import aligned
 from lfmmi.kernels.cpu.occupancy import SparseOccupancy
 from lfmmi.kernels.cpu.schedule import (
     balance,

@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lfmmi.kernels.cpu.buffers import Array
+from lfmmi.kernels.cpu.buffers import FLOATS_PER_LINE, Array
 from lfmmi.kernels.cpu.hmm_layout import GROUP, MASS, Rows
 from lfmmi.kernels.cpu.jit import helper, kernel
 from lfmmi.kernels.cpu.vector_math import (
@@ -51,8 +51,6 @@ TOP = 5  # The largest score, or NaN if one is invalid.
 FINAL = 6  # leak(alpha) . end, where an utterance ends.
 OCCUPIED = 7  # The frame's total occupancy, before it is normalised.
 TRACE_ROWS = 8
-
-_FLOATS_PER_LINE = 16
 
 
 class Block(NamedTuple):
@@ -277,7 +275,7 @@ def backward(
         early_alpha = scalars(block.alpha, step - first - 1)
         early_emission = scalars(block.emissions, step - first - 1)
         for group in range(len(ends)):
-            for k in range(0, stride, _FLOATS_PER_LINE):
+            for k in range(0, stride, FLOATS_PER_LINE):
                 prefetch(scalars(early_alpha, group * stride + k))
                 if group * GROUP < used:
                     prefetch(scalars(early_emission, group * stride + k))

@@ -19,7 +19,7 @@ logger = logging.getLogger(__name__)
 # Kernels allocate nothing, so they need no reference counts. There is no fastmath either: the
 # recursions rely on infinities, and on each sum being rounded the same way every time.
 _OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
-_SHARED_SOURCES = ("jit.py", "vectors.py", "vector_math.py")
+_SHARED_SOURCES = ("buffers.py", "hmm_layout.py", "jit.py", "vectors.py", "vector_math.py")
 
 
 def kernel(function: Callable[..., Any]) -> Any:

@@ -8,60 +8,89 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lfmmi.kernels.cpu.buffers import Array, Scores, aligned
+from lfmmi.kernels.cpu.buffers import Array, Scores
 from lfmmi.kernels.cpu.jit import kernel
-from lfmmi.kernels.cpu.schedule import balance, in_threads, thread_count
-from lfmmi.kernels.cpu.vectors import scalars
+from lfmmi.kernels.cpu.memory import aligned
+from lfmmi.kernels.cpu.schedule import in_threads, thread_count
+from lfmmi.kernels.cpu.vectors import at_address, scalars
 
 
 class SparseOccupancy:
     """Each utterance's occupancy of just the columns that its graph reads."""
 
-    def __init__(self, shape: tuple[int, ...]) -> None:
-        self.shape = shape
-        # For each utterance with a path: distinct (columns,) and (length, columns or more) float32.
+    def __init__(self, shape: tuple[int, ...], time_major: bool = False) -> None:
+        self.shape, self.time_major = shape, time_major
+        # For each utterance with a path, two contiguous arrays: its distinct columns, uint32, and
+        # their values, (length, columns or more) float32.
         self.parts: dict[int, tuple[Array, Array]] = {}
 
     def scaled(self, scale: Tensor) -> Tensor:
-        out = torch.from_numpy(aligned(self.shape, np.float32))
+        batch, frames, classes = self.shape
+        if self.time_major:
+            out = torch.from_numpy(aligned((frames, batch, classes), np.float32).swapaxes(0, 1))
+        else:
+            out = torch.from_numpy(aligned(self.shape, np.float32))
         self._write(out, scale, clear=True)
         return out
 
     def add_to(self, out: Tensor, scale: Tensor) -> None:
-        """`out` may have any strides, such as those of a time-major tensor."""
         if out.dtype == torch.float32 and out.stride(2) == 1 and out.shape == self.shape:
             self._write(out, scale, clear=False)
         else:
             out += self.scaled(scale)
 
+    def dot(self, log_probs: Tensor) -> Tensor:
+        sums = torch.zeros(self.shape[0], dtype=torch.float64)
+        for index, (columns, values) in self.parts.items():
+            picks = torch.from_numpy(columns.astype(np.int64)).expand(len(values), -1)
+            read = log_probs[index].detach().gather(1, picks)
+            products = read * torch.from_numpy(values[:, : len(columns)])
+            sums[index] = products.nansum(1).double().sum()
+        return sums
+
     def _write(self, out: Tensor, scale: Tensor, *, clear: bool) -> None:
-        flat, batch_stride, frame_stride = Scores.of(out)
-        factors, (batch, frames, classes) = scale.double().tolist(), self.shape
-        extent = (frames, classes) if clear else (0, 0)
-        nothing = np.empty(0, np.uint32), np.empty((0, 0), np.float32)
+        batch, frames, classes = self.shape
+        table = np.zeros((batch, 5), np.int64)
+        for index, (columns, values) in self.parts.items():
+            table[index] = columns.ctypes.data, len(columns), values.ctypes.data, *values.shape
+        factors = np.array(scale.detach().float().numpy())
+        target, rows = Scores.of(out), batch * frames
+        threads = thread_count(out.numel() / 16)
 
-        def work(utterances: list[int]) -> None:
-            for index in utterances:
-                part = self.parts.get(index, nothing)
-                _scatter(flat[index * batch_stride :], frame_stride, *extent, *part, factors[index])
+        def work(share: int) -> None:
+            first, stop = rows * share // threads, rows * (share + 1) // threads
+            _scatter(*target, first, stop, frames, classes * clear, table, factors)
 
-        in_threads(work, balance([1] * batch, thread_count(out.numel() / 16)))
+        in_threads(work, range(threads))
 
 
 @kernel
 def _scatter(
-    out: Array, stride: int, frames: int, classes: int, columns: Array, values: Array, scale: float
+    out: Array,
+    batch_stride: int,
+    frame_stride: int,
+    first: int,
+    stop: int,
+    frames: int,
+    clear: int,
+    table: Array,
+    scale: Array,
 ) -> None:
-    """Zero `frames` rows of `classes` entries, and add the scaled `values` while each is cached."""
-    factor = np.float32(scale)
-    for frame in range(max(frames, len(values))):
-        row = scalars(out, frame * stride)
-        for column in range(classes):
+    """Go through rows of `out` in memory order. Zero `clear` entries, then add the values."""
+    for position in range(first, stop):
+        if batch_stride < frame_stride:
+            frame, index = divmod(position, len(table))
+        else:
+            index, frame = divmod(position, frames)
+        row = scalars(out, index * batch_stride + frame * frame_stride)
+        for column in range(clear):
             row[column] = 0
-        if frame < len(values):
-            source = scalars(values, frame)
-            for slot in range(len(columns)):
-                row[columns[slot]] += factor * source[slot]
+        part, factor = scalars(table, index), scale[index]
+        if frame < part[3]:
+            columns = at_address(part[0], np.uint32(0))
+            values = scalars(at_address(part[2], factor), frame * part[4])
+            for slot in range(part[1]):
+                row[columns[slot]] += factor * values[slot]
 
 
 class HandedOverOccupancy:

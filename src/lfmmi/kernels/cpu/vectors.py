@@ -171,6 +171,17 @@ def scalars(typer: Any, array: Any, index: Any) -> Any:
 
 
 @intrinsic
+def at_address(typer: Any, address: Any, like: Any) -> Any:
+    """Point at scalars such as `like`, given the `ctypes.data` of an array that is kept alive."""
+    pointer = types.CPointer(like)
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.inttoptr(args[0], context.get_value_type(pointer))
+
+    return pointer(types.intp, like), emit
+
+
+@intrinsic
 def lane(typer: Any, vector: Any, index: Any) -> Any:
     return vector.dtype(vector, index), lambda _, builder, __, args: builder.extract_element(*args)
 
