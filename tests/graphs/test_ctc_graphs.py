@@ -29,7 +29,8 @@ def test_only_the_standard_topology_needs_a_blank_between_equal_labels():
 
 def test_lists_and_padded_tensors_give_the_same_graphs():
     padded = torch.tensor([[4, 4, 2, -1], [-1, 0, 0, 0], [3, 9, 9, 9]], dtype=torch.int32)
-    one = ctc_graphs([[4, 4, 2], [], [3]]).packed
+    with torch.device("meta"):  # Graphs stay on the host, whatever the default device.
+        one = ctc_graphs([[4, 4, 2], [], [3]]).packed
     other = pickle.loads(pickle.dumps(ctc_graphs(padded, target_lengths=[3, 0, 1]))).packed
     for name, array in vars(one).items():
         np.testing.assert_array_equal(array, getattr(other, name))

@@ -57,15 +57,22 @@ def test_any_dtype_with_autocast(loss, dtype, spread):
     assert_close(gradient, expected[1], 1e-5, torch.finfo(dtype).eps + 1e-6)
 
 
-def test_inside_a_compiled_model():
-    def model(weight):
+@pytest.mark.filterwarnings("error:Dynamo")
+def test_inside_a_compiled_training_step():
+    def step(weight):
         scores = (features @ weight).log_softmax(2)
-        return sum(loss(scores) for loss in LOSSES.values()).tanh() + LOSSES["chain"](2 * scores)
+        path = best_path(scores, LENGTHS, lfmmi.ctc_graphs(TARGETS))
+        total = log_likelihood(scores, LENGTHS, lfmmi.GraphBatch(NUMERATORS)).sum()
+        total = total + LOSSES["chain"](2 * scores) + LOSSES["denominator"](scores)
+        total = total + LOSSES["ctc module"](scores) + LOSSES["ctc function"](scores)
+        total.backward()
+        return total, path.labels, weight.grad
 
-    features, compiled = randn(2, 10, 4), torch.compile(model, backend="aot_eager")
+    compiled = torch.compile(step, backend="aot_eager")
     for seed in range(2):
-        weight = randn(4, 8, seed=seed)
-        torch.testing.assert_close(with_gradient(compiled, weight), with_gradient(model, weight))
+        features = randn(2, 10, 4, seed=seed)
+        found, expected = (each(randn(4, 8).requires_grad_()) for each in (compiled, step))
+        torch.testing.assert_close(found, expected)
 
 
 @each_loss
@@ -83,6 +90,16 @@ def test_no_backward_work_without_gradients(loss, mode, monkeypatch):
     with mode():
         assert_close(loss(scores), expected, 1e-5)
     assert set(asked) == {False}
+
+
+def test_no_value_is_read_back_from_the_device():
+    """Tensors on the meta device have no values, so whatever would wait for a GPU fails there."""
+    scores = torch.empty(2, 10, 8, device="meta", requires_grad=True)
+    options = {"xent_scores": scores, "weights": [1, 2], "frame_weights": torch.ones(2, 10)}
+    total = CHAIN(scores, LENGTHS, NUMERATORS, **options).loss
+    (total + sum(loss(scores) for loss in LOSSES.values())).backward()
+    assert scores.grad.is_meta
+    assert best_path(scores, LENGTHS, lfmmi.ctc_graphs(TARGETS)).token_starts.is_meta
 
 
 def test_both_backends_train_the_same_model():

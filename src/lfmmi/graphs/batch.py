@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from lfmmi.errors import InputError
 from lfmmi.graphs.graph import Graph
+from lfmmi.graphs.uncompiled import uncompiled
 
 Layout = TypeVar("Layout")
 
@@ -75,6 +76,7 @@ class GraphBatch:
         return self._layouts[key]
 
 
+@uncompiled
 def _pack(graphs: Sequence[Graph]) -> PackedArcs:
     for index, graph in enumerate(graphs):
         if not isinstance(graph, Graph):

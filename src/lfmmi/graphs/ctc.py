@@ -18,6 +18,7 @@ from torch import Tensor
 
 from lfmmi.errors import InputError
 from lfmmi.graphs.batch import GraphBatch, PackedArcs
+from lfmmi.graphs.uncompiled import uncompiled
 
 Targets = Tensor | Sequence[Sequence[int]]
 
@@ -49,13 +50,13 @@ class CtcGraphs(GraphBatch):
     @cached_property
     def packed(self) -> PackedArcs:
         batch, labels = self.targets.shape
-        state = torch.arange(2 * labels + 1)
+        state = torch.arange(2 * labels + 1, device="cpu")
         last = 2 * self.target_lengths[:, None]
         exists = state <= last
-        symbol = torch.full(exists.shape, self.blank)
+        symbol = torch.full(exists.shape, self.blank, device="cpu")
         symbol[:, 1::2] = self.targets
         # enters[b, s, k]: whether there is an arc from state s - k into state s.
-        enters = torch.zeros(batch, len(state), 3, dtype=torch.bool)
+        enters = torch.zeros(batch, len(state), 3, dtype=torch.bool, device="cpu")
         enters[:, :, 0] = exists
         enters[:, 1:, 1] = exists[:, 1:]
         enters[:, 1::2, 2] = self.skips
@@ -72,6 +73,7 @@ class CtcGraphs(GraphBatch):
         )
 
 
+@uncompiled
 def ctc_graphs(
     targets: Targets,
     *,
@@ -89,7 +91,7 @@ def ctc_graphs(
     """
     check_ctc_options(topology, blank)
     padded, lengths = _pad(targets, target_lengths)
-    used = torch.arange(padded.shape[1]) < lengths[:, None]
+    used = torch.arange(padded.shape[1], device="cpu") < lengths[:, None]
     bad = used & ((padded < 0) | (padded == blank) | (padded >= np.iinfo(np.int32).max))
     if bad.any():
         utterance, position = bad.nonzero()[0].tolist()
@@ -117,23 +119,25 @@ def _pad(targets: Targets, lengths: Tensor | Sequence[int] | None) -> tuple[Tens
     """Return host int64 tensors, (batch, longest target) and (batch,)."""
     if not isinstance(targets, Tensor):
         try:
-            sizes = torch.tensor(list(map(len, targets)), dtype=torch.int64)
-            labels = torch.tensor(list(chain.from_iterable(targets)))
+            sizes = torch.tensor(list(map(len, targets)), dtype=torch.int64, device="cpu")
+            labels = torch.tensor(list(chain.from_iterable(targets)), device="cpu")
         except (TypeError, ValueError, RuntimeError) as error:
             raise InputError(
                 "CTC targets must be a list of integer labels for each utterance, or a padded "
                 "(batch, labels) tensor."
             ) from error
-        used = torch.arange(sizes.numpy().max(initial=0)) < sizes[:, None]
+        used = torch.arange(sizes.numpy().max(initial=0), device="cpu") < sizes[:, None]
         # -1 is refused later, should target_lengths reach past a list's end.
-        targets = torch.full(used.shape, -1).masked_scatter(used, _integers(labels, "CTC targets"))
+        targets = torch.full(used.shape, -1, device="cpu").masked_scatter(
+            used, _integers(labels, "CTC targets")
+        )
         lengths = sizes if lengths is None else lengths
     if targets.dim() != 2:
         raise InputError(f"CTC targets must be (batch, labels), not {tuple(targets.shape)}.")
     batch, width = targets.shape
     if lengths is None:
         lengths = [width] * batch
-    sizes = _integers(torch.as_tensor(lengths), "target_lengths")
+    sizes = _integers(torch.as_tensor(lengths, device="cpu"), "target_lengths")
     if sizes.shape != (batch,):
         raise InputError(f"target_lengths must be {batch} numbers, not {tuple(sizes.shape)}.")
     if (outside := (sizes < 0) | (sizes > width)).any():

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable
 from functools import wraps
 from typing import Any, ParamSpec, TypeVar
@@ -12,6 +11,7 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
+from lfmmi.graphs.uncompiled import uncompiled
 from lfmmi.kernels import check_backend_name, get_backend
 from lfmmi.kernels.interface import Backend, Sums
 from lfmmi.losses.objective import Objective
@@ -27,23 +27,13 @@ def entry_point(function: Callable[Args, Result]) -> Callable[Args, Result]:
     float64, are taken to the CPU and back.
     """
 
+    @wraps(function)
     def on_supported_device(*args: Any, **kwargs: Any) -> Any:
         if not any(isinstance(arg, Tensor) and arg.is_mps for arg in (*args, *kwargs.values())):
             return function(*args, **kwargs)
         return _moved(function(*_moved(args, "cpu"), **_moved(kwargs, "cpu")), "mps")
 
-    uncompiled = None
-
-    @wraps(function)
-    def call(*args: Args.args, **kwargs: Args.kwargs) -> Result:
-        nonlocal uncompiled
-        # torch.compiler.disable imports the compiler, which takes seconds. If that has not been
-        # imported, nothing is being compiled.
-        if uncompiled is None and "torch._dynamo" in sys.modules:
-            uncompiled = torch.compiler.disable(on_supported_device)
-        return (uncompiled or on_supported_device)(*args, **kwargs)
-
-    return call
+    return uncompiled(on_supported_device)
 
 
 def _moved(value: Any, device: str) -> Any:
@@ -122,6 +112,7 @@ class _Total(torch.autograd.Function):
         return sums.total.to(result_dtype(scores), copy=True)
 
     @staticmethod
+    @uncompiled
     @once_differentiable
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None, None]:
         total, occupancy = take_state(ctx)

@@ -28,6 +28,7 @@ from torch.nn.functional import softshrink
 
 from lfmmi.errors import InputError
 from lfmmi.graphs.graph import Graph
+from lfmmi.graphs.uncompiled import uncompiled
 from lfmmi.kernels.interface import Occupancy
 from lfmmi.losses.autograd import (
     backend_for,
@@ -229,6 +230,7 @@ class _ChainTerms(torch.autograd.Function):
         return terms.clone()
 
     @staticmethod
+    @uncompiled
     @once_differentiable
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, Tensor | None, None, None]:
         state = take_state(ctx)

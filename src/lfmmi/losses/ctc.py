@@ -126,5 +126,5 @@ def _padded(targets: Tensor, sizes: Tensor) -> Tensor:
             f"The concatenated targets hold {len(targets)} labels, but target_lengths is "
             f"{sizes.tolist()}, which must add up to that."
         )
-    used = torch.arange(sizes.numpy().max(initial=0)) < sizes[:, None]
+    used = torch.arange(sizes.numpy().max(initial=0), device="cpu") < sizes[:, None]
     return targets.new_zeros(used.shape).masked_scatter(used, targets)
