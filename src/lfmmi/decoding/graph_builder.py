@@ -14,7 +14,7 @@ from itertools import chain
 
 import numpy as np
 
-from lfmmi.decoding.graph_grammar import grammar, word_list_lm
+from lfmmi.decoding.graph_grammar import grammar
 from lfmmi.decoding.graph_store import DecodingGraph
 from lfmmi.errors import InputError
 from lfmmi.files.text import StrPath
@@ -24,8 +24,6 @@ from lfmmi.lang.automaton import Automaton, Floats, Ints, ranges
 from lfmmi.lang.lang import Lang
 from lfmmi.lang.lexicon import Lexicon, in_case, letter_case
 from lfmmi.lang.units import Spelling
-
-__all__ = ["build_decoding_graph", "word_list_lm"]
 
 logger = logging.getLogger(__name__)
 
@@ -40,7 +38,7 @@ def build_decoding_graph(
         add_words: words to add to the LM, each as likely as its average word.
     """
     speller = _Speller(lang, lexicon)
-    lm_words, new_words = word_lm.words, list(add_words)
+    lm_words, new_words = word_lm.words, [word for word in add_words if word not in (BOS, EOS)]
     names = dict(zip(lm_words, _in_model_case(lm_words, lang), strict=True))
     new = dict.fromkeys(_in_model_case(new_words, lang))
     spellings = {word: speller.spell(word) for word in chain(names.values(), new)}

@@ -7,9 +7,9 @@ import math
 import struct
 import tempfile
 from dataclasses import dataclass, replace
-from functools import cached_property
 from pathlib import Path
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import kaldi_decoder
 import kaldifst
@@ -27,6 +27,8 @@ from lfmmi.lang.topology import continues
 logger = logging.getLogger(__name__)
 
 _LEAST_SCORE = -1e6  # Stands for -inf, from which the search's beam arithmetic makes NaN.
+# Each graph as the search last read it, with those weights. A large one takes seconds to load.
+_LOADED: WeakKeyDictionary[DecodingGraph, tuple[tuple[float, float], Any]] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
@@ -84,15 +86,16 @@ class GraphDecoder:
         self.lm_weight = lm_weight
         self.insertion_penalty = insertion_penalty
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_fst"}
-
-    @cached_property
     def _fst(self) -> kaldifst.StdConstFst:
-        fst = self.graph.fst
-        cost = self._weighted(fst.cost)
-        cost[fst.olabel > 0] += self.insertion_penalty
-        return _const_fst(replace(fst, cost=cost, final_cost=self._weighted(fst.final_cost)))
+        settings = (self.lm_weight, self.insertion_penalty)
+        loaded = _LOADED.get(self.graph)
+        if loaded is None or loaded[0] != settings:
+            fst = self.graph.fst
+            cost = self._weighted(fst.cost)
+            cost[fst.olabel > 0] += self.insertion_penalty
+            weighted = replace(fst, cost=cost, final_cost=self._weighted(fst.final_cost))
+            loaded = _LOADED[self.graph] = settings, _const_fst(weighted)
+        return loaded[1]
 
     def _weighted(self, cost: NDArray[np.float32]) -> NDArray[np.float32]:
         return np.multiply(cost, self.lm_weight, out=cost.copy(), where=cost < np.inf)
@@ -111,7 +114,8 @@ class GraphDecoder:
 
         options = kaldi_decoder.FasterDecoderOptions(beam=self.beam, max_active=self.max_active)
         options.min_active = min(200, self.max_active - 1)
-        search = kaldi_decoder.FasterDecoder(self._fst, options)
+        fst = self._fst()  # Named, since the search does not keep it alive.
+        search = kaldi_decoder.FasterDecoder(fst, options)
         search.decode(kaldi_decoder.DecodableCtc(matrix))
         found, path = search.get_best_path()
         if not found:

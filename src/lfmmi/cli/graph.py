@@ -1,0 +1,77 @@
+"""Build a decoding graph for a chain or CTC model. Decode with it by decode.graph=FILE.
+
+examples:
+  lfmmi graph run/final.ckpt big.graph --lm lm.arpa.gz
+  lfmmi graph run/final.ckpt commands.graph --words commands.txt
+  lfmmi graph run/final.ckpt names.graph --add-words names.txt --lexicon names.dict
+"""
+
+import argparse
+from pathlib import Path
+
+from lfmmi.errors import InputError
+from lfmmi.files.text import read_lines
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        "lfmmi graph", description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("checkpoint", help="the model that will decode with the graph")
+    parser.add_argument("output", help="the file to write")
+    add = parser.add_mutually_exclusive_group().add_argument
+    add("--lm", metavar="FILE", help="an ARPA word LM, in place of the checkpoint's")
+    add("--words", metavar="FILE", help="a word a line, all equally likely, in place of an LM")
+    add = parser.add_argument
+    add("--add-words", metavar="FILE", help="a word a line, to add to the LM")
+    add("--lexicon", metavar="PATH", help="pronunciations that add to or replace the model's")
+    return parser
+
+
+def main(argv: list[str]) -> None:
+    args = _parser().parse_args(argv)
+    inputs = filter(None, [args.checkpoint, args.lm, args.words, args.add_words, args.lexicon])
+    if Path(args.output).resolve() in [Path(each).resolve() for each in inputs]:
+        raise InputError(f"{args.output}: is also an input. Give the graph another name.")
+
+    from lfmmi.checkpoint import load_checkpoint
+    from lfmmi.decoding.graph_builder import build_decoding_graph
+    from lfmmi.decoding.graph_grammar import word_list_lm
+    from lfmmi.lang.arpa import ArpaLm
+    from lfmmi.models.base import AcousticModel
+    from lfmmi.models.transducer import TransducerModel
+
+    system = load_checkpoint(args.checkpoint)
+    if not isinstance(system.model, AcousticModel) or isinstance(system.model, TransducerModel):
+        raise InputError(
+            f"{args.checkpoint}: a {system.spec['kind']} model cannot decode through a graph. "
+            "Give a chain or CTC model."
+        )
+    if system.lang is None:
+        raise InputError(
+            f"{args.checkpoint}: the model was trained on imported graphs, so it has no lexicon. "
+            "Decode with Kaldi's graph: decode.graph=HCLG.fst decode.transition_model=final.mdl."
+        )
+    word_lm = system.word_lm
+    if args.lm:
+        word_lm = ArpaLm.read(args.lm)
+    elif args.words:
+        word_lm = word_list_lm(read_word_list(args.words))
+    if word_lm is None:
+        raise InputError(f"{args.checkpoint}: holds no word LM. Give --lm or --words.")
+    added = read_word_list(args.add_words) if args.add_words else []
+    graph = build_decoding_graph(system.lang, word_lm, lexicon=args.lexicon, add_words=added)
+    graph.save(args.output)
+    size = f"{len(graph.words):,} words, {graph.num_states:,} states, {graph.num_arcs:,} arcs"
+    print(f"{args.output}: {size}")
+
+
+def read_word_list(path: str) -> list[str]:
+    words = []
+    for number, line in read_lines(path):
+        if len(line.split()) > 1:
+            raise InputError(f"{path}:{number}: expected one word a line, not {line[:80]!r}.")
+        words.append(line)
+    if not words:
+        raise InputError(f"{path}: lists no words. Give one a line.")
+    return words
