@@ -74,3 +74,8 @@ def test_plain_text_is_measured_in_tokens(tmp_path, capsys):
     (tmp_path / "t.txt").write_text("abc\nab\n")
     status, output = check(capsys, "data=text", f"data.train={tmp_path / 't.txt'}")
     assert status == 0 and "Usable utterances: 2, 7 tokens" in output
+
+
+def test_a_missing_manifest_is_an_error(tmp_path, capsys):
+    status, output = check(capsys, "data=lhotse", f"data.train={tmp_path / 'gone.jsonl'}")
+    assert status == 1 and "gone.jsonl: cannot be read" in output

@@ -1,3 +1,4 @@
+import pickle
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -60,6 +61,12 @@ def test_batches_depend_on_seed_and_epoch_and_not_on_workers_or_global_state(cor
     assert not same(first, epoch(2)) and not same(first, epoch(1, seed=1))
     speeds = {round((40 + int(key[1:])) / len(matrix), 1) for key, matrix in first.items()}
     assert speeds == {0.9, 1.0, 1.1}
+
+
+def test_a_loader_survives_the_pickling_that_spawned_workers_need(corpus, folder):
+    loader = module_of(corpus, folder, loader=SMALL).train_dataloader()
+    dataset = pickle.loads(pickle.dumps(loader.dataset))
+    assert same(by_id(dataset[order][0] for order in loader.sampler), by_id(loader))
 
 
 def test_a_batch_holds_what_the_extractor_and_the_lang_give(corpus, folder):

@@ -1,4 +1,5 @@
 import gzip
+import pickle
 
 import pytest
 
@@ -42,6 +43,8 @@ def test_text_is_batched_by_tokens(tmp_path):
         for tokens, length in zip(batch.targets.tolist(), batch.target_lengths, strict=True):
             texts.append(module.lang.decode(tokens[:length]))
     assert len(corpus.val) == 5 and sorted(texts) == sorted(line.strip() for line in lines)
+    # Workers that are spawned, not forked, get the corpus as a pickle.
+    assert list(pickle.loads(pickle.dumps(corpus)).val.ids) == list(corpus.val.ids)
     assert corpus.train.origin(1).endswith("train.txt.gz:3")
 
 

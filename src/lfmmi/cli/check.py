@@ -43,7 +43,7 @@ def main(argv: list[str]) -> int:
 
 def _check(settings: Mapping[str, Any], scratch: Path) -> tuple[int, int]:
     from lfmmi.data.corpus import Problems
-    from lfmmi.data.inspection import inspect_split
+    from lfmmi.data.inspection import Findings, inspect_split
     from lfmmi.data.load import load_corpus
     from lfmmi.data.loader_config import LoaderConfig
 
@@ -62,9 +62,11 @@ def _check(settings: Mapping[str, Any], scratch: Path) -> tuple[int, int]:
     for error in problems.errors:
         print(f"error: {error}")
     errors, skipped = len(problems.errors), 0
-    for name, split in corpus.splits().items() if setup else ():
-        assert setup is not None
-        found = inspect_split(split, setup, train=name == "train", jobs=loader.prepare_jobs)
+    for name, split in corpus.splits().items():
+        if setup is None or not len(split):
+            found = Findings(skipped=list(split.skipped))
+        else:
+            found = inspect_split(split, setup, train=name == "train", jobs=loader.prepare_jobs)
         print(f"== {name} ==", *_report(found, setup), "", sep="\n")
         errors += len(found.errors)
         skipped += len(found.skipped)
@@ -79,7 +81,7 @@ def _setup(settings: Mapping[str, Any], corpus: Corpus, problems: Problems) -> S
     from lfmmi.models.table import build_model
     from lfmmi.training.preparation import new_lang
 
-    first = next(iter(corpus.splits().values()), None)
+    first = next(filter(len, corpus.splits().values()), None)
     if first is None:
         return None
     features = configured(FeatureConfig, "features", settings["features"])
@@ -87,7 +89,7 @@ def _setup(settings: Mapping[str, Any], corpus: Corpus, problems: Problems) -> S
     if first.is_text:
         settings = {**settings, "model": {"kind": "lm"}}
     try:
-        lang = new_lang(settings, replace(corpus, train=first)) if len(first) else None
+        lang = new_lang(settings, replace(corpus, train=first))
     except InputError as error:
         problems.error(str(error))
     try:
@@ -107,7 +109,7 @@ def _setup(settings: Mapping[str, Any], corpus: Corpus, problems: Problems) -> S
     return Setup(features, lang, limits, subsampling, corpus.num_classes)
 
 
-def _report(found: Findings, setup: Setup) -> Iterator[str]:
+def _report(found: Findings, setup: Setup | None) -> Iterator[str]:
     yield from (f"error: {error}" for error in found.errors)
     for label, remarks in (("skipped", found.skipped), ("note", found.notes)):
         for key, reason, where in remarks:
@@ -116,7 +118,7 @@ def _report(found: Findings, setup: Setup) -> Iterator[str]:
         words = ", ".join(f"{word} ({count})" for word, count in found.unknown_words.most_common())
         yield f"Unknown words ({len(found.unknown_words)}): {words}"
     size = f"Usable utterances: {len(found.lengths)}"
-    if not found.lengths:
+    if setup is None or not found.lengths:
         yield size
         return
     if setup.features.kind == "none":

@@ -136,7 +136,7 @@ def _load_with_lhotse(
     part = _deserialize(cut, start, duration)
     rate = _checked_rate(part.sampling_rate)
     # Lhotse's own context manager does not restore its backend after an error.
-    previous, backend.CURRENT_AUDIO_BACKEND = backend.CURRENT_AUDIO_BACKEND, Reader()  # type: ignore[assignment]
+    previous, backend.CURRENT_AUDIO_BACKEND = backend.CURRENT_AUDIO_BACKEND, Reader()
     try:
         channels = part.load_audio()
     finally:

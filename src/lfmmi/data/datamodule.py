@@ -227,7 +227,8 @@ class SpeechDataModule(pl.LightningDataModule):
         lengths = self._get(name).lengths[rows]
         batches = fixed_batches(lengths, self.loader.limits(), *self._ranks(rank, world_size))
         orders = [
-            Order(rows[batch or [lengths.argmin()]].tolist(), filler=not batch) for batch in batches
+            Order(rows[batch or [int(lengths.argmin())]].tolist(), filler=not batch)
+            for batch in batches
         ]
         return self._loader(name, orders)
 

@@ -63,7 +63,9 @@ class FeatureSource:
             jobs=self._jobs,
             description=f"Features of {split.name} at speed {percents.mean() / 100:.2g}",
         )
-        return Features(Lazy(len(split), partial(_read, records, config.dims)), records.lengths)
+        return Features(
+            Lazy(len(split), partial(_read, records, config.dims or 0)), records.lengths
+        )
 
     @cached_property
     def _shards(self) -> Shards:

@@ -182,7 +182,7 @@ class LengthSampler:
     def _draw_variants(self, epoch: int) -> Integers:
         size, choices = self._lengths.shape
         random = self._random(epoch, 0)
-        variants = random.integers(choices, size=size)
+        variants = random.integers(choices, size=(size,))
         queue = np.lexsort((random.random(len(self._traders)), self._likeness.ravel()))
         variants[self._traders[queue]] = np.arange(len(queue)) % choices
         return variants

@@ -36,7 +36,7 @@ def load_an4(options: dict[str, Any], request: Request) -> Corpus:
             f"{folder}: there is no etc/an4.dic. Set data.root to the folder with etc/ and wav/."
         )
     etc = found[0].parent.absolute()
-    splits = {
+    splits: dict[str, Split] = {
         name: _read_split(name, etc, request.problems)
         for name in ("train", "test")
         if name in request.splits
