@@ -74,5 +74,5 @@ def _search(
     if total > -np.inf:
         for t in range(length - 1, -1, -1):
             path[t] = entered_by[t, last]
-            last = np.int64(src[path[t]])
+            last = int(src[path[t]])
     return total

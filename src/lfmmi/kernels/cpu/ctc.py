@@ -137,6 +137,20 @@ def _normalise(mantissa: Any, exponent: Any, first: int, stop: int) -> None:
         mantissa[k], exponent[k] = normalise(mantissa[k], exponent[k])
 
 
+@helper
+def _cross(
+    k: int, blank_m: Any, blank_e: Any, m: Any, e: Any, pause_m: Any, pause_e: Any, skip: Any
+) -> tuple[Any, Any]:
+    """Advance vector k of the blanks, given the labels (m, e) on one side of them.
+
+    Return what reaches the labels on their other side.
+    """
+    old_m, old_e, skipping = blank_m[k], blank_e[k], skip[k] > 0
+    merged_m, merged_e = wide_add(old_m, old_e, m, e)
+    blank_m[k], blank_e[k] = merged_m * pause_m, merged_e + pause_e
+    return where(skipping, merged_m, old_m), where(skipping, merged_e, old_e)
+
+
 @kernel
 def _forward(
     scores: Array,
@@ -193,11 +207,7 @@ def _forward(
         for k in range(first, stop):
             emission_m[k], emission_e[k] = wide_exp(emission_m[k])
         for k in range(first, stop):
-            m, e = blank_m[k], blank_e[k]
-            merged_m, merged_e = wide_add(m, e, prior_m[k], prior_e[k])
-            blank_m[k], blank_e[k] = merged_m * pause_m, merged_e + pause_e
-            skipping = skip[k] > 0
-            m, e = where(skipping, merged_m, m), where(skipping, merged_e, e)
+            m, e = _cross(k, blank_m, blank_e, prior_m[k], prior_e[k], pause_m, pause_e, skip)
             m, e = wide_add(m, e, same_m[k], same_e[k])
             label_m[k], label_e[k] = m * emission_m[k], e + emission_e[k]
         label_m[first - 1], label_e[first - 1] = one, never
@@ -252,11 +262,7 @@ def _backward(
         pause_m, pause_e = emission_m[-1], emission_e[-1]
         first, stop = _band(t, length, size, width)
         for k in range(first, stop):
-            m, e = blank_m[k], blank_e[k]
-            merged_m, merged_e = wide_add(m, e, next_m[k], next_e[k])
-            blank_m[k], blank_e[k] = merged_m * pause_m, merged_e + pause_e
-            skipping = skip[k] > 0
-            m, e = where(skipping, merged_m, m), where(skipping, merged_e, e)
+            m, e = _cross(k, blank_m, blank_e, next_m[k], next_e[k], pause_m, pause_e, skip)
             m, e = wide_add(m, e, label_m[k], label_e[k])
             label_m[k], label_e[k] = m * emission_m[k], e + emission_e[k]
             scale = power_of_two(minimum(100.0, alpha_e[k] + e - total_e))

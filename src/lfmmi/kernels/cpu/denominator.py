@@ -121,11 +121,11 @@ class _ScaledPass:
     def _block(self, timeline: Timeline, alpha: Array, emissions: Array) -> list[int]:
         steps, width = timeline.frame.shape
         rows, lanes = self.layout.rows, lanes_of(self.dtype, width)
-        trace = np.zeros((steps, sweeps.TRACE_ROWS, width), self.dtype)
+        trace: Array = np.zeros((steps, sweeps.TRACE_ROWS, width), self.dtype)
         trace[:, sweeps.BEGINS], trace[:, sweeps.ENDS] = timeline.begins, timeline.ends
         trace[:, sweeps.ACTIVE] = timeline.active
         block = sweeps.Block(trace, alpha, emissions, self.column_slots)
-        floors = np.zeros((steps, width), self.dtype)
+        floors: Array = np.zeros((steps, width), self.dtype)
         reads = timeline.offsets(self.scores.batch_stride, self.scores.frame_stride, idle=0)
         inputs = self.scores.flat, reads, _clamp(self.hmm), floors, lanes
         # Without a backward pass, two rows are enough, and stay in the cache.

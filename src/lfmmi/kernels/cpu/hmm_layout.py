@@ -26,7 +26,7 @@ class Product(NamedTuple):
     """A sparse matrix in groups of rows, each padded with zeros to its longest."""
 
     ends: Array  # (groups,) where each group's entries stop
-    index: Array  # (entries,)
+    other: Array  # (entries,) the row that each one reads
     weight: Array  # (entries,)
 
 

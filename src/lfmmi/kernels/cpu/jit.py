@@ -18,13 +18,15 @@ logger = logging.getLogger(__name__)
 
 # Kernels allocate nothing, so they need no reference counts. There is no fastmath either: the
 # recursions rely on infinities, and on each sum being rounded the same way every time.
-_OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+_OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+_INLINE: dict[str, Any] = {"forceinline": True, "no_cpython_wrapper": True}
+_CONFIG: Any = numba.config  # Its attributes are made at import.
 _SHARED_SOURCES = ("buffers.py", "hmm_layout.py", "jit.py", "vectors.py", "vector_math.py")
 
 
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile, on first use, a function that Python calls. It releases the GIL."""
-    if numba.config.DISABLE_JIT:
+    if _CONFIG.DISABLE_JIT:
         raise InputError(
             "The CPU kernels cannot run uncompiled. Unset NUMBA_DISABLE_JIT, or use "
             'backend="reference".'
@@ -40,13 +42,18 @@ def kernel(function: Callable[..., Any]) -> Any:
 
 def helper(function: Callable[..., Any]) -> Any:
     """Compile a function into the kernels that call it, which must be in the same file."""
-    return numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function)
+    return numba.njit(**_INLINE, **_OPTIONS)(function)
+
+
+def intrinsic(function: Callable[..., Any]) -> Any:
+    """numba's decorator, whose annotations would have callers pass the typing context."""
+    return numba.extending.intrinsic(function)
 
 
 @cache
 def register_bytes() -> int:
     """The size of vector to compute with: 64 where numba targets AVX-512, otherwise 32."""
-    features = numba.config.CPU_FEATURES
+    features = _CONFIG.CPU_FEATURES
     if features is None:
         try:
             features = binding.get_host_cpu_features().flatten()

@@ -14,8 +14,8 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic
 
+from lfmmi.kernels.cpu.jit import intrinsic
 from lfmmi.kernels.cpu.vectors import INT32, common_type, promote
 
 _LN2_HIGH = 355 / 512  # So few bits that its product with an exponent is exact.
