@@ -1,7 +1,13 @@
 import os
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
+
+if os.environ.get("PYTEST_XDIST_WORKER"):
+    # The workers already use every core.
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 
 @pytest.fixture(scope="session")
@@ -13,3 +19,26 @@ def shared():
             pytest.fail("LFMMI_TEST_DATA must be set in CI")
         pytest.skip("LFMMI_TEST_DATA is not set")
     return Path(root).resolve()
+
+
+@pytest.fixture(scope="session")
+def demo(tmp_path_factory):
+    """The folder of `python train.py` with its defaults. Mark users with xdist_group("demo")."""
+    run_dir = tmp_path_factory.mktemp("demo")
+    script = Path(__file__).parents[1] / "train.py"
+    done = subprocess.run(
+        [sys.executable, script, f"run_dir={run_dir}"], capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    (run_dir / "console.txt").write_text(done.stderr + done.stdout)
+    return run_dir
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory):
+    """Overrides for a run of a second or two, whose cache the whole session shares."""
+    return [
+        "data.train_utterances=24",
+        "data.test_utterances=4",
+        f"cache_dir={tmp_path_factory.mktemp('cache')}",
+    ]

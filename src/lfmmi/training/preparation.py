@@ -112,20 +112,8 @@ def with_corpus_files(decode: Settings, corpus: Corpus) -> dict[str, Any]:
 def corpus_for(system: System, settings: Settings, splits: tuple[str, ...]) -> Corpus:
     """Load those splits, with their text treated as the system's training text was."""
     options = settings["data"] | ({"normalize_text": True} if system.normalize_text else {})
-    return read_corpus(options, system.features.kind, settings["cache_dir"], splits)
-
-
-def read_corpus(
-    options: Settings,
-    feature_kind: str,
-    cache_dir: str,
-    splits: tuple[str, ...] = ("train", "val", "test"),
-) -> Corpus:
-    options = dict(options)
-    if options.get("source") == "auto" and feature_kind != "auto":
-        # Otherwise a stale feats.scp would decide which utterances a model of audio sees.
-        options["source"] = "features" if feature_kind == "stored" else "audio"
-    return load_corpus(options, cache_dir=Path(cache_dir), splits=splits)
+    cache_dir, kind = Path(settings["cache_dir"]), system.features.kind
+    return load_corpus(options, cache_dir=cache_dir, splits=splits, feature_kind=kind)
 
 
 def data_module(system: System, corpus: Corpus, settings: Settings) -> SpeechDataModule:

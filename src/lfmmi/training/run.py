@@ -13,10 +13,12 @@ from pytorch_lightning.loggers import CSVLogger, TensorBoardLogger
 
 from lfmmi.checkpoint import System, differences, load_checkpoint, read_checkpoint, save_checkpoint
 from lfmmi.data.datamodule import SpeechDataModule
+from lfmmi.data.load import load_corpus
 from lfmmi.errors import InputError
 from lfmmi.evaluation.curves import plot_curves
 from lfmmi.evaluation.results import print_table, write_results
 from lfmmi.files.atomic import atomic_path
+from lfmmi.kernels.selfcheck import check_backend
 from lfmmi.models.base import AcousticModel
 from lfmmi.recognizer.search import Search, decode_config
 from lfmmi.settings import configured
@@ -25,7 +27,7 @@ from lfmmi.training.combine import changes, combine
 from lfmmi.training.evaluation import Evaluation
 from lfmmi.training.module import SpeechModule
 from lfmmi.training.optim import OptimConfig
-from lfmmi.training.preparation import Settings, data_module, log_size, new_system, read_corpus
+from lfmmi.training.preparation import Settings, data_module, log_size, new_system
 from lfmmi.training.saving import SaveConfig, Saver
 from lfmmi.training.trainer import make_trainer
 
@@ -45,7 +47,8 @@ def train(settings: Settings) -> None:
         _check_same_run(run_dir, settings)
         logger.info("%s is already trained.", run_dir)
     with _log_file(run_dir, trainer.global_rank):
-        corpus = read_corpus(settings["data"], settings["features"]["kind"], settings["cache_dir"])
+        cache_dir, kind = Path(settings["cache_dir"]), settings["features"]["kind"]
+        corpus = load_corpus(settings["data"], cache_dir=cache_dir, feature_kind=kind)
         system = load_checkpoint(final) if finished else new_system(settings, corpus)
         if not finished:
             corpus = chunked(corpus, system, settings, trainer.strategy.root_device)
@@ -86,8 +89,6 @@ def _fit(trainer: pl.Trainer, module: SpeechModule, saver: Saver, settings: Sett
         if resuming:
             logger.info("Resuming from %s", saver.last)
     if trainer.strategy.root_device.type == "cuda" and "backend" in system.spec:
-        from lfmmi.kernels.selfcheck import check_backend
-
         check_backend(system.spec["backend"], trainer.strategy.root_device)
     if settings["compile"]:
         model = system.model

@@ -1,0 +1,148 @@
+import json
+import tracemalloc
+
+import numpy as np
+import pytest
+import soundfile
+import torch
+from lhotse import SupervisionSet
+
+import lfmmi
+from lfmmi.data.audio import resample
+from lfmmi.data.corpora.digits import word_times
+from lfmmi.data.load import load_corpus
+from lfmmi.evaluation.records import read_records
+from lfmmi.metrics import WordErrorRate
+from tests import commands
+
+pytestmark = pytest.mark.xdist_group("demo")
+
+
+@pytest.fixture(scope="module")
+def recognizer(demo):
+    return lfmmi.load(demo / "final.ckpt")
+
+
+@pytest.fixture(scope="module")
+def split(demo):
+    return load_corpus({"kind": "digits"}, cache_dir=demo / "cache", splits=("test",)).tests["test"]
+
+
+def test_transcribe_and_score_agree_with_evaluation(demo, recognizer, split):
+    records = {record.id: record for record in read_records(demo / "records.jsonl").records}
+    for row in range(8):
+        record, path = records[split.ids[row]], split.audio[row].path
+        assert recognizer.transcribe(path).text == record.hypothesis
+        score = recognizer.score(path, record.reference)
+        assert score == pytest.approx(record.exact_log_prob, abs=0.05)
+        assert recognizer.score(path, f"{record.reference} {record.reference}") < score - 5
+
+
+def test_arrays_of_any_rate_type_and_layout(recognizer, split):
+    samples, rate = split.audio[0].load()
+    expected = recognizer.transcribe(split.audio[0].path).text
+    assert expected
+    stereo = np.stack([samples, samples])
+    for audio in (stereo, stereo.T, (samples * 32767).astype(np.int16), torch.tensor(samples)):
+        assert recognizer.transcribe(audio, sample_rate=rate).text == expected
+    assert recognizer.transcribe(resample(samples, rate, 44100), sample_rate=44100).text == expected
+    with pytest.raises(lfmmi.InputError, match="sample_rate"):
+        recognizer.transcribe(samples)
+
+
+@pytest.mark.parametrize("count", [0, 50])
+def test_audio_too_short_for_a_frame(recognizer, split, count):
+    audio = np.zeros(count, np.float32)
+    assert recognizer.transcribe(audio, sample_rate=16000).words == []
+    assert recognizer.score(audio, split.texts[0], sample_rate=16000) == -np.inf
+    with pytest.raises(lfmmi.InputError, match="needs"):
+        recognizer.align(audio, split.texts[0], sample_rate=16000)
+
+
+def test_word_boundaries_are_near_the_true_ones(recognizer, split):
+    truth, errors = word_times(split), []
+    for key, text, audio in zip(split.ids, split.texts, split.audio, strict=True):
+        words = recognizer.align(audio.path, text).words
+        for found, (word, start, end) in zip(words, truth[key], strict=True):
+            assert found.label == word
+            errors += [abs(found.start - start), abs(found.end - end)]
+    share = np.mean(np.array(errors) <= 0.06)
+    print(f"{share:.1%} of {len(errors)} boundaries are within 60 ms")
+    assert share >= 0.9
+
+
+def test_a_wrong_word_has_the_worst_score(recognizer, split):
+    vocabulary = sorted({word for text in split.texts for word in text.split()})
+    for row in [row for row, text in enumerate(split.texts) if len(text.split()) > 2][:10]:
+        words = split.texts[row].split()
+        words[1] = next(word for word in vocabulary if word not in words)
+        scores = [w.score for w in recognizer.align(split.audio[row].path, " ".join(words)).words]
+        assert np.argmin(scores) == 1
+
+
+def test_a_ten_minute_recording_is_never_held_whole(recognizer, split, tmp_path):
+    path, words, starts, seconds = tmp_path / "long.wav", [], [], 0.0
+    truth = word_times(split)
+    rate = split.audio[0].load()[1]
+    with soundfile.SoundFile(path, "w", rate, 1) as file:
+        while seconds < 600:
+            for key, audio in zip(split.ids, split.audio, strict=True):
+                if split.speakers[split.ids.index(key)] == split.speakers[0]:
+                    samples = audio.load()[0]
+                    file.write(samples)
+                    words += [word for word, _, _ in truth[key]]
+                    starts += [seconds + start for _, start, _ in truth[key]]
+                    seconds += len(samples) / rate
+    recognizer.transcribe(split.audio[0].path)
+    tracemalloc.start()
+    result = recognizer.transcribe(path)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 600 * rate * 4 / 2
+    assert WordErrorRate()([result.text], [" ".join(words)]) < 10
+    offsets = [np.abs(np.array(starts) - word.start).min() for word in result.words]
+    assert np.quantile(offsets, 0.9) < 0.1
+
+
+def test_the_transcribe_command(demo, recognizer, split, tmp_path, capsys):
+    first, second = (split.audio[row].path for row in (0, 1))
+    (bad := tmp_path / "bad.wav").write_text("not audio")
+    expected = [recognizer.transcribe(path) for path in (first, second)]
+    commands.lfmmi("transcribe", demo / "final.ckpt", first, bad, second, status=1)
+    printed = capsys.readouterr()
+    assert printed.out == f"{first}\t{expected[0]}\n{second}\t{expected[1]}\n"
+    assert "bad.wav" in printed.err
+
+    commands.lfmmi("transcribe", demo / "final.ckpt", first, "--format", "json")
+    words = json.loads(capsys.readouterr().out)["words"]
+    assert [tuple(w.values()) for w in words] == [
+        (w.label, w.start, w.end) for w in expected[0].words
+    ]
+
+    commands.lfmmi("transcribe", demo / "final.ckpt", first, "--format", "ctm")
+    rows = [line.split() for line in capsys.readouterr().out.splitlines()]
+    ends = [float(start) + float(length) for _, _, start, length, _ in rows]
+    assert ends == pytest.approx([word.end for word in expected[0].words])
+
+    commands.lfmmi("transcribe", demo / "final.ckpt", first, "--decode", "insertion_penalty=-500")
+    assert len(capsys.readouterr().out.split()) > len(expected[0].words)
+
+
+def test_the_align_command(demo, recognizer, split, tmp_path, capsys):
+    names = [f"u{row}" for row in range(3)]
+    texts = [split.texts[0], split.texts[1] + " " + split.texts[0], "unheard-of"]
+    (tmp_path / "text").write_text("".join(f"{n} {t}\n" for n, t in zip(names, texts, strict=True)))
+    (tmp_path / "wav.scp").write_text("".join(f"u{i} {split.audio[i].path}\n" for i in range(3)))
+    out = tmp_path / "out"
+    arguments = [f"checkpoint={demo}/final.ckpt", "data=kaldi", f"data.test={tmp_path}"]
+    commands.lfmmi("align", *arguments, f"out_dir={out}", status=1)
+    assert "u2 is not aligned" in capsys.readouterr().err
+    expected = recognizer.align(split.audio[0].path, texts[0])
+    stored = SupervisionSet.from_file(out / "supervisions.jsonl.gz").to_eager()["u0"].alignment
+    for tier, intervals in (("word", expected.words), ("phone", expected.phones)):
+        wanted = [(each.label, each.start) for each in intervals]
+        assert [(item.symbol, item.start) for item in stored[tier]] == wanted
+        rows = [line.split() for line in (out / f"{tier}s.ctm").read_text().splitlines()]
+        assert [(row[4], float(row[2])) for row in rows if row[0] == "u0"] == wanted
+    assert (out / "scores.tsv").read_text().splitlines()[1].startswith("u1\t")
+    assert f'text = "{expected.words[0].label}"' in (out / "textgrids/u0.TextGrid").read_text()

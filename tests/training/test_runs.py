@@ -1,0 +1,173 @@
+"""Brief runs of each kind of model, and of what can go wrong in one."""
+
+import math
+from unittest import mock
+
+import pytest
+import torch
+import yaml
+
+import lfmmi
+from lfmmi.checkpoint import load_checkpoint
+from lfmmi.cli.config import compose, conf_dir
+from lfmmi.data.load import load_corpus
+from lfmmi.models import Encoder, register_encoder
+from lfmmi.models.chain import ChainModel
+from lfmmi.training.module import SpeechModule
+from tests import commands
+from tests.commands import BRIEF, SMALL_ENCODER, metrics, refusal
+
+pytestmark = pytest.mark.xdist_group("runs")
+
+
+def train(tiny, run_dir, *more):
+    commands.lfmmi("train", *tiny, *SMALL_ENCODER, *BRIEF, f"run_dir={run_dir}", *more)
+    return run_dir
+
+
+def weights(run_dir):
+    return load_checkpoint(run_dir / "final.ckpt").model.state_dict()
+
+
+def corpus_of(tiny):
+    settings = compose("train", tiny)
+    return load_corpus(settings["data"], cache_dir=settings["cache_dir"])
+
+
+@pytest.fixture(scope="module")
+def chain(tiny, tmp_path_factory):
+    return train(tiny, tmp_path_factory.mktemp("chain"))
+
+
+@pytest.fixture(scope="module")
+def ctc(tiny, tmp_path_factory):
+    return train(tiny, tmp_path_factory.mktemp("ctc"), "model=ctc")
+
+
+@pytest.mark.parametrize(
+    "overrides",
+    [
+        ["model=ctc", "lang.units=bpe", "lang.vocab_size=30"],
+        ["model=ctc", "lang.units=phones"],
+        ["model=transducer", "lang.units=unigram", "lang.vocab_size=24"],
+        ["lang.units=bpe", "lang.vocab_size=30", "trainer.precision=bf16-mixed"],
+        ["lang.topology=ctc", "model.outputs={main:1,extra:0.5}"],
+        ["lang.context=biphone", "lang.biphone_min_count=3", "data.val_fraction=0"],
+    ],
+    ids=" ".join,
+)
+def test_evaluation_and_the_recognizer_reproduce_the_run(tiny, tmp_path, overrides):
+    run = train(tiny, tmp_path / "run", *overrides)
+    commands.lfmmi("evaluate", *tiny, f"checkpoint={run}/final.ckpt", f"out_dir={tmp_path}/eval")
+    figures = metrics(run)
+    assert metrics(tmp_path / "eval") == figures
+    recognizer, test = lfmmi.load(run / "final.ckpt"), corpus_of(tiny).tests["test"]
+    pairs = [(audio.path, text) for audio, text in zip(test.audio, test.texts, strict=True)]
+    total = sum(recognizer.score(*pair) for pair in pairs)
+    word_ppl = math.exp(-total / (figures["words"] + figures["utterances"]))
+    assert figures["word_ppl"] == pytest.approx(word_ppl, rel=0.02)
+    assert [word.label for word in recognizer.align(*pairs[0]).words] == pairs[0][1].split()
+
+
+def test_simplified_ctc_has_no_perplexity(tiny, tmp_path, capsys):
+    run = train(tiny, tmp_path, "model=ctc", "model.ctc_topology=simplified")
+    assert metrics(run)["word_ppl"] is None and metrics(run)["log_prob"] is not None
+    assert "unnormalised" in capsys.readouterr().out
+
+
+def test_a_token_lm_steers_the_beam_search(tiny, ctc, tmp_path, capsys):
+    word = corpus_of(tiny).train.texts[0].split()[0]
+    (tmp_path / "text.txt").write_text(f"{word}\n" * 200)
+    lm = ["model=lm", "model.dim=16", "data=text", f"data.train={tmp_path}/text.txt"]
+    lm += ["loader.batch_size=4", "optim.lr=0.05", "trainer.max_epochs=2"]
+    commands.lfmmi("train", *lm, f"units_from={ctc}/final.ckpt", f"run_dir={tmp_path}/lm")
+    audio = corpus_of(tiny).tests["test"].audio[0].path
+    plain = lfmmi.load(ctc / "final.ckpt", method="beam").transcribe(audio)
+    options = {"token_lm": tmp_path / "lm/final.ckpt", "token_lm_weight": 100}
+    fused = lfmmi.load(ctc / "final.ckpt", **options).transcribe(audio)
+    assert fused.text == word != plain.text
+    rescored = lfmmi.load(ctc / "final.ckpt", **options, token_lm_use="rescoring").transcribe(audio)
+    assert sorted(dict(rescored.alternatives)) == sorted(dict(plain.alternatives))
+    assert rescored.alternatives[0][1] < plain.alternatives[0][1]
+
+
+def test_the_backends_train_the_same_model(tiny, chain, tmp_path):
+    reference = train(tiny, tmp_path, "model.backend=reference")
+    assert metrics(reference)["log_prob"] == pytest.approx(metrics(chain)["log_prob"], rel=0.01)
+
+
+def test_chunks_take_the_units_of_the_checkpoint_that_aligns_them(tiny, chain, tmp_path):
+    seen = []
+    step = SpeechModule.training_step
+
+    def watched(module, batch, index):
+        seen.extend(batch.lengths.tolist())
+        return step(module, batch, index)
+
+    with mock.patch.object(SpeechModule, "training_step", watched):
+        run = train(tiny, tmp_path, "chunks.frames=60", f"chunks.checkpoint={chain}/final.ckpt")
+    assert max(seen) == 60
+    assert metrics(run)["skipped"] == 0 and metrics(run)["word_ppl"] > 1
+
+
+def test_init_from_copies_the_encoder(tiny, ctc, tmp_path, capsys):
+    start = [f"init_from={ctc}/final.ckpt", "optim.lr=1e-12"]
+    key = "encoder.blocks.1.widen.weight"
+    torch.testing.assert_close(weights(train(tiny, tmp_path / "a", *start))[key], weights(ctc)[key])
+    assert "dim: 32 -> 256" in refusal(capsys, "train", *tiny, *start, f"run_dir={tmp_path}/b")
+
+
+def test_a_registered_encoder_trains_and_loads(tiny, tmp_path):
+    class Strided(Encoder):
+        def __init__(self, input_dim, *, dim=8):
+            super().__init__()
+            self.subsampling, self.output_dim = 2, dim
+            self.linear = torch.nn.Linear(input_dim, dim)
+
+        def forward(self, features, lengths):
+            return self.linear(features[:, ::2])
+
+    own = ["~model.encoder", "model.encoder={kind:strided,dim:5}", f"run_dir={tmp_path}"]
+    with mock.patch.dict("lfmmi.models.table._ENCODERS"):
+        register_encoder("strided", Strided)
+        commands.lfmmi("train", *tiny, *BRIEF, *own)
+        assert lfmmi.load(tmp_path / "final.ckpt").model.encoder.linear.out_features == 5
+    with pytest.raises(lfmmi.InputError, match="register_encoder"):
+        lfmmi.load(tmp_path / "final.ckpt")
+
+
+def poisoned(where):
+    """Patch the network so that `where(step)` says which rows of its output become NaN."""
+    infer, steps = ChainModel.infer, iter(range(10**6))
+
+    def patched(model, batch):
+        outputs = infer(model, batch)
+        if model.training:
+            outputs.scores[where(next(steps))] = torch.nan
+        return outputs
+
+    return mock.patch.object(ChainModel, "infer", patched)
+
+
+def test_an_utterance_with_nan_is_dropped_alone(tiny, tmp_path, capsys):
+    with poisoned(lambda step: slice(1 if step == 2 else 0)):
+        run = train(tiny, tmp_path)
+    error = capsys.readouterr().err
+    assert error.count("its scores hold NaN") == 1 and "0 updates were skipped" in error
+    assert all(weight.isfinite().all() for weight in weights(run).values())
+
+
+def test_a_run_of_bad_steps_stops_with_a_message(tiny, tmp_path, capsys):
+    arguments = [*tiny, *SMALL_ENCODER, *BRIEF, "optim.max_bad_steps=3", f"run_dir={tmp_path}"]
+    with poisoned(lambda step: slice(None)):
+        assert "3 updates in a row" in refusal(capsys, "train", *arguments)
+
+
+@pytest.mark.parametrize("path", sorted(conf_dir().glob("experiment/*.yaml")), ids=lambda p: p.stem)
+def test_a_shipped_experiment_builds_and_steps(path, tiny, chain, tmp_path):
+    written = yaml.safe_load(path.read_text())
+    more = [f"chunks.checkpoint={chain}/final.ckpt"] if "chunks" in written else []
+    more += ["data=digits", "data.val_fraction=0", "decode.lm=null", "augment.speeds=[1.0]"]
+    more += ["trainer.max_steps=1", "loader.train_subset=4", f"run_dir={tmp_path}"]
+    commands.lfmmi("train", f"experiment={path.stem}", *tiny, *more)
+    assert metrics(tmp_path)["wer"] is not None
