@@ -167,8 +167,9 @@ def _read_path(path: kaldifst.Lattice) -> tuple[Ints, list[int], list[int], floa
     lines = path.to_str(show_weight_one=True, fst_field_separator=" ").splitlines()
     rows = {state: rest for state, *rest in map(str.split, filter(None, lines))}
     columns: list[int] = []
-    labels, frames, cost = [], [], 0.0
-    state = str(path.start)
+    labels: list[int] = []
+    frames: list[int] = []
+    state, cost = str(path.start), 0.0
     while True:
         *arc, weight = rows[state]
         cost += float(weight.split(",")[0])

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import zipfile
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -100,7 +101,8 @@ class DecodingGraph:
                         f"It has format {header['format']}, and this lfmmi reads up to {FORMAT}. "
                         "Upgrade lfmmi."
                     )
-                fst = Fst(header["start"], *(archive[name] for name in _ARRAYS))
+                arrays: dict[str, Any] = {name: archive[name] for name in _ARRAYS}
+                fst = Fst(header["start"], **arrays)
             return cls(fst, **{name: header[name] for name in _HEADER})
         except InputError as error:
             raise InputError(f"{path}: {error}") from None

@@ -21,11 +21,13 @@ _WIDE = 128  # Arcs out of one state, past which a CTC decoding graph groups the
 
 @dataclass(frozen=True, eq=False)
 class Topology:
-    """Args:
-    name: "chain" or "ctc".
-    num_tokens: the blank included.
-    biphones: (biphones,) sorted, `left * num_tokens + token` for each pair with a unit of its
-        own; `left` is 0 at the start. In every other context, token t is unit t.
+    """What each score column means.
+
+    Attributes:
+        name: "chain" or "ctc".
+        num_tokens: the blank included.
+        biphones: (biphones,) sorted, `left * num_tokens + token` for each pair with a unit of its
+            own; `left` is 0 at the start. In every other context, token t is unit t.
     """
 
     name: str

@@ -51,13 +51,19 @@ class Units(ABC):
         self.tokens = list(tokens)
         self.silence = silence
         self.ids = {token: index for index, token in enumerate(tokens) if index}
+        self._spelt: dict[str, tuple[Spelling, ...]] = {}
 
     @abstractmethod
     def own_spellings(self, word: str) -> tuple[Spelling, ...]:
         """The word's spellings, likeliest first, without resort to the unknown word or piece."""
 
     def spellings(self, word: str) -> tuple[Spelling, ...]:
-        return self.own_spellings(word) or self.unknown
+        if word not in self._spelt:
+            self._spelt[word] = self.own_spellings(word) or self._stand_in(word)
+        return self._spelt[word]
+
+    def _stand_in(self, word: str) -> tuple[Spelling, ...]:
+        return self.unknown
 
     @property
     def unknown_token(self) -> int | None:
@@ -147,7 +153,6 @@ class Phones(Units):
     ) -> None:
         super().__init__(tokens, silence)
         self._lines = dict(line.split("\t", 1) for line in lexicon.split("\n"))
-        self._parsed: dict[str, tuple[Spelling, ...]] = {}
         self.case = letter_case(self._lines)
         self.unknown_word = unknown
         self.unknown = self.own_spellings(unknown) if unknown else ()
@@ -178,15 +183,13 @@ class Phones(Units):
         return cls(tokens, silence_id, "\n".join(lines), unknown)
 
     def own_spellings(self, word: str) -> tuple[Spelling, ...]:
-        if word not in self._parsed:
-            line = self._lines.get(word) or self._lines.get(in_case(word, self.case))
-            if line is None:
-                return ()
-            self._parsed[word] = tuple(
-                Spelling(tuple(map(int, tokens)), float(probability))
-                for probability, *tokens in map(str.split, line.split("\t"))
-            )
-        return self._parsed[word]
+        line = self._lines.get(word) or self._lines.get(in_case(word, self.case))
+        if line is None:
+            return ()
+        return tuple(
+            Spelling(tuple(map(int, tokens)), float(probability))
+            for probability, *tokens in map(str.split, line.split("\t"))
+        )
 
     def state_dict(self) -> dict[str, Any]:
         lexicon = "\n".join(f"{word}\t{line}" for word, line in self._lines.items())
