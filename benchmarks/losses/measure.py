@@ -49,8 +49,12 @@ class Step:
             before = torch.cuda.memory_allocated()
             self._run()
             return torch.cuda.max_memory_allocated() - before
+        from lfmmi.kernels.cpu import release_memory  # Not at the top: it needs numba.
+
+        # Idle memory that the backend or glibc keeps would hide new use.
+        release_memory()
         with suppress(AttributeError, OSError, TypeError):
-            ctypes.CDLL(None).malloc_trim(0)  # Freed memory that glibc keeps would hide new use.
+            ctypes.CDLL(None).malloc_trim(0)
         with resident_peak("self") as peak:
             self._run()
         return peak.bytes

@@ -64,6 +64,7 @@ def plot(path, setup, rows, results):
     axes = canvas.subplots()
     drawn = axes.barh([title for title, _ in bars], [figure.value for _, figure in bars], 0.6)
     axes.bar_label(drawn, [_number(figure.value, "x") for _, figure in bars], padding=6)
+    axes.margins(x=0.1)
     targets = [figure.at_least or torch.nan for _, figure in bars]
     axes.plot(targets, range(len(bars)), "k|", markersize=22, label="target")
     axes.set_xlabel("Times faster, forward and backward")

@@ -171,6 +171,12 @@ def test_a_kept_loss_does_not_keep_its_occupancy(monkeypatch):
     assert [each() for each in made] == [None]
 
 
+def test_the_memory_estimate_grows_with_the_batch_up_to_the_budget():
+    denominator = Denominator(GRAPH, memory_budget=10**6)
+    assert 4 * 30 * 20 <= denominator.working_memory(2, 10) < denominator.working_memory(4, 10)
+    assert denominator.working_memory(2**16, 2**16) == 10**6
+
+
 def test_casting_or_copying_the_module_leaves_the_graph_alone():
     loss, scores = make_loss(), inputs()[0]
     expected = loss(scores, LENGTHS, NUMERATORS).loss

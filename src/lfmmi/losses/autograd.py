@@ -6,14 +6,13 @@ from collections.abc import Callable
 from functools import wraps
 from typing import Any, ParamSpec, TypeVar
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from lfmmi.graphs.uncompiled import uncompiled
 from lfmmi.kernels import check_backend_name, get_backend
-from lfmmi.kernels.interface import Backend, Sums
+from lfmmi.kernels.interface import Backend, CompactOccupancy, Sums
 from lfmmi.losses.objective import Objective
 
 Args = ParamSpec("Args")
@@ -118,16 +117,9 @@ class _Total(torch.autograd.Function):
         total, occupancy = take_state(ctx)
         # What comes back through an infinite total is often NaN itself.
         scale = upstream.masked_fill(~total.isfinite(), 0)
-        if not ctx.time_major:
+        if not ctx.time_major or isinstance(occupancy, CompactOccupancy):
             return occupancy.scaled(scale), None, None
         batch, frames, classes = ctx.shape
-        gradient = _zeros((frames, batch, classes), like=scale).transpose(0, 1)
+        gradient = scale.new_zeros(frames, batch, classes).transpose(0, 1)
         occupancy.add_to(gradient, scale)
         return gradient, None, None
-
-
-def _zeros(shape: tuple[int, ...], like: Tensor) -> Tensor:
-    # Unlike torch, numpy asks Linux for huge pages, which makes the first touch much cheaper.
-    if like.is_cpu:
-        return torch.from_numpy(np.zeros(shape, like.numpy().dtype))
-    return like.new_zeros(shape)

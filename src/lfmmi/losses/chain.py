@@ -29,7 +29,7 @@ from torch.nn.functional import softshrink
 from lfmmi.errors import InputError
 from lfmmi.graphs.graph import Graph
 from lfmmi.graphs.uncompiled import uncompiled
-from lfmmi.kernels.interface import Occupancy
+from lfmmi.kernels.interface import CompactOccupancy, Occupancy
 from lfmmi.losses.autograd import (
     backend_for,
     entry_point,
@@ -256,6 +256,8 @@ def _excess(x: Tensor) -> Tensor:
 
 def _expected(log_probs: Tensor, occupancy: Occupancy, live: Tensor) -> Tensor:
     """(batch,) the sum of occupancy * log_probs, in which 0 * -inf is 0."""
+    if isinstance(occupancy, CompactOccupancy):
+        return occupancy.dot(log_probs)
     products = occupancy.scaled(torch.ones(len(live), device=live.device)).mul_(log_probs)
     return products.nansum(2).masked_fill(~live, 0).double().sum(1)
 

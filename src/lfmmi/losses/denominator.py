@@ -74,9 +74,8 @@ class Denominator(nn.Module):
 
     def working_memory(self, batch: int, frames: int) -> int:
         """Estimate the bytes that a training step needs, beyond the scores and their gradient."""
-        states_and_classes = 2 * self.graph.num_states, self.graph.num_classes
-        recursion, occupancy = (4 * batch * frames * width for width in states_and_classes)
-        return min(recursion, self.hmm.memory_budget) + occupancy
+        floats_a_frame = 2 * self.graph.num_states + self.graph.num_classes
+        return min(4 * batch * frames * floats_a_frame, self.hmm.memory_budget)
 
     def _sums(self, scores: Tensor, lengths: Tensor, occupancy: bool) -> Sums:
         check_labels(self.graph, scores.shape[2], "The denominator graph")
