@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from lfmmi.data.datamodule import LoaderConfig, SpeechDataModule
 from lfmmi.data.features import FeatureConfig
 from lfmmi.data.load import load_corpus
 from lfmmi.errors import InputError
+from lfmmi.graphs.graph import Graph
 from lfmmi.lang.arpa import ArpaLm
 from lfmmi.lang.config import LangConfig
 from lfmmi.lang.lang import Lang
@@ -27,6 +29,7 @@ from lfmmi.models.table import model_class
 from lfmmi.models.transducer import TransducerModel
 from lfmmi.recognizer.search import FILE_SETTINGS, DecodeConfig
 from lfmmi.settings import configured
+from lfmmi.training.state_cache import cached_state, file_digest, text_digest
 
 logger = logging.getLogger(__name__)
 
@@ -40,16 +43,18 @@ def new_system(settings: Settings, corpus: Corpus) -> System:
     acoustic = issubclass(cls, AcousticModel)
     if acoustic and corpus.train.is_text:
         raise InputError("This data is plain text, with no audio. Use model=lm.")
-    lang = new_lang(settings, corpus)
+    cache_dir = settings["cache_dir"]
+    lang = new_lang(settings, corpus, cache_dir)
     denominator = corpus.denominator
     if lang is not None and cls.supervision == "numerators":
-        denominator = lang.denominator()
+        state = cached_state(
+            cache_dir, "denominator", [lang.fingerprint], lambda: lang.denominator().state_dict()
+        )
+        denominator = Graph.from_state_dict(state)
     decode = configured(DecodeConfig, "decode", with_corpus_files(settings["decode"], corpus))
     word_lm = None
-    if decode.lm is not None:
-        word_lm = ArpaLm.read(decode.lm)
-    elif lang is not None and acoustic and cls is not TransducerModel:
-        word_lm = estimate_lm(corpus.train.texts, decode.lm_order)
+    if decode.lm is not None or (lang is not None and acoustic and cls is not TransducerModel):
+        word_lm = _word_lm(decode, corpus.train.texts, cache_dir)
     if decode.lm is not None and decode.graph is None and decode.method in ("auto", "graph"):
         # From here on the LM is the checkpoint's own, not a file.
         decode = replace(decode, lm=None, method="graph")
@@ -69,7 +74,7 @@ def new_system(settings: Settings, corpus: Corpus) -> System:
     return system
 
 
-def new_lang(settings: Settings, corpus: Corpus) -> Lang | None:
+def new_lang(settings: Settings, corpus: Corpus, cache_dir: str | None = None) -> Lang | None:
     """The run's units, or None if the corpus brings its own graphs."""
     assert corpus.train is not None
     mmi = model_class(settings["model"]).supervision == "numerators"
@@ -90,7 +95,15 @@ def new_lang(settings: Settings, corpus: Corpus) -> Lang | None:
     wants_phones = config.units == "phones" or (mmi and config.units == "auto")
     if wants_phones and corpus.lexicon and not (config.lexicon or config.sentencepiece_model):
         config = replace(config, lexicon=str(corpus.lexicon))
-    lang = Lang.build(corpus.train.texts, config, topology=None if mmi else "ctc", mmi=mmi)
+    texts = corpus.train.texts
+    build = partial(Lang.build, texts, config, topology=None if mmi else "ctc", mmi=mmi)
+    if cache_dir is None:
+        lang = build()
+    else:
+        files = map(file_digest, (config.lexicon, config.sentencepiece_model))
+        sources = [text_digest(texts), repr((config, mmi)), *files]
+        state = cached_state(cache_dir, "lang", sources, lambda: build().state_dict())
+        lang = Lang.from_state_dict(state)
     if settings["model"]["kind"] == "transducer" and not lang.spells_words:
         raise InputError("A transducer needs units that spell words. Set lang.units=characters.")
     return lang
@@ -150,6 +163,16 @@ def log_size(system: System, data: SpeechDataModule) -> None:
             denominator.graph.num_arcs,
             memory / 1e6,
         )
+
+
+def _word_lm(decode: DecodeConfig, texts: Sequence[str], cache_dir: str) -> ArpaLm:
+    if decode.lm is not None:
+        sources, make = [file_digest(decode.lm)], partial(ArpaLm.read, decode.lm)
+    else:
+        sources = [text_digest(texts), str(decode.lm_order)]
+        make = partial(estimate_lm, texts, decode.lm_order)
+    state = cached_state(cache_dir, "word-lm", sources, lambda: make().state_dict())
+    return ArpaLm.from_state_dict(state)
 
 
 def _copy_encoder(path: str, system: System) -> None:
