@@ -9,7 +9,7 @@ from lhotse import SupervisionSet
 
 import lfmmi
 from lfmmi.data.audio import resample
-from lfmmi.data.corpora.digits import word_times
+from lfmmi.data.corpora.digits import audio_folder, word_times
 from lfmmi.data.load import load_corpus
 from lfmmi.evaluation.records import read_records
 from lfmmi.metrics import WordErrorRate
@@ -28,10 +28,14 @@ def split(demo):
     return load_corpus({"kind": "digits"}, cache_dir=demo / "cache", splits=("test",)).tests["test"]
 
 
+def wav(split, row):
+    return audio_folder(split) / f"{split.ids[row]}.wav"
+
+
 def test_transcribe_and_score_agree_with_evaluation(demo, recognizer, split):
     records = {record.id: record for record in read_records(demo / "records.jsonl").records}
     for row in range(8):
-        record, path = records[split.ids[row]], split.audio[row].path
+        record, path = records[split.ids[row]], wav(split, row)
         assert recognizer.transcribe(path).text == record.hypothesis
         score = recognizer.score(path, record.reference)
         assert score == pytest.approx(record.exact_log_prob, abs=0.05)
@@ -40,7 +44,7 @@ def test_transcribe_and_score_agree_with_evaluation(demo, recognizer, split):
 
 def test_arrays_of_any_rate_type_and_layout(recognizer, split):
     samples, rate = split.audio[0].load()
-    expected = recognizer.transcribe(split.audio[0].path).text
+    expected = recognizer.transcribe(wav(split, 0)).text
     assert expected
     stereo = np.stack([samples, samples])
     for audio in (stereo, stereo.T, (samples * 32767).astype(np.int16), torch.tensor(samples)):
@@ -61,8 +65,8 @@ def test_audio_too_short_for_a_frame(recognizer, split, count):
 
 def test_word_boundaries_are_near_the_true_ones(recognizer, split):
     truth, errors = word_times(split), []
-    for key, text, audio in zip(split.ids, split.texts, split.audio, strict=True):
-        words = recognizer.align(audio.path, text).words
+    for row, (key, text) in enumerate(zip(split.ids, split.texts, strict=True)):
+        words = recognizer.align(wav(split, row), text).words
         for found, (word, start, end) in zip(words, truth[key], strict=True):
             assert found.label == word
             errors += [abs(found.start - start), abs(found.end - end)]
@@ -76,7 +80,7 @@ def test_a_wrong_word_has_the_worst_score(recognizer, split):
     for row in [row for row, text in enumerate(split.texts) if len(text.split()) > 2][:10]:
         words = split.texts[row].split()
         words[1] = next(word for word in vocabulary if word not in words)
-        scores = [w.score for w in recognizer.align(split.audio[row].path, " ".join(words)).words]
+        scores = [w.score for w in recognizer.align(wav(split, row), " ".join(words)).words]
         assert np.argmin(scores) == 1
 
 
@@ -93,7 +97,7 @@ def test_a_ten_minute_recording_is_never_held_whole(recognizer, split, tmp_path)
                     words += [word for word, _, _ in truth[key]]
                     starts += [seconds + start for _, start, _ in truth[key]]
                     seconds += len(samples) / rate
-    recognizer.transcribe(split.audio[0].path)
+    recognizer.transcribe(wav(split, 0))
     tracemalloc.start()
     result = recognizer.transcribe(path)
     peak = tracemalloc.get_traced_memory()[1]
@@ -105,7 +109,7 @@ def test_a_ten_minute_recording_is_never_held_whole(recognizer, split, tmp_path)
 
 
 def test_the_transcribe_command(demo, recognizer, split, tmp_path, capsys):
-    first, second = (split.audio[row].path for row in (0, 1))
+    first, second = (wav(split, row) for row in (0, 1))
     (bad := tmp_path / "bad.wav").write_text("not audio")
     expected = [recognizer.transcribe(path) for path in (first, second)]
     commands.lfmmi("transcribe", demo / "final.ckpt", first, bad, second, status=1)
@@ -132,12 +136,12 @@ def test_the_align_command(demo, recognizer, split, tmp_path, capsys):
     names = [f"u{row}" for row in range(3)]
     texts = [split.texts[0], split.texts[1] + " " + split.texts[0], "unheard-of"]
     (tmp_path / "text").write_text("".join(f"{n} {t}\n" for n, t in zip(names, texts, strict=True)))
-    (tmp_path / "wav.scp").write_text("".join(f"u{i} {split.audio[i].path}\n" for i in range(3)))
+    (tmp_path / "wav.scp").write_text("".join(f"u{i} {wav(split, i)}\n" for i in range(3)))
     out = tmp_path / "out"
     arguments = [f"checkpoint={demo}/final.ckpt", "data=kaldi", f"data.test={tmp_path}"]
     commands.lfmmi("align", *arguments, f"out_dir={out}", status=1)
     assert "u2 is not aligned" in capsys.readouterr().err
-    expected = recognizer.align(split.audio[0].path, texts[0])
+    expected = recognizer.align(wav(split, 0), texts[0])
     stored = SupervisionSet.from_file(out / "supervisions.jsonl.gz").to_eager()["u0"].alignment
     for tier, intervals in (("word", expected.words), ("phone", expected.phones)):
         wanted = [(each.label, each.start) for each in intervals]

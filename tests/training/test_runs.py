@@ -10,6 +10,7 @@ import yaml
 import lfmmi
 from lfmmi.checkpoint import load_checkpoint
 from lfmmi.cli.config import compose, conf_dir
+from lfmmi.data.corpora.digits import audio_folder
 from lfmmi.data.load import load_corpus
 from lfmmi.models import Encoder, register_encoder
 from lfmmi.models.chain import ChainModel
@@ -62,7 +63,7 @@ def test_evaluation_and_the_recognizer_reproduce_the_run(tiny, tmp_path, overrid
     figures = metrics(run)
     assert metrics(tmp_path / "eval") == figures
     recognizer, test = lfmmi.load(run / "final.ckpt"), corpus_of(tiny).tests["test"]
-    pairs = [(audio.path, text) for audio, text in zip(test.audio, test.texts, strict=True)]
+    pairs = [(audio_folder(test) / f"{test.ids[row]}.wav", test.texts[row]) for row in range(4)]
     total = sum(recognizer.score(*pair) for pair in pairs)
     word_ppl = math.exp(-total / (figures["words"] + figures["utterances"]))
     assert figures["word_ppl"] == pytest.approx(word_ppl, rel=0.02)
@@ -81,7 +82,7 @@ def test_a_token_lm_steers_the_beam_search(tiny, ctc, tmp_path, capsys):
     lm = ["model=lm", "model.dim=16", "data=text", f"data.train={tmp_path}/text.txt"]
     lm += ["loader.batch_size=4", "optim.lr=0.05", "trainer.max_epochs=2"]
     commands.lfmmi("train", *lm, f"units_from={ctc}/final.ckpt", f"run_dir={tmp_path}/lm")
-    audio = corpus_of(tiny).tests["test"].audio[0].path
+    audio = min(audio_folder(corpus_of(tiny).tests["test"]).glob("*.wav"))
     plain = lfmmi.load(ctc / "final.ckpt", method="beam").transcribe(audio)
     options = {"token_lm": tmp_path / "lm/final.ckpt", "token_lm_weight": 100}
     fused = lfmmi.load(ctc / "final.ckpt", **options).transcribe(audio)

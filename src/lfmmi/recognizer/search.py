@@ -69,6 +69,7 @@ class Decoded:
     words: list[str]
     spans: list[tuple[int, int]]  # Each word's output frames, end exclusive.
     alternatives: list[tuple[str, float]] = field(default_factory=list)  # Best first.
+    finished: bool = True  # False if the search found no complete path and gave its best part.
 
     @property
     def text(self) -> str:
@@ -132,7 +133,7 @@ class Search:
             insertion_penalty=self.config.insertion_penalty,
         )
         paths = (decoder.decode(row[:n]) for row, n in zip(scores, lengths.tolist(), strict=True))
-        return [Decoded(path.words, path.spans) for path in paths]
+        return [Decoded(path.words, path.spans, finished=path.reached_final) for path in paths]
 
     def _tokens(self, scores: Tensor, lengths: Tensor) -> list[list[Hypothesis]]:
         model, config = self.system.model, self.config
@@ -161,7 +162,7 @@ class Search:
             found = ctc_beam_search(scores, lengths, **options)
         if rescoring:
             assert isinstance(lm, LanguageModel)
-            return [lm.rescore(best, respell=self._respell, **weights) for best in found]
+            return lm.rescore(found, respell=self._respell, **weights)
         return found
 
     def _respell(self, tokens: Sequence[int]) -> list[int]:
@@ -239,7 +240,7 @@ def _spell(lang: Lang, hypotheses: list[Hypothesis]) -> Decoded:
     best = hypotheses[0]
     spans = _word_spans(lang, best.tokens, best.frames)
     alternatives = [(lang.decode(each.tokens), each.score) for each in hypotheses]
-    return Decoded(alternatives[0][0].split(), spans, alternatives)
+    return Decoded(alternatives[0][0].split(), spans, alternatives, best.finished)
 
 
 def _word_spans(lang: Lang, tokens: list[int], frames: list[int]) -> list[tuple[int, int]]:
