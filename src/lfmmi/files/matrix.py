@@ -10,7 +10,7 @@ import math
 import os
 import struct
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,6 +26,14 @@ Matrix = NDArray[np.float32]
 
 _PLAIN = {b"FM": "<f4", b"DM": "<f8"}
 _COMPRESSED = {b"CM": (1, 8), b"CM2": (2, 0), b"CM3": (1, 0)}  # Bytes a value, and a column.
+# Where the rows and columns lie, by a matrix's first bytes.
+_SHAPES = {
+    b"\0BFM ": struct.Struct("<6xixi"),
+    b"\0BCM ": struct.Struct("<13xii"),
+    b"\0BCM2": struct.Struct("<14xii"),
+    b"\0BCM3": struct.Struct("<14xii"),
+}
+_LONGEST_HEADER = 22
 # Kaldi lets a range end this far past the last row, since segment times are rounded.
 _ROW_OVERSHOOT = 3
 _STALE = "Check that the archive holds {} and that its scp is current."
@@ -64,12 +72,32 @@ def read_matrix_entry(reader: BinaryReader) -> Matrix:
     return _cast(_read(reader), np.float32)
 
 
-def count_rows(reader: BinaryReader, location: Location) -> int:
-    """The length of the matrix at `location` in the open file, from its header if it has one."""
-    reader.where = location.where
-    reader.seek(location.offset)
-    shape = _read_header(reader)[1:3] if reader.skip(BINARY_MARK) else _read_text(reader).shape
+def count_rows(location: Location) -> int:
+    """The length of the matrix at `location`, from its header if it has one."""
+    with location.open() as reader:
+        shape = _read_header(reader)[1:3] if reader.skip(BINARY_MARK) else _read_text(reader).shape
     return len(_select(location, *shape)[0])
+
+
+def skim_rows(path: str, offsets: list[str]) -> list[int]:
+    """`count_rows` for many matrices of one archive, at one system call each.
+
+    It gives -1 for all but a plain offset to a plausible binary header, and leaves those, and
+    their errors, to `count_rows`.
+    """
+    rows = [-1] * len(offsets)
+    if not os.path.isfile(path):
+        return rows
+    with suppress(OSError), open(path, "rb", buffering=0) as file:
+        size = os.path.getsize(path)
+        for place, text in enumerate(offsets):
+            if text.isdecimal() and len(text) < 19:
+                head = os.pread(file.fileno(), _LONGEST_HEADER, int(text))
+                if (layout := _SHAPES.get(head[:5])) and len(head) == _LONGEST_HEADER:
+                    height, width = layout.unpack_from(head)
+                    if height > 0 and 0 < height * width < size - int(text):
+                        rows[place] = height
+    return rows
 
 
 def matrix_writer(

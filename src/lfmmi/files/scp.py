@@ -87,9 +87,9 @@ class ScpFile(KeyedFile):
             rows, columns = _parse_ranges(ranges, where)
         match = _OFFSET.fullmatch(entry)
         name, offset = (match[1], int(match[2])) if match else (entry, 0)
-        return Location(self._resolve(name), offset, where, rows, columns)
+        return Location(self.resolve(name), offset, where, rows, columns)
 
-    def _resolve(self, name: str) -> str:
+    def resolve(self, name: str) -> str:
         if name not in self._resolved:
             if len(self._resolved) >= _MAX_REMEMBERED_PATHS:
                 self._resolved.clear()

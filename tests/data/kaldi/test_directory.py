@@ -82,6 +82,13 @@ def test_a_directory_of_features_and_text(copy, lengths):
     assert excess.min() >= 0 and excess.max() <= (3 if lengths == "utt2dur" else 0)
 
 
+@pytest.mark.parametrize("kind", ["FM", "CM", "CM2", "CM3", "text", "range"])
+def test_lengths_come_from_the_headers_of_every_format(copy, shared, kind):
+    directory = copy("test", "text")
+    shutil.copyfile(shared / f"kaldi_exp/feats/formats/{kind}.scp", directory / "feats.scp")
+    assert load(directory).num_frames.tolist() == ([8, 5] if kind == "range" else [51, 31])
+
+
 def test_durations_are_not_used_at_another_frame_rate(copy):
     directory = copy("strings", "feats.scp", "text", "utt2dur")
     edit(directory / "utt2dur", lambda lines: [line.split()[0] + " 30.0" for line in lines])

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from contextlib import ExitStack
+from itertools import groupby
+from operator import itemgetter
 from pathlib import Path
 
 import numpy as np
@@ -12,10 +13,11 @@ from numpy.typing import NDArray
 
 from lfmmi.errors import InputError
 from lfmmi.files.keyed import KeyedFile, Report
-from lfmmi.files.matrix import Matrix, count_rows, read_matrix
+from lfmmi.files.matrix import Matrix, count_rows, read_matrix, skim_rows
 from lfmmi.files.scp import ScpFile
 
 UNKNOWN = -1
+_BLOCK = 1 << 14
 _MAX_FRAMES = 2**31
 _FRAME_SHIFT = 0.01
 # Kaldi drops the frames whose window would pass the end of the audio.
@@ -85,22 +87,19 @@ class StoredFeatures:
 
     def _from_headers(self, rows: NDArray[np.intp], report: Report) -> NDArray[np.int64]:
         lengths = np.full(len(rows), UNKNOWN)
-        done = 0
-        while done < len(rows):
+        for first in range(0, len(rows), _BLOCK):
+            entries = (
+                self.scp.rests[row].rpartition(":") for row in rows[first : first + _BLOCK].tolist()
+            )
+            skimmed: list[int] = []
+            for name, group in groupby(entries, itemgetter(0)):
+                skimmed += skim_rows(self.scp.resolve(name), [entry[2] for entry in group])
+            lengths[first : first + _BLOCK] = skimmed
+        for place in np.flatnonzero(lengths < 0).tolist():
             try:
-                with ExitStack() as files:
-                    reader = None
-                    while done < len(rows):
-                        location = self.scp.location(rows.item(done))
-                        # Neighbours mostly share an archive, which stays open for them.
-                        if reader is None or reader.path != location.path:
-                            files.close()
-                            reader = files.enter_context(location.open())
-                        lengths[done] = count_rows(reader, location)
-                        done += 1
+                lengths[place] = count_rows(self.scp.location(rows.item(place)))
             except InputError as error:
                 report(str(error))
-                done += 1
         return lengths
 
 
