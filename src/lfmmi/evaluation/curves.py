@@ -9,7 +9,8 @@ from lfmmi.files.atomic import atomic_path
 from lfmmi.files.text import StrPath, read_lines
 
 _PANELS = {"log_prob": "Log-prob", "word_ppl": "Word perplexity", "wer": "WER (%)"}
-_COLOURS = {"train": "#a9b4c6", "train_subset": "#e07b18", "val": "#2f62d6"}
+# Single training steps, the fixed subset of the training data, and the validation data.
+_COLOURS = {"step": "#b9c2d1", "train": "#e07b18", "val": "#2f62d6"}
 
 
 def read_curves(csv_paths: Iterable[StrPath]) -> dict[str, dict[float, float]]:
@@ -48,7 +49,7 @@ def plot_curves(csv_paths: Iterable[StrPath], png_path: StrPath) -> bool:
             if curve := curves.get(f"{part}/{name}"):
                 steps, values = zip(*sorted(curve.items()), strict=True)
                 marker = "." if len(steps) < 60 else ""
-                label = f"{part.replace('_', ' ')} (last {values[-1]:.4g})"
+                label = f"{part} (last {values[-1]:.4g})"
                 axes.plot(steps, values, color=colour, marker=marker, label=label)
         if name == "word_ppl":
             axes.set_yscale("log")

@@ -109,7 +109,8 @@ def _tiles(figures: Figures) -> _Html:
                 details.append(f"95%: {show(interval)}")
             tiles.append([f"{kind.capitalize()} error rate", f"{show(figures[name])}%", *details])
     if figures["word_ppl"] is not None:
-        others = f"ppl1 {show(figures['word_ppl1'])} · token {show(figures['token_ppl'])}"
+        kinds = {"ppl1": figures["word_ppl1"], "token": figures["token_ppl"]}
+        others = " · ".join(f"{kind} {show(value)}" for kind, value in kinds.items() if value)
         unknown = f"{show(figures['unknown_rate'])}% unknown"
         tiles.append(["Word perplexity", show(figures["word_ppl"], 3), others, unknown])
     if figures["log_prob"] is not None:
