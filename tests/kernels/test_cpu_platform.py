@@ -78,11 +78,11 @@ def test_the_callers_denormals_survive():
     assert np.float32(1e-38) / np.float32(16) > 0
 
 
-@pytest.mark.parametrize("width", [8, 16])
+@pytest.mark.parametrize("width", [4, 8, 16])
 def test_each_vector_width(width, monkeypatch):
     scores, lengths, (hmm, targets, _) = problem()
     usual = run(cpu, scores, lengths, hmm)
-    monkeypatch.setattr(ctc, "register_bytes", lambda: 4 * width)
+    monkeypatch.setattr(ctc, "register_bytes", lambda: max(32, 4 * width))
     monkeypatch.setattr(denominator, "step_costs", lambda *_: {width: 1.0})
     assert all(map(torch.equal, run(cpu, scores, lengths, hmm), usual))
     assert_matches_reference(scores, lengths, targets)

@@ -11,7 +11,7 @@ from lfmmi.kernels.cpu.jit import register_bytes
 from lfmmi.kernels.cpu.schedule import balance
 
 # Each width is compiled separately, which a smaller graph does not repay.
-_ARCS_FOR_TWO_WIDTHS = 20_000
+_ARCS_FOR_ALL_WIDTHS = 20_000
 
 
 def step_costs(dtype: type, arcs: int) -> dict[int, float]:
@@ -19,9 +19,9 @@ def step_costs(dtype: type, arcs: int) -> dict[int, float]:
     native = register_bytes() // 4
     if dtype is np.float64:
         return {8: 1.0}
-    if arcs < _ARCS_FOR_TWO_WIDTHS:
+    if arcs < _ARCS_FOR_ALL_WIDTHS:
         return {native: 1.0}
-    return {8: 1.0, 16: 1.3 if native == 16 else 1.7}
+    return {4: 0.8, 8: 1.0, 16: 1.3 if native == 16 else 1.7}
 
 
 def pack_lanes(
