@@ -77,7 +77,8 @@ def notes(figures: Figures) -> list[str]:
     if figures["impossible"]:
         found.append(
             f"Left out of the log-prob and perplexities{', but not the WER' * _decoded(figures)}: "
-            f"{counted(figures['impossible'], 'utterance')} that the model cannot spell or fit."
+            f"{counted(figures['impossible'], 'utterance')} that the model cannot spell or fit, "
+            "or with no numerator among the imported ones."
         )
     if figures["no_perplexity"] and figures["model"] is not None:
         found.append(f"No perplexity: {figures['no_perplexity'].rstrip('.')}.")
