@@ -42,6 +42,14 @@ def test_transcribe_and_score_agree_with_evaluation(demo, recognizer, split):
         assert recognizer.score(path, f"{record.reference} {record.reference}") < score - 5
 
 
+def test_the_total_objective_is_that_of_the_evaluation(demo, recognizer):
+    batches = recognizer.batches({"kind": "digits"}, cache_dir=demo / "cache")
+    value, frames, _ = lfmmi.models.total_objective(recognizer.model, batches)
+    line = commands.metrics(demo)["diagnostics"][-1]
+    assert line.endswith(f"over {frames:.0f} frames.")
+    assert value / frames == pytest.approx(float(line.split(" = ")[1].split()[0]), rel=1e-4)
+
+
 def test_arrays_of_any_rate_type_and_layout(recognizer, split):
     samples, rate = split.audio[0].load()
     expected = recognizer.transcribe(wav(split, 0)).text

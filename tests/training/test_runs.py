@@ -5,7 +5,6 @@ from unittest import mock
 
 import pytest
 import torch
-import yaml
 
 import lfmmi
 from lfmmi.checkpoint import load_checkpoint
@@ -17,6 +16,7 @@ from lfmmi.models.chain import ChainModel
 from lfmmi.training.module import SpeechModule
 from tests import commands
 from tests.commands import BRIEF, SMALL_ENCODER, metrics, refusal
+from tests.data.miniatures import write_librispeech
 
 pytestmark = pytest.mark.xdist_group("runs")
 
@@ -164,11 +164,35 @@ def test_a_run_of_bad_steps_stops_with_a_message(tiny, tmp_path, capsys):
         assert "3 updates in a row" in refusal(capsys, "train", *arguments)
 
 
-@pytest.mark.parametrize("path", sorted(conf_dir().glob("experiment/*.yaml")), ids=lambda p: p.stem)
-def test_a_shipped_experiment_builds_and_steps(path, tiny, chain, tmp_path):
-    written = yaml.safe_load(path.read_text())
-    more = [f"chunks.checkpoint={chain}/final.ckpt"] if "chunks" in written else []
+@pytest.mark.parametrize("name", sorted(path.stem for path in conf_dir().glob("experiment/an4*")))
+def test_an_an4_experiment_builds_and_steps(name, tiny, chain, tmp_path):
+    more = [f"chunks.checkpoint={chain}/final.ckpt"] if name == "an4_chunks" else []
     more += ["data=digits", "data.val_fraction=0", "decode.lm=null", "augment.speeds=[1.0]"]
     more += ["trainer.max_steps=1", "loader.train_subset=4", f"run_dir={tmp_path}"]
-    commands.lfmmi("train", f"experiment={path.stem}", *tiny, *more)
+    commands.lfmmi("train", f"experiment={name}", *tiny, *more)
     assert metrics(tmp_path)["wer"] is not None
+
+
+def test_an4_reads_its_own_lexicon_and_lm(shared, tmp_path):
+    brief = ["trainer.max_steps=2", "augment.speeds=[1.0]", "loader.train_subset=4"]
+    corpus = ["experiment=an4_chain", f"data.root={shared}/an4"]
+    commands.lfmmi("train", *corpus, *SMALL_ENCODER, *brief, f"run_dir={tmp_path}")
+    figures, system = metrics(tmp_path), load_checkpoint(tmp_path / "final.ckpt")
+    assert (figures["utterances"], figures["words"], figures["skipped"]) == (130, 773, 0)
+    assert system.lang.kind == "phones" and "NOVEMBER" not in system.word_lm.words
+
+
+@pytest.mark.parametrize("name", ["librispeech_chain", "librispeech_ctc", "mini_librispeech_chain"])
+def test_a_librispeech_recipe_runs_on_a_miniature(name, tmp_path):
+    data = compose("train", [f"experiment={name}"])["data"]
+    write_librispeech(tmp_path / "corpus", [*data["train"], *(data["val"] or []), *data["test"]])
+    # The recipe's own model, on one CPU process and in float32, which CPUs are quicker at.
+    here = ["trainer.accelerator=cpu", "trainer.strategy=auto", "trainer.devices=1"]
+    here += ["trainer.precision=32-true", "trainer.max_epochs=1", "loader.workers=0"]
+    here += ["trainer.check_val_every_n_epoch=1", "save.keep_epochs=0", f"run_dir={tmp_path}"]
+    commands.lfmmi("train", f"experiment={name}", f"data.root={tmp_path}/corpus", *here)
+    results = metrics(tmp_path).get("results", [metrics(tmp_path)])
+    assert [row["data"] for row in results] == data["test"]
+    assert all(row["wer"] is not None and row["utterances"] == 3 for row in results)
+    for path in tmp_path.rglob("*.ckpt"):
+        path.unlink()  # Hundreds of megabytes.

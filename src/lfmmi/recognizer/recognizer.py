@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -13,6 +15,7 @@ from lfmmi.batch import Batch
 from lfmmi.checkpoint import System, load_checkpoint
 from lfmmi.data.audio import Samples
 from lfmmi.data.features import make_extractor
+from lfmmi.data.load import load_corpus
 from lfmmi.data.normalize import normalize_text
 from lfmmi.decoding.alignment import Segment, align
 from lfmmi.errors import InputError
@@ -129,6 +132,27 @@ class Recognizer:
         outputs = self.model.infer(batch)
         objective = next(iter(self.model.objectives(outputs, batch).values()))
         return self.model.log_posterior(outputs, batch, objective).item()
+
+    def batches(self, data: Mapping[str, Any], *, cache_dir: StrPath) -> list[Batch]:
+        """Return a test set as batches for `model`. `data` holds the `data.*` settings."""
+        from lfmmi.data.datamodule import SpeechDataModule  # It loads Lightning.
+
+        system = self._system
+        corpus = load_corpus(
+            {"normalize_text": system.normalize_text, **data},
+            cache_dir=Path(cache_dir),
+            splits=("test",),
+            feature_kind=system.features.kind,
+        )
+        module = SpeechDataModule(
+            corpus,
+            system.lang,
+            cache_dir=cache_dir,
+            features=system.features,
+            supervision=self.model.supervision,
+            subsampling=system.subsampling,
+        )
+        return [batch for loader in module.test_dataloader(0, 1) for batch in loader]
 
     @cached_property
     def _search(self) -> Search:

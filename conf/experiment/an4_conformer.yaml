@@ -1,0 +1,11 @@
+# @package _global_
+defaults:
+  - an4_chain
+  - override /model/encoder: conformer
+
+model:
+  encoder:
+    dim: 96
+    layers: 3
+    feedforward_dim: 256
+    channels: 16

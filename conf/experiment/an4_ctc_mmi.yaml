@@ -1,0 +1,6 @@
+# @package _global_
+defaults:
+  - an4_chain
+
+lang:
+  topology: ctc
