@@ -10,6 +10,7 @@ import importlib.util
 import multiprocessing
 import os
 from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
 
 import pytest
 import torch
@@ -27,8 +28,12 @@ def compiled(test):
 
 def _start_interpreter():
     os.environ["TRITON_INTERPRET"] = "1"
+    from triton.runtime.interpreter import interpreter_builder as builder
+
     from tests.triton import shadow
 
+    # Overflow tests take half of the interpreter's time, and it ignores their results.
+    builder.options = replace(builder.options, sanitize_overflow=False)
     torch.set_num_threads(1)
     # This fills torch.empty with NaN, or the largest integer. The public switch also imports
     # torch's compiler, which takes seconds.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
 import torch
@@ -104,7 +105,7 @@ def add_columns(
 
 
 @dataclass(frozen=True)
-class SparseOccupancy:
+class SparseOccupancy(ABC):
     """An occupancy that touches few classes. `add_to` takes an `out` with any strides."""
 
     shape: torch.Size  # the scores'
@@ -120,8 +121,9 @@ class SparseOccupancy:
             return
         self._launch(out, scale.detach().float().contiguous())
 
+    @abstractmethod
     def _launch(self, out: Tensor, scale: Tensor) -> None:
-        raise NotImplementedError
+        """Add to `out`. Both tensors are float32."""
 
 
 @dataclass(frozen=True)

@@ -15,8 +15,9 @@ from torch import Tensor
 from lfmmi.graphs.batch import GraphBatch
 from lfmmi.kernels.interface import LeakyHmm, Paths, Sums
 from lfmmi.kernels.triton.columns import ColumnOccupancy, read_columns
-from lfmmi.kernels.triton.log_kernels import posteriors, sweep, trace_back
+from lfmmi.kernels.triton.log_kernels import posteriors, sweep
 from lfmmi.kernels.triton.tables import arc_tables, path_tables
+from lfmmi.kernels.triton.trace_back import trace_back
 from lfmmi.kernels.triton.upload import upload
 from lfmmi.kernels.triton.windows import plan, windows
 
