@@ -42,20 +42,22 @@ def main() -> int:
     if name not in COMMANDS:
         print(f"lfmmi: there is no command {name!r}. {suggestion(name, COMMANDS)}", file=sys.stderr)
         return 2
-    return _report_errors(lambda: importlib.import_module(f"lfmmi.cli.{name}").main(argv))
+    return report_errors(lambda: importlib.import_module(f"lfmmi.cli.{name}").main(argv))
 
 
 def run_script(name: str, conf: Path) -> int:
     """Run `train.py` or `evaluate.py`, with the configs that lie beside it."""
     command = importlib.import_module(f"lfmmi.cli.{name}")
-    return _report_errors(lambda: command.main(sys.argv[1:], conf))
+    return report_errors(lambda: command.main(sys.argv[1:], conf))
 
 
-def _report_errors(command: Callable[[], int | None]) -> int:
+def report_errors(command: Callable[[], int | None]) -> int:
+    """Run a command with its messages on the console, and return its exit status."""
     logger = logging.getLogger("lfmmi")
     handler = _Console()
     handler.setLevel(logging.INFO)
-    logger.addHandler(handler)
+    if not any(isinstance(each, _Console) for each in logger.handlers):  # A sweep's job has one.
+        logger.addHandler(handler)
     logger.setLevel(logging.DEBUG)  # A run's log file takes the details.
     try:
         return command() or 0

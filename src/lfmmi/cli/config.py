@@ -2,8 +2,12 @@
 
 import argparse
 import hashlib
+import importlib.util
 import os
 import re
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, cast
 
@@ -13,7 +17,7 @@ from hydra import initialize_config_dir
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException, MissingConfigException
-from omegaconf import OmegaConf
+from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
 from lfmmi.errors import InputError
@@ -50,6 +54,16 @@ def settings_from(
     config_name: str | None = None,
 ) -> dict[str, Any]:
     """Return the settings of `lfmmi <name>`, or exit after `--help` or `--cfg`."""
+    arguments = parser_for(name, description).parse_intermixed_args(argv)
+    settings = compose(config_name or name, arguments.overrides, conf, arguments.config_dir)
+    if arguments.cfg:
+        print(OmegaConf.to_yaml(settings), end="")
+        sys.exit(0)
+    import_modules(settings)
+    return settings
+
+
+def parser_for(name: str, description: str | None) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         f"lfmmi {name}",
         description=description,
@@ -60,44 +74,86 @@ def settings_from(
     parser.add_argument(
         "--cfg", nargs="?", const="job", choices=["job"], help="print the settings and stop"
     )
-    arguments = parser.parse_intermixed_args(argv)
-    settings = compose(config_name or name, arguments.overrides, conf, arguments.config_dir)
-    if arguments.cfg:
-        print(OmegaConf.to_yaml(settings), end="")
-        parser.exit()
-    return settings
+    return parser
 
 
 def compose(
     name: str, overrides: list[str], conf: Path | None = None, config_dir: str | None = None
 ) -> dict[str, Any]:
     """Return `conf/<name>.yaml` with the overrides applied, resolved into plain values."""
+    with hydra_session(name, conf):
+        config = hydra_config(name, [prepare(each) for each in overrides], config_dir)
+        if not config.hydra.launcher._target_.endswith(".BasicLauncher"):
+            raise InputError(
+                "A launcher is chosen, but without -m Hydra would ignore it and run here. "
+                "Add -m to train or evaluate, even for a single job."
+            )
+        return resolved(config)
+
+
+@contextmanager
+def hydra_session(name: str, conf: Path | None) -> Iterator[None]:
+    """Let Hydra read the configs, and turn its complaints into one line."""
     conf = (conf or conf_dir()).resolve()
-    prepared = [_prepare(override) for override in overrides]
-    if config_dir is not None:
-        if not Path(config_dir).is_dir():
-            raise InputError(f"--config-dir {config_dir}: no such folder. Check the path.")
-        prepared.append(f"hydra.searchpath=[{_quoted(f'file://{Path(config_dir).resolve()}')}]")
-    digest = hashlib.sha256("\0".join(sorted(overrides)).encode()).hexdigest()[:6]
-    OmegaConf.register_new_resolver("overrides_digest", lambda: digest, replace=True)
     try:
-        with initialize_config_dir(str(conf), version_base="1.3"):
-            config = hydra_compose(name, prepared)
-        settings = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
+        with initialize_config_dir(str(conf), job_name=f"lfmmi-{name}", version_base="1.3"):
+            yield
     except MissingConfigException as error:
         group, _, choice = (error.missing_cfg_file or "").rpartition("/")
         advice = suggestion(choice, error.options or [], f"{group}=")
+        if choice.startswith("submitit_") and not importlib.util.find_spec("submitit"):
+            raise InputError("This launcher needs an extra: pip install 'lfmmi[slurm]'.") from None
+        if "," in choice:
+            advice = "To sweep over several, add -m."
         raise InputError(f"There is no {group}={choice}. {advice}") from None
     except MissingMandatoryValue as error:
         raise InputError(f"{error.full_key} is not set. Add {error.full_key}=...") from None
     except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
         raise InputError(_explain(error, name, conf)) from None
+
+
+def hydra_config(name: str, prepared: list[str], config_dir: str | None) -> DictConfig:
+    """The config, unresolved and with Hydra's own section. Call it within `hydra_session`."""
+    if config_dir is not None:
+        if not Path(config_dir).is_dir():
+            raise InputError(f"--config-dir {config_dir}: no such folder. Check the path.")
+        address = quoted(f"file://{Path(config_dir).resolve()}")
+        prepared = [*prepared, f"hydra.searchpath=[{address}]"]
+    return hydra_compose(name, prepared, return_hydra_config=True)
+
+
+def resolved(config: DictConfig) -> dict[str, Any]:
+    """The settings, as plain values."""
+    # Of the parsed values, so that a job of a sweep has the folder of the same job run alone.
+    parsed = OverridesParser.create().parse_overrides(list(config.hydra.overrides.task))
+    lines = sorted(f"{each.key_or_group} {each.is_delete()} {each.value()!r}" for each in parsed)
+    digest = hashlib.sha256("\0".join(lines).encode()).hexdigest()[:6]
+    OmegaConf.register_new_resolver("overrides_digest", lambda: digest, replace=True)
+    task = OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"])
+    settings = OmegaConf.to_container(task, resolve=True, throw_on_missing=True)
     return _checked(cast(dict[str, Any], settings))
+
+
+def import_modules(settings: dict[str, Any]) -> None:
+    """Import the user's modules, which register their encoders, models and features."""
+    wanted = settings.get("imports") or []
+    if wanted and os.getcwd() not in sys.path:
+        sys.path.append(os.getcwd())  # As under `python -m`; an installed command lacks it.
+    for name in map(str, wanted if isinstance(wanted, list) else [wanted]):
+        advice = "Give a module's name, without .py, from this folder or PYTHONPATH."
+        if name.endswith(".py") or not all(part.isidentifier() for part in name.split(".")):
+            raise InputError(f"imports: {name!r} is not a module's name. {advice}")
+        try:
+            importlib.import_module(name)
+        except ModuleNotFoundError as error:
+            if not f"{name}.".startswith(f"{error.name}."):
+                raise  # The module's own import failed, and its author needs the traceback.
+            raise InputError(f"imports: there is no module {name}. {advice}") from None
 
 
 def parse_values(overrides: list[str]) -> dict[str, Any]:
     """Read `KEY=VALUE` arguments as Hydra would, with no config behind them."""
-    parsed = OverridesParser.create().parse_overrides([_prepare(each) for each in overrides])
+    parsed = OverridesParser.create().parse_overrides([prepare(each) for each in overrides])
     return {override.key_or_group: override.value() for override in parsed}
 
 
@@ -117,7 +173,7 @@ def _checked(settings: dict[str, Any]) -> dict[str, Any]:
     return settings
 
 
-def _prepare(override: str) -> str:
+def prepare(override: str, *, sweeps: bool = False) -> str:
     """Quote a value that Hydra's grammar would refuse, such as `epoch=3.ckpt` or `150=128,64`."""
     key, equals, value = override.partition("=")
     if not equals:
@@ -127,22 +183,25 @@ def _prepare(override: str) -> str:
     if key.lstrip("+").startswith(OPEN_SECTIONS):
         key = "++" + key.lstrip("+")
     try:
-        if not OverridesParser.create().parse_override(f"key={value}").is_sweep_override():
+        parsed = OverridesParser.create().parse_override(f"key={value}")
+        if sweeps or not parsed.is_sweep_override():
             return f"{key}={value}"
     except HydraException:
         pass
     if value.startswith("[") and value.endswith("]"):
-        return f"{key}=[{','.join(_quoted(item.strip()) for item in value[1:-1].split(','))}]"
-    return f"{key}={_quoted(value)}"
+        return f"{key}=[{','.join(quoted(item.strip()) for item in value[1:-1].split(','))}]"
+    return f"{key}={quoted(value)}"
 
 
-def _quoted(text: str) -> str:
+def quoted(text: str) -> str:
     return QuotedString(text, Quote.single).with_quotes()
 
 
 def _explain(error: Exception, name: str, conf: Path) -> str:
     if not (unknown := re.match(r"Could not override '([^']+)'", str(error))):
         return f"The settings cannot be read: {' '.join(str(error).split())}"
+    if unknown[1].startswith("hydra.launcher."):
+        return f"This launcher has no setting {unknown[1]}. Is hydra/launcher=slurm given?"
     with initialize_config_dir(str(conf), version_base="1.3"):
         defaults = cast(dict[str, Any], OmegaConf.to_container(hydra_compose(name)))
     groups = [str(path.relative_to(conf)) for path in conf.rglob("*") if path.is_dir()]

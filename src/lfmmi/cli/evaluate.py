@@ -8,13 +8,16 @@ examples:
 """
 
 from pathlib import Path
+from typing import Any
 
-from lfmmi.cli.config import settings_from
+from lfmmi.cli.launch import launch
 
 
-def main(argv: list[str], conf: Path | None = None) -> None:
-    settings = settings_from("evaluate", argv, __doc__, conf)
+def main(argv: list[str], conf: Path | None = None) -> int:
+    return launch("evaluate", argv, __doc__, conf, _evaluate)
 
+
+def _evaluate(settings: dict[str, Any]) -> None:
     from lfmmi.training.evaluation import evaluate
 
     evaluate(settings)

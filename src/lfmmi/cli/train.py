@@ -5,16 +5,21 @@ examples:
   lfmmi train experiment=an4_chain run_dir=runs/an4 seed=1
   lfmmi train data=kaldi data.train=DIR data.test=DIR lang.lexicon=FILE run_dir=runs/mine
   lfmmi train data=lhotse data.train=cuts.jsonl.gz model=ctc trainer.max_epochs=20
+  lfmmi train trainer=ddp trainer.devices=4
+  lfmmi train -m hydra/launcher=slurm seed=1,2,3
 """
 
 from pathlib import Path
+from typing import Any
 
-from lfmmi.cli.config import settings_from
+from lfmmi.cli.launch import launch
 
 
-def main(argv: list[str], conf: Path | None = None) -> None:
-    settings = settings_from("train", argv, __doc__, conf)
+def main(argv: list[str], conf: Path | None = None) -> int:
+    return launch("train", argv, __doc__, conf, _train)
 
+
+def _train(settings: dict[str, Any]) -> None:
     from lfmmi.cli.allocator import keep_freed_memory
     from lfmmi.training.run import train
 

@@ -8,10 +8,9 @@ import logging
 from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import pytorch_lightning as pl
-import torch
 
 from lfmmi.batch import Batch
 from lfmmi.checkpoint import System, load_checkpoint
@@ -30,20 +29,25 @@ from lfmmi.models.base import Model
 from lfmmi.recognizer.search import SWEEPABLE, DecodeConfig, Search, decode_config
 from lfmmi.settings import configured, suggestion
 from lfmmi.training.preparation import Settings, corpus_for, data_module, with_corpus_files
+from lfmmi.training.ranks import gathered, running
 from lfmmi.training.records import examples_of, records_of
 from lfmmi.training.scoring import evaluating, score_batch
 from lfmmi.training.trainer import make_trainer
 
 logger = logging.getLogger(__name__)
 
-Item = TypeVar("Item")
-
 _EXAMPLES = 3
 
 
 def evaluate(settings: Settings) -> None:
     """Evaluate each checkpoint on each data set, and leave the results in `out_dir`."""
-    trainer, out_dir = make_trainer(settings["trainer"]), Path(settings["out_dir"])
+    trainer = make_trainer(settings["trainer"])
+    with running(trainer):
+        _evaluate(trainer, settings)
+
+
+def _evaluate(trainer: pl.Trainer, settings: Settings) -> None:
+    out_dir = Path(settings["out_dir"])
     paths = [str(path) for path in _listed(settings["checkpoint"])]
     splits = _listed(settings["splits"])
     if not paths or not splits or not set(map(str, splits)) <= {"train", "val", "test"}:
@@ -88,6 +92,7 @@ class Evaluation:
         self.system = system
         self.data = data
         self.checkpoint = checkpoint
+        data.trainer = trainer
 
     def run(self, name: str, search: Search, outputs_dir: Path | None = None) -> Result:
         """Score and decode a split, where "train" is the fixed subset that validation uses."""
@@ -97,6 +102,7 @@ class Evaluation:
         diagnostics = ChainDiagnostics(model.output_names).to(self.trainer.strategy.root_device)
         records: list[Record] = []
         examples = []
+        unfinished: list[str] = []
         rank, ranks = self.trainer.global_rank, self.trainer.world_size
         with ExitStack() as stack:
             if outputs_dir is not None:
@@ -106,6 +112,8 @@ class Evaluation:
                 scored = score_batch(model, batch)
                 decoded = None if search.method == "none" else search(scored.outputs)
                 records.extend(records_of(system, batch, scored, decoded))
+                pairs = zip(batch.ids, decoded or [], strict=False)
+                unfinished.extend(key for key, each in pairs if not each.finished)
                 examples.extend(examples_of(system, batch, scored, _EXAMPLES))
                 # Chosen by id, so that batching does not change which the report shows.
                 examples[:] = sorted(examples, key=lambda example: example.id)[:_EXAMPLES]
@@ -122,6 +130,12 @@ class Evaluation:
             self.trainer.strategy.barrier()
             if rank == 0:
                 join_outputs(outputs_dir, ranks)
+        if unfinished := sorted(gathered(unfinished)):
+            logger.warning(
+                "%s: the search reached no final state for %d utterances, such as %s, and their "
+                "words may be cut short. Raise decode.beam, or decode.beam_size.",
+                *(name, len(unfinished), ", ".join(unfinished[:5])),
+            )
         header = Header(
             model=system.spec["kind"],
             checkpoint=self.checkpoint,
@@ -132,8 +146,8 @@ class Evaluation:
             diagnostics=diagnostics.lines(),
             settings=search.settings(),
         )
-        shown = sorted(_gathered(examples), key=lambda example: example.id)[:_EXAMPLES]
-        return Result(header, _gathered(records), shown)
+        shown = sorted(gathered(examples), key=lambda example: example.id)[:_EXAMPLES]
+        return Result(header, gathered(records), shown)
 
     def sweep(self, search: Search, grid: list[dict[str, float]], path: Path) -> Search:
         """Decode the validation data at each point of the grid, and return the best search."""
@@ -175,10 +189,9 @@ class _Pass(pl.LightningModule):
         self.data, self.name, self.observe = data, name, observe
 
     def test_dataloader(self) -> Any:
-        ranks = {"rank": self.global_rank, "world_size": self.trainer.world_size}
         if self.name == "train":
-            return self.data.train_subset_dataloader(**ranks)
-        return self.data.split_dataloader(self.name, **ranks)
+            return self.data.train_subset_dataloader()
+        return self.data.split_dataloader(self.name)
 
     def test_step(self, batch: Batch, batch_idx: int) -> None:
         if not batch.filler:
@@ -197,15 +210,6 @@ def _save_graphs(system: System, split: Split, folder: Path) -> None:
         for key, text in zip(split.ids, split.texts, strict=True)
     }
     write_graphs(numerators, folder / "num.ark", folder / "num.scp")
-
-
-def _gathered(items: list[Item]) -> list[Item]:
-    """Every rank's items."""
-    if not (torch.distributed.is_available() and torch.distributed.is_initialized()):
-        return items
-    parts: list[Any] = [None] * torch.distributed.get_world_size()
-    torch.distributed.all_gather_object(parts, items)
-    return [item for part in parts for item in part]
 
 
 def _grid(sweep: Settings) -> list[dict[str, float]]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import math
 from typing import Any, cast
 
 import numpy as np
@@ -16,7 +17,10 @@ from lfmmi.data.datamodule import SpeechDataModule
 from lfmmi.errors import InputError
 from lfmmi.models.encoders.tdnnf import SemiOrthogonal
 from lfmmi.recognizer.search import Search
+from lfmmi.training.history import History
 from lfmmi.training.optim import OptimConfig
+from lfmmi.training.position import Batches, Position
+from lfmmi.training.ranks import gathered
 from lfmmi.training.scoring import evaluating, naming_on_failure, score_batch
 from lfmmi.training.validation import Validation
 
@@ -33,7 +37,13 @@ class SpeechModule(pl.LightningModule):
     """
 
     def __init__(
-        self, system: System, data: SpeechDataModule, search: Search, optim: OptimConfig, seed: int
+        self,
+        system: System,
+        data: SpeechDataModule,
+        search: Search,
+        optim: OptimConfig,
+        seed: int,
+        history: History,
     ) -> None:
         super().__init__()
         self.system = system
@@ -42,40 +52,66 @@ class SpeechModule(pl.LightningModule):
         self.search = search
         self.optim = optim
         self.seed = seed
+        self.history = history
         # In the order of the validation loaders: a fixed subset of the training data comes first.
         names = ["train"] if data.corpus.val is None else ["train", "val"]
         self.validations = nn.ModuleList(Validation(self.model) for _ in names)
         self.validation_names = names
+        self.resuming = False
         self.skipped_steps = 0
         self.dropped_utterances: set[str] = set()
         self._bad_steps_in_a_row = 0
         self._description = system.describe()
         self._pending: list[tuple[list[str], Tensor, Tensor]] = []
+        self._buffers_before: list[Tensor] = []
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         return self.optim.optimizer(self.model)
 
+    def train_dataloader(self) -> Batches:
+        return Batches(self.data.train_dataloader(), self.data.state_dict()["steps"])
+
+    def val_dataloader(self) -> list[Batches]:
+        return [Batches(loader) for loader in self.data.val_dataloader()]
+
+    def forward(self, batch: Batch) -> Tensor:
+        return self.model(batch).loss
+
+    def setup(self, stage: str) -> None:
+        if len(set(gathered([self.resuming]))) > 1:
+            raise InputError("Only some ranks find last.ckpt. Put run_dir on a shared file system.")
+
     def on_fit_start(self) -> None:
-        """Try the largest batch, so that memory runs out now or not at all."""
+        """Try the largest batch, so that memory runs out now or not at all.
+
+        It goes through DDP, which regroups the gradients after its first backward pass. Every
+        update then sums them in the same order, whether or not the run was resumed.
+        """
         batch = self.data.largest_batch().to(self.device)
-        buffers = [buffer.clone() for buffer in self.model.buffers()]
-        trained = [parameter for parameter in self.model.parameters() if parameter.requires_grad]
+        self._buffers_before = [buffer.clone() for buffer in self.model.buffers()]
+        # Stand-ins for Adam's two moments, and for gradients being accumulated.
+        ballast = [torch.ones_like(p) for p in self.model.parameters() for _ in range(3)]
         with naming_on_failure(batch):
             with self.trainer.precision_plugin.forward_context():
-                loss = self.model(batch).loss
-            torch.autograd.grad(loss, trained, allow_unused=True)
-        for buffer, saved in zip(self.model.buffers(), buffers, strict=True):
-            buffer.copy_(saved)
+                loss = cast(nn.Module, self.trainer.model)(batch)
+            loss.backward()
+        del ballast
+        self._undo_update()
 
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
         # Dropout depends on the position in the run alone, so a resumed run repeats it exactly.
         within_update = batch_idx % self.trainer.accumulate_grad_batches
         position = [self.seed, self.global_rank, self.global_step, within_update]
         torch.manual_seed(int(np.random.SeedSequence(position).generate_state(1)[0]))
+        if within_update == 0 and self._buffers_before:
+            torch._foreach_copy_(self._buffers_before, list(self.model.buffers()))
         self._batch = batch
         with naming_on_failure(batch):
             objective = self.model(batch)
-        self.data.advance()
+        if self.trainer.is_last_batch:  # Of the data, or of `limit_train_batches`.
+            self.data.set_epoch(self.current_epoch + 1)
+        else:
+            self.data.advance()
         if batch.filler:
             return objective.loss * 0
         counted = torch.stack([objective.log_prob.detach(), objective.num_frames])
@@ -93,15 +129,15 @@ class SpeechModule(pl.LightningModule):
         # DDP has averaged the gradients, so every rank sees the same ones and decides alike.
         torch._foreach_mul_(gradients, self.trainer.world_size / (max(frames, 1) * _LOSS_SCALE))
         norm = torch.nn.utils.get_total_norm(gradients)
-        rate = self.optim.rate(self._progress())
-        for group in optimizer.param_groups:
-            group["lr"] = rate
+        rate = self.optim.apply(optimizer, self._progress())
         if frames and norm.isfinite():
             self._bad_steps_in_a_row = 0
             self.log("log_prob", log_prob / frames, prog_bar=True, logger=False)
-            if self.global_step % self.trainer.log_every_n_steps == 0:
+            step, every = self.global_step + 1, self.trainer.log_every_n_steps
+            if every and step % every == 0:
                 figures = {"log_prob": log_prob / frames, "lr": rate, "grad_norm": float(norm)}
-                self._write({f"step/{name}": value for name, value in figures.items()})
+                named = {f"step/{name}": value for name, value in figures.items()}
+                self.history.write(step, self.current_epoch, named)
         else:
             self._skip_step("a gradient is not finite" if frames else "no utterance is valid")
 
@@ -111,10 +147,6 @@ class SpeechModule(pl.LightningModule):
             for module in self.model.modules():
                 if isinstance(module, SemiOrthogonal):
                     module.constrain()
-
-    def on_train_epoch_end(self) -> None:
-        # An epoch that `limit_train_batches` cut short is over too.
-        self.data.set_epoch(self.current_epoch + 1)
 
     def validation_step(self, batch: Batch, batch_idx: int, dataloader_idx: int = 0) -> None:
         if batch.filler:
@@ -136,24 +168,33 @@ class SpeechModule(pl.LightningModule):
         if self.trainer.sanity_checking:
             return
         self.log_dict(figures, logger=False)
-        self._write(figures | {"skipped_steps": self.skipped_steps})
-        if self.trainer.is_global_zero:
-            headline = "  ".join(f"{key} {figures[key]:.4g}" for key in _HEADLINE if key in figures)
-            logger.info("epoch %d  %s", self.current_epoch + 1, headline)
-            for line in details:
-                logger.debug("%s", line)
+        epoch = math.ceil(self.data.epochs_done)
+        row = figures | {"skipped_steps": self.skipped_steps}
+        self.history.write(self.global_step, epoch - 1, row)
+        headline = "  ".join(f"{key} {figures[key]:.4g}" for key in _HEADLINE if key in figures)
+        logger.info("epoch %d  %s", epoch, headline)
+        for line in details:
+            logger.debug("%s", line)
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        self.dropped_utterances = set(gathered(self.dropped_utterances))
+        checkpoint.pop("loops", None)  # See `Position`.
         checkpoint["lfmmi"] = self._description
-        checkpoint["skipped_steps"] = self.skipped_steps
-        # The sampler alone knows the place in the data. To Lightning, a resumed run is at the start
-        # of an epoch that happens to be short, on however many ranks it now has.
-        checkpoint["epoch"] = int(self.data.epochs_done)
-        checkpoint.pop("loops", None)
+        checkpoint["progress"] = {
+            "data": self.data.state_dict(),
+            "batches": self.trainer.fit_loop.total_batch_idx + 1,
+            "skipped_steps": self.skipped_steps,
+            "bad_steps_in_a_row": self._bad_steps_in_a_row,
+            "dropped_utterances": sorted(self.dropped_utterances),
+        }
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        self.skipped_steps = checkpoint["skipped_steps"]
-        self.trainer.fit_loop.epoch_progress.current.processed = checkpoint["epoch"]
+        progress = checkpoint["progress"]
+        self.data.load_state_dict(progress["data"])
+        self.skipped_steps = progress["skipped_steps"]
+        self._bad_steps_in_a_row = progress["bad_steps_in_a_row"]
+        self.dropped_utterances = set(progress["dropped_utterances"])
+        Position.of(checkpoint).restore(self.trainer)
 
     def _count_pending(self) -> tuple[float, float]:
         """The log-probability and frames of this update's valid utterances, over all ranks."""
@@ -169,12 +210,18 @@ class SpeechModule(pl.LightningModule):
         log_prob, frames = self.trainer.strategy.reduce(sums, reduce_op="sum").tolist()
         return log_prob, frames
 
-    def _skip_step(self, reason: str) -> None:
+    def _undo_update(self) -> None:
         self.model.zero_grad()  # The optimiser passes over parameters with no gradient.
+        # A NaN would stay in the running batch statistics for good.
+        for buffer, before in zip(self.model.buffers(), self._buffers_before, strict=True):
+            buffer.copy_(before)
+
+    def _skip_step(self, reason: str) -> None:
+        self._undo_update()
         self.skipped_steps += 1
         self._bad_steps_in_a_row += 1
         if self.trainer.is_global_zero:
-            logger.warning("Update %d is skipped: %s.", self.global_step, reason)
+            logger.warning("Update %d is skipped: %s.", self.global_step + 1, reason)
         if self._bad_steps_in_a_row >= self.optim.max_bad_steps:
             raise InputError(
                 f"{self._bad_steps_in_a_row} updates in a row were skipped, the last because "
@@ -186,10 +233,6 @@ class SpeechModule(pl.LightningModule):
         if trainer.max_steps > 0:
             fractions.append(self.global_step / trainer.max_steps)
         if trainer.max_epochs is not None and trainer.max_epochs > 0:
-            fractions.append(self.data.epochs_done / trainer.max_epochs)
+            within = (trainer.fit_loop.batch_idx + 1) / trainer.num_training_batches
+            fractions.append((self.current_epoch + min(within, 1)) / trainer.max_epochs)
         return max(fractions)
-
-    def _write(self, figures: dict[str, float]) -> None:
-        for each in self.loggers:
-            each.log_metrics(figures | {"epoch": self.current_epoch}, step=self.global_step)
-            each.save()

@@ -33,6 +33,13 @@ class OptimConfig:
         ]
         return torch.optim.AdamW(groups, lr=self.lr, betas=(0.9, 0.98), foreach=True)
 
+    def apply(self, optimizer: torch.optim.Optimizer, progress: float) -> float:
+        """Set and return the learning rate. Today's settings replace a restored optimiser's."""
+        matrices, vectors = optimizer.param_groups
+        matrices["weight_decay"] = self.weight_decay
+        matrices["lr"] = vectors["lr"] = rate = self.rate(progress)
+        return rate
+
     def rate(self, progress: float) -> float:
         """The learning rate when this fraction of training is done.
 

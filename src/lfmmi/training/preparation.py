@@ -90,11 +90,14 @@ def new_lang(settings: Settings, corpus: Corpus, cache_dir: str | None = None) -
                 "their own graphs, and CTC, transducer and language models only with one another."
             )
         return lang
-    config = configured(LangConfig, "lang", settings["lang"])
+    options = dict(settings["lang"])
     # Only LF-MMI takes the corpus's lexicon unasked: the others can then spell any word.
-    wants_phones = config.units == "phones" or (mmi and config.units == "auto")
-    if wants_phones and corpus.lexicon and not (config.lexicon or config.sentencepiece_model):
-        config = replace(config, lexicon=str(corpus.lexicon))
+    units = options.get("units", "auto")
+    wants_phones = units == "phones" or (mmi and units == "auto")
+    has_own = options.get("lexicon") or options.get("sentencepiece_model")
+    if wants_phones and corpus.lexicon and not has_own:
+        options["lexicon"] = str(corpus.lexicon)
+    config = configured(LangConfig, "lang", options)
     texts = corpus.train.texts
     build = partial(Lang.build, texts, config, topology=None if mmi else "ctc", mmi=mmi)
     if cache_dir is None:

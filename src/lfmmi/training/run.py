@@ -3,21 +3,20 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
+import math
+from contextlib import closing
 from pathlib import Path
 
 import pytorch_lightning as pl
-import yaml
-from pytorch_lightning.loggers import CSVLogger, TensorBoardLogger
 
-from lfmmi.checkpoint import System, differences, load_checkpoint, read_checkpoint, save_checkpoint
-from lfmmi.data.datamodule import SpeechDataModule
+from lfmmi.checkpoint import System, load_checkpoint, read_checkpoint, save_checkpoint
+from lfmmi.data.corpus import Corpus
 from lfmmi.data.load import load_corpus
 from lfmmi.errors import InputError
 from lfmmi.evaluation.curves import plot_curves
-from lfmmi.evaluation.results import print_table, write_results
-from lfmmi.files.atomic import atomic_path
+from lfmmi.evaluation.figures import compute_figures
+from lfmmi.evaluation.records import read_records
+from lfmmi.evaluation.results import find_records, print_table, write_results
 from lfmmi.kernels.selfcheck import check_backend
 from lfmmi.models.base import AcousticModel
 from lfmmi.recognizer.search import Search, decode_config
@@ -25,122 +24,165 @@ from lfmmi.settings import configured
 from lfmmi.training.chunking import chunked
 from lfmmi.training.combine import changes, combine
 from lfmmi.training.evaluation import Evaluation
+from lfmmi.training.history import History
 from lfmmi.training.module import SpeechModule
 from lfmmi.training.optim import OptimConfig
+from lfmmi.training.position import Position
 from lfmmi.training.preparation import Settings, data_module, log_size, new_system
-from lfmmi.training.saving import SaveConfig, Saver
+from lfmmi.training.ranks import running
+from lfmmi.training.run_folder import changed_settings, occupied, store_settings
+from lfmmi.training.saving import OutOfTime, SaveConfig, Saver
+from lfmmi.training.signals import Interruptions
 from lfmmi.training.trainer import make_trainer
 
 logger = logging.getLogger(__name__)
 
 
 def train(settings: Settings) -> None:
-    """Carry the run in `settings["run_dir"]` to its end, from wherever it stands."""
-    run_dir = Path(settings["run_dir"])
-    final = run_dir / "final.ckpt"
-    optim = configured(OptimConfig, "optim", settings["optim"])
-    saver = Saver(run_dir / "checkpoints", configured(SaveConfig, "save", settings["save"]))
-    logs = (CSVLogger(run_dir / "logs", "csv"), TensorBoardLogger(run_dir / "logs", "tensorboard"))
-    trainer = make_trainer(settings["trainer"], callbacks=(saver,), loggers=logs)
-    finished = final.exists()
-    if finished:
-        _check_same_run(run_dir, settings)
-        logger.info("%s is already trained.", run_dir)
-    with _log_file(run_dir, trainer.global_rank):
-        cache_dir, kind = Path(settings["cache_dir"]), settings["features"]["kind"]
-        corpus = load_corpus(settings["data"], cache_dir=cache_dir, feature_kind=kind)
-        system = load_checkpoint(final) if finished else new_system(settings, corpus)
-        if not finished:
-            corpus = chunked(corpus, system, settings, trainer.strategy.root_device)
+    """Carry the run in `settings["run_dir"]` to its end, from wherever it stands.
+
+    A signal ends it with SystemExit, after it has been saved.
+    """
+    trainer = make_trainer(settings["trainer"])
+    run = _Run(trainer, settings)
+    with running(trainer), occupied(run.folder, trainer.global_rank), run.interruptions:
+        try:
+            if run.final.exists():
+                run.review()
+            else:
+                run.complete()
+        except OutOfTime:
+            logger.info("Stopped at trainer.max_time, unfinished. The same command carries on.")
+        else:
+            logger.info("The model is %s", run.final)
+
+
+class _Run:
+    """Every rank must make the same calls."""
+
+    def __init__(self, trainer: pl.Trainer, settings: Settings) -> None:
+        self.trainer, self.settings = trainer, settings
+        self.folder = Path(settings["run_dir"])
+        self.final = self.folder / "final.ckpt"
+        self.report = self.folder / "report.html"  # The last file that a run writes.
+        self.optim = configured(OptimConfig, "optim", settings["optim"])
+        self.interruptions = Interruptions(trainer.global_rank)
+        self.history = History(self.folder / "logs")
+        self.saver = Saver(
+            self.folder / "checkpoints",
+            configured(SaveConfig, "save", settings["save"]),
+            self.interruptions,
+            settings["trainer"].get("max_time"),
+        )
+        if trainer.max_epochs in (None, -1) and trainer.max_steps < 0:
+            raise InputError(
+                "The learning rate's schedule needs an end. Set trainer.max_epochs or max_steps."
+            )
+
+    def complete(self) -> None:
+        trainer, settings, corpus = self.trainer, self.settings, self._corpus()
+        resuming = self.saver.last.exists()
+        system = new_system({**settings, "init_from": None} if resuming else settings, corpus)
+        position = self._position(system) if resuming else None
+        corpus = chunked(corpus, system, settings, trainer.strategy.root_device)
         data = data_module(system, corpus, settings)
         search = Search(system, decode_config(system, {}))
-        if not finished:
-            # A fault in the test data should not wait for the end of training.
-            data.prepare("train", *(["val"] if corpus.val else []), *corpus.tests)
-            _fit(
-                trainer,
-                SpeechModule(system, data, search, optim, settings["seed"]),
-                saver,
-                settings,
-            )
-            if trainer.is_global_zero:
-                _finish(trainer, system, data, saver, run_dir)
-            trainer.strategy.barrier()
-            system.model.load_state_dict(load_checkpoint(final).model.state_dict())
-        evaluation = Evaluation(trainer, system, data, str(final))
-        results = [evaluation.run(name, search) for name in corpus.tests]
+        # A fault in the test data should not wait for the end of training.
+        data.prepare("train", *(["val"] if corpus.val else []), *corpus.tests)
+        data.trainer = trainer
+        module = SpeechModule(system, data, search, self.optim, settings["seed"], self.history)
+        with closing(self.history):
+            self._fit(module, position)
         if trainer.is_global_zero:
-            if results:
-                print_table(write_results(results, run_dir))
-            logger.info("The model is %s", final)
+            self._combine(module)
+        # Lightning gives every rank the weights of rank 0 at the start of a pass.
+        self._test(Evaluation(trainer, system, data, str(self.final)), search)
 
+    def review(self) -> None:
+        """Show a finished run's results, or make them if it was stopped before it could."""
+        if changed := changed_settings(self.folder, self.settings):
+            raise InputError(
+                f"{self.folder} holds a finished run with other settings "
+                f"({'; '.join(changed[:8])}). Choose another run_dir, or use `lfmmi evaluate` on "
+                "its final.ckpt."
+            )
+        logger.info("%s is already trained.", self.folder)
+        if not self.report.exists():
+            system = load_checkpoint(self.final)
+            data = data_module(system, self._corpus(), self.settings)
+            search = Search(system, decode_config(system, {}))
+            self._test(Evaluation(self.trainer, system, data, str(self.final)), search)
+        elif self.trainer.is_global_zero:
+            results = map(read_records, find_records(self.folder))
+            print_table([compute_figures(result) for result in results])
 
-def _fit(trainer: pl.Trainer, module: SpeechModule, saver: Saver, settings: Settings) -> None:
-    system, resuming = module.system, saver.last.exists()
-    if resuming and (changed := changes(read_checkpoint(saver.last)["lfmmi"], system.describe())):
-        raise InputError(
-            f"{saver.last} is of another model ({'; '.join(changed[:8])}). Restore those settings "
-            "and that data to resume, or choose another run_dir."
-        )
-    if trainer.is_global_zero:
-        with atomic_path(Path(settings["run_dir"], "config.yaml")) as path:
-            path.write_text(yaml.safe_dump(dict(settings), sort_keys=False), encoding="utf-8")
-        log_size(system, module.data)
-        if resuming:
-            logger.info("Resuming from %s", saver.last)
-    if trainer.strategy.root_device.type == "cuda" and "backend" in system.spec:
-        check_backend(system.spec["backend"], trainer.strategy.root_device)
-    if settings["compile"]:
-        model = system.model
-        (model.encoder if isinstance(model, AcousticModel) else model).compile(dynamic=True)
-    trainer.fit(module, datamodule=module.data, ckpt_path=saver.last if resuming else None)
-    if module.skipped_steps or module.dropped_utterances:
-        logger.warning(
-            "%d updates were skipped, and %d utterances were left out of at least one.",
-            module.skipped_steps,
-            len(module.dropped_utterances),
-        )
+    def _corpus(self) -> Corpus:
+        cache_dir, kind = Path(self.settings["cache_dir"]), self.settings["features"]["kind"]
+        return load_corpus(self.settings["data"], cache_dir=cache_dir, feature_kind=kind)
 
+    def _position(self, system: System) -> Position:
+        """Where `last.ckpt` stands, if this run can carry on from it."""
+        last, checkpoint = self.saver.last, read_checkpoint(self.saver.last)
+        if changed := changes(checkpoint["lfmmi"], system.describe()):
+            raise InputError(
+                f"{last} is of another model ({'; '.join(changed[:8])}). Restore those settings "
+                "and that data to resume, or choose another run_dir."
+            )
+        if not {"optimizer_states", "progress"} <= checkpoint.keys():
+            raise InputError(
+                f"{last} holds weights, but no optimiser state to resume from. "
+                "Start a new run from it, with init_from."
+            )
+        position, epochs = Position.of(checkpoint), self.trainer.max_epochs
+        if epochs is not None and 0 <= epochs < position.epochs:
+            raise InputError(
+                f"{last} has had {position.epochs} epochs, more than trainer.max_epochs={epochs}. "
+                "Raise that, or choose another run_dir."
+            )
+        logger.info("Resuming from %s, after update %d.", last, position.updates)
+        if changed := changed_settings(self.folder, self.settings):
+            logger.warning("The settings have changed: %s.", "; ".join(changed))
+        return position
 
-def _finish(
-    trainer: pl.Trainer, system: System, data: SpeechDataModule, saver: Saver, run_dir: Path
-) -> None:
-    tables = (run_dir / "logs" / "csv").glob("version_*/metrics.csv")
-    plot_curves(sorted(tables, key=lambda path: path.stat().st_mtime), run_dir / "curves.png")
-    system.model.to(trainer.strategy.root_device)
-    earlier = saver.epochs()[-2::-1]  # The latest is the model itself.
-    combine(system, earlier, data.train_subset_dataloader(rank=0, world_size=1))
-    save_checkpoint(system, run_dir / "final.ckpt")
+    def _fit(self, module: SpeechModule, position: Position | None) -> None:
+        trainer, system, last = self.trainer, module.system, self.saver.last
+        if trainer.is_global_zero:
+            store_settings(self.folder, self.settings)
+            log_size(system, module.data)
+            self.history.open(position.updates if position else 0)
+        if trainer.strategy.root_device.type == "cuda" and "backend" in system.spec:
+            check_backend(system.spec["backend"], trainer.strategy.root_device)
+        if self.settings["compile"]:
+            model = system.model
+            (model.encoder if isinstance(model, AcousticModel) else model).compile(dynamic=True)
+        module.resuming = position is not None
+        if position and self._validation_is_owed(position):
+            trainer.validate(module, ckpt_path=last, verbose=False)
+        trainer.callbacks.append(self.saver)
+        trainer.fit(module, ckpt_path=last if position else None)
+        if module.skipped_steps or module.dropped_utterances:
+            logger.warning(
+                "%d updates were skipped, and %d utterances were left out of at least one.",
+                module.skipped_steps,
+                len(module.dropped_utterances),
+            )
 
+    def _validation_is_owed(self, position: Position) -> bool:
+        """Whether the run was stopped between the end of an epoch and of its validation."""
+        every = self.trainer.check_val_every_n_epoch
+        due = not position.batches_in_epoch and every and position.epochs % every == 0
+        return bool(due) and not self.history.has_validation(position.updates)
 
-def _check_same_run(run_dir: Path, settings: Settings) -> None:
-    try:
-        stored = yaml.safe_load((run_dir / "config.yaml").read_text(encoding="utf-8"))
-    except (OSError, ValueError, yaml.YAMLError):
-        stored = None
-    changed = differences(stored, settings) if stored else ["its config.yaml cannot be read"]
-    if changed:
-        raise InputError(
-            f"{run_dir} holds a finished run with other settings ({'; '.join(changed[:8])}). "
-            "Choose another run_dir, or use `lfmmi evaluate` on its final.ckpt."
-        )
+    def _combine(self, module: SpeechModule) -> None:
+        system, data = module.system, module.data
+        plot_curves([self.history.table], self.folder / "curves.png")
+        system.model.to(self.trainer.strategy.root_device)
+        earlier = self.saver.earlier_epochs(math.ceil(data.epochs_done))
+        combine(system, earlier, data.train_subset_dataloader(rank=0, world_size=1))
+        self.report.unlink(missing_ok=True)
+        save_checkpoint(system, self.final)
 
-
-@contextmanager
-def _log_file(run_dir: Path, rank: int) -> Iterator[None]:
-    """Copy the package's messages to a file, with the details that the console leaves out."""
-    try:
-        (run_dir / "logs").mkdir(parents=True, exist_ok=True)
-        name = f"train.rank{rank}.log" if rank else "train.log"
-        handler = logging.FileHandler(run_dir / "logs" / name, encoding="utf-8")
-    except OSError as error:
-        raise InputError(
-            f"{run_dir}: cannot be written ({error.strerror}). Choose another run_dir."
-        ) from None
-    handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))
-    logging.getLogger("lfmmi").addHandler(handler)
-    try:
-        yield
-    finally:
-        logging.getLogger("lfmmi").removeHandler(handler)
-        handler.close()
+    def _test(self, evaluation: Evaluation, search: Search) -> None:
+        results = [evaluation.run(name, search) for name in evaluation.data.corpus.tests]
+        if results and self.trainer.is_global_zero:
+            print_table(write_results(results, self.folder))

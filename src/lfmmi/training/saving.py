@@ -1,14 +1,21 @@
-"""Saving checkpoints during training."""
+"""Saving checkpoints during training, and stopping where one can be saved."""
 
+import logging
+import math
+import time
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import pytorch_lightning as pl
+import torch
 from pytorch_lightning.plugins import CheckpointIO
 
 from lfmmi.checkpoint import read_checkpoint, write_checkpoint
 from lfmmi.errors import InputError
+from lfmmi.training.signals import Interrupted, Interruptions
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -38,36 +45,97 @@ class CheckpointFiles(CheckpointIO):
         Path(path).unlink(missing_ok=True)
 
 
-class Saver(pl.callbacks.Checkpoint):
-    """Keeps `last.ckpt`, to resume from, and the weights of the latest epochs, to combine."""
+class OutOfTime(Exception):
+    """Training has reached `trainer.max_time`, and has been saved."""
 
-    def __init__(self, directory: Path, config: SaveConfig) -> None:
+
+class Saver(pl.callbacks.Checkpoint):
+    """Keeps `last.ckpt`, to resume from, and the weights of the latest epochs, to combine.
+
+    Accumulated gradients are not saved, so it saves, and stops, only between updates.
+
+    Args:
+        max_time: how long training may go on in this process, as Lightning's Trainer takes it.
+    """
+
+    def __init__(
+        self, directory: Path, config: SaveConfig, interruptions: Interruptions, max_time: Any
+    ) -> None:
         self.directory = directory
         self.config = config
         self.last = directory / "last.ckpt"
+        self._interruptions = interruptions
+        self._seconds = _seconds(max_time)
+        self._deadline = math.inf
         self._step_before = 0
+        self._saved_step = -1
 
-    def epochs(self) -> list[Path]:
-        """The kept epochs' checkpoints, oldest first."""
-        return sorted(self.directory.glob("epoch-*.ckpt"))
+    def earlier_epochs(self, epoch: int) -> list[Path]:
+        """The kept checkpoints from before this epoch, counted from 1; the latest first."""
+        numbers = range(epoch - 1, max(0, epoch - self.config.keep_epochs), -1)
+        return [path for path in map(self._epoch_path, numbers) if path.exists()]
+
+    def on_train_start(self, trainer: pl.Trainer, *_: Any) -> None:
+        self._interruptions.deferred = True
+        self._deadline = time.monotonic() + self._seconds
 
     def on_train_batch_start(self, trainer: pl.Trainer, *_: Any) -> None:
         self._step_before = trainer.global_step
 
     def on_train_batch_end(self, trainer: pl.Trainer, *_: Any) -> None:
-        # Accumulated gradients are not saved, so only a batch that ended an update will do. The
-        # epoch's last one is saved after its validation.
-        updated = trainer.global_step > self._step_before and not trainer.is_last_batch
-        every = self.config.every_n_steps
-        if updated and every is not None and trainer.global_step % every == 0:
-            trainer.save_checkpoint(self.last, weights_only=False)
+        if trainer.global_step > self._step_before:
+            every = self.config.every_n_steps
+            due = every is not None and trainer.global_step % every == 0
+            # An epoch is saved before its validation, which may be long, or fail.
+            if due or trainer.is_last_batch or trainer.global_step == trainer.max_steps:
+                self._save(trainer)
+            self._stop_if_asked(trainer)
 
-    def on_train_epoch_end(self, trainer: pl.Trainer, *_: Any) -> None:
-        keep = self.config.keep_epochs
-        if keep:
-            path = self.directory / f"epoch-{trainer.current_epoch + 1:04d}.ckpt"
-            trainer.save_checkpoint(path, weights_only=True)
+    def on_validation_batch_end(self, trainer: pl.Trainer, *_: Any, **__: Any) -> None:
+        if self._interruptions.deferred and trainer.global_step > self._step_before:
+            self._stop_if_asked(trainer)
+
+    def on_train_end(self, trainer: pl.Trainer, *_: Any) -> None:
+        self._deadline = math.inf
+        self._stop_if_asked(trainer)
+        self._interruptions.deferred = False
+
+    def _save(self, trainer: pl.Trainer) -> None:
+        if self._saved_step == trainer.global_step:
+            return
+        epoch, keep = trainer.current_epoch + 1, self.config.keep_epochs
+        # In this order, a kill at any point leaves every file that `last.ckpt` counts on.
+        if trainer.is_last_batch and keep:
+            trainer.save_checkpoint(self._epoch_path(epoch), weights_only=True)
         trainer.save_checkpoint(self.last, weights_only=False)
-        if trainer.is_global_zero:
-            for old in self.epochs()[: -keep or None]:
-                old.unlink()
+        if trainer.is_last_batch and trainer.is_global_zero:
+            for number in range(1, epoch - keep + 1):
+                self._epoch_path(number).unlink(missing_ok=True)
+        self._saved_step = trainer.global_step
+
+    def _stop_if_asked(self, trainer: pl.Trainer) -> None:
+        """A signal reaches the ranks at different times, or only one of them, so they vote."""
+        votes = [self._interruptions.urgency, int(time.monotonic() >= self._deadline)]
+        if trainer.world_size > 1:
+            mine = torch.tensor(votes, device=trainer.strategy.root_device)
+            votes = trainer.strategy.reduce(mine, reduce_op="max").tolist()
+        urgency, late = votes
+        if urgency or late:
+            self._save(trainer)
+            logger.info("Saved %s at update %d.", self.last, trainer.global_step)
+            self._interruptions.urgency = max(urgency, self._interruptions.urgency)
+            raise Interrupted if urgency else OutOfTime
+
+    def _epoch_path(self, epoch: int) -> Path:
+        return self.directory / f"epoch-{epoch:04d}.ckpt"
+
+
+def _seconds(max_time: Any) -> float:
+    if max_time is None:
+        return math.inf
+    try:
+        return float(pl.callbacks.Timer(max_time).time_remaining())  # type: ignore[arg-type]
+    except Exception:  # Lightning fails in another way for each kind of wrong value.
+        raise InputError(
+            f"trainer.max_time is {max_time!r}. Give DD:HH:MM:SS, such as 00:11:30:00."
+        ) from None

@@ -1,0 +1,137 @@
+"""The processes of a distributed run: who started them, what they share, and how they end."""
+
+from __future__ import annotations
+
+import logging
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+import pytorch_lightning as pl
+import torch
+from pytorch_lightning.plugins.environments import (
+    ClusterEnvironment,
+    LightningEnvironment,
+    SLURMEnvironment,
+    TorchElasticEnvironment,
+)
+
+from lfmmi.errors import InputError
+
+Item = TypeVar("Item")
+
+
+def cluster_environment() -> ClusterEnvironment | None:
+    """How this process was started, or None to let Lightning tell."""
+    env = os.environ
+    if TorchElasticEnvironment.detect():
+        return TorchElasticEnvironment()
+    # Lightning takes all within `salloc` for one process, even the several tasks of an `srun`.
+    if not SLURMEnvironment.detect() and int(env.get("SLURM_STEP_NUM_TASKS", 1)) == 1:
+        return None
+    tasks, nodes = int(env["SLURM_NTASKS"]), int(env.get("SLURM_NNODES", 1))
+    if env.get("ENVIRONMENT") == "BATCH" and "SLURM_STEP_ID" not in env:
+        if tasks == 1:
+            return LightningEnvironment()
+        raise InputError(
+            f"This SLURM job has {tasks} tasks, but the command runs in only one. "
+            "Put `srun` before it."
+        )
+    env.setdefault("SLURM_NTASKS_PER_NODE", str(tasks // nodes))  # Lightning insists on it.
+    return SLURMEnvironment(auto_requeue=False)
+
+
+def started_ranks(environment: ClusterEnvironment | None) -> tuple[int, int] | None:
+    """The nodes, and ranks on each, that a launcher has started."""
+    if isinstance(environment, TorchElasticEnvironment):
+        per_node = int(os.environ["LOCAL_WORLD_SIZE"])
+        nodes = int(os.environ.get("GROUP_WORLD_SIZE", environment.world_size() // per_node))
+    elif isinstance(environment, SLURMEnvironment):
+        nodes = int(os.environ.get("SLURM_NNODES", 1))
+        per_node = environment.world_size() // nodes
+    else:
+        return None
+    if nodes * per_node != environment.world_size():
+        raise InputError(
+            f"{environment.world_size()} processes were started on {nodes} nodes. "
+            "Start the same number on each."
+        )
+    return nodes, per_node
+
+
+def following_launcher(
+    options: Mapping[str, Any], environment: ClusterEnvironment | None
+) -> dict[str, Any]:
+    """The Trainer's options, with `auto` nodes and devices set to what the launcher started."""
+    options, started = dict(options), started_ranks(environment)
+    if options.get("num_nodes") == "auto":
+        options["num_nodes"] = started[0] if started else 1
+    gpus = options.get("accelerator") != "cpu" and torch.cuda.device_count()
+    # One task on a node of eight GPUs is a mistake, which `check_ranks` then reports.
+    every_gpu = gpus and isinstance(environment, SLURMEnvironment)
+    if started and options.get("devices") == "auto" and not every_gpu:
+        options["devices"] = started[1]
+    return options
+
+
+def check_ranks(trainer: pl.Trainer, environment: ClusterEnvironment | None) -> None:
+    """Refuse what would otherwise hang, leave devices idle, or train several copies at once."""
+    started = started_ranks(environment)
+    if started is None:
+        if trainer.num_nodes > 1 and "MASTER_ADDR" not in os.environ:
+            raise InputError(
+                f"trainer.num_nodes is {trainer.num_nodes}, but nothing says where the other nodes "
+                "are. Use srun or torchrun, or set MASTER_ADDR, MASTER_PORT and NODE_RANK on each."
+            )
+    elif started != (trainer.num_nodes, trainer.num_devices):
+        slurm = isinstance(environment, SLURMEnvironment)
+        who, flag = ("SLURM", "--ntasks-per-node") if slurm else ("torchrun", "--nproc-per-node")
+        raise InputError(
+            f"{who} started {started[1]} tasks per node on {started[0]} node(s), but "
+            f"trainer.devices is {trainer.num_devices} and trainer.num_nodes is "
+            f"{trainer.num_nodes}. Each device needs one task: use trainer=ddp, and make {flag} "
+            "the number of devices."
+        )
+
+
+@contextmanager
+def running(trainer: pl.Trainer) -> Iterator[None]:
+    """Have rank 0 alone say what all ranks would, and leave no rank of our own starting behind."""
+
+    def own_news(record: logging.LogRecord) -> bool:
+        # Only within a loop do the ranks see different data.
+        in_loop = trainer.state.stage is not None
+        return record.levelno >= (logging.WARNING if in_loop else logging.ERROR)
+
+    consoles = list(logging.getLogger("lfmmi").handlers) if trainer.global_rank else []
+    for console in consoles:
+        console.addFilter(own_news)
+    environment, ended_together = dict(os.environ), False
+    try:
+        yield
+        ended_together = True
+    finally:
+        for console in consoles:
+            console.removeFilter(own_news)
+        if started := getattr(trainer.strategy.launcher, "procs", None):
+            children = list(started)
+            started.clear()  # Or Lightning's watcher kills this process for their exit status.
+            for child in [] if ended_together else children:
+                child.kill()
+            # The next job of a sweep starts its own ranks.
+            if ended_together and torch.distributed.is_initialized():
+                torch.distributed.destroy_process_group()
+            for child in children:
+                child.wait()
+            for name in os.environ.keys() - environment:
+                del os.environ[name]
+
+
+def gathered(items: Iterable[Item]) -> list[Item]:
+    """Every rank's items."""
+    if not (torch.distributed.is_available() and torch.distributed.is_initialized()):
+        return list(items)
+    parts: list[Any] = [None] * torch.distributed.get_world_size()
+    torch.distributed.all_gather_object(parts, list(items))
+    return [item for part in parts for item in part]

@@ -1,0 +1,88 @@
+"""A run's folder: who may write to it, its log, and the settings that it was started with."""
+
+from __future__ import annotations
+
+import errno
+import fcntl
+import logging
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from lfmmi.checkpoint import differences
+from lfmmi.errors import InputError
+from lfmmi.files.atomic import atomic_path
+
+# These say where and how a run is carried out, not which run it is.
+_CIRCUMSTANCES = {
+    "run_dir": None,
+    "cache_dir": None,
+    "imports": None,
+    "trainer": ("accelerator", "devices", "num_nodes", "strategy", "max_time"),
+    "loader": ("workers", "prepare_jobs"),
+    "save": ("every_n_steps",),
+}
+
+
+@contextmanager
+def occupied(run_dir: Path, rank: int) -> Iterator[None]:
+    """Keep other runs out, and copy messages to a file, with details that the console omits."""
+    logs = run_dir / "logs"
+    with ExitStack() as stack:
+        try:
+            logs.mkdir(parents=True, exist_ok=True)
+            if rank == 0:
+                _lock(stack.enter_context((logs / ".lock").open("w")), run_dir)
+                # What a killed run was writing. The cache is left, since other runs may share it.
+                for folder in (run_dir, run_dir / "checkpoints"):
+                    for partial in folder.glob(".partial-*"):
+                        partial.unlink()
+            name = f"train.rank{rank}.log" if rank else "train.log"
+            handler = stack.enter_context(closing(logging.FileHandler(logs / name, "a", "utf-8")))
+        except OSError as error:
+            raise InputError(
+                f"{run_dir}: cannot be written ({error.strerror}). Choose another run_dir."
+            ) from None
+        handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))
+        logging.getLogger("lfmmi").addHandler(handler)
+        stack.callback(logging.getLogger("lfmmi").removeHandler, handler)
+        yield
+
+
+def store_settings(run_dir: Path, settings: Mapping[str, Any]) -> None:
+    with atomic_path(run_dir / "config.yaml") as path:
+        path.write_text(yaml.safe_dump(dict(settings), sort_keys=False), encoding="utf-8")
+
+
+def changed_settings(run_dir: Path, settings: Mapping[str, Any]) -> list[str]:
+    """How these settings differ from the stored ones."""
+    try:
+        stored = yaml.safe_load((run_dir / "config.yaml").read_text(encoding="utf-8"))
+        return differences(_essentials(stored), _essentials(settings))
+    except (AttributeError, OSError, ValueError, yaml.YAMLError):
+        return ["its config.yaml cannot be read"]
+
+
+def _essentials(settings: Mapping[str, Any]) -> dict[str, Any]:
+    kept = {}
+    for name, value in settings.items():
+        if name not in _CIRCUMSTANCES:
+            kept[name] = value
+        elif keys := _CIRCUMSTANCES[name]:
+            kept[name] = {key: each for key, each in value.items() if key not in keys}
+    return kept
+
+
+def _lock(file: Any, run_dir: Path) -> None:
+    try:
+        # Not flock, which a killed run's loader workers would go on holding.
+        fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError as error:
+        # Any other error is a file system without locks, which is no reason not to train.
+        if error.errno in (errno.EACCES, errno.EAGAIN):
+            raise InputError(
+                f"{run_dir} is in use by another run. Stop that one, or choose another run_dir."
+            ) from None
