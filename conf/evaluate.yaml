@@ -6,6 +6,7 @@ defaults:
 checkpoint: ???  # One, or a list.
 out_dir: runs/eval-${overrides_digest:}
 cache_dir: ${out_dir}/cache
+imports: []  # Modules of your own, which register encoders or features.
 splits: [test]  # Any of test, val and train, the last being the fixed subset that validation uses.
 save_outputs: false  # Also store the network's outputs, as Kaldi's ark and scp.
 save_graphs: false  # Also store the denominator and numerators, as OpenFst files.

@@ -14,6 +14,7 @@ cache_dir: ${run_dir}/cache  # Features and graphs. Runs may share one.
 seed: 1
 init_from: null  # A checkpoint whose encoder starts this run.
 units_from: null  # A checkpoint whose units, and graphs, this run takes instead of `lang`.
+imports: []  # Modules of your own, which register encoders or features.
 compile: false  # torch.compile for the encoder.
 
 save:
