@@ -141,3 +141,28 @@ def test_figures_that_the_inputs_do_not_support(text):
     for arguments in (["--loss", "3"], ["--loss", "3", "--text", text, *COUNTS], ["--arpa", "x"]):
         with pytest.raises(SystemExit):
             main(arguments)
+
+
+def test_text_that_sentencepiece_has_split_counts_words_not_pieces(tmp_path, run_json):
+    split = write_lines(tmp_path / "split", ["▁a b c ▁ d e ▁f ▁g ▁h ▁i ▁j ▁k ▁l ▁m"] * 2)
+    estimate_lm(["▁a b c ▁ d e ▁f ▁g ▁h ▁i ▁j ▁k ▁l ▁m"]).write(tmp_path / "lm")
+    for source in (["--loss", "3"], ["--arpa", str(tmp_path / "lm")]):
+        figures = run_json(main, *source, "--text", split)
+        assert (figures["scored_words"], figures["scored_tokens"]) == (20, 28)
+
+
+@pytest.mark.parametrize(("model", "units"), [("ctc", "phones"), ("chain", "characters")])
+def test_only_phones_have_homophones(tmp_path, capsys, model, units):
+    write_results([Result(Header(model, units=units), [Record("a", "w", log_prob=-1.0)])], tmp_path)
+    main(["--records", str(tmp_path)])
+    assert ("Homophones" in capsys.readouterr().out) == (units == "phones")
+
+
+def test_ids_that_would_count_as_words_are_noticed(tmp_path, text, caplog):
+    loss = ["--loss", "3", "--units", "words", "--text"]
+    keyed = write_lines(tmp_path / "keyed", [f"utt-{n} a b" for n in range(5)])
+    main([*loss, text])
+    main([*loss, keyed, "--ids"])
+    assert not caplog.text
+    main([*loss, keyed])
+    assert "give --ids" in caplog.text

@@ -116,6 +116,15 @@ def test_a_ten_minute_recording_is_never_held_whole(recognizer, split, tmp_path)
     assert np.quantile(offsets, 0.9) < 0.1
 
 
+def test_silence_changes_no_word(recognizer, split):
+    utterances, rate = [split.audio[row].load()[0] for row in range(12)], split.audio[0].load()[1]
+    alone = [recognizer.transcribe(samples, sample_rate=rate).text for samples in utterances]
+    joined = np.concatenate([np.pad(samples, (0, 2 * rate)) for samples in utterances])
+    heard = recognizer.transcribe(joined, sample_rate=rate).text
+    assert WordErrorRate()([heard], [" ".join(alone)]) < 10
+    assert recognizer.transcribe(np.zeros(25 * rate), sample_rate=rate).text == ""
+
+
 def test_the_transcribe_command(demo, recognizer, split, tmp_path, capsys):
     first, second = (wav(split, row) for row in (0, 1))
     (bad := tmp_path / "bad.wav").write_text("not audio")

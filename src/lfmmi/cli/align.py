@@ -10,12 +10,12 @@ examples:
 
 from pathlib import Path
 
-from lfmmi.cli.config import settings_from
+from lfmmi.cli.config import quoted, settings_from
 from lfmmi.errors import InputError
 
 
 def main(argv: list[str]) -> int:
-    settings = settings_from("align", argv, __doc__)
+    settings = settings_from("align", list(map(_verbatim, argv)), __doc__)
     if (settings["audio"] is None) != (settings["text"] is None):
         raise InputError("audio and text go together. Give both, or neither and a data set.")
 
@@ -40,3 +40,10 @@ def main(argv: list[str]) -> int:
     folders = [out_dir / split.name if len(splits) > 1 else out_dir for split in splits]
     failures = sum(align_split(recognizer, *pair) for pair in zip(splits, folders, strict=True))
     return int(failures > 0)
+
+
+def _verbatim(argument: str) -> str:
+    """Keep Hydra from reading a transcript such as `[noise] yes [laugh]`, `true` or `1.50`."""
+    key, _, text = argument.partition("=")
+    is_quoted = len(text) > 1 and text[0] == text[-1] and text[0] in "'\""
+    return f"text={quoted(text)}" if key == "text" and not is_quoted else argument

@@ -7,6 +7,7 @@ examples:
 """
 
 import argparse
+import zipfile
 from pathlib import Path
 
 from lfmmi.errors import InputError
@@ -25,6 +26,7 @@ def _parser() -> argparse.ArgumentParser:
     add = parser.add_argument
     add("--add-words", metavar="FILE", help="a word a line, to add to the LM")
     add("--lexicon", metavar="PATH", help="pronunciations that add to or replace the model's")
+    add("--imports", action="append", metavar="MODULE", help="registers your own encoder")
     return parser
 
 
@@ -33,14 +35,21 @@ def main(argv: list[str]) -> None:
     inputs = filter(None, [args.checkpoint, args.lm, args.words, args.add_words, args.lexicon])
     if Path(args.output).resolve() in [Path(each).resolve() for each in inputs]:
         raise InputError(f"{args.output}: is also an input. Give the graph another name.")
+    if Path(args.output).exists() and not _is_graph(args.output):
+        raise InputError(
+            f"{args.output}: exists, and is not a decoding graph. The second argument is the file "
+            "to write; an LM goes after --lm."
+        )
 
     from lfmmi.checkpoint import load_checkpoint
+    from lfmmi.cli.config import import_modules
     from lfmmi.decoding.graph_builder import build_decoding_graph
     from lfmmi.decoding.graph_grammar import word_list_lm
     from lfmmi.lang.arpa import ArpaLm
     from lfmmi.models.base import AcousticModel
     from lfmmi.models.transducer import TransducerModel
 
+    import_modules(vars(args))
     system = load_checkpoint(args.checkpoint)
     if not isinstance(system.model, AcousticModel) or isinstance(system.model, TransducerModel):
         raise InputError(
@@ -64,6 +73,14 @@ def main(argv: list[str]) -> None:
     graph.save(args.output)
     size = f"{len(graph.words):,} words, {graph.num_states:,} states, {graph.num_arcs:,} arcs"
     print(f"{args.output}: {size}")
+
+
+def _is_graph(path: str) -> bool:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return "final_cost.npy" in archive.namelist()
+    except (OSError, zipfile.BadZipFile):
+        return Path(path).is_file() and not Path(path).stat().st_size  # As mktemp leaves one.
 
 
 def read_word_list(path: str) -> list[str]:

@@ -34,7 +34,7 @@ _FOREIGN = {*_TEXT, *_SPLITTING, *_COUNTS, "no_end_symbol", "label_smoothing"}
 # The options that mean something with each source.
 _SOURCES = {
     "records": set(),
-    "checkpoint": _TEXT,
+    "checkpoint": _TEXT | {"imports"},
     "arpa": _TEXT | (_SPLITTING - {"vocabulary"}),
     "returnn": _FOREIGN | {"dataset", "key", "epoch"},
     "loss": _FOREIGN,
@@ -49,6 +49,9 @@ def _parser() -> argparse.ArgumentParser:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("--json", action="store_true", help="print the figures as JSON")
+    parser.add_argument(
+        "--imports", action="append", metavar="MODULE", help="registers a checkpoint's own features"
+    )
     sources = parser.add_argument_group("the source")
     add = sources.add_mutually_exclusive_group(required=True).add_argument
     add("--records", metavar="EVAL", help="an evaluation's folder, or its records.jsonl")
@@ -59,7 +62,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--token-ppl", type=float, metavar="PPL", help="a perplexity per token")
 
     text = parser.add_argument_group("the text, and how the model split it")
-    text.add_argument("--text", metavar="FILE", help="a sentence a line; may be split with @@")
+    text.add_argument("--text", metavar="FILE", help="a sentence a line; may be split with @@ or ▁")
     text.add_argument("--ids", action="store_true", help="each line starts with an id")
     add = text.add_mutually_exclusive_group().add_argument
     add("--sentencepiece", metavar="FILE", help="a SentencePiece .model")
@@ -98,6 +101,9 @@ def main(argv: list[str]) -> int:
     if args.records is not None:
         rows = _from_records(args.records)
     elif args.checkpoint is not None:
+        from lfmmi.cli.config import import_modules
+
+        import_modules(vars(args))
         sentences = read_sentences(args.text, None, ids=args.ids)
         rows = [_row(args.checkpoint, score_with_checkpoint(args.checkpoint, sentences))]
     elif args.arpa is not None:
@@ -123,7 +129,7 @@ def _from_records(folder: str) -> list[dict[str, Any]]:
         header, totals = result.header, Totals.of(result.records)
         score = TextScore(totals, len(header.skipped) + len(result.records) - totals.sentences)
         if (reason := why_no_perplexity(result)) is None:
-            score.notes.append(caveat(header.model))
+            score.notes.append(caveat(header))
         rows.append(_row(f"{header.checkpoint} on {header.data}", score, reason))
     return rows
 
@@ -141,7 +147,7 @@ def _read_text(args: argparse.Namespace) -> tuple[list[Sentence], set[str] | Non
     sentences = read_sentences(args.text, segmenter, ids=args.ids)
     if not (args.arpa or segmenter) and all(s.tokens == s.words for s in sentences):
         raise InputError(
-            f"{args.text}: no word is split with @@, so its tokens are unknown. Give "
+            f"{args.text}: no word is split with @@ or ▁, so its tokens are unknown. Give "
             "--sentencepiece, --bpe-codes or --units."
         )
     return sentences, vocabulary

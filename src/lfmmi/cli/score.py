@@ -149,7 +149,7 @@ def _print_comparison(comparison: dict[str, Any]) -> None:
         "{better} better, {worse} worse.".format(**comparison)
     )
     if (interval := comparison["interval"]) is None:
-        print("Too few differences to say whether that is more than chance.")
+        print("No interval: the resamples hardly vary, so they say nothing about chance.")
     else:
         verdict = "could be" if interval[0] <= 0 <= interval[1] else "is unlikely to be"
         print(

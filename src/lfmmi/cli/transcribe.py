@@ -6,6 +6,7 @@ example:
 
 import argparse
 import json
+import re
 import sys
 from pathlib import Path
 
@@ -35,13 +36,20 @@ def main(argv: list[str]) -> int:
         help="override a decode setting, such as lm=FILE.arpa or graph=FILE; may be repeated",
     )
     parser.add_argument("--device", default="cpu")
+    parser.add_argument(
+        "--imports", action="append", metavar="MODULE", help="registers your own encoder"
+    )
     args = parser.parse_intermixed_args(argv)
+    settings = [each.removeprefix("decode.") for each in args.decode]
+    if bad := [each for each in settings if not re.match(r"\w+=.", each, re.ASCII)]:
+        raise InputError(f"--decode {bad[0]!r} is not a setting. Write it as KEY=VALUE.")
 
-    from lfmmi.cli.config import parse_values
+    from lfmmi.cli.config import import_modules, parse_values
     from lfmmi.recognizer.recognizer import load
     from lfmmi.recognizer.times import ctm_lines, recording_names
 
-    recognizer = load(args.checkpoint, device=args.device, **parse_values(args.decode))
+    import_modules(vars(args))
+    recognizer = load(args.checkpoint, device=args.device, **parse_values(settings))
     recognizer.transcribe([0.0], sample_rate=16000)  # A fault in the settings is no file's fault.
     failures = 0
     for path, name in zip(args.audio, recording_names(args.audio), strict=True):

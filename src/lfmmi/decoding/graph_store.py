@@ -112,7 +112,8 @@ class DecodingGraph:
             ) from None
         except (zipfile.BadZipFile, EOFError, KeyError, TypeError, ValueError):
             raise InputError(
-                f"{path}: not a decoding graph, or a damaged one. Make one with `lfmmi graph`."
+                f"{path}: not a decoding graph, or a damaged one. Make one with `lfmmi graph`. "
+                "Kaldi's HCLG.fst needs decode.transition_model=FILE too."
             ) from None
 
     def __repr__(self) -> str:

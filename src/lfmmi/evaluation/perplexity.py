@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from lfmmi.evaluation.records import Record, Result
+from lfmmi.evaluation.records import Header, Record, Result
 
 _LARGEST_EXPONENT = 709.0
 
@@ -83,11 +83,11 @@ def why_no_perplexity(result: Result) -> str | None:
     return None
 
 
-def caveat(model: str | None) -> str:
+def caveat(header: Header) -> str:
     """What a reader must know about the perplexity of this kind of model."""
-    if model == "lm":
+    if header.model == "lm":
         return "With subwords, word perplexity is an upper bound: one segmentation is scored."
     given_audio = "The perplexity is given the audio, so never compare it with a language model's."
-    if model == "chain":
+    if header.units == "phones":
         return f"{given_audio} Homophones each get the whole mass, so it is optimistic."
     return given_audio

@@ -9,7 +9,7 @@ from urllib.parse import quote
 from lfmmi.evaluation.figures import Figures, counted, notes, show, summary_table
 from lfmmi.evaluation.perplexity import caveat
 from lfmmi.evaluation.posterior_plot import posterior_svg
-from lfmmi.evaluation.records import Record, Result
+from lfmmi.evaluation.records import Header, Record, Result
 from lfmmi.evaluation.scoring import Errors, align_words, sum_by, word_errors
 
 _MAX_ROWS = 25
@@ -32,7 +32,7 @@ def _tag(name: str, *children: object, css: str = "", **attributes: str) -> _Htm
 def render_report(result: Result, figures: Figures) -> str:
     header = result.header
     about = [header.checkpoint, header.model and f"{header.model} model", header.units]
-    parts = [_muted(" · ".join(filter(None, about))), _tiles(figures), _notes(figures)]
+    parts = [_muted(" · ".join(filter(None, about))), _tiles(figures), _notes(figures, header)]
     if figures["word_errors"] is None:
         parts.append(_least_likely(result.records))
     else:
@@ -132,10 +132,10 @@ def _tiles(figures: Figures) -> _Html:
     return _tag("div", *boxes, css="tiles")
 
 
-def _notes(figures: Figures) -> str:
+def _notes(figures: Figures, header: Header) -> str:
     lines = [*notes(figures), *figures["diagnostics"]]
     if figures["word_ppl"] is not None:
-        lines.append(caveat(figures["model"]))
+        lines.append(caveat(header))
     return _tag("section", _tag("ul", *(_tag("li", line) for line in lines))) if lines else ""
 
 

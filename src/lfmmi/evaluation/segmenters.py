@@ -11,6 +11,7 @@ from lfmmi.errors import InputError
 from lfmmi.files.text import StrPath, read_lines
 
 CONTINUES = "@@"
+WORD_START = "▁"
 
 _WORD_END = "</w>"
 
@@ -20,11 +21,13 @@ Segmenter = Callable[[list[str]], list[str]]
 
 def characters(words: list[str]) -> list[str]:
     """Characters, and a `▁` between words."""
-    return list("▁".join(words))
+    return list(WORD_START.join(words))
 
 
 def join_pieces(pieces: list[str]) -> list[str]:
-    """Undo subword-nmt's splitting."""
+    """Undo SentencePiece's splitting, or subword-nmt's."""
+    if any(piece.startswith(WORD_START) for piece in pieces):
+        return "".join(pieces).replace(WORD_START, " ").split()
     return " ".join(pieces).replace(f"{CONTINUES} ", "").removesuffix(CONTINUES).split()
 
 

@@ -1,5 +1,6 @@
 """Reading a text, and scoring it with an n-gram or neural language model."""
 
+import logging
 import math
 from collections import Counter
 from collections.abc import Collection
@@ -8,11 +9,13 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from lfmmi.errors import InputError
 from lfmmi.evaluation.perplexity import Totals
-from lfmmi.evaluation.segmenters import CONTINUES, Segmenter, join_pieces
+from lfmmi.evaluation.segmenters import CONTINUES, WORD_START, Segmenter, join_pieces
 from lfmmi.files.text import StrPath, read_lines
 
 if TYPE_CHECKING:
     from lfmmi.lang.arpa import ArpaLm
+
+logger = logging.getLogger(__name__)
 
 
 class Sentence(NamedTuple):
@@ -33,15 +36,19 @@ class TextScore:
 def read_sentences(path: StrPath, segmenter: Segmenter | None, *, ids: bool) -> list[Sentence]:
     """Read one sentence a line, after its id if `ids`.
 
-    Pieces that end in `@@` are joined into words. With no `segmenter`, they are the tokens.
+    Pieces marked by `@@` or `▁` are joined into words. With no `segmenter`, they are the tokens.
     """
     sentences = []
     for _, line in read_lines(path):
         tokens = [token for token in line.split()[ids:] if token not in ("<s>", "</s>")]
-        words = join_pieces(tokens) if CONTINUES in line else tokens
+        words = join_pieces(tokens) if CONTINUES in line or WORD_START in line else tokens
         sentences.append(Sentence(words, segmenter(words) if segmenter else tokens))
     if not any(sentence.words for sentence in sentences):
         raise InputError(f"{path}: holds no words. Give a text with one sentence a line.")
+    firsts = {sentence.words[0] for sentence in sentences if sentence.words}
+    numbered = all(any(map(str.isdigit, word)) for word in firsts)
+    if not ids and numbered and len(firsts) == len(sentences) > 2:
+        logger.warning("%s: each line seems to start with an id. If so, give --ids.", path)
     return sentences
 
 

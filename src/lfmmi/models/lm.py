@@ -100,21 +100,28 @@ class LanguageModel(Model):
         *,
         lm_weight: float = 0.3,
         insertion_bonus: float = 0.0,
-        respell: Callable[[list[int]], list[int]] = list,
+        respell: Callable[[list[int]], list[int] | None] = list,
     ) -> list[list[Hypothesis]]:
         """Add this model's weighted score to each utterance's n-best list, and sort it again.
 
         Args:
             insertion_bonus: added for each of a hypothesis's own tokens.
             respell: turns those into this model's tokens, if the two have different units.
+                Where it gives None the hypothesis is dropped, unless that would leave none.
         """
-        scores = iter(self.sentence_log_probs([respell(h.tokens) for row in n_best for h in row]))
+        spelt = [[(old, respell(old.tokens)) for old in row] for row in n_best]
+        sentences = [tokens for row in spelt for _, tokens in row if tokens is not None]
+        scores = iter(self.sentence_log_probs(sentences))
 
         def rescored(old: Hypothesis) -> Hypothesis:
             gain = lm_weight * next(scores) + insertion_bonus * len(old.tokens)
             return replace(old, score=old.score + gain)
 
-        return [sorted(map(rescored, row), key=lambda new: -new.score) for row in n_best]
+        lists = ([rescored(old) for old, tokens in row if tokens is not None] for row in spelt)
+        return [
+            sorted(new, key=lambda each: -each.score) or list(old)
+            for new, old in zip(lists, n_best, strict=True)
+        ]
 
     def _read(self, tokens: Tensor, state: State | None = None) -> tuple[Tensor, State]:
         """Turn `tokens` (rows, steps) into log-probabilities (rows, steps, classes)."""

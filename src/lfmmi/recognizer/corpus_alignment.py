@@ -39,9 +39,13 @@ def align_split(recognizer: Recognizer, split: Split, out_dir: Path) -> int:
             line for key, each in by_id.items() for line in ctm_lines(key, getattr(each, tier))
         )
         _write(out_dir / f"{tier}.ctm", "".join(lines))
-    for key, alignment in by_id.items():
+    for key in split.ids:
         name = quote(key, safe="") if "/" in key or "%" in key else key
-        _write(out_dir / "textgrids" / f"{name}.TextGrid", textgrid(alignment))
+        path = out_dir / "textgrids" / f"{name}.TextGrid"
+        if key in by_id:
+            _write(path, textgrid(by_id[key]))
+        else:
+            path.unlink(missing_ok=True)  # An earlier run's would pass for this one's.
     _write(out_dir / "scores.tsv", _worst_first(by_id))
     with atomic_path(out_dir / "supervisions.jsonl.gz") as partial:
         segments = [_supervision(split, row, alignment) for row, alignment in aligned.items()]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -27,6 +28,8 @@ from lfmmi.models.transducer import TransducerModel
 from lfmmi.recognizer.recording import AudioLike, load_samples, pieces
 from lfmmi.recognizer.search import Search, decode_config
 
+logger = logging.getLogger(__name__)
+
 
 @dataclass(frozen=True)
 class Interval:
@@ -41,7 +44,7 @@ class Interval:
 @dataclass(frozen=True)
 class Transcription:
     """`alternatives` are a token search's (text, log score) pairs, best first. Graph decoding
-    gives none, nor does a recording long enough to be decoded in pieces.
+    gives none, nor does a recording that is decoded in pieces.
     """
 
     text: str
@@ -93,13 +96,22 @@ class Recognizer:
     @torch.no_grad()
     def transcribe(self, audio: AudioLike, *, sample_rate: int | None = None) -> Transcription:
         """Recognise the words. A long recording is read and decoded a piece at a time."""
-        words, alternatives = [], []
+        search, results = self._search, []
+        words: list[Interval] = []
         for offset, samples, rate in pieces(audio, sample_rate):
-            (decoded,) = self._search(self.model.infer(self._batch(samples, rate)))
+            outputs = self.model.infer(self._batch(samples, rate))
+            (decoded,) = search(outputs)
             end = offset + len(samples) / rate
             for word, span in zip(decoded.words, decoded.spans, strict=True):
                 words.append(Interval(word, *self._seconds(*span, offset, end)))
-            alternatives = [] if offset else decoded.alternatives
+            results.append(decoded)
+            if not decoded.finished and outputs.lengths[0]:
+                logger.warning(
+                    "%s: the search found no whole sentence from %.2f to %.2f s, so its words may "
+                    "be cut short. Raise decode.beam, or decode.beam_size.",
+                    *(audio if isinstance(audio, str | os.PathLike) else "The audio", offset, end),
+                )
+        alternatives = results[0].alternatives if len(results) == 1 else []
         return Transcription(" ".join(word.label for word in words), words, alternatives)
 
     @torch.no_grad()
@@ -123,6 +135,8 @@ class Recognizer:
     @torch.no_grad()
     def score(self, audio: AudioLike, text: str, *, sample_rate: int | None = None) -> float:
         """Return log P(text | audio) in nats: `-inf` if the audio is too short for the text."""
+        if self._system.lang is not None and (reason := self.model.why_no_perplexity()):
+            raise InputError(f"This model gives no probability of a text: {reason}.")
         batch, text = self._batch(*load_samples(audio, sample_rate)), self._normalized(text)
         if self.model.supervision == "numerators":
             batch = replace(batch, numerators=GraphBatch([self._lang.numerator(text)]))
@@ -178,6 +192,8 @@ class Recognizer:
         return self._system.lang
 
     def _normalized(self, text: str) -> str:
+        if not isinstance(text, str):
+            raise InputError(f"The text is a {type(text).__name__}. Give one string of words.")
         return normalize_text(text) if self._system.normalize_text else " ".join(text.split())
 
     def _batch(self, samples: Samples, rate: int) -> Batch:
@@ -203,7 +219,8 @@ def _align_transducer(
         Segment(lang.tokens[token], frame, frame + 1, score)
         for token, frame, score in zip(tokens, frames, scores, strict=True)
     ]
-    words, first = [], 0
+    words: list[Segment] = []
+    first = 0
     for word in text.split():
         first += bool(words and lang.units.separator)
         own = units[first : first + len(lang.encode(word))]

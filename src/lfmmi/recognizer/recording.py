@@ -11,18 +11,26 @@ from numpy.typing import ArrayLike
 from lfmmi.data.audio import MAX_SAMPLE_RATE, MIN_SAMPLE_RATE, AudioFile, Samples, read_audio
 from lfmmi.errors import InputError
 from lfmmi.files.text import StrPath
+from lfmmi.recognizer.pauses import BLOCK_SECONDS, LONGEST_PIECE, block_energies, speech_spans
 
 AudioLike = StrPath | ArrayLike | torch.Tensor
-
-PIECE_SECONDS = 20.0
-_PAUSE_SECONDS = 0.2
 
 
 def load_samples(audio: AudioLike, sample_rate: int | None) -> tuple[Samples, int]:
     """The whole recording, mono, and its rate."""
     if isinstance(audio, str | os.PathLike):
         return read_audio(audio)
-    if sample_rate is None or not MIN_SAMPLE_RATE <= sample_rate <= MAX_SAMPLE_RATE:
+    if not isinstance(audio, torch.Tensor):
+        try:
+            audio = np.asarray(audio)
+        except ValueError:
+            audio = np.asarray(None)
+        if audio.dtype.kind in "OSU":
+            raise InputError("Audio is one file's path, or one array of samples. Give one a call.")
+    if (
+        not isinstance(sample_rate, int | float | np.number)
+        or not MIN_SAMPLE_RATE <= sample_rate <= MAX_SAMPLE_RATE
+    ):
         raise InputError("An array needs its rate in Hz, such as sample_rate=16000.")
     if isinstance(audio, torch.Tensor):
         audio = audio.detach().cpu()
@@ -47,13 +55,11 @@ def load_samples(audio: AudioLike, sample_rate: int | None) -> tuple[Samples, in
 def pieces(audio: AudioLike, sample_rate: int | None) -> Iterator[tuple[float, Samples, int]]:
     """Yield each piece's start in seconds, its samples and their rate, cutting at pauses."""
     read, total, rate = _reader(audio, sample_rate)
-    start, size = 0, round(PIECE_SECONDS * rate)
-    while total - start > size:
-        samples = read(start, start + size)
-        cut = size // 2 + _quietest(samples[size // 2 :], rate)
-        yield start / rate, samples[:cut], rate
-        start += cut
-    yield start / rate, read(start, total), rate
+    size = round(BLOCK_SECONDS * rate)
+    step = LONGEST_PIECE * size
+    parts = (read(start, min(start + step, total)) for start in range(0, max(total, 1), step))
+    for first, end in speech_spans(np.concatenate([block_energies(part, size) for part in parts])):
+        yield first * size / rate, read(first * size, min(end * size, total)), rate
 
 
 def _reader(
@@ -63,17 +69,11 @@ def _reader(
     if isinstance(audio, str | os.PathLike) and os.path.isfile(audio):
         path = audio
         rate = AudioFile(path, end=0.0).load()[1]  # Refuses a bad file in our own words.
-        info = soundfile.info(path)
+        # By descriptor, or soundfile would take a name that ends in .raw for the format.
+        with open(path, "rb") as file, soundfile.SoundFile(file.fileno(), closefd=False) as sound:
+            kind, total = sound.format, sound.frames
         # An MP3's length is an estimate, and a stream's may be unset: those are read whole.
-        if info.format != "MP3" and info.frames < 1 << 62:
-            return lambda a, b: AudioFile(path, a / rate, b / rate).load()[0], info.frames, rate
+        if kind != "MP3" and total < 1 << 62:
+            return lambda a, b: AudioFile(path, a / rate, b / rate).load()[0], total, rate
     samples, rate = load_samples(audio, sample_rate)
     return lambda a, b: samples[a:b], len(samples), rate
-
-
-def _quietest(samples: Samples, rate: int) -> int:
-    width = round(_PAUSE_SECONDS * rate)
-    energy = np.cumsum(np.square(samples, dtype=np.float64))
-    return (
-        int(np.argmin(energy[width:] - energy[:-width])) + width // 2 if len(energy) > width else 0
-    )

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import copy
+import logging
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -23,9 +24,11 @@ from lfmmi.decoding.graph_builder import build_decoding_graph
 from lfmmi.decoding.graph_decoder import GraphDecoder
 from lfmmi.decoding.graph_kaldi import read_kaldi_graph
 from lfmmi.decoding.graph_store import DecodingGraph
+from lfmmi.decoding.readers import check_fusion
 from lfmmi.errors import InputError
 from lfmmi.lang.arpa import ArpaLm
 from lfmmi.lang.lang import Lang
+from lfmmi.lang.lexicon import in_case
 from lfmmi.models.base import Outputs
 from lfmmi.models.chain import ChainModel
 from lfmmi.models.encoders.base import frame_mask
@@ -33,7 +36,10 @@ from lfmmi.models.lm import LanguageModel
 from lfmmi.models.transducer import TransducerModel
 from lfmmi.settings import configured
 
-FILE_SETTINGS = ("lm", "graph", "transition_model", "words", "token_lm")
+logger = logging.getLogger(__name__)
+
+_GRAPH_FILES = ("graph", "transition_model", "words")
+FILE_SETTINGS = ("lm", *_GRAPH_FILES, "token_lm")
 SWEEPABLE = {
     "graph": ("beam", "max_active", "lm_weight", "insertion_penalty"),
     "beam": ("beam_size", "token_lm_weight", "insertion_bonus", "length_normalization"),
@@ -79,11 +85,14 @@ class Decoded:
 def decode_config(system: System, overrides: dict[str, Any]) -> DecodeConfig:
     """The system's own settings, with `overrides` on top."""
     settings = dict(system.decode)
-    if overrides.keys() & {"lm", "graph"}:
-        # Another LM or graph replaces the one that the run was given, in whichever form.
-        settings |= dict.fromkeys(("graph", "transition_model", "words"))
-    if any(overrides.get(key) for key in FILE_SETTINGS):
-        settings["method"] = "auto"
+    # An override that chooses a search, or its LM, replaces the files that the run was given.
+    method = overrides.get("method")
+    if overrides.keys() & {"lm", "graph"} or method in ("greedy", "beam"):
+        settings |= dict.fromkeys(_GRAPH_FILES)
+    if overrides.get("lm") or overrides.get("graph") or method in ("greedy", "graph"):
+        settings |= {"method": "auto", "token_lm": None}
+    if overrides.get("token_lm"):
+        settings |= {"method": "auto", **dict.fromkeys(_GRAPH_FILES)}
     return configured(DecodeConfig, "decode", settings | overrides)
 
 
@@ -98,15 +107,35 @@ class Search:
         self.method = _method(system, config)
         self._graph = _graph(system, config) if self.method == "graph" else None
         self._token_lm = _token_lm(system, config) if self.method == "beam" else None
+        self._warned = False
+        stored, active = asdict(DecodeConfig()) | system.decode, self.settings()
+        for key, value in asdict(config).items():
+            if value not in (None, stored[key]) and key not in active:
+                logger.warning("decode.%s has no effect. %s", key, self._in_use())
 
     def settings(self) -> dict[str, Any]:
         """The settings that bear on this search."""
-        files = [key for key in FILE_SETTINGS if getattr(self.config, key)]
-        keys = [*files, *SWEEPABLE.get(self.method, ())]
-        return {"method": self.method} | {key: getattr(self.config, key) for key in keys}
+        config, keys = self.config, []
+        if self.method == "graph":
+            files = ["lm"] if config.graph is None else ["graph"]
+            files += _GRAPH_FILES[1:] if config.graph and config.transition_model else []
+            keys = [*(key for key in files if getattr(config, key)), *SWEEPABLE["graph"]]
+        elif self.method == "beam":
+            keys = ["beam_size", "insertion_bonus"]
+            if config.token_lm is not None:
+                keys += ["token_lm", "token_lm_use", "token_lm_weight"]
+            if isinstance(self.system.model, TransducerModel):
+                keys += ["merge", "force_final_blank", "length_normalization"]
+        return {"method": self.method} | {key: getattr(config, key) for key in keys}
+
+    def _in_use(self) -> str:
+        keys = ", ".join(list(self.settings())[1:]) or "no settings"
+        return f"This model's search is decode.method={self.method}, with {keys}."
 
     def varied(self, **settings: float) -> Search:
         """The same graph and LM, searched with other numbers."""
+        if idle := settings.keys() - self.settings().keys():
+            raise InputError(f"sweep.{min(idle)} does not affect the result. {self._in_use()}")
         other = copy.copy(self)
         other.config = replace(self.config, **settings)  # type: ignore[arg-type]
         return other
@@ -147,7 +176,8 @@ class Search:
             "insertion_bonus": config.insertion_bonus,
         }
         rescoring = lm is not None and config.token_lm_use == "rescoring"
-        options = {"beam_size": config.beam_size, **({} if rescoring else {"lm": lm, **weights})}
+        options: dict[str, Any] = {} if rescoring else {"lm": lm, **weights}
+        options["beam_size"] = config.beam_size
         if isinstance(model, TransducerModel):
             found = transducer_beam_search(
                 model,
@@ -162,14 +192,26 @@ class Search:
             found = ctc_beam_search(scores, lengths, **options)
         if rescoring:
             assert isinstance(lm, LanguageModel)
+            check_fusion(**weights)
             return lm.rescore(found, respell=self._respell, **weights)
         return found
 
-    def _respell(self, tokens: Sequence[int]) -> list[int]:
-        """From the acoustic model's tokens to the token LM's."""
+    def _respell(self, tokens: Sequence[int]) -> list[int] | None:
+        """From the acoustic model's tokens to the token LM's, if it can spell the words."""
         assert self._token_lm is not None and self._token_lm.lang and self.system.lang
         ours, theirs = self.system.lang, self._token_lm.lang
-        return list(tokens) if ours.tokens == theirs.tokens else theirs.encode(ours.decode(tokens))
+        if ours.tokens == theirs.tokens:
+            return list(tokens)
+        text = in_case(ours.decode(tokens), theirs.case)
+        if not (unknown := theirs.unknown_words(text)):
+            return theirs.encode(text)
+        if not self._warned:
+            logger.warning(
+                "%s cannot spell %r. Such hypotheses are dropped, unless there is no other.",
+                *(self.config.token_lm, unknown[0]),
+            )
+        self._warned = True
+        return None
 
 
 def _method(system: System, config: DecodeConfig) -> str:
@@ -204,15 +246,15 @@ def _method(system: System, config: DecodeConfig) -> str:
 def _graph(system: System, config: DecodeConfig) -> DecodingGraph:
     if config.graph is None:
         word_lm = system.word_lm if config.lm is None else ArpaLm.read(config.lm)
-        assert system.lang is not None and word_lm is not None
+        if word_lm is None:
+            raise InputError("The checkpoint holds no word LM. Give decode.lm=FILE.arpa.")
+        assert system.lang is not None
         return build_decoding_graph(system.lang, word_lm)
     if config.lm is not None:
         raise InputError("decode.graph has its own LM. Drop decode.lm, or decode.graph.")
     if config.transition_model is not None:
         words = config.words or Path(config.graph).with_name("words.txt")
         graph = read_kaldi_graph(config.graph, config.transition_model, words)
-    elif config.graph.endswith(".fst"):
-        raise InputError(f"{config.graph}: Kaldi's graphs need decode.transition_model=FILE too.")
     else:
         graph = DecodingGraph.load(config.graph)
     graph.check_model(system.num_classes, system.lang)
@@ -239,8 +281,11 @@ def _spell(lang: Lang, hypotheses: list[Hypothesis]) -> Decoded:
         return Decoded([], [])
     best = hypotheses[0]
     spans = _word_spans(lang, best.tokens, best.frames)
-    alternatives = [(lang.decode(each.tokens), each.score) for each in hypotheses]
-    return Decoded(alternatives[0][0].split(), spans, alternatives, best.finished)
+    alternatives: dict[str, float] = {}
+    for each in hypotheses:  # Several sequences of pieces can spell one text.
+        alternatives.setdefault(lang.decode(each.tokens), each.score)
+    words = lang.decode(best.tokens).split()
+    return Decoded(words, spans, list(alternatives.items()), best.finished)
 
 
 def _word_spans(lang: Lang, tokens: list[int], frames: list[int]) -> list[tuple[int, int]]:
