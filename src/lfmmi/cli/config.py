@@ -54,7 +54,7 @@ def settings_from(
     config_name: str | None = None,
 ) -> dict[str, Any]:
     """Return the settings of `lfmmi <name>`, or exit after `--help` or `--cfg`."""
-    arguments = parser_for(name, description).parse_intermixed_args(argv)
+    arguments = parse_arguments(name, argv, description)
     settings = compose(config_name or name, arguments.overrides, conf, arguments.config_dir)
     if arguments.cfg:
         print(OmegaConf.to_yaml(settings), end="")
@@ -63,7 +63,9 @@ def settings_from(
     return settings
 
 
-def parser_for(name: str, description: str | None) -> argparse.ArgumentParser:
+def parse_arguments(
+    name: str, argv: list[str], description: str | None, *, sweeps: bool = False
+) -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         f"lfmmi {name}",
         description=description,
@@ -71,10 +73,18 @@ def parser_for(name: str, description: str | None) -> argparse.ArgumentParser:
     )
     parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="Hydra overrides")
     parser.add_argument("--config-dir", "-cd", metavar="DIR", help="a folder of your own configs")
-    parser.add_argument(
-        "--cfg", nargs="?", const="job", choices=["job"], help="print the settings and stop"
-    )
-    return parser
+    parser.add_argument("--cfg", action="store_true", help="print the settings and stop")
+    if sweeps:
+        parser.add_argument(
+            "--multirun",
+            "-m",
+            action="store_true",
+            help="run a job for each combination of KEY=A,B, through hydra/launcher if it is given",
+        )
+    arguments = parser.parse_intermixed_args(argv)
+    if arguments.cfg and "job" in arguments.overrides:
+        arguments.overrides.remove("job")  # Hydra's own spelling is `--cfg job`.
+    return arguments
 
 
 def compose(

@@ -30,7 +30,7 @@ from lfmmi.cli.config import (
     hydra_config,
     hydra_session,
     import_modules,
-    parser_for,
+    parse_arguments,
     prepare,
     quoted,
     resolved,
@@ -67,14 +67,7 @@ def launch(
     name: str, argv: list[str], description: str | None, conf: Path | None, work: Work
 ) -> int:
     """Call `work` with the settings of each job that the command line asks for."""
-    parser = parser_for(name, description)
-    parser.add_argument(
-        "--multirun",
-        "-m",
-        action="store_true",
-        help="run a job for each combination of KEY=A,B,C, through hydra/launcher if one is given",
-    )
-    arguments = parser.parse_intermixed_args(argv)
+    arguments = parse_arguments(name, argv, description, sweeps=True)
     config_dir = arguments.config_dir
     if not arguments.multirun:
         jobs = [Job([], compose(name, arguments.overrides, conf, config_dir))]

@@ -53,7 +53,8 @@ def make_trainer(settings: Mapping[str, Any]) -> pl.Trainer:
     except (ImportError, MisconfigurationException, RuntimeError, TypeError, ValueError) as error:
         raise InputError(f"The trainer settings do not work here: {error}") from None
     strategy = trainer.strategy
-    separate = type(strategy) is DDPStrategy and hasattr(strategy.launcher, "procs")
+    # With spawn or fork, the trained model would stay behind in the child processes.
+    separate = type(strategy) is DDPStrategy and strategy._start_method == "popen"
     if not (separate or isinstance(strategy, SingleDeviceStrategy)):
         raise InputError(f"trainer.strategy={options.get('strategy')} is not supported. Use ddp.")
     check_ranks(trainer, environment)

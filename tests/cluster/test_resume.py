@@ -1,0 +1,157 @@
+"""Real kills and signals, after which a run must end as if there had been none."""
+
+import fcntl
+import json
+import shutil
+import signal
+from collections import Counter
+
+import pytest
+import torch
+
+from tests.cluster.jobs import assert_same_run, last_update, stored, table
+
+pytestmark = pytest.mark.xdist_group("cluster-resume")
+
+KILLED = -signal.SIGKILL
+
+
+def first_update(done):
+    return min((batch["update"] for batch in done.batches()), default=None)
+
+
+@pytest.mark.parametrize(("ranks", "workers"), [(1, 0), (1, 2), (2, 0), (2, 2)])
+def test_a_run_killed_at_every_kind_of_moment(server, uninterrupted, tmp_path, ranks, workers):
+    epoch = -(-5 // ranks)
+    # Each kill, and the update that last.ckpt must then hold.
+    kills = [
+        (("step", epoch // 2 + 1), 2),
+        (("validation", epoch), epoch),
+        (("save", 2 * epoch), 2 * epoch - 2),
+        (("epoch end", 2 * epoch), 2 * epoch),
+        (("combine", 3 * epoch), 3 * epoch),
+    ]
+    saved, more = 0, f"loader.workers={workers}"
+    for moment, expected in kills:
+        done = server.train(tmp_path, more, ranks=ranks, fault=(*moment, "KILL"), expect=KILLED)
+        assert first_update(done) == saved
+        saved = last_update(tmp_path)
+        assert saved == expected
+        assert bool(list(tmp_path.glob("checkpoints/.partial-*"))) == (moment[0] == "save")
+    assert server.train(tmp_path, more, ranks=ranks).batches() == []
+    assert_same_run(tmp_path, uninterrupted(ranks=ranks))
+
+
+@pytest.mark.parametrize(
+    ("ranks", "overrides", "update"),
+    [
+        (3, ["loader.batch_size=1", "trainer.max_epochs=2"], 3),
+        (1, ["trainer.accumulate_grad_batches=2", "trainer.precision=bf16-mixed"], 5),
+        (1, ["trainer.limit_train_batches=3", "trainer.val_check_interval=3"], 5),
+        (1, ["trainer.max_steps=8", "model=ctc"], 7),
+    ],
+    ids=["three ranks", "accumulation", "limited epochs", "max_steps"],
+)
+def test_other_schedules_resume_exactly(server, uninterrupted, tmp_path, ranks, overrides, update):
+    server.train(tmp_path, *overrides, ranks=ranks, fault=("step", update, "KILL"), expect=KILLED)
+    assert first_update(server.train(tmp_path, *overrides, ranks=ranks)) == update - 1
+    assert_same_run(tmp_path, uninterrupted(*overrides, ranks=ranks))
+
+
+def test_resuming_on_other_numbers_of_ranks_uses_each_utterance_once(server, tmp_path):
+    seen = []
+    for ranks, update in ((2, 1), (3, 3), (1, None)):
+        stop = {"fault": ("step", update, "TERM"), "expect": 143} if update else {}
+        more = ["loader.batch_size=1", "trainer.max_epochs=2"]
+        seen += server.train(tmp_path, *more, ranks=ranks, **stop).batches()
+    for epoch in (0, 1):
+        uses = Counter(key for batch in seen if batch["epoch"] == epoch for key in batch["ids"])
+        assert list(uses.values()) == [1] * 10
+
+
+def test_signals_save_the_step_in_progress(server, uninterrupted, tmp_path):
+    """They reach the whole job, loader workers included, or only one rank."""
+    for moment, update, action, saved in (
+        ("step", 0, "TERM", 1),
+        ("step", 1, "own INT", 2),
+        ("validation", 3, "USR1", 3),
+        ("step", 4, "INT", 5),
+    ):
+        number = signal.Signals["SIG" + action.split()[-1]]
+        options = {"fault": (moment, update, action), "faulty_rank": moment == "step"}
+        done = server.train(tmp_path, "loader.workers=1", ranks=2, expect=128 + number, **options)
+        assert done.statuses[1] == 0 and last_update(tmp_path) == saved
+        assert f"Stopped by {number.name}" in done.console() and done.console(1) == ""
+        assert "Traceback" not in done.console()
+    server.train(tmp_path, ranks=2)
+    assert_same_run(tmp_path, uninterrupted(ranks=2))
+
+
+def test_max_time_pauses_a_run(server, uninterrupted, tmp_path):
+    for update in (1, 2):
+        assert "unfinished" in server.train(tmp_path, "trainer.max_time=00:00:00:00").console()
+        assert last_update(tmp_path) == update and not (tmp_path / "final.ckpt").exists()
+    server.train(tmp_path, "trainer.max_time=01:00:00:00")
+    assert_same_run(tmp_path, uninterrupted())
+
+
+def test_a_full_disk_leaves_the_previous_checkpoint(server, uninterrupted, tmp_path):
+    done = server.train(tmp_path, fault=("step", 3, "fill the disk"), expect=1)
+    assert "last.ckpt: cannot be written" in done.console() and last_update(tmp_path) == 2
+    server.train(tmp_path)
+    assert_same_run(tmp_path, uninterrupted())
+
+
+def test_a_finished_run_is_left_alone_once_it_has_its_results(server, uninterrupted, tmp_path):
+    def stamps():
+        files = (path for path in tmp_path.rglob("*") if "logs" not in str(path))
+        return {path: path.stat().st_mtime_ns for path in files}
+
+    server.train(tmp_path, fault=("test", 15, "TERM"), expect=143)
+    assert server.train(tmp_path).batches() == []
+    ours, theirs = ((each / "metrics.json").read_text() for each in (tmp_path, uninterrupted()))
+    assert json.loads(ours)["log_prob"] == json.loads(theirs)["log_prob"]
+    before = stamps()
+    assert "log-prob" in server.train(tmp_path, "loader.workers=1", ranks=2).console()
+    assert "seed: 1 -> 2" in server.train(tmp_path, "seed=2", expect=1).console()
+    assert stamps() == before
+
+
+def test_what_cannot_be_resumed_is_refused(server, uninterrupted, tmp_path):
+    def refusal(*overrides):
+        return server.train(tmp_path, *overrides, expect=1).console().splitlines()[-1]
+
+    shutil.copytree(uninterrupted(), tmp_path, dirs_exist_ok=True)
+    last, final = tmp_path / "checkpoints/last.ckpt", (tmp_path / "final.ckpt").read_bytes()
+    (tmp_path / "final.ckpt").unlink()
+    assert "model.encoder.dim: 16 -> 8" in refusal("model.encoder.dim=8")
+    assert "lang.kind: 'phones' -> 'characters'" in refusal("lang.units=characters")
+    assert "more than trainer.max_epochs=2" in refusal("trainer.max_epochs=2")
+    with (tmp_path / "logs/.lock").open("w") as lock:
+        fcntl.lockf(lock, fcntl.LOCK_EX)
+        assert "in use by another run" in refusal()
+    done = server.train(tmp_path, "trainer.max_epochs=4", fault=("step", 16, "TERM"), expect=143)
+    assert "trainer.max_epochs: 3 -> 4" in done.console()
+    last.write_bytes(last.read_bytes()[:-100])
+    assert "damaged" in refusal()
+    last.write_bytes(final)
+    assert "no optimiser state" in refusal()
+
+
+def test_an_overflow_on_one_rank_skips_the_update_on_all(server, tmp_path):
+    more = ["trainer.max_epochs=1", "loader.batch_size=1"]
+    server.train(tmp_path, *more, ranks=2, fault=("step", 0, "TERM"), expect=143)
+    before = stored(tmp_path / "checkpoints/last.ckpt")["state_dict"]
+    more += ["trainer.max_time=00:00:00:00"]
+    done = server.train(tmp_path, *more, ranks=2, fault=("step", 1, "overflow"), faulty_rank=1)
+    assert "Update 2 is skipped" in done.console() and "hold NaN" in done.console(1)
+    after = stored(tmp_path / "checkpoints/last.ckpt")["state_dict"]
+    torch.testing.assert_close(after, before, rtol=0, atol=0)
+    done = server.train(tmp_path, *more[:2], ranks=2)
+    assert "1 updates were skipped, and 1 utterances" in done.console()
+    assert table(tmp_path)[-1]["skipped_steps"] == "1"
+
+
+def test_a_batch_that_crashes_is_named(server, tmp_path):
+    done = server.train(tmp_path, fault=("step", 1, "crash"), expect=70)
+    assert " ".join(done.batches()[-1]["ids"]) in (tmp_path / "logs/train.log").read_text()
