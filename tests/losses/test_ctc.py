@@ -120,3 +120,19 @@ def test_best_path_on_a_shared_graph_whose_start_is_not_state_zero(backend):
     nowhere = best_path(scores, [3, 2], Graph.empty(), backend=backend)
     assert nowhere.score.isneginf().all()
     assert (nowhere.labels == -1).all()
+
+
+def test_float64_passes_gradcheck_as_torchs_does():
+    def loss(logits):
+        return ctc_loss(logits.log_softmax(2), PADDED, FRAMES, LABELS, reduction="none")
+
+    assert torch.autograd.gradcheck(loss, randn(12, 3, 5).double().requires_grad_())
+
+
+def test_graphs_keep_their_own_copy_of_the_targets_and_lengths():
+    targets, sizes = PADDED.clone(), LABELS.clone()
+    graphs = ctc_graphs(targets, target_lengths=sizes)
+    targets += 100
+    sizes += 100
+    assert torch.equal(graphs.targets, PADDED)
+    assert torch.equal(graphs.target_lengths, LABELS)

@@ -105,7 +105,8 @@ def ctc_graphs(
     skips[:, :1] = False
     if topology == "standard":
         skips[:, 1:] &= padded[:, 1:] != padded[:, :-1]
-    return CtcGraphs(padded, lengths, skips, blank)
+    # Kernels index by these lengths unchecked, so the caller must not be able to change them.
+    return CtcGraphs(padded, lengths.clone(), skips, blank)
 
 
 def check_ctc_options(topology: str, blank: int) -> None:

@@ -116,7 +116,7 @@ class _Total(torch.autograd.Function):
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None, None]:
         total, occupancy = take_state(ctx)
         # What comes back through an infinite total is often NaN itself.
-        scale = upstream.masked_fill(~total.isfinite(), 0)
+        scale = upstream.masked_fill(~total.to(upstream.dtype).isfinite(), 0)
         if not ctx.time_major or isinstance(occupancy, CompactOccupancy):
             return occupancy.scaled(scale), None, None
         batch, frames, classes = ctx.shape

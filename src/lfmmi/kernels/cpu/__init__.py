@@ -28,7 +28,7 @@ def graph_sums(scores: Tensor, lengths: Tensor, graphs: GraphBatch, *, occupancy
     time_major = scores.stride(0) < scores.stride(1)
     result = SparseOccupancy(tuple(scores.shape), time_major) if occupancy else None
     pending = list(range(len(frames)))
-    if isinstance(graphs, CtcGraphs):
+    if isinstance(graphs, CtcGraphs) and scores.dtype != torch.float64:
         pending = ctc_sums(flat, frames, graphs, totals, result)
     each = {index: graphs.layout(_widen, 0 if graphs.shared else index) for index in pending}
     general_sums(flat, frames, each, totals, result)

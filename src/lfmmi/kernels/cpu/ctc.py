@@ -19,6 +19,7 @@ import numpy as np
 
 from lfmmi.graphs.ctc import CtcGraphs
 from lfmmi.kernels.cpu.buffers import FLOATS_PER_LINE, Array, Scores, lanes_of, round_up
+from lfmmi.kernels.cpu.ctc_total import refined
 from lfmmi.kernels.cpu.jit import helper, kernel, register_bytes
 from lfmmi.kernels.cpu.memory import aligned
 from lfmmi.kernels.cpu.occupancy import SparseOccupancy
@@ -80,8 +81,10 @@ def ctc_sums(
             stored = memory[: rows * 4 * row].reshape(rows, 4, row)
             flat = scores.flat[index * scores.batch_stride :]
             common = length, size, skips[index], stored, state, lanes
-            mantissa, exponent, peak = _forward(flat, scores.frame_stride, targets[index], *common)
-            totals[index] = total = math.log(mantissa) + exponent * math.log(2)
+            source = flat, scores.frame_stride, targets[index]
+            mantissa, exponent, peak = _forward(*source, *common)
+            total = math.log(mantissa) + exponent * math.log(2)
+            totals[index] = refined(total, *source, length, size, skips[index])
             if math.isnan(peak):
                 totals[index] = math.nan
             elif total == -math.inf:
