@@ -15,6 +15,7 @@ from benchmarks.losses import graphs
 from benchmarks.losses.kaldi import Kaldi
 from benchmarks.losses.measure import Step, check_agreement, measure
 from benchmarks.losses.sparse_peer import SparseDenominator
+from lfmmi.kernels.triton import prepare
 
 LEAK, L2, XENT = 0.1, 5e-5, 0.1
 
@@ -56,9 +57,9 @@ class Row:
     run: Callable[[Setup], Result]
 
 
-def denominator(setup, name, batch, frames, *, times_kaldi=None, milliseconds=None, **options):
+def denominator(setup, name, batch, frames, *, times_kaldi=None, milliseconds=None):
     graph = graphs.denominator(name, setup.graphs)
-    ours = _denominator_step(setup, name, batch, frames, **options)
+    ours = _denominator_step(setup, name, batch, frames)
     (scores,) = ours.inputs
     with ExitStack() as stack:
         if setup.kaldi:
@@ -73,10 +74,14 @@ def denominator(setup, name, batch, frames, *, times_kaldi=None, milliseconds=No
 
 
 def chain(setup, batch, frames, *, times_kaldi=None):
-    """With l2 and the cross-entropy branch. The numerators are packed anew in every pass."""
+    """With l2 and the cross-entropy branch. On the CPU, every pass packs the numerators anew."""
     graph = graphs.denominator("den_biphone", setup.graphs)
     classes = graphs.classes("den_biphone", setup.graphs)
     numerators = graphs.numerators(setup.graphs, batch, frames, classes)
+    if setup.device == "cuda":
+        # As loader workers do in training. Otherwise the row would time the host's sorting.
+        numerators = lfmmi.GraphBatch(numerators)
+        prepare(numerators)
     scores, xent = _random(setup, 2, batch, frames, classes)
     xent, lengths = xent.log_softmax(2), torch.full((batch,), frames)
     loss = lfmmi.ChainLoss(
@@ -168,9 +173,9 @@ def _random(setup, *shape):
     return torch.randn(shape, generator=torch.Generator().manual_seed(0)).to(setup.device)
 
 
-def _denominator_step(setup, name, batch, frames, lengths=None, **options):
+def _denominator_step(setup, name, batch, frames, lengths=None):
     graph = graphs.denominator(name, setup.graphs)
-    module = lfmmi.Denominator(graph, leaky_hmm_coefficient=LEAK, **options)
+    module = lfmmi.Denominator(graph, leaky_hmm_coefficient=LEAK)
     lengths = torch.full((batch,), frames) if lengths is None else lengths
     scores = _random(setup, batch, frames, graphs.classes(name, setup.graphs))
     return Step("lfmmi", lambda x: module(x, lengths).sum(), scores)
@@ -239,10 +244,6 @@ ROWS = {
     },
     "cuda": {
         "den_biphone": _denominator_row("den_biphone", 128, 150, milliseconds=6),
-        "den_unsplit": Row(
-            "Denominator, den_biphone, B=128, T=150, 2 GiB budget",
-            partial(denominator, name="den_biphone", batch=128, frames=150, memory_budget=2 << 30),
-        ),
         "den_mono": _denominator_row("den_mono", 128, 150),
         "den_wsj": _denominator_row("den_wsj", 128, 700),
         "chain": _chain_row(128),

@@ -1,5 +1,7 @@
 """The interpreter's awkward cases, on the real device and on every backend."""
 
+from importlib.util import find_spec
+
 import pytest
 import torch
 from torch.testing import assert_close
@@ -30,7 +32,9 @@ def test_triton_matches_float64(device, build, name):
 @pytest.mark.parametrize(("build", "name"), ONE_OF_EACH)
 def test_all_backends_agree(device, build, name):
     scores, lengths, graphs = build(name)
-    on_host = with_gradient(totals_of(graphs, "cpu"), scores, lengths)
+    # A machine set up for the GPU alone need not have numba.
+    host_backend = "cpu" if find_spec("numba") else "reference"
+    on_host = with_gradient(totals_of(graphs, host_backend), scores, lengths)
     for backend in ("triton", "reference"):
         got = with_gradient(totals_of(graphs, backend), scores.to(device), lengths.to(device))
         assert_close(got, on_host, rtol=1e-5, atol=1e-4, check_device=False)

@@ -177,6 +177,17 @@ def test_the_memory_estimate_grows_with_the_batch_up_to_the_budget():
     assert denominator.working_memory(2**16, 2**16) == 10**6
 
 
+def test_the_default_budget_grows_with_the_batch_within_limits():
+    found = [Denominator(GRAPH).working_memory(batch, 2**30) >> 20 for batch in (1, 32, 64, 999)]
+    assert found == [768, 768, 1536, 3072]
+
+
+@pytest.mark.parametrize("budget", [0, 0.5, -1, torch.inf, torch.nan])
+def test_a_budget_must_be_a_number_of_bytes(budget):
+    with pytest.raises(ValueError, match="number of bytes"):
+        Denominator(GRAPH, memory_budget=budget)
+
+
 def test_casting_or_copying_the_module_leaves_the_graph_alone():
     loss, scores = make_loss(), inputs()[0]
     expected = loss(scores, LENGTHS, NUMERATORS).loss

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -144,3 +145,43 @@ def test_the_biphone_denominator_fits_3000_frames_in_a_gigabyte(shared, pytestco
     if beyond == "unknown":
         pytest.skip("this system does not report peak memory")
     assert 0 < int(beyond) < 1e9
+
+
+@pytest.mark.parametrize("topology", ["standard", "simplified"])
+@pytest.mark.parametrize("margin", [8, 12, 16, 20])
+def test_a_confident_ctc_loss_keeps_its_relative_accuracy(margin, topology):
+    sizes, scores = [0, 1, 7, 8, 9, 90], randn(6, 400, CLASSES)
+    path = torch.zeros(6, 400, 1, dtype=torch.int64)
+    for row, size in zip(path, sizes, strict=True):
+        row[: 4 * size : 4, 0] = TARGETS[0, :size]
+    scores = scores.scatter_add(2, path, torch.full(path.shape, float(margin))).log_softmax(2)
+    graphs = ctc_graphs([TARGETS[0, :size] for size in sizes], topology=topology)
+    assert_exact(sum_over(graphs, [400, 1, 25, 399, 36, 400]), scores)
+
+
+@pytest.mark.parametrize("swing", [-800, -730, 800])
+def test_a_small_ctc_total_made_of_large_scores(swing):
+    scores = torch.zeros(1, 100, 2)
+    scores[0, :4, 0] = torch.tensor([swing / 2, swing / 2, -swing / 2, 0.5 - swing / 2])
+    assert_exact(sum_over(ctc_graphs([[]]), [100]), scores)
+
+
+def test_a_total_below_float32s_range_has_zero_gradient():
+    scores = torch.full((1, 3, 2), torch.finfo(torch.float32).min)
+    total, gradient = with_gradient(lambda x: log_likelihood(x, [3], ctc_graphs([[1]])), scores)
+    assert total == -torch.inf
+    assert not gradient.any()
+
+
+@pytest.mark.parametrize("backend", ["cpu", "reference"])
+@pytest.mark.parametrize("shift", [-1000, 1000])
+def test_graph_weights_beyond_the_range_of_exp(backend, shift):
+    """A constant on every weight changes no distribution, and is paid once an arc and boundary."""
+    graph, scores = row_graph([1, 2, 3]), randn(1, 5, CLASSES).double()
+    graph = replace(graph, weight=np.full(graph.num_arcs, -1.0))
+    moved = {name: getattr(graph, name) + shift for name in ("weight", "initial", "final")}
+    plain, shifted = (
+        denominator(each, [5], boundary="graph")(scores, backend)
+        for each in (graph, replace(graph, **moved))
+    )
+    assert_close(shifted, plain + 7 * shift, 1e-9)

@@ -169,19 +169,25 @@ class PeakMemory(TorchDispatchMode):
 
 
 @pytest.mark.parametrize(
-    ("batch", "frames", "leak", "steps"),
-    [(64, 150, 0.1, 150), (128, 150, 0.1, 300), (32, 3000, 0.1, 6000), (32, 3000, 0.0, 0)],
+    ("batch", "frames", "options", "steps", "megabytes"),
+    [
+        (128, 150, {}, 150, 1700),
+        (128, 150, {"memory_budget": 800_000_000}, 300, 820),
+        (32, 3000, {}, 6000, 830),
+        (32, 3000, {"leak": 0.0}, 0, 830),
+    ],
 )
 @compiled
-def test_a_full_size_denominator_keeps_to_its_budget(batch, frames, leak, steps):
+def test_a_full_size_denominator_keeps_to_its_budget(batch, frames, options, steps, megabytes):
     from tests.triton.driver import Driver
 
     driver = Driver(90)
-    hmm = LeakyHmm(cases.chain_denominator(8338, 94495, 3612), leak, "stationary", 30.0)
+    hmm = LeakyHmm(cases.chain_denominator(8338, 94495, 3612), 0.1, "stationary", 30.0)
+    hmm = replace(hmm, **options)
     scores, lengths = torch.empty(batch, frames, 3612, device="meta"), torch.full((batch,), frames)
     with PeakMemory(scores) as memory:
         sums = backend.denominator_sums(scores, lengths, hmm, occupancy=True)
         gradient = sums.occupancy.scaled(torch.empty(batch, device="meta"))
     beyond = memory.peak - gradient.nbytes
-    assert hmm.memory_budget / 2 < beyond < hmm.memory_budget + (16 << 20), beyond
+    assert megabytes / 2 < beyond / 1e6 < megabytes, beyond
     assert sum(launch.name == "step" for launch in driver.launches) <= steps

@@ -25,6 +25,8 @@ from lfmmi.graphs.graph import Graph
 
 Layout = TypeVar("Layout")
 
+BASE_BUDGET = 768 << 20  # Bytes of working memory for a batch of up to 32.
+
 
 @dataclass(frozen=True, eq=False)
 class LeakyHmm:
@@ -42,17 +44,29 @@ class LeakyHmm:
     leak: float
     boundary: Literal["stationary", "graph"]
     clamp: float | None
-    memory_budget: int = 768 << 20  # Bytes of working memory, beyond the input and the gradient.
+    memory_budget: int | None = None  # See `budget`.
     _layouts: dict[tuple[Any, ...], Any] = field(default_factory=dict, init=False, repr=False)
+
+    def budget(self, batch: int) -> int:
+        """Bytes of working memory, beyond the input and the gradient.
+
+        The default grows with the batch, up to 128 utterances, since a GPU takes as many launches
+        for each part of a split batch as for the whole.
+        """
+        return self.memory_budget or BASE_BUDGET * min(max(batch, 32), 128) // 32
 
     @cached_property
     def stationary(self) -> NDArray[np.float64]:
         """(states,) Kaldi's `initial_probs`: the state distribution averaged over 100 steps."""
         graph, states = self.graph, self.graph.num_states
-        arc_prob = np.exp(graph.weight.astype(np.float64))
-        leaving = np.bincount(graph.src, arc_prob, states) + np.exp(graph.final.astype(np.float64))
+        # Only ratios matter, so the largest weight is taken out before exp can lose it.
+        lowest = float(np.finfo(np.float32).min)
+        top = graph.final.astype(np.float64).clip(lowest)
+        np.maximum.at(top, graph.src, graph.weight.astype(np.float64))
+        arc_prob = np.exp(graph.weight - top[graph.src])
+        leaving = np.bincount(graph.src, arc_prob, states) + np.exp(graph.final - top)
         arc_prob /= np.where(leaving > 0, leaving, 1)[graph.src]
-        current = np.exp(graph.initial.astype(np.float64))
+        current = np.exp(graph.initial.astype(np.float64) - graph.initial.max(initial=lowest))
         summed = np.zeros(states)
         for _ in range(100):
             if not current.any():

@@ -13,6 +13,7 @@ state may jump to any other.
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from math import inf, nan
 from typing import NamedTuple
 
@@ -49,12 +50,14 @@ def denominator_sums(scores: Tensor, lengths: Tensor, hmm: LeakyHmm, *, occupanc
     x, live, broken = _clean(scores, lengths, graphs)
     if hmm.clamp is not None:
         x = x.clamp(-hmm.clamp, hmm.clamp)
-    start, end, jump = (
-        x.new_tensor([*probs, 0.0]).log().expand(len(x), -1)
-        for probs in (hmm.start, hmm.end, hmm.leak * hmm.stationary)
-    )
-    arcs = _pad(graphs, x)._replace(initial=start, final=end)
-    return _sums(x, live, broken, arcs, jump, occupancy)
+
+    def logs(probs: Iterable[float]) -> Tensor:
+        return x.new_tensor([*probs, 0.0]).log().expand(len(x), -1)
+
+    arcs = _pad(graphs, x)
+    if hmm.boundary == "stationary":
+        arcs = arcs._replace(initial=logs(hmm.start), final=logs(hmm.end))
+    return _sums(x, live, broken, arcs, logs(hmm.leak * hmm.stationary), occupancy)
 
 
 def viterbi(scores: Tensor, lengths: Tensor, graphs: GraphBatch) -> Paths:

@@ -31,7 +31,7 @@ class Denominator(nn.Module):
             a leak of 0, gives the exact sum.
         backend: "auto", "cpu", "triton" or "reference".
         memory_budget: bytes of working memory. Past it the batch is split, and then frames are
-            recomputed from checkpoints.
+            recomputed from checkpoints. By default 24 MiB an utterance, from 768 MiB to 3 GiB.
     """
 
     def __init__(
@@ -42,7 +42,7 @@ class Denominator(nn.Module):
         boundary: Literal["stationary", "graph"] = "stationary",
         clamp: float | None = 30.0,
         backend: str = "auto",
-        memory_budget: int = LeakyHmm.memory_budget,
+        memory_budget: int | None = None,
     ) -> None:
         super().__init__()
         if not isinstance(graph, Graph):
@@ -55,11 +55,12 @@ class Denominator(nn.Module):
             raise InputError(f"Unknown boundary {boundary!r}. Use 'stationary' or 'graph'.")
         if clamp is not None and not 0 < clamp < float("inf"):
             raise InputError(f"clamp is {clamp}. Give a positive number, or None for no clipping.")
-        if not memory_budget > 0:
+        if memory_budget is not None and not 1 <= memory_budget < float("inf"):
             raise InputError(f"memory_budget is {memory_budget}. Give a number of bytes.")
         check_backend_name(backend)
         leak = check_coefficient("leaky_hmm_coefficient", leaky_hmm_coefficient)
-        self.hmm = LeakyHmm(graph, leak, boundary, clamp and float(clamp), int(memory_budget))
+        budget = memory_budget and int(memory_budget)
+        self.hmm = LeakyHmm(graph, leak, boundary, clamp and float(clamp), budget)
         self.backend = backend
 
     @property
@@ -75,7 +76,7 @@ class Denominator(nn.Module):
     def working_memory(self, batch: int, frames: int) -> int:
         """Estimate the bytes that a training step needs, beyond the scores and their gradient."""
         floats_a_frame = 2 * self.graph.num_states + self.graph.num_classes
-        return min(4 * batch * frames * floats_a_frame, self.hmm.memory_budget)
+        return min(4 * batch * frames * floats_a_frame, self.hmm.budget(batch))
 
     def _sums(self, scores: Tensor, lengths: Tensor, occupancy: bool) -> Sums:
         check_labels(self.graph, scores.shape[2], "The denominator graph")

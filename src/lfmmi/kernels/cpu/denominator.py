@@ -54,13 +54,11 @@ def leaky_sums(
             values[index, written[index] :] = 0
 
     # A few at a time, since each one's occupancy is held twice.
-    threads = torch.get_num_threads()
+    threads, budget = torch.get_num_threads(), hmm.budget(len(lengths))
     for first in range(0, len(pending), threads):
         few = dict.fromkeys(pending[first : first + threads].tolist(), hmm.layout(as_plain_graph))
         exact = SparseOccupancy(shape) if occupancy else None
-        general_sums(
-            scores, lengths, few, totals, exact, clamp=_clamp(hmm), budget=hmm.memory_budget
-        )
+        general_sums(scores, lengths, few, totals, exact, clamp=_clamp(hmm), budget=budget)
         if exact is not None:
             exact.add_to(torch.from_numpy(values), torch.ones(len(lengths)))
     return totals, values
@@ -105,7 +103,8 @@ class _ScaledPass:
         threads, span = min(threads, len(costs)), 1
         if self.out is not None:
             step_bytes = (self.size + self.slots) * width * np.dtype(self.dtype).itemsize
-            threads, span = fit_memory(max(costs), step_bytes, self.hmm.memory_budget, threads)
+            budget = self.hmm.budget(len(self.lengths))
+            threads, span = fit_memory(max(costs), step_bytes, budget, threads)
         doubtful: list[int] = []
 
         def work(share: list[int]) -> None:

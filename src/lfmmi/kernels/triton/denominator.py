@@ -7,6 +7,7 @@ launched, and return at once for the others.
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from math import inf
 
 import numpy as np
@@ -76,7 +77,9 @@ def _totals(
         total = scores.new_empty(len(scores), dtype=torch.float64)
     else:
         total, left = _scaled_totals(scores, lengths, hmm, *scaled, out)
-    graphs = hmm.layout(_log_layout, scores.device)
+    # As a fallback the log domain is mostly idle, and its buffers need not grow with the batch.
+    budget = hmm.budget(len(scores) if scaled is None else 1)
+    graphs = replace(hmm.layout(_log_layout, scores.device), memory_budget=budget)
     write_sums(scores, lengths, left, graphs, total, out, graphs.labels)
     return total
 
@@ -93,7 +96,7 @@ def _log_layout(hmm: LeakyHmm, device: torch.device) -> LogGraphs:
             tables = tables._replace(ends=np.log(np.stack([hmm.start, hmm.end], axis=1)))
         jump_weights = np.log(hmm.leak) + np.log(hmm.stationary)
     bounds, rows, arcs, ends, labels, jumps = upload(device, *tables, jump_weights)
-    options = (jumps if hmm.leak > 0 else None, _clamp(hmm), hmm.memory_budget)
+    options = (jumps if hmm.leak > 0 else None, _clamp(hmm))
     return LogGraphs(bounds, rows, arcs, ends, labels, tables.max_states, *options)
 
 
@@ -155,7 +158,7 @@ def _sweeps(
     group, window = plan(
         min(host_lengths.size, _MAX_BLOCKS * LANES),
         int(host_lengths.max()),
-        hmm.memory_budget,
+        hmm.budget(len(scores)),
         state_bytes=4 * (states + parts),
         frame_bytes=4 * (states + parts + classes + states * revisit),
         revisit=revisit,

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from lfmmi.graphs.batch import GraphBatch
-from lfmmi.kernels.interface import LeakyHmm, Paths, Sums
+from lfmmi.kernels.interface import BASE_BUDGET, Paths, Sums
 from lfmmi.kernels.triton.columns import ColumnOccupancy, read_columns
 from lfmmi.kernels.triton.log_kernels import posteriors, sweep
 from lfmmi.kernels.triton.tables import arc_tables, path_tables
@@ -34,7 +34,7 @@ class LogGraphs:
     max_states: int
     jumps: Tensor | None = None  # (states,) the log weight of leaking into each
     clamp: float = inf
-    memory_budget: int = LeakyHmm.memory_budget
+    memory_budget: int = BASE_BUDGET
 
 
 def sums(scores: Tensor, lengths: NDArray[np.int32], graphs: GraphBatch, occupancy: bool) -> Sums:
