@@ -4,3 +4,5 @@ defaults:
 
 lang:
   context: biphone
+trainer:
+  check_val_every_n_epoch: 5

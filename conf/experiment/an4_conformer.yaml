@@ -9,3 +9,5 @@ model:
     layers: 3
     feedforward_dim: 256
     channels: 16
+trainer:
+  check_val_every_n_epoch: 5

@@ -4,3 +4,5 @@ defaults:
 
 lang:
   topology: ctc
+trainer:
+  check_val_every_n_epoch: 5

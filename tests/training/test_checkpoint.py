@@ -12,6 +12,7 @@ import lfmmi
 from lfmmi import checkpoint
 from lfmmi.checkpoint import load_checkpoint, read_checkpoint, write_checkpoint
 
+# A tiny chain model, trained for 60 steps on the synthetic digits.
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "checkpoint-v1.ckpt"
 
 
@@ -25,9 +26,10 @@ def rewritten(tmp_path, change):
 def test_format_1_gives_the_answers_that_it_gave_when_written():
     recognizer = lfmmi.load(FIXTURE)
     time = np.arange(16000) / 16000
-    chirp = 0.3 * np.sin(2 * np.pi * (200 + 1500 * time) * time) + 0.01 * np.sin(1e4 * time**3)
-    assert recognizer.score(chirp, "TWO", sample_rate=16000) == pytest.approx(SCORE, abs=0.02)
-    assert recognizer.transcribe(chirp, sample_rate=16000).text == TEXT
+    chirp = 0.3 * np.sin(2 * np.pi * (200 + 1500 * time) * time) * np.sin(np.pi * time) ** 2
+    chirp += 0.01 * np.sin(1e4 * time**3)
+    assert recognizer.score(chirp, "EIGHT", sample_rate=16000) == pytest.approx(-46.171, abs=0.02)
+    assert recognizer.transcribe(chirp, sample_rate=16000).text == "FOUR EIGHT"
 
 
 def test_loading_leaves_the_random_generator_alone():
