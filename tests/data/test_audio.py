@@ -104,3 +104,18 @@ def test_resampling_keeps_a_tone(rate):
     assert abs(len(found) - 1600) <= 1
     expected = np.sin(2 * np.pi * 440 * np.arange(len(found)) / 16000)
     np.testing.assert_allclose(found[50:-50], expected[50:-50], atol=0.02)
+
+
+@pytest.mark.parametrize("kind", ["MP3", "OGG"])
+def test_lossy_files_and_their_segments_keep_their_times(tmp_path, monkeypatch, kind):
+    monkeypatch.setattr("lfmmi.data.audio._BLOCK_SAMPLES", 20_000)
+    if kind not in soundfile.available_formats():
+        pytest.skip(f"this libsndfile has no {kind}")
+    time = np.arange(3 * 16000) / 16000
+    sweep = 0.5 * np.sin(2 * np.pi * (200 + 100 * time) * time)
+    soundfile.write(tmp_path / "a", sweep, 16000, format=kind)
+    for start, end in [(0, None), (0.25, 0.5), (1.5, 2.5), (2, None)]:
+        samples, rate = AudioFile(tmp_path / "a", start, end).load()
+        expected = sweep[int(start * rate) : end and int(end * rate)]
+        assert samples.shape == expected.shape
+        assert np.abs(samples - expected).mean() < 0.01

@@ -269,7 +269,7 @@ def test_data_that_cannot_give_the_models_features_is_refused(corpus, tmp_path):
     for trained_on, tested_on, message in [
         (corpus.train, stored, "no audio"),
         (stored, corpus.train, "no stored features"),
-        (with_cmvn, stored, "data.cmvn=mean"),
+        (with_cmvn, replace(stored, normalized="mean_variance"), "data.cmvn=mean"),
         (stored, replace(stored, normalized="mean_variance"), "data.cmvn=none"),
         (stored, stored_split([np.ones((9, 6), np.float32)]), "5 columns"),
     ]:

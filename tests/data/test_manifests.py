@@ -6,7 +6,12 @@ import pytest
 import soundfile
 from lhotse import CutSet, Fbank, FbankConfig, Recording, RecordingSet, SupervisionSet
 from lhotse import SupervisionSegment as Segment
-from lhotse.features.io import LilcomChunkyWriter, NumpyFilesWriter
+from lhotse.features.io import (
+    LilcomChunkyWriter,
+    LilcomHdf5Writer,
+    NumpyFilesWriter,
+    close_cached_file_handles,
+)
 
 from lfmmi.data.corpus import Problems
 from lfmmi.data.load import load_corpus
@@ -96,8 +101,10 @@ def test_a_resampled_cut_has_its_new_rate(cuts):
     assert (len(samples), rate) == (8000, 16000)
 
 
-@pytest.mark.parametrize("writer", [LilcomChunkyWriter, NumpyFilesWriter])
+@pytest.mark.parametrize("writer", [LilcomChunkyWriter, NumpyFilesWriter, LilcomHdf5Writer])
 def test_stored_features_are_used_without_the_audio(tmp_path, cuts, writer):
+    if writer is LilcomHdf5Writer:
+        pytest.importorskip("h5py")
     extractor = Fbank(FbankConfig(sampling_rate=RATE, num_filters=23))
     with writer(tmp_path / "store") as storage:
         stored = [each.compute_and_store_features(extractor, storage) for each in cuts]
@@ -108,6 +115,7 @@ def test_stored_features_are_used_without_the_audio(tmp_path, cuts, writer):
     (batch,) = module.split_dataloader("train")
     expected = stored[0].load_features()
     np.testing.assert_allclose(batch.features[0], expected - expected.mean(0), atol=1e-5)
+    close_cached_file_handles()
     for path in [*tmp_path.glob("store.*"), *tmp_path.glob("store/*/*")]:
         path.write_bytes(path.read_bytes()[:40])
     with pytest.raises(InputError, match=r"train\.jsonl:1: utterance a: .*store"):
@@ -229,3 +237,14 @@ def test_any_field_may_hold_anything(tmp_path, cuts):
     path = tmp_path / "c.jsonl"
     outcomes = [survives(manifest(path, [each])) for entry in entries for each in variants(entry)]
     assert set(outcomes) == {True, False}
+
+
+def test_ids_become_keys_that_kaldis_formats_can_hold(tmp_path, caplog):
+    entries = [cut(tmp_path, key, "one") for key in ("my take é", "tab\there", "plain")]
+    split = read(manifest(tmp_path / "a.jsonl", entries))
+    assert list(split.ids) == ["my_take_é", "tab_here", "plain"]
+    assert "2 ids hold spaces" in caplog.text and len(split.audio[0].load()[0]) == RATE // 2
+    with pytest.raises(InputError, match=r"b\.jsonl:4: duplicate id tab_here"):
+        read(manifest(tmp_path / "b.jsonl", [*entries, cut(tmp_path, "tab_here", "two")]))
+    with pytest.raises(InputError, match=r"c\.jsonl:1: .*id is empty"):
+        read(manifest(tmp_path / "c.jsonl", [entries[0] | {"id": ""}]))

@@ -82,3 +82,17 @@ def test_a_long_listing_takes_little_more_memory_than_its_text(tmp_path):
     tracemalloc.stop()
     assert held < 2 * path.stat().st_size
     assert scp.location(scp.ids.find("utterance-0012345")).offset == 12345
+
+
+def test_strings_moved_to_disk_read_the_same_and_free_their_memory(monkeypatch):
+    monkeypatch.setattr("lfmmi.files.strings._WORTH_A_FILE", 1000)
+    texts = ["", *(f"{n} é{'x' * 200}" for n in range(5000))]
+    tracemalloc.start()
+    strings = Strings(texts)
+    before = tracemalloc.get_traced_memory()[0]
+    strings.move_to_disk()
+    after = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    assert before - after > 1_000_000
+    assert list(strings) == strings[:] == list(pickle.loads(pickle.dumps(strings))) == texts
+    assert strings.find(texts[77]) == 77

@@ -10,7 +10,7 @@ import subprocess
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import lru_cache
-from typing import BinaryIO, Protocol
+from typing import Any, BinaryIO, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -185,14 +185,12 @@ def _decode(file: BinaryIO, name: str, start: float, end: float | None) -> tuple
                     f"{name}: lasts {total / rate:.2f} s, so it has no segment from {start} "
                     f"to {end} s. Correct the times, or replace the file if it is truncated."
                 )
-            if first:
-                sound.seek(first)
             # Block by block, so that memory follows the data and not the header's claim.
             blocks, left = [np.zeros((0, sound.channels), np.float32)], min(last, total) - first
             size = max(1, _BLOCK_SAMPLES // sound.channels)
-            while left and len(block := sound.read(min(left, size), "float32", always_2d=True)):
+            while left and len(block := _read_block(sound, first, min(left, size))):
                 blocks.append(block)
-                left -= len(block)
+                first, left = first + len(block), left - len(block)
             # The length of a compressed stream with no index is only an estimate.
             if left and total < _UNKNOWN_FRAMES and sound.format != "MP3":
                 raise InputError(f"{name}: ends before its header says. Replace the file.")
@@ -205,6 +203,17 @@ def _decode(file: BinaryIO, name: str, start: float, end: float | None) -> tuple
     if not np.isfinite(samples).all():
         raise InputError(f"{name}: holds NaN or infinite samples. Replace the file.")
     return samples.T, rate
+
+
+def _read_block(sound: Any, first: int, count: int) -> Samples:
+    """(samples, channels) from `first` on.
+
+    An MP3 frame borrows bits from earlier ones, so a seek gives silence unless it lands early.
+    """
+    lead = min(first, sound.samplerate) if sound.format == "MP3" else 0
+    if first:
+        sound.seek(first - lead)
+    return sound.read(lead + count, "float32", always_2d=True)[lead:]
 
 
 class _Unnamed:

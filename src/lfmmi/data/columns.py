@@ -1,10 +1,13 @@
 """Columns that hold no object for each row, so a million utterances stay small."""
 
 from collections.abc import Callable, Iterator, Sequence
+from itertools import compress
 from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
+
+from lfmmi.files.strings import Strings
 
 Item = TypeVar("Item")
 
@@ -37,6 +40,16 @@ class Selection(Lazy[Item]):
 
     def _pick(self, row: int) -> Item:
         return self._column[self._picked.item(row)]
+
+    def __iter__(self) -> Iterator[Item]:
+        column, rows = self._column, self._picked
+        # Packed strings decode several times faster in blocks than one by one.
+        if isinstance(column, Strings) and 2 * len(rows) > len(column):
+            wanted = np.zeros(len(column), bool)
+            wanted[rows] = True
+            if np.array_equal(np.flatnonzero(wanted), rows):
+                return compress(column, wanted.tobytes())
+        return super().__iter__()
 
 
 class Mapped(Lazy[Item]):

@@ -42,6 +42,7 @@ class Split:
 
     Attributes:
         texts: transcripts, with single spaces.
+        transcribed: False if the corpus has none, so that `texts` are only blanks.
         features: stored (frames, dims) matrices.
         num_frames: (utterances,) their lengths, for batching. The matrix's own length wins.
         normalized: "mean" or "mean_variance" if the corpus has normalised them, as by `cmvn.scp`.
@@ -64,6 +65,7 @@ class Split:
     frame_weights: Sequence[NDArray[np.float32]] | None = None
     origins: Sequence[str] | None = None
     skipped: Sequence[Skip] = ()
+    transcribed: bool = True
 
     def __post_init__(self) -> None:
         for name in (*_COLUMNS, "num_frames"):

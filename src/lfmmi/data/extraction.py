@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import logging
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property, partial
@@ -12,12 +13,15 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from lfmmi.data.audio import resample
+from lfmmi.data.cmvn import SpeakerStatistics
 from lfmmi.data.columns import Lazy
 from lfmmi.data.corpus import Split
 from lfmmi.data.features import Extractor, FeatureConfig, Matrix, normalize
 from lfmmi.data.shards import Record, Records, Shards
 from lfmmi.errors import InputError
 from lfmmi.files.text import StrPath
+
+logger = logging.getLogger(__name__)
 
 TOO_SHORT = "too short for one frame"
 
@@ -44,6 +48,14 @@ class FeatureSource:
         check_compatible(split, config)
         self._split, self._config, self._jobs = split, config, jobs
         self._folder = Path(cache_dir, "features")
+        self._statistics = None
+        if _lacks_cmvn(split, config):
+            logger.warning(
+                "%s is not normalised by a cmvn.scp, as the training features were. Its speakers' "
+                "statistics are computed from its own features.",
+                split.name,
+            )
+            self._statistics = SpeakerStatistics(split, config.dims or 0)
 
     def at_speed(self, speeds: ArrayLike = 1.0, *, compact: bool = False) -> Features:
         """The features at one speed, or at (utterances,) speeds. Only audio can change speed.
@@ -83,6 +95,8 @@ class FeatureSource:
                 f"its features have shape {matrix.shape}, where {config.dims} columns are "
                 "expected. Compute all features with the same settings.",
             )
+        if self._statistics is not None:
+            return self._statistics.apply(matrix, row, config.normalize == "corpus_mean_variance")
         return matrix if split.extracted else normalize(matrix, config.normalize)
 
 
@@ -126,16 +140,21 @@ def check_compatible(split: Split, config: FeatureConfig) -> None:
         )
     elif config.normalize.startswith("corpus_"):
         cmvn = config.normalize.removeprefix("corpus_")
-        if split.normalized != cmvn:
+        if split.normalized not in ("", cmvn):
             raise InputError(
                 f"{split.name} is not normalised as the training features were. "
-                f"Give its directory a cmvn.scp, and pass data.cmvn={cmvn}."
+                f"Pass data.cmvn={cmvn}."
             )
     elif split.normalized and not _undoes(config.normalize, split.normalized):
         raise InputError(
             f"{split.name} is normalised by its cmvn.scp, which features.normalize="
             f"{config.normalize} does not expect. Pass data.cmvn=none."
         )
+
+
+def _lacks_cmvn(split: Split, config: FeatureConfig) -> bool:
+    wanted = config.kind == "stored" and config.normalize.startswith("corpus_")
+    return wanted and not split.normalized and not split.extracted
 
 
 def _undoes(ours: str, theirs: str) -> bool:

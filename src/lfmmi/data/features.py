@@ -81,7 +81,11 @@ class FeatureConfig:
         if kind == "auto":
             kind = "fbank" if split.features is None else "stored"
             if kind == "stored" and split.audio is not None:
-                logger.info("Using the stored features. features.kind=fbank would use the audio.")
+                logger.warning(
+                    "Using the corpus's stored features, so the model will not take audio: no "
+                    "`lfmmi transcribe` or `lfmmi align`. Pass features.kind=fbank to train on "
+                    "the audio instead."
+                )
         if kind == "stored":
             dims = dims or _stored_dims(split)
         else:

@@ -13,10 +13,11 @@ from lfmmi.data.batch_limits import BatchLimits, Integers
 from lfmmi.data.corpus import Skip, Split
 from lfmmi.data.extraction import TOO_SHORT, Features, FeatureSource, check_compatible
 from lfmmi.data.features import Extractor, FeatureConfig
+from lfmmi.data.progress import progress
 from lfmmi.data.sampler import LengthSampler, fixed_batches
 from lfmmi.data.supervision import IMPOSSIBLE
 from lfmmi.data.training_set import TOO_LONG
-from lfmmi.data.workers import TaskLoader, progress_bar, worker_count
+from lfmmi.data.workers import TaskLoader, worker_count
 from lfmmi.errors import InputError
 
 if TYPE_CHECKING:
@@ -75,14 +76,14 @@ def inspect_split(split: Split, setup: Setup, *, train: bool, jobs: int | None =
     blocks = [range(len(split))[start : start + _BLOCK] for start in range(0, len(split), _BLOCK)]
     workers = worker_count(len(blocks), jobs)
     loader = TaskLoader(_Inspector(split, setup, train), blocks, workers=workers)
-    with progress_bar(len(split), f"Reading {split.name}") as progress:
+    with progress(f"Reading {split.name}", len(split), "utterances") as advance:
         for block, found in zip(blocks, loader, strict=True):
             total.errors += found.errors
             total.skipped += found.skipped
             total.notes += found.notes
             total.unknown_words += found.unknown_words
             total.lengths += found.lengths
-            progress.update(len(block))
+            advance(len(block))
     if total.lengths:
         total.batches, total.padding = _batching(np.array(total.lengths), setup.limits, train)
     return total

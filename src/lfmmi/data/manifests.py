@@ -7,6 +7,7 @@ Lhotse objects only when they are loaded: 300,000 of those would take a minute a
 from __future__ import annotations
 
 import json
+import logging
 from array import array
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -27,6 +28,8 @@ from lfmmi.errors import InputError
 from lfmmi.files.scp import resolve_path
 from lfmmi.files.strings import Strings
 from lfmmi.settings import configured
+
+logger = logging.getLogger(__name__)
 
 # Limits on what a manifest can make us allocate.
 MAX_UTTERANCE_SECONDS = 3600
@@ -74,6 +77,7 @@ class _Reader:
         self._origins, self._parts = Strings(), Strings()
         self._num_frames = array("q")
         self._skipped: list[Skip] = []
+        self._renamed = 0
         # The first utterance that lacks each.
         self._no_audio: str | None = None
         self._no_features: str | None = None
@@ -114,6 +118,11 @@ class _Reader:
         self._skipped += [Skip(key, "no transcript", recordings[key][0]) for key in sorted(unused)]
 
     def split(self, name: str) -> Split:
+        if self._renamed:
+            logger.warning(
+                "%s: %d ids hold spaces, which Kaldi's formats cannot. They become underscores.",
+                *(name, self._renamed),
+            )
         if self._no_audio and self._no_features:
             self._problems.error(
                 f"{self._no_audio} has no recording, and {self._no_features} has no features. "
@@ -145,7 +154,8 @@ class _Reader:
         if not supervisions:
             self._skipped.append(Skip(_name(cut["id"]), "no transcript", where))
         for supervision in supervisions:
-            key = _name((cut if len(supervisions) == 1 else supervision)["id"])
+            given = _name((cut if len(supervisions) == 1 else supervision)["id"])
+            key = _kaldi_key(given)
             start, duration = _seconds(supervision["start"]), _seconds(supervision["duration"])
             if supervision.get("text") is None:
                 self._skipped.append(Skip(key, "no transcript", where))
@@ -170,6 +180,7 @@ class _Reader:
             part = json.dumps([cut, start, duration, channel if isinstance(channel, int) else None])
             self._num_frames.append(round(duration / shift) if shift else 0)
             self._ids.append(key)
+            self._renamed += key != given
             self._texts.append(text)
             self._speakers.append(speaker)
             self._origins.append(where)
@@ -258,6 +269,15 @@ def _seconds(value: Any) -> float:
     if not isinstance(value, int | float) or not abs(value) < _MAX_SECONDS:
         raise ValueError(f"{value!r} is not a time in seconds")
     return value
+
+
+def _kaldi_key(name: str) -> str:
+    """Lhotse names a recording after its file, but a space would end the id in `hyp.txt`."""
+    if not name:
+        raise ValueError("its id is empty")
+    if name.isprintable():
+        return name.replace(" ", "_")
+    return "".join(each if each.isprintable() and each != " " else "_" for each in name)
 
 
 def _name(value: Any) -> str:

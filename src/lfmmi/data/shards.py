@@ -23,7 +23,8 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from lfmmi.data.workers import TaskLoader, progress_bar, worker_count
+from lfmmi.data.progress import progress
+from lfmmi.data.workers import TaskLoader, worker_count
 from lfmmi.errors import InputError
 from lfmmi.files.atomic import atomic_path
 
@@ -213,13 +214,13 @@ def _make_shards(
     # As in a worker, so that the bits do not depend on who computes them.
     torch.set_num_threads(1)
     try:
-        with progress_bar(total, description) as progress:
+        with progress(description, total, "utterances") as advance:
             # Pass over the shards that another process is making, and wait for them at the end.
             for wait, processes in ((False, workers), (True, 0)):
                 pending, tasks = tasks, []
                 for task, done in TaskLoader(_Maker(make, wait), pending, workers=processes):
                     if done:
-                        progress.update(len(task.rows))
+                        advance(len(task.rows))
                     else:
                         tasks.append(task)
     finally:

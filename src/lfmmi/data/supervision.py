@@ -83,6 +83,7 @@ def compile_supervision(
     scorable = records.flags != _UNSPELLABLE
     _log_words(split, ~scorable, lang.unknown_words, "that cannot be spelt")
     _log_words(split, records.flags == _REPLACED, lang.replaced_words, "read as the unknown word")
+    scorable &= split.transcribed
     if kind == "targets":
         return Supervision(scorable, records.lengths, targets=Lazy(size, partial(_tokens, records)))
     return Supervision(scorable, records.lengths, numerators=Lazy(size, partial(_graph, records)))

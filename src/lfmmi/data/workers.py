@@ -1,13 +1,11 @@
 """Running a function over tasks, in this process or in workers."""
 
 import os
-import sys
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import torch
 from torch.utils.data import DataLoader, Dataset
-from tqdm.auto import tqdm
 
 from lfmmi.errors import InputError
 
@@ -54,12 +52,6 @@ def worker_count(tasks: int, jobs: int | None) -> int:
     """How many workers are worth starting, up to `jobs` or one a core; 0 means this process."""
     workers = min(jobs or usable_cores(), tasks // _TASKS_PER_WORKER)
     return workers if workers > 1 else 0
-
-
-def progress_bar(utterances: int, description: str) -> tqdm:
-    # A job's log file should not fill up with bars.
-    pause = 1 if sys.stderr.isatty() else 30
-    return tqdm(total=utterances, desc=description, unit=" utt", delay=pause, mininterval=pause)
 
 
 class _Work(Dataset):

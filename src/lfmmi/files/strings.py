@@ -7,9 +7,13 @@ counting a reference writes to the page. Bytes in one buffer cost their length, 
 from __future__ import annotations
 
 import operator
+import os
+import tempfile
+import weakref
 import zlib
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from functools import cached_property
 from itertools import chain, islice, pairwise, starmap
 from typing import Any
@@ -20,13 +24,14 @@ from numpy.typing import NDArray
 # File names that are not UTF-8 reach Python as lone surrogates.
 _ERRORS = "surrogatepass"
 _BLOCK = 4096
+_WORTH_A_FILE = 32 << 20
 
 
 class Strings(Sequence[str]):
     """Strings packed end to end."""
 
     def __init__(self, strings: Iterable[str] = ()) -> None:
-        self._data = bytearray()
+        self._data: Any = bytearray()
         self._offsets = array("q", [0])
         self.extend(strings)
 
@@ -43,6 +48,15 @@ class Strings(Sequence[str]):
             ends = np.fromiter(sizes, np.int64, len(block)).cumsum() + len(self._data)
             self._offsets.frombytes(ends.tobytes())
             self._data += joined.encode("utf-8", _ERRORS)
+
+    def move_to_disk(self) -> None:
+        """Keep a long list in a temporary file from now on, if one can be written.
+
+        It can still be indexed, searched and pickled, but not extended or compared.
+        """
+        if isinstance(self._data, bytearray) and len(self._data) >= _WORTH_A_FILE:
+            with suppress(OSError):
+                self._data = _BytesOnDisk(self._data)
 
     def __len__(self) -> int:
         return len(self._offsets) - 1
@@ -103,3 +117,23 @@ class Strings(Sequence[str]):
         hashes = np.fromiter(map(zlib.crc32, pieces), np.uint32, len(self))
         rows = hashes.argsort(kind="stable")
         return hashes[rows], rows
+
+
+class _BytesOnDisk:
+    """Read by slices, not mapped: mapped pages would count as every worker's memory."""
+
+    def __init__(self, data: bytearray) -> None:
+        with tempfile.TemporaryFile() as file:
+            file.write(data)
+            file.flush()
+            self._descriptor, self._size = os.dup(file.fileno()), len(data)
+        weakref.finalize(self, os.close, self._descriptor)
+
+    def __getitem__(self, span: slice) -> bytes:
+        return os.pread(self._descriptor, span.stop - span.start, span.start)
+
+    def __reduce__(self) -> tuple[type, tuple[bytes]]:
+        # One read returns at most 2 GB.
+        starts = range(0, self._size, _WORTH_A_FILE)
+        pieces = (self[start : start + _WORTH_A_FILE] for start in starts)
+        return bytearray, (b"".join(pieces),)

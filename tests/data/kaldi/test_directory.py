@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 
 from lfmmi.data.corpus import Problems
+from lfmmi.data.extraction import extract_features
+from lfmmi.data.features import FeatureConfig
 from lfmmi.data.load import load_corpus
 from lfmmi.errors import InputError
 from lfmmi.files.matrix import read_matrices
@@ -219,3 +221,14 @@ def test_damaged_statistics(copy, shared):
     (directory / "cmvn.ark").write_bytes((shared / "kaldi_exp/feats/cmvn_test.ark").read_bytes())
     split = load(directory, cmvn="mean_variance")
     assert_survives_damage(directory / "cmvn.ark", lambda: split.features[0])
+
+
+@pytest.mark.parametrize(("cmvn", "norm_vars"), [("mean", "false"), ("mean_variance", "true")])
+def test_missing_statistics_are_computed_as_kaldi_would(copy, shared, caplog, cmvn, norm_vars):
+    directory = copy("test", "feats.scp", "text", "utt2spk")
+    config = FeatureConfig(kind="stored", normalize=f"corpus_{cmvn}")
+    split = extract_features(load(directory), config, directory)
+    expected = read_matrices(shared / f"kaldi_exp/expected/test_cmvn_norm_vars_{norm_vars}.ark")
+    assert len(expected) > 0 and "computed from its own features" in caplog.text
+    for key, matrix in expected.items():
+        np.testing.assert_allclose(split.features[split.ids.index(key)], matrix, atol=2e-5)

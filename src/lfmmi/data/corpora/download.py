@@ -3,7 +3,6 @@
 import http.client
 import logging
 import os
-import shutil
 import tarfile
 import tempfile
 import urllib.request
@@ -12,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from lfmmi.data.corpus import as_path
+from lfmmi.data.progress import progress
 from lfmmi.data.shards import locked
 from lfmmi.errors import InputError
 from lfmmi.files.atomic import atomic_path
@@ -21,6 +21,7 @@ logger = logging.getLogger(__name__)
 BY_HAND = "Try again, or fetch the corpus yourself and pass data.root=FOLDER."
 
 _TIMEOUT_SECONDS = 60
+_BLOCK_BYTES = 1 << 20
 
 
 def download_folder(option: Any) -> Path:
@@ -31,8 +32,6 @@ def download_folder(option: Any) -> Path:
 
 def fetch(url: str, path: Path) -> Path:
     """Download a file, unless it is there."""
-    from tqdm.auto import tqdm
-
     with locked(path):
         if path.exists():
             return path
@@ -41,8 +40,9 @@ def fetch(url: str, path: Path) -> Path:
             try:
                 with urllib.request.urlopen(url, timeout=_TIMEOUT_SECONDS) as response:
                     size = int(response.headers.get("Content-Length") or 0)
-                    with tqdm.wrapattr(file, "write", size or None, desc=path.name, delay=2) as out:
-                        shutil.copyfileobj(response, out)
+                    with progress(path.name, size or None, "bytes") as advance:
+                        while block := response.read(_BLOCK_BYTES):
+                            advance(file.write(block))
                 if file.tell() < size:
                     raise ValueError(f"it stopped after {file.tell()} of {size} bytes")
             except (OSError, ValueError, http.client.HTTPException) as error:

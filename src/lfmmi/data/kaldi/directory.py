@@ -93,7 +93,8 @@ def read_split(
         rows.drop(faulty, "no usable entry in wav.scp")
     ids = rows.listing.ids
     texts, origins = _transcripts(files.get("text"), rows, report)
-    split = Split(name, ids, texts, _speakers(files.get("utt2spk"), ids, report), origins=origins)
+    speakers = _speakers(files.get("utt2spk"), ids, report)
+    split = Split(name, ids, texts, speakers, origins=origins, transcribed="text" in files)
     if recordings is not None:
         found = recordings.utterances.ids.find_all(ids)
         split = replace(split, audio=Lazy(len(ids), partial(_audio, recordings, ids, found)))
@@ -134,6 +135,7 @@ def _transcripts(
     reason = "no features" if rows.listing.path.name == "feats.scp" else "no audio"
     for row in np.flatnonzero(unused).tolist():
         rows.skipped.append(Skip(text.ids[row], reason, text.where(row)))
+    text.rests.move_to_disk()
     texts = Mapped(_single_spaces, Selection(text.rests, found))
     return texts, Selection(Lazy(len(text), text.where), found)
 

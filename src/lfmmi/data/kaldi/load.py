@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Mapping
+import os
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -33,9 +34,11 @@ def load_kaldi(options: Mapping[str, Any], request: Request) -> Corpus:
     except InputError as error:
         report(str(error))
     splits: dict[str, Split] = {}
-    for name, directory in _directories(config, request.splits).items():
+    directories = _directories(config, request.splits)
+    source = _shared_source(directories.values()) if config.source == "auto" else config.source
+    for name, directory in directories.items():
         try:
-            files = find_files(directory, config.source)
+            files = find_files(directory, source)
             if "text" not in files:
                 _check_no_text(name, directory, config)
             splits[name] = read_split(name, files, config, numerators, report)
@@ -52,6 +55,16 @@ def _directories(config: KaldiOptions, wanted: tuple[str, ...]) -> dict[str, Pat
         if name in wanted and path is not None
     }
     return directories | (named_paths(config.test) if "test" in wanted else {})
+
+
+def _shared_source(directories: Collection[Path]) -> str:
+    """One model reads every set, so stored features serve only if all the sets have them."""
+    lacking = [each for each in directories if not os.path.lexists(each / "feats.scp")]
+    if not lacking or not all(os.path.lexists(each / "wav.scp") for each in directories):
+        return "auto"
+    if len(lacking) < len(directories):
+        logger.info("%s has no feats.scp, so the audio of every set is used.", lacking[0])
+    return "audio"
 
 
 def _check_training(config: KaldiOptions) -> None:
@@ -71,6 +84,6 @@ def _check_training(config: KaldiOptions) -> None:
 
 def _check_no_text(name: str, directory: Path, config: KaldiOptions) -> None:
     if name not in ("train", "val"):
-        logger.warning("%s has no text file, so it can be decoded but has no WER.", directory)
+        logger.warning("%s has no text file, so it is decoded but has no WER.", directory)
     elif not config.imports_graphs:
         raise InputError(f"{directory}: has no text file. Add one, or give data.numerators.")

@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from lfmmi.data.cmvn import apply_cmvn
 from lfmmi.errors import InputError
 from lfmmi.files.keyed import KeyedFile, Report
 from lfmmi.files.matrix import Matrix, count_rows, read_matrix, skim_rows
@@ -23,7 +24,6 @@ _FRAME_SHIFT = 0.01
 # Kaldi drops the frames whose window would pass the end of the audio.
 _FRAMES_LOST_AT_EDGES = 3
 _DURATIONS_CHECKED = 16
-_VARIANCE_FLOOR = 1e-20  # Kaldi's.
 
 
 class StoredFeatures:
@@ -101,32 +101,6 @@ class StoredFeatures:
             except InputError as error:
                 report(str(error))
         return lengths
-
-
-def apply_cmvn(matrix: Matrix, stats: NDArray[np.float64], variance: bool, where: str) -> Matrix:
-    """Kaldi's `apply-cmvn`.
-
-    Args:
-        matrix: (frames, dims)
-        stats: (2, dims + 1) the sums and the frame count, then the sums of squares.
-    """
-    dims = matrix.shape[1]
-    if stats.shape not in ((2, dims + 1), (1 + variance, dims + 1)):
-        raise InputError(
-            f"{where}: statistics of shape {stats.shape} do not fit features of {dims} dimensions. "
-            "Run steps/compute_cmvn_stats.sh again, or pass data.cmvn=none."
-        )
-    if not (np.isfinite(stats).all() and stats[0, -1] >= 1):
-        raise InputError(
-            f"{where}: the statistics count no frames, or are not finite. "
-            "Run steps/compute_cmvn_stats.sh again."
-        )
-    with np.errstate(over="ignore", invalid="ignore"):
-        mean = stats[0, :-1] / stats[0, -1]
-        centred = matrix - mean
-        if variance:
-            centred /= np.sqrt(np.maximum(stats[1, :-1] / stats[0, -1] - mean**2, _VARIANCE_FLOOR))
-        return centred.astype(np.float32)
 
 
 def _number(text: str) -> float:
