@@ -48,7 +48,7 @@ class Selection(Lazy[Item]):
             wanted = np.zeros(len(column), bool)
             wanted[rows] = True
             if np.array_equal(np.flatnonzero(wanted), rows):
-                return compress(column, wanted.tobytes())
+                return compress(self._column, wanted.tobytes())
         return super().__iter__()
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from array import array
 from collections.abc import Callable, Iterator, Mapping
-from itertools import compress
+from itertools import chain, compress, repeat
 from pathlib import Path
 
 from lfmmi.errors import InputError
@@ -37,9 +37,9 @@ class KeyedFile(Mapping[str, str]):
         self.ids, self.rests = Strings(), Strings()
         self._lines = array("I")
         for first, lines in read_line_blocks(path):
-            fields = [line.split(None, 1) for line in lines if line]
-            self.ids.extend([each[0] for each in fields])
-            self.rests.extend([each[1] if len(each) > 1 else "" for each in fields])
+            fields = _keys_and_rests(lines)
+            self.ids.extend(fields[::2])
+            self.rests.extend(fields[1::2])
             self._lines.extend(compress(range(first, first + len(lines)), lines))
         if like is not None and like.same_as(self.ids):
             self.ids = like
@@ -73,3 +73,11 @@ class KeyedFile(Mapping[str, str]):
         if (row := self.ids.find(key)) < 0:
             raise KeyError(key)
         return str(self.rests[row])
+
+
+def _keys_and_rests(lines: list[str]) -> list[str]:
+    """Both in turn, in one flat list: a list for each line would set the garbage collector off."""
+    fields = list(chain.from_iterable(map(str.split, lines, repeat(None), repeat(1))))
+    if len(fields) == 2 * (len(lines) - lines.count("")):
+        return fields
+    return [field for line in lines if line for field in [*line.split(None, 1), ""][:2]]
