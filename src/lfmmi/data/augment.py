@@ -8,8 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from lfmmi.data.features import Matrix
-from lfmmi.data.settings import check_integer, check_number
 from lfmmi.errors import InputError
+from lfmmi.settings import check_integer, check_number
 
 _SILENCE_FRAMES = 10
 

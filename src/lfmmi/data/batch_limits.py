@@ -8,8 +8,8 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import NDArray
 
-from lfmmi.data.settings import check_integer
 from lfmmi.errors import InputError
+from lfmmi.settings import check_integer
 
 Integers = NDArray[np.int64]
 

@@ -15,11 +15,11 @@ from lfmmi.data.columns import Lazy, Selection
 from lfmmi.data.corpus import Skip, Split, log_skips
 from lfmmi.data.extraction import FeatureSource
 from lfmmi.data.features import FeatureConfig, Matrix
-from lfmmi.data.settings import check_integer
 from lfmmi.errors import InputError
 from lfmmi.files.text import StrPath
 from lfmmi.graphs.graph import Graph
 from lfmmi.lang.chunk_graphs import ChunkCompiler, Segments
+from lfmmi.settings import check_integer
 
 logger = logging.getLogger(__name__)
 

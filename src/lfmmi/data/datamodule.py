@@ -21,12 +21,12 @@ from lfmmi.data.extraction import TOO_SHORT, FeatureSource
 from lfmmi.data.features import FeatureConfig
 from lfmmi.data.loader_config import LoaderConfig
 from lfmmi.data.sampler import fixed_batches
-from lfmmi.data.settings import check_choice, check_integer
 from lfmmi.data.supervision import compile_supervision
 from lfmmi.data.training_set import TrainingSet
 from lfmmi.data.workers import TaskLoader
 from lfmmi.errors import InputError
 from lfmmi.files.text import StrPath
+from lfmmi.settings import check_choice, check_integer
 
 if TYPE_CHECKING:
     from lfmmi.lang.lang import Lang

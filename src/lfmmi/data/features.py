@@ -18,8 +18,8 @@ from torch import Tensor
 
 from lfmmi.data.audio import MAX_SAMPLE_RATE, MIN_SAMPLE_RATE, Samples, resample
 from lfmmi.data.corpus import Split
-from lfmmi.data.settings import check_choice, check_integer, check_number
 from lfmmi.errors import InputError
+from lfmmi.settings import check_choice, check_integer, check_number
 
 logger = logging.getLogger(__name__)
 

@@ -15,10 +15,10 @@ import numpy as np
 
 from lfmmi.data.corpus import Corpus, Problems, Request, Split, log_skips
 from lfmmi.data.normalize import normalize_text
-from lfmmi.data.settings import check_choice, check_flag, check_number
 from lfmmi.errors import InputError
 from lfmmi.files.strings import Strings
 from lfmmi.files.text import StrPath
+from lfmmi.settings import check_choice, check_flag, check_number
 
 logger = logging.getLogger(__name__)
 

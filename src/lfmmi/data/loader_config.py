@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from lfmmi.data.batch_limits import BatchLimits
-from lfmmi.data.settings import check_choice, check_integer
 from lfmmi.errors import InputError
+from lfmmi.settings import check_choice, check_integer
 
 _DEFAULT_MAX_FRAMES = 5000
 

@@ -18,8 +18,8 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 
 from lfmmi.data.batch_limits import BatchLimits, Integers
-from lfmmi.data.settings import check_integer
 from lfmmi.errors import InputError
+from lfmmi.settings import check_integer
 
 logger = logging.getLogger(__name__)
 

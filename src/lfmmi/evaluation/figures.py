@@ -78,7 +78,7 @@ def notes(figures: Figures) -> list[str]:
         found.append(
             f"Left out of the log-prob and perplexities{', but not the WER' * _decoded(figures)}: "
             f"{counted(figures['impossible'], 'utterance')} that the model cannot spell or fit, "
-            "or with no numerator among the imported ones."
+            "or with no transcript or imported numerator."
         )
     if figures["no_perplexity"] and figures["model"] is not None:
         found.append(f"No perplexity: {figures['no_perplexity'].rstrip('.')}.")

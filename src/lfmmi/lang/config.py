@@ -4,6 +4,7 @@ import os
 from dataclasses import dataclass
 
 from lfmmi.errors import InputError
+from lfmmi.settings import check_choice, check_flag, check_integer, check_number
 
 _CHOICES = {
     "units": ("auto", "phones", "characters", "words", "bpe", "unigram"),
@@ -39,24 +40,16 @@ class LangConfig:
                 text = os.fspath(value) if isinstance(value, os.PathLike) else str(value)
                 object.__setattr__(self, name, text)
         for name, choices in _CHOICES.items():
-            self._require(name, getattr(self, name) in choices, f"one of {', '.join(choices)}")
+            check_choice(f"lang.{name}", getattr(self, name), choices)
         for name, least in _LEAST.items():
-            value = getattr(self, name)
-            if value is not None or name != "vocab_size":
-                valid = type(value) is int and value >= least
-                self._require(name, valid, f"a whole number of at least {least}")
+            if name != "vocab_size" or self.vocab_size is not None:
+                check_integer(f"lang.{name}", getattr(self, name), least)
         for name in ("silence_prob", "edge_silence_prob"):
-            value = getattr(self, name)
-            valid = isinstance(value, int | float) and 0 <= value <= 1
-            self._require(name, valid, "a probability from 0 to 1")
-        self._require("phone_lm_smoothing", type(self.phone_lm_smoothing) is bool, "true or false")
+            check_number(f"lang.{name}", getattr(self, name), 0, 1)
+        check_flag("lang.phone_lm_smoothing", self.phone_lm_smoothing)
         if self.units == "phones" and self.lexicon is None:
             raise InputError("lang.units=phones needs pronunciations. Set lang.lexicon.")
         if self.sentencepiece_model and self.units not in ("auto", "bpe", "unigram"):
             raise InputError(
                 f"lang.sentencepiece_model cannot give lang.units={self.units}. Set only one."
             )
-
-    def _require(self, name: str, valid: bool, wanted: str) -> None:
-        if not valid:
-            raise InputError(f"lang.{name} is {getattr(self, name)!r}. Give {wanted}.")

@@ -16,12 +16,11 @@ import numpy as np
 from lfmmi.data.corpora.synthesiser import SAMPLE_RATE, Voice, speak
 from lfmmi.data.corpus import Corpus, Request, Split
 from lfmmi.data.manifests import read_manifests
-from lfmmi.data.settings import check_integer
 from lfmmi.data.shards import locked
 from lfmmi.errors import InputError
 from lfmmi.files.atomic import atomic_path
 from lfmmi.files.text import read_lines
-from lfmmi.settings import configured
+from lfmmi.settings import check_integer, configured
 
 logger = logging.getLogger(__name__)
 

@@ -14,13 +14,12 @@ from lfmmi.data.audio import file_stamp
 from lfmmi.data.corpora.download import BY_HAND, download_folder, fetch
 from lfmmi.data.corpus import Corpus, Request, Split, as_path
 from lfmmi.data.manifests import read_manifests
-from lfmmi.data.settings import check_choice
 from lfmmi.data.shards import locked
 from lfmmi.data.workers import usable_cores
 from lfmmi.errors import InputError
 from lfmmi.files.atomic import atomic_path
 from lfmmi.files.text import read_lines
-from lfmmi.settings import configured
+from lfmmi.settings import check_choice, configured
 
 logger = logging.getLogger(__name__)
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from lfmmi.data.settings import check_choice, check_flag
 from lfmmi.errors import InputError
+from lfmmi.settings import check_choice, check_flag
 
 
 @dataclass(frozen=True)
