@@ -13,7 +13,7 @@ from lfmmi.files.text import StrPath
 def atomic_path(path: StrPath) -> Iterator[Path]:
     """Yield a temporary path to write, which replaces `path` if the block succeeds."""
     target = Path(path)
-    partial = target.with_name(f".partial-{os.getpid()}-{target.name}")
+    partial = target.parent / f".partial-{os.getpid()}-{target.name}"
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         try:

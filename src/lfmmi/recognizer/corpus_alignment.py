@@ -5,10 +5,9 @@ from pathlib import Path
 from urllib.parse import quote
 
 from lhotse.supervision import AlignmentItem, SupervisionSegment, SupervisionSet
-from rich.console import Console
-from rich.progress import track
 
 from lfmmi.data.corpus import Split
+from lfmmi.data.progress import progress
 from lfmmi.errors import InputError
 from lfmmi.files.atomic import atomic_path
 from lfmmi.recognizer.recognizer import Alignment, Interval, Recognizer
@@ -24,15 +23,14 @@ def align_split(recognizer: Recognizer, split: Split, out_dir: Path) -> int:
             f"The {split.name} set has no audio. Give one with a wav.scp or recordings."
         )
     aligned: dict[int, Alignment] = {}
-    console = Console(stderr=True)
-    for row in track(
-        range(len(split)), "Aligning", console=console, disable=not console.is_terminal
-    ):
-        try:
-            samples, rate = split.audio[row].load()
-            aligned[row] = recognizer.align(samples, split.texts[row], sample_rate=rate)
-        except InputError as error:
-            logger.error("Utterance %s is not aligned: %s", split.ids[row], error)
+    with progress("Aligning", len(split), "utterances") as advance:
+        for row, audio in enumerate(split.audio):
+            try:
+                samples, rate = audio.load()
+                aligned[row] = recognizer.align(samples, split.texts[row], sample_rate=rate)
+            except InputError as error:
+                logger.error("Utterance %s is not aligned: %s", split.ids[row], error)
+            advance(1)
     by_id = {split.ids[row]: alignment for row, alignment in aligned.items()}
     for tier in ("words", "phones"):
         lines = (
