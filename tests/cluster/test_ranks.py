@@ -116,6 +116,10 @@ def test_evaluation_is_the_same_on_any_number_of_ranks(server, corpus, tmp_path)
         assert outputs == [f"u{row:03}" for row in range(101)]
         assert (out_dir / "n101/hyp.txt").read_text() == (tmp_path / "1/n101/hyp.txt").read_text()
     assert results[1] == pytest.approx(results[0], rel=1e-9) == results[2]
+    # Without them, the earlier evaluation's outputs and sweep must not pass for this one's.
+    assert (out_dir / "n1/sweep.json").exists()
+    server.run("evaluate", *common(root), *more[:-3], f"out_dir={out_dir}")
+    assert not [*out_dir.glob("*/outputs.*"), *out_dir.glob("*/sweep.json")]
 
 
 def test_ranks_that_start_together_prepare_one_cache(server, tmp_path):

@@ -17,15 +17,16 @@ from lfmmi.checkpoint import System, load_checkpoint
 from lfmmi.data.corpus import Split
 from lfmmi.data.datamodule import SpeechDataModule
 from lfmmi.errors import InputError
+from lfmmi.evaluation.examples import Example
 from lfmmi.evaluation.outputs import join_outputs, output_writer
-from lfmmi.evaluation.records import Header, Record, Result
+from lfmmi.evaluation.records import RECORDS_FILE, Header, Record, Result
 from lfmmi.evaluation.results import print_cells, print_table, result_dirs, write_results
 from lfmmi.files.atomic import atomic_path
 from lfmmi.graphs.graph import Graph
 from lfmmi.graphs.openfst import write_graphs
 from lfmmi.metrics import WordErrorRate
 from lfmmi.metrics.diagnostics import ChainDiagnostics
-from lfmmi.models.base import Model
+from lfmmi.models.base import Model, Outputs
 from lfmmi.recognizer.search import SWEEPABLE, DecodeConfig, Search, decode_config
 from lfmmi.settings import configured, suggestion
 from lfmmi.training.preparation import Settings, corpus_for, data_module, with_corpus_files
@@ -37,6 +38,9 @@ from lfmmi.training.trainer import make_trainer
 logger = logging.getLogger(__name__)
 
 _EXAMPLES = 3
+_SWEEP_BYTES = (
+    256 << 20
+)  # Of outputs, held so that each point loads its graph once for many batches.
 
 
 def evaluate(settings: Settings) -> None:
@@ -69,6 +73,8 @@ def _evaluate(trainer: pl.Trainer, settings: Settings) -> None:
         search = Search(
             system, decode_config(system, with_corpus_files(settings["decode"], corpus))
         )
+        for folder in folders[: len(names)] if trainer.is_global_zero else []:
+            _clear_earlier(folder, settings["save_graphs"])
         if grid:
             search = evaluation.sweep(search, grid, folders[0] / "sweep.json")
         for name, folder in zip(names, folders, strict=False):
@@ -101,7 +107,7 @@ class Evaluation:
             raise InputError("save_outputs is for chain and CTC models, which score each frame.")
         diagnostics = ChainDiagnostics(model.output_names).to(self.trainer.strategy.root_device)
         records: list[Record] = []
-        examples = []
+        examples: list[Example] = []
         unfinished: list[str] = []
         rank, ranks = self.trainer.global_rank, self.trainer.world_size
         with ExitStack() as stack:
@@ -151,21 +157,33 @@ class Evaluation:
 
     def sweep(self, search: Search, grid: list[dict[str, float]], path: Path) -> Search:
         """Decode the validation data at each point of the grid, and return the best search."""
-        if idle := grid[0].keys() - SWEEPABLE.get(search.method, ()):
-            raise InputError(f"sweep.{min(idle)} does not affect decode.method={search.method}.")
         searches = [search.varied(**point) for point in grid]
         rates = [WordErrorRate().to(self.trainer.strategy.root_device) for _ in grid]
 
+        held: list[tuple[Outputs, list[str]]] = []
+
+        def decode() -> None:
+            for each, rate in zip(searches, rates, strict=True):
+                for outputs, texts in held:
+                    rate.update([decoded.text for decoded in each(outputs)], texts)
+            held.clear()
+
         def observe(batch: Batch) -> None:
             outputs = self.system.model.infer(batch)
-            for each, rate in zip(searches, rates, strict=True):
-                rate.update([decoded.text for decoded in each(outputs)], batch.texts)
+            held.append((Outputs(outputs.scores, outputs.lengths, {}), batch.texts))
+            if sum(each.scores.nbytes for each, _ in held) > _SWEEP_BYTES:
+                decode()
 
-        self._pass("val", observe)
+        self._pass("val", observe, decode)
         rows = [
             point | {"wer": float(rate.compute())} for point, rate in zip(grid, rates, strict=True)
         ]
-        best = min(range(len(rows)), key=lambda index: rows[index]["wer"])
+        # Of points that tie, the one nearest to the settings as they stand.
+        moves = [
+            sum(abs(value - getattr(search.config, key)) for key, value in point.items())
+            for point in grid
+        ]
+        best = min(range(len(rows)), key=lambda index: (rows[index]["wer"], moves[index]))
         if self.trainer.is_global_zero:
             print_cells([list(rows[0]), *([f"{value:.4g}" for value in r.values()] for r in rows)])
             logger.info("Best on the validation data: %s", grid[best])
@@ -173,30 +191,42 @@ class Evaluation:
                 partial.write_text(json.dumps({"best": rows[best], "points": rows}, indent=2))
         return searches[best]
 
-    def _pass(self, name: str, observe: Callable[[Batch], None]) -> None:
+    def _pass(
+        self, name: str, observe: Callable[[Batch], None], finish: Callable[[], None] = lambda: None
+    ) -> None:
         self.data.prepare(name)
-        self.trainer.test(_Pass(self.system.model, self.data, name, observe), verbose=False)
+        data = self.data
+        loader = data.train_subset_dataloader() if name == "train" else data.split_dataloader(name)
+        self.trainer.test(_Pass(self.system.model, observe, finish), loader, verbose=False)
 
 
 class _Pass(pl.LightningModule):
     """Has Lightning place the model, start the ranks and show progress."""
 
     def __init__(
-        self, model: Model, data: SpeechDataModule, name: str, observe: Callable[[Batch], None]
+        self, model: Model, observe: Callable[[Batch], None], finish: Callable[[], None]
     ) -> None:
         super().__init__()
         self.model = model
-        self.data, self.name, self.observe = data, name, observe
+        self.observe, self.finish = observe, finish
 
-    def test_dataloader(self) -> Any:
-        if self.name == "train":
-            return self.data.train_subset_dataloader()
-        return self.data.split_dataloader(self.name)
+    def on_test_epoch_end(self) -> None:
+        self.finish()  # While the model is still on its device.
 
     def test_step(self, batch: Batch, batch_idx: int) -> None:
         if not batch.filler:
             with evaluating(batch):
                 self.observe(batch)
+
+
+def _clear_earlier(folder: Path, saving_graphs: bool) -> None:
+    """Files of an earlier evaluation in this folder would be taken for this one's."""
+    if (folder / RECORDS_FILE).exists():
+        for name in ("outputs.ark", "outputs.scp", "sweep.json"):
+            (folder / name).unlink(missing_ok=True)
+        # These have Kaldi's names, and may be the user's own.
+        if not saving_graphs and (folder / "den.fst").exists():
+            logger.warning("%s: den.fst and num.* are not from this evaluation.", folder)
 
 
 def _save_graphs(system: System, split: Split, folder: Path) -> None:

@@ -133,7 +133,8 @@ class SpeechModule(pl.LightningModule):
         if frames and norm.isfinite():
             self._bad_steps_in_a_row = 0
             self.log("log_prob", log_prob / frames, prog_bar=True, logger=False)
-            step, every = self.global_step + 1, self.trainer.log_every_n_steps
+            step = self.global_step + 1
+            every = self.trainer.log_every_n_steps  # type: ignore[attr-defined]
             if every and step % every == 0:
                 figures = {"log_prob": log_prob / frames, "lr": rate, "grad_norm": float(norm)}
                 named = {f"step/{name}": value for name, value in figures.items()}

@@ -154,11 +154,13 @@ class _Run:
             check_backend(system.spec["backend"], trainer.strategy.root_device)
         if self.settings["compile"]:
             model = system.model
-            (model.encoder if isinstance(model, AcousticModel) else model).compile(dynamic=True)
+            # Sizes become symbolic as they are seen to vary. With `dynamic=True` the feature
+            # dimension would be too, and Inductor then fails on the convolutions' strides.
+            (model.encoder if isinstance(model, AcousticModel) else model).compile()
         module.resuming = position is not None
         if position and self._validation_is_owed(position):
             trainer.validate(module, ckpt_path=last, verbose=False)
-        trainer.callbacks.append(self.saver)
+        trainer.callbacks.append(self.saver)  # type: ignore[attr-defined]
         trainer.fit(module, ckpt_path=last if position else None)
         if module.skipped_steps or module.dropped_utterances:
             logger.warning(

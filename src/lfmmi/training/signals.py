@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import logging
 import multiprocessing
 import os
@@ -46,6 +47,10 @@ class Interruptions:
 
     def __exit__(self, _type: Any, error: BaseException | None, _traceback: Any) -> None:
         self.deferred = True
+        if self._previous and "SLURM_JOB_ID" in os.environ:
+            # Python takes seconds to exit, and a late warning would mark a finished job as failed.
+            for each in (SIGUSR1, SIGUSR2):
+                atexit.register(signal.signal, each, signal.SIG_IGN)
         try:
             # Whatever is raised after a signal comes of it, such as another rank having left.
             if self.urgency and error is not None:
