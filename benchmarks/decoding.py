@@ -74,9 +74,7 @@ def main() -> None:
         parser.add_argument(f"--{kind}", type=Path, metavar="RUN")
     args = parser.parse_args()
     torch.set_num_threads(1)
-    print(
-        "| Model | Search | WER % | Search time | With features and network |\n|---|---|--:|--:|--:|"
-    )
+    print("| Model | Search | WER % | Search alone | Audio to words |\n|---|---|--:|--:|--:|")
     with tempfile.TemporaryDirectory() as cache:
         for kind in SEARCHES:
             if (run := getattr(args, kind)) is not None:

@@ -1,6 +1,7 @@
 """An encoder trained with lattice-free MMI."""
 
 from collections.abc import Mapping
+from typing import Literal
 
 import torch
 from torch import Tensor, nn
@@ -67,7 +68,7 @@ class ChainModel(AcousticModel):
             self.heads[name] = Head(encoder.output_dim, num_classes)
             self.heads[name].requires_grad_(name in self.weights or xent_regularize > 0)
 
-        def loss(boundary: str) -> ChainLoss:
+        def loss(boundary: Literal["stationary", "graph"]) -> ChainLoss:
             return ChainLoss(
                 Denominator(
                     denominator,

@@ -68,10 +68,10 @@ def build_model(
 
 
 def _look_up(table: Mapping[str, Entry], section: str, description: Mapping[str, Any]) -> Entry:
-    kind = description.get("kind")
+    kind = str(description.get("kind"))
     if kind not in table:
         raise InputError(
-            f"There is no {section} of kind {kind!r}. {suggestion(str(kind), table)} "
+            f"There is no {section} of kind {kind!r}. {suggestion(kind, table)} "
             "An encoder of your own must be registered first, with lfmmi.models.register_encoder."
         )
     return table[kind]

@@ -30,7 +30,7 @@ class SemiOrthogonal(nn.Module):
         # exactly when the constraint holds.
         spread = scale * len(gram) / trace
         rate = torch.where(spread > 1.1, 0.125, torch.where(spread > 1.02, 0.25, 0.5))
-        self.weight -= rate * (gram @ self.weight / scale - self.weight)
+        self.weight.sub_(rate * (gram @ self.weight / scale - self.weight))
 
 
 class Block(nn.Module):
