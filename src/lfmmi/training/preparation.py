@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 from functools import partial
@@ -126,8 +127,10 @@ def with_corpus_files(decode: Settings, corpus: Corpus) -> dict[str, Any]:
 
 
 def corpus_for(system: System, settings: Settings, splits: tuple[str, ...]) -> Corpus:
-    """Load those splits, with their text treated as the system's training text was."""
+    """Load those splits, with text and features treated as the system's training data were."""
     options = settings["data"] | ({"normalize_text": True} if system.normalize_text else {})
+    if "cmvn" in options and system.features.normalize.startswith("corpus_"):
+        options["cmvn"] = system.features.normalize.removeprefix("corpus_")
     cache_dir, kind = Path(settings["cache_dir"]), system.features.kind
     return load_corpus(options, cache_dir=cache_dir, splits=splits, feature_kind=kind)
 
@@ -161,10 +164,10 @@ def log_size(system: System, data: SpeechDataModule) -> None:
         batch, frames = data.largest_batch().features.shape[:2]
         memory = denominator.working_memory(batch, -(-frames // system.subsampling))
         logger.info(
-            "Denominator: %d states, %d arcs; an estimated %.0f MB for the largest batch.",
+            "Denominator: %d states, %d arcs; an estimated %d MB for the largest batch.",
             denominator.graph.num_states,
             denominator.graph.num_arcs,
-            memory / 1e6,
+            math.ceil(memory / 1e6),
         )
 
 

@@ -8,6 +8,7 @@ from contextlib import closing
 from pathlib import Path
 
 import pytorch_lightning as pl
+from torch import nn
 
 from lfmmi.checkpoint import System, load_checkpoint, read_checkpoint, save_checkpoint
 from lfmmi.data.corpus import Corpus
@@ -153,10 +154,7 @@ class _Run:
         if trainer.strategy.root_device.type == "cuda" and "backend" in system.spec:
             check_backend(system.spec["backend"], trainer.strategy.root_device)
         if self.settings["compile"]:
-            model = system.model
-            # Sizes become symbolic as they are seen to vary. With `dynamic=True` the feature
-            # dimension would be too, and Inductor then fails on the convolutions' strides.
-            (model.encoder if isinstance(model, AcousticModel) else model).compile()
+            _compile(system.model)
         module.resuming = position is not None
         if position and self._validation_is_owed(position):
             trainer.validate(module, ckpt_path=last, verbose=False)
@@ -188,3 +186,15 @@ class _Run:
         results = [evaluation.run(name, search) for name in evaluation.data.corpus.tests]
         if results and self.trainer.is_global_zero:
             print_table(write_results(results, self.folder))
+
+
+def _compile(model: nn.Module) -> None:
+    """Compile the encoder's repeated blocks, or all of an encoder that has none.
+
+    The blocks share their compiled code, and do most of the work. Inductor fails on the strides
+    of the subsampling convolutions before them when the number of frames varies.
+    """
+    encoder = model.encoder if isinstance(model, AcousticModel) else model
+    stacks = (child for child in encoder.children() if isinstance(child, nn.ModuleList))
+    for part in [block for stack in stacks for block in stack] or [encoder]:
+        part.compile(dynamic=True)
