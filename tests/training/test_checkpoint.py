@@ -1,6 +1,7 @@
 import errno
 import os
 import random
+import shutil
 from pathlib import Path
 from unittest import mock
 
@@ -11,9 +12,17 @@ import torch
 import lfmmi
 from lfmmi import checkpoint
 from lfmmi.checkpoint import load_checkpoint, read_checkpoint, write_checkpoint
+from tests import commands
 
 # A tiny chain model, trained for 60 steps on the synthetic digits.
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "checkpoint-v1.ckpt"
+# The last.ckpt of two steps on the `tiny` corpus, with these settings.
+UNFINISHED = FIXTURE.with_name("checkpoint-v1-unfinished.ckpt")
+UNFINISHED_RUN = [
+    "model.encoder={dim:8,bottleneck:2,strides:[1],channels:2}",
+    "loader.max_frames=1500",
+    "augment.speeds=[1.0]",
+]
 
 
 def rewritten(tmp_path, change):
@@ -98,3 +107,12 @@ def test_a_full_disk_leaves_the_previous_checkpoint(tmp_path):
         write_checkpoint({"other": torch.ones(3)}, path)
     assert path.read_bytes() == FIXTURE.read_bytes()
     assert list(tmp_path.iterdir()) == [path]
+
+
+def test_a_run_saved_in_format_1_resumes(tiny, tmp_path, capsys):
+    (tmp_path / "checkpoints").mkdir()
+    shutil.copy(UNFINISHED, tmp_path / "checkpoints" / "last.ckpt")
+    commands.lfmmi("train", *tiny, *UNFINISHED_RUN, "trainer.max_steps=3", f"run_dir={tmp_path}")
+    assert "after update 2." in capsys.readouterr().err
+    state = read_checkpoint(tmp_path / "checkpoints" / "last.ckpt")["optimizer_states"][0]["state"]
+    assert {int(each["step"]) for each in state.values()} == {3}

@@ -1,0 +1,84 @@
+"""The public API may grow, but what `fixtures/public_api.json` lists must keep working.
+
+After adding to it, record the additions with `python -m tests.test_public_api`.
+"""
+
+import importlib
+import inspect
+import json
+from pathlib import Path
+
+import pytest
+
+from lfmmi.cli import COMMANDS
+from lfmmi.cli.config import compose
+
+PINNED = Path(__file__).parent / "fixtures" / "public_api.json"
+PACKAGES = ["lfmmi", *(f"lfmmi.{n}" for n in ("data", "decoding", "lang", "metrics", "models"))]
+
+
+def parameters(function):
+    return [
+        str(each.replace(annotation=each.empty)) + (" keyword" * (each.kind is each.KEYWORD_ONLY))
+        for each in inspect.signature(function).parameters.values()
+    ]
+
+
+def signatures():
+    found = {}
+    for package in PACKAGES:
+        module = importlib.import_module(package)
+        for name in module.__all__:
+            value = getattr(module, name)
+            members = {"": value}
+            if inspect.isclass(value):
+                members = {f".{key}": getattr(value, key) for key in vars(value)}
+                members = {k: v for k, v in members.items() if k == ".__init__" or k[1] != "_"}
+            found[f"{package}.{name}"] = []
+            for suffix, member in members.items():
+                is_function = inspect.isfunction(member) or inspect.ismethod(member)
+                found[f"{package}.{name}{suffix}"] = parameters(member) if is_function else []
+    return found
+
+
+def config_keys():
+    def keys(settings, prefix):
+        for key, value in settings.items():
+            yield f"{prefix}{key}"
+            if isinstance(value, dict):
+                yield from keys(value, f"{prefix}{key}.")
+
+    needed = {
+        "train": [],
+        "evaluate": ["checkpoint=x"],
+        "align": ["checkpoint=x"],
+        "combine": ["checkpoints=[x]", "out=x"],
+    }
+    return [key for name, more in needed.items() for key in keys(compose(name, more), f"{name} ")]
+
+
+@pytest.fixture(scope="module")
+def pinned():
+    return json.loads(PINNED.read_text())
+
+
+def test_the_exported_names_are_the_pinned_ones(pinned):
+    assert signatures().keys() == pinned["signatures"].keys()
+
+
+def test_old_calls_still_mean_the_same(pinned):
+    for name, now in signatures().items():
+        before = pinned["signatures"].get(name, [])
+        positional = [each for each in before if not each.endswith(" keyword")]
+        assert now[: len(positional)] == positional and set(before) <= set(now), name
+        assert all("=" in each or "*" in each for each in set(now) - set(before)), name
+
+
+def test_commands_and_config_keys_remain(pinned):
+    assert set(pinned["commands"]) <= set(COMMANDS)
+    assert set(pinned["config_keys"]) <= set(config_keys())
+
+
+if __name__ == "__main__":
+    api = {"signatures": signatures(), "commands": list(COMMANDS), "config_keys": config_keys()}
+    PINNED.write_text(json.dumps(api, indent=1) + "\n")
