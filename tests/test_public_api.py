@@ -15,11 +15,17 @@ from lfmmi.cli.config import compose
 
 PINNED = Path(__file__).parent / "fixtures" / "public_api.json"
 PACKAGES = ["lfmmi", *(f"lfmmi.{n}" for n in ("data", "decoding", "lang", "metrics", "models"))]
+# Members that other packages of ours use, and that users are not promised.
+INTERNAL = {
+    "lfmmi.Recognizer.__init__",
+    *(f"lfmmi.GraphBatch.{name}" for name in ("layout", "packed")),
+    *(f"lfmmi.lang.Lang.{name}" for name in ("__init__", "spell", "columns_fingerprint")),
+}
 
 
 def parameters(function):
     return [
-        str(each.replace(annotation=each.empty)) + (" keyword" * (each.kind is each.KEYWORD_ONLY))
+        str(each.replace(annotation=each.empty)) + (" keyword" * (each.kind >= each.KEYWORD_ONLY))
         for each in inspect.signature(function).parameters.values()
     ]
 
@@ -38,7 +44,7 @@ def signatures():
             for suffix, member in members.items():
                 is_function = inspect.isfunction(member) or inspect.ismethod(member)
                 found[f"{package}.{name}{suffix}"] = parameters(member) if is_function else []
-    return found
+    return {name: each for name, each in found.items() if name not in INTERNAL}
 
 
 def config_keys():
