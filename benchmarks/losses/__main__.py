@@ -37,7 +37,7 @@ def parse(argv):
         "else graphs of the same size are generated",
     )
     add("--rows", nargs="+", metavar="ROW", help=f"on the CPU, any of: {' '.join(ROWS['cpu'])}")
-    add("--rounds", type=int, default=3, help="how many turns each contender has (default: 3)")
+    add("--rounds", type=int, default=5, help="how many turns each contender has (default: 5)")
     add("--json", type=Path, help="write every sample here")
     add("--plot", type=Path, help="draw the speed-ups here; needs matplotlib")
     args = parser.parse_args(argv)
