@@ -1,5 +1,6 @@
 """Brief runs of each kind of model, and of what can go wrong in one."""
 
+import functools
 import math
 from unittest import mock
 
@@ -135,6 +136,44 @@ def test_a_registered_encoder_trains_and_loads(tiny, tmp_path):
         assert lfmmi.load(tmp_path / "final.ckpt").model.encoder.linear.out_features == 5
     with pytest.raises(lfmmi.InputError, match="register_encoder"):
         lfmmi.load(tmp_path / "final.ckpt")
+
+
+def test_the_largest_batch_comes_first_and_gradients_are_clipped(tiny, tmp_path):
+    sizes, norms = [], []
+    infer, step = ChainModel.infer, torch.optim.AdamW.step
+
+    def sized(model, batch):
+        if model.training:
+            sizes.append(batch.features.numel())
+        return infer(model, batch)
+
+    def measured(optimizer, closure):
+        closure()
+        gradients = [p.grad for group in optimizer.param_groups for p in group["params"]]
+        norms.append(torch.nn.utils.get_total_norm(gradients).item())
+        return step(optimizer)
+
+    with (
+        mock.patch.object(ChainModel, "infer", sized),
+        mock.patch.object(torch.optim.AdamW, "step", measured),
+    ):
+        train(tiny, tmp_path, "trainer.gradient_clip_val=0.01")
+    assert len(sizes) == len(norms) + 1 and sizes[0] == max(sizes) > min(sizes)
+    assert norms == pytest.approx([0.01] * len(norms), rel=1e-3)
+
+
+def test_a_compiled_encoder_trains_the_same_model(tiny, tmp_path):
+    graphs = []
+
+    def backend(graph, inputs):  # Inductor itself would take minutes.
+        graphs.append(graph)
+        return graph.forward
+
+    plain = train(tiny, tmp_path / "plain", "model.encoder.dropout=0")
+    with mock.patch("torch.compile", functools.partial(torch.compile, backend=backend)):
+        compiled = train(tiny, tmp_path / "compiled", "model.encoder.dropout=0", "compile=true")
+    assert graphs
+    torch.testing.assert_close(weights(compiled), weights(plain))
 
 
 def poisoned(where):

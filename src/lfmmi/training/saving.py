@@ -99,6 +99,8 @@ class Saver(pl.callbacks.Checkpoint):
         self._deadline = math.inf
         self._stop_if_asked(trainer)
         self._interruptions.deferred = False
+        if self._interruptions.urgency:  # It came during the last vote, after the last save.
+            raise Interrupted
 
     def _save(self, trainer: pl.Trainer) -> None:
         if self._saved_step == trainer.global_step:

@@ -15,6 +15,8 @@ from contextlib import contextmanager
 from signal import SIGINT, SIGTERM, SIGUSR1, SIGUSR2, Signals
 from typing import Any, NoReturn
 
+from lfmmi.errors import InputError
+
 logger = logging.getLogger(__name__)
 
 # Of several that arrive together, the last in this order decides what happens.
@@ -52,8 +54,10 @@ class Interruptions:
             for each in (SIGUSR1, SIGUSR2):
                 atexit.register(signal.signal, each, signal.SIG_IGN)
         try:
-            # Whatever is raised after a signal comes of it, such as another rank having left.
+            # Most that is raised after a signal comes of it, such as another rank having left.
             if self.urgency and error is not None:
+                if isinstance(error, InputError):  # But not a full disk, which lost the save.
+                    logger.error("While stopping: %s", error)
                 self._leave(STOP_SIGNALS[self.urgency - 1])
         finally:
             for each, handler in self._previous.items():
@@ -82,6 +86,9 @@ class Interruptions:
             if callable(handler := self._previous.get(SIGUSR2)):
                 handler(SIGUSR2, None)
         elif job := os.environ.get("SLURM_JOB_ID"):
+            if array := os.environ.get("SLURM_ARRAY_JOB_ID"):
+                # One task's own id is also the array's, and would requeue every task.
+                job = f"{array}_{os.environ['SLURM_ARRAY_TASK_ID']}"
             logger.info("Requeueing job %s.", job)
             try:
                 subprocess.run(["scontrol", "requeue", job], check=True, timeout=60)
