@@ -1,0 +1,42 @@
+"""What to tell a user about a path that cannot be read."""
+
+import difflib
+import os
+from itertools import islice
+from pathlib import Path
+
+from lfmmi.errors import InputError
+
+_MOST_NAMES = 20_000  # A folder of audio may hold millions.
+_LEAST_LIKENESS = 0.75
+
+
+def unreadable(path: str | os.PathLike[str], error: OSError, where: str = "") -> InputError:
+    """The error for a failed read. `where` replaces the path as the message's subject."""
+    return InputError(f"{where or path}: cannot be read ({error.strerror}). {path_advice(path)}")
+
+
+def path_advice(path: str | os.PathLike[str], otherwise: str = "Check the path.") -> str:
+    """A sentence that offers the existing path nearest to a missing one, if any is near."""
+    mended = Path()
+    for part in Path(path).parts:
+        if not os.path.exists(mended / part):
+            if (near := _nearest_name(mended, part)) is None:
+                return otherwise
+            part = near
+        mended /= part
+    return otherwise if mended == Path(path) else f"Did you mean {mended}?"
+
+
+def _nearest_name(folder: Path, name: str) -> str | None:
+    try:
+        with os.scandir(folder) as entries:
+            names = {each.name.casefold(): each.name for each in islice(entries, _MOST_NAMES)}
+    except (OSError, ValueError):
+        return None
+    wanted = name.casefold()
+    # A name may also lack its extension.
+    close = difflib.get_close_matches(wanted, names, n=1, cutoff=_LEAST_LIKENESS) or sorted(
+        each for each in names if each.startswith(f"{wanted}.")
+    )
+    return names[close[0]] if close else None
