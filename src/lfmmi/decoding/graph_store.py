@@ -11,6 +11,7 @@ import numpy as np
 
 from lfmmi.errors import InputError
 from lfmmi.files.atomic import atomic_path
+from lfmmi.files.missing import unreadable
 from lfmmi.files.text import StrPath
 from lfmmi.graphs.fst import Fst
 from lfmmi.lang.lang import Lang
@@ -107,9 +108,7 @@ class DecodingGraph:
         except InputError as error:
             raise InputError(f"{path}: {error}") from None
         except OSError as error:
-            raise InputError(
-                f"{path}: cannot be read ({error.strerror}). Check the path."
-            ) from None
+            raise unreadable(path, error) from None
         except (zipfile.BadZipFile, EOFError, KeyError, TypeError, ValueError):
             raise InputError(
                 f"{path}: not a decoding graph, or a damaged one. Make one with `lfmmi graph`. "

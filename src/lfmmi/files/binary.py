@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from lfmmi.errors import InputError
+from lfmmi.files.missing import unreadable
 from lfmmi.files.text import MAX_LINE_LENGTH, StrPath
 
 MAX_TOKEN_LENGTH = 4096
@@ -140,9 +141,14 @@ class BinaryReader:
 
 
 @contextmanager
-def open_binary(path: StrPath, offset: int = 0, where: str | None = None) -> Iterator[BinaryReader]:
-    """Open a file, gzipped or not, at `offset`. Failures to read it become `InputError`."""
-    where = where or os.fspath(path)
+def open_binary(path: StrPath, offset: int = 0, entry: str | None = None) -> Iterator[BinaryReader]:
+    """Open a file, gzipped or not, at `offset`. Failures to read it become `InputError`.
+
+    Args:
+        entry: the table's line and key that gave the path, for messages. Such a path is no typo,
+            so no other is suggested for it.
+    """
+    where = entry or os.fspath(path)
     try:
         status = os.stat(path)
         if not stat.S_ISREG(status.st_mode):
@@ -156,4 +162,6 @@ def open_binary(path: StrPath, offset: int = 0, where: str | None = None) -> Ite
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
         raise InputError(f"{where}: damaged gzip file ({error}). Make it again.") from None
     except OSError as error:
+        if entry is None:
+            raise unreadable(path, error) from None
         raise InputError(f"{where}: cannot be read ({error.strerror}). Check the path.") from None

@@ -13,13 +13,19 @@ _LEAST_LIKENESS = 0.75
 
 def unreadable(path: str | os.PathLike[str], error: OSError, where: str = "") -> InputError:
     """The error for a failed read. `where` replaces the path as the message's subject."""
-    return InputError(f"{where or path}: cannot be read ({error.strerror}). {path_advice(path)}")
+    reason = error.strerror or error
+    return InputError(f"{where or path}: cannot be read ({reason}). {path_advice(path)}")
 
 
 def path_advice(path: str | os.PathLike[str], otherwise: str = "Check the path.") -> str:
-    """A sentence that offers the existing path nearest to a missing one, if any is near."""
+    """A sentence that offers the existing path nearest to a missing one, if any is near.
+
+    It is for paths that a user typed. Beside a file that a table lists lie other utterances'
+    files, which look like typos and are not; and each call reads a folder.
+    """
     mended = Path()
-    for part in Path(path).parts:
+    # A shell leaves the ~ of `data.train=~/corpus` as it is.
+    for part in Path(os.path.expanduser(path)).parts:
         if not os.path.exists(mended / part):
             if (near := _nearest_name(mended, part)) is None:
                 return otherwise
@@ -35,8 +41,8 @@ def _nearest_name(folder: Path, name: str) -> str | None:
     except (OSError, ValueError):
         return None
     wanted = name.casefold()
-    # A name may also lack its extension.
-    close = difflib.get_close_matches(wanted, names, n=1, cutoff=_LEAST_LIKENESS) or sorted(
-        each for each in names if each.startswith(f"{wanted}.")
-    )
-    return names[close[0]] if close else None
+    # A wrong case or a missing extension is likelier than a wrong letter.
+    close = sorted(each for each in names if f"{each}.".startswith(f"{wanted}."))
+    close = close or difflib.get_close_matches(wanted, names, n=1, cutoff=_LEAST_LIKENESS)
+    # A broken link is listed too.
+    return names[close[0]] if close and os.path.exists(folder / names[close[0]]) else None

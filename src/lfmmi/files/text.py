@@ -6,6 +6,7 @@ import zlib
 from collections.abc import Iterator
 
 from lfmmi.errors import InputError
+from lfmmi.files.missing import unreadable
 
 MAX_LINE_LENGTH = 1 << 20
 _BLOCK = 1 << 16
@@ -38,7 +39,7 @@ def read_line_blocks(path: StrPath) -> Iterator[tuple[int, list[str]]]:
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
         raise InputError(f"{path}: damaged gzip file ({error}). Make it again.") from None
     except OSError as error:
-        raise InputError(f"{path}: cannot be read ({error.strerror}). Check the path.") from None
+        raise unreadable(path, error) from None
 
 
 def _check_lines(path: StrPath, first: int, lines: list[str]) -> None:

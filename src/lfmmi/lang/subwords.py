@@ -12,6 +12,7 @@ import torch
 from sentencepiece import SentencePieceProcessor, SentencePieceTrainer
 
 from lfmmi.errors import InputError
+from lfmmi.files.missing import unreadable
 from lfmmi.lang.config import LangConfig
 from lfmmi.lang.units import BLANK, SILENCE, Spelling, Units
 
@@ -69,7 +70,7 @@ def _read(path: str) -> bytes:
     try:
         model = Path(path).read_bytes()
     except OSError as error:
-        raise InputError(f"{path}: cannot be read ({error.strerror}). Check the path.") from None
+        raise unreadable(path, error) from None
     processor = SentencePieceProcessor()
     try:
         processor.load_from_serialized_proto(model)
