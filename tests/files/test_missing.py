@@ -64,10 +64,10 @@ def test_only_so_many_names_of_a_folder_are_read(monkeypatch):
     assert path_advice("data/trian") == "Check the path."
 
 
-def test_the_error_gives_the_subject_the_reason_and_the_advice():
+def test_the_error_gives_the_path_the_reason_and_the_advice():
     absent = OSError(errno.ENOENT, "Absent")
     assert str(unreadable("dat", absent)) == "dat: cannot be read (Absent). Did you mean data?"
-    assert str(unreadable("dat", OSError("Odd"), "lm")).startswith("lm: cannot be read (Odd). ")
+    assert "(Odd)" in str(unreadable("dat", OSError("Odd")))
 
 
 @pytest.mark.parametrize(

@@ -107,9 +107,9 @@ class Table(Mapping[str, Item]):
         return isinstance(key, str) and self.ids.find(key) >= 0
 
     def __getitem__(self, key: str) -> Item:
-        if key not in self:
+        if not isinstance(key, str) or (row := self.ids.find(key)) < 0:
             raise KeyError(key)
-        return self.at(self.ids.find(key))
+        return self.at(row)
 
 
 @contextmanager

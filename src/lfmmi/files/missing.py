@@ -11,10 +11,10 @@ _MOST_NAMES = 20_000  # A folder of audio may hold millions.
 _LEAST_LIKENESS = 0.75
 
 
-def unreadable(path: str | os.PathLike[str], error: OSError, where: str = "") -> InputError:
-    """The error for a failed read. `where` replaces the path as the message's subject."""
+def unreadable(path: str | os.PathLike[str], error: OSError) -> InputError:
+    """The error for a failed read of a path that a user typed."""
     reason = error.strerror or error
-    return InputError(f"{where or path}: cannot be read ({reason}). {path_advice(path)}")
+    return InputError(f"{path}: cannot be read ({reason}). {path_advice(path)}")
 
 
 def path_advice(path: str | os.PathLike[str], otherwise: str = "Check the path.") -> str:
