@@ -58,7 +58,15 @@ def test_written_sentence_ends_and_sentence_order_change_nothing():
         np.testing.assert_array_equal(ours, theirs)
 
 
+def test_a_vocabulary_may_be_the_lines_of_a_file():
+    assert estimate_lm(["a\n"], vocabulary=["a\n", "\n", "b\r\n"]).words == ["a", "b"]
+
+
 def test_refusals():
+    with pytest.raises(InputError, match="not one string"):
+        estimate_lm("train.txt")
+    with pytest.raises(InputError, match="not one string"):
+        estimate_lm(["a"], vocabulary="<unk>")
     with pytest.raises(InputError, match="no text"):
         estimate_lm([])
     with pytest.raises(InputError, match="at least 1"):

@@ -42,6 +42,8 @@ def estimate_lm(
     """
     if order < 1:
         raise InputError(f"An n-gram model's order must be at least 1, not {order}.")
+    if isinstance(transcripts, str) or isinstance(vocabulary, str):
+        raise InputError("transcripts and vocabulary are lists of strings, not one string or path.")
     symbols, tokens = _encode(transcripts, vocabulary)
     tables = _count(tokens, len(symbols), order)
 
@@ -76,8 +78,10 @@ def _encode(transcripts: Iterable[str], vocabulary: Iterable[str]) -> tuple[list
         tokens.extend([ids.setdefault(word, len(ids)) for word in (BOS, *words, EOS)])
     if not tokens:
         raise InputError("There is no text to estimate a word LM from. Give an ARPA file.")
+    # Files part words at white space, so no word may hold any, such as a line's end.
+    further = (word for entry in vocabulary for word in entry.split())
     # Sorted, so that the model does not depend on the order of the sentences.
-    symbols = [BOS, EOS, *sorted({*ids, *vocabulary} - {BOS, EOS})]
+    symbols = [BOS, EOS, *sorted({*ids, *further} - {BOS, EOS})]
     ranks = {symbol: rank for rank, symbol in enumerate(symbols)}
     return symbols, np.array([ranks[symbol] for symbol in ids])[np.asarray(tokens)]
 
