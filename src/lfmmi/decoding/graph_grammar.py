@@ -10,9 +10,10 @@ from numpy.typing import NDArray
 
 from lfmmi.errors import InputError
 from lfmmi.lang.arpa import BOS, EOS, ArpaLm, Level
+from lfmmi.lang.arpa_text import LOG10_ZERO
 from lfmmi.lang.automaton import Automaton, Ints
 
-_IMPOSSIBLE = -98 * math.log(10)  # ARPA files write log10(0) as -99.
+_IMPOSSIBLE = (LOG10_ZERO + 1) * math.log(10)
 
 
 def word_list_lm(words: Iterable[str]) -> ArpaLm:
@@ -20,7 +21,7 @@ def word_list_lm(words: Iterable[str]) -> ArpaLm:
     vocabulary = list(dict.fromkeys([BOS, EOS, *words]))
     size = len(vocabulary)
     log_probs = np.full(size, -math.log(size - 1), np.float32)
-    log_probs[0] = -99 * math.log(10)
+    log_probs[0] = LOG10_ZERO * math.log(10)
     return ArpaLm(vocabulary, [Level(np.arange(size), log_probs, np.zeros(size, np.float32))])
 
 

@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import gzip
 import math
-import re
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
@@ -20,17 +19,14 @@ import torch
 
 from lfmmi.errors import InputError
 from lfmmi.files.atomic import atomic_path
-from lfmmi.files.text import StrPath, read_lines
+from lfmmi.files.text import StrPath
+from lfmmi.lang.arpa_text import LOG10_ZERO, parse_arpa
 
 BOS = "<s>"
 EOS = "</s>"
 
 _STATE_VERSION = 1
 _LN_10 = math.log(10)
-# What ARPA files write for the log10 of zero.
-_ARPA_ZERO = -99.0
-_COUNT = re.compile(r"ngram\s+(\d{1,3})\s*=\s*(\d{1,18})")
-_BLANKS = re.compile(r"[ \t]+")
 
 
 class Level(NamedTuple):
@@ -114,7 +110,11 @@ class ArpaLm:
     @classmethod
     def read(cls, path: StrPath) -> ArpaLm:
         """Read an ARPA file, which may be gzipped and may have prose before `\\data\\`."""
-        vocabulary, sections = _parse(path)
+        vocabulary, sections = parse_arpa(path)
+        if absent := [symbol for symbol in (BOS, EOS) if symbol not in vocabulary]:
+            raise InputError(
+                f"{path}: {absent[0]} is not among the 1-grams. Add it, in lower case."
+            )
         # Pruning can drop an n-gram and keep its extensions, so each level is made of the
         # prefixes of all longer n-grams. A restored one gets the probability of backing off.
         levels: list[Level] = []
@@ -161,7 +161,7 @@ class ArpaLm:
         for n in range(1, self.order + 1):
             yield f"\n\\{n}-grams:\n"
             ids, *weights = self.ngrams(n)
-            log_probs, backoffs = (np.maximum(w / _LN_10, _ARPA_ZERO).tolist() for w in weights)
+            log_probs, backoffs = (np.maximum(w / _LN_10, LOG10_ZERO).tolist() for w in weights)
             for words, log_prob, backoff in zip(symbols[ids], log_probs, backoffs, strict=True):
                 tail = f"\t{backoff:.7g}" if backoff and n < self.order else ""
                 yield f"{log_prob:.7g}\t{' '.join(words)}{tail}\n"
@@ -194,94 +194,3 @@ class ArpaLm:
                 raise InputError("The stored word LM is damaged. Restore the file that holds it.")
             contexts = len(keys)
         return cls(vocabulary, levels)
-
-
-class _Section(NamedTuple):
-    """The n-grams of one order, as the file has them. Weights are log10."""
-
-    ids: np.ndarray  # (ngrams, n)
-    log_probs: np.ndarray
-    backoffs: np.ndarray
-    lines: np.ndarray
-
-
-def _parse(path: StrPath) -> tuple[list[str], list[_Section]]:
-    lines = read_lines(path)
-    if not any(line == "\\data\\" for _, line in lines):
-        raise InputError(
-            f"{path}: no \\data\\ line, so this is not an ARPA file. "
-            "Give the model in ARPA's text form, plain or with a name that ends in .gz."
-        )
-    counts: list[int] = []
-    number, line = _next_line(path, lines)
-    while (match := _COUNT.fullmatch(line)) and int(match[1]) == len(counts) + 1:
-        counts.append(int(match[2]))
-        number, line = _next_line(path, lines)
-    if not counts:
-        raise InputError(f"{path}:{number}: expected 'ngram 1=COUNT', not {line[:80]!r}.")
-
-    ids: dict[str, int] = {}
-    sections = []
-    for n, count in enumerate(counts, 1):
-        if count == 0 and line == "\\end\\":
-            continue
-        if line != f"\\{n}-grams:":
-            raise InputError(f"{path}:{number}: expected \\{n}-grams:, not {line[:80]!r}.")
-        section, (number, line) = _parse_section(path, lines, n, ids)
-        if len(section.ids) != count:
-            raise InputError(
-                f"{path}:{number}: the header promises {count} {n}-grams, and there are "
-                f"{len(section.ids)}. If you edited the file, correct its 'ngram {n}=' line."
-            )
-        sections.append(section)
-    if line != "\\end\\":
-        raise InputError(f"{path}:{number}: expected \\end\\, not {line[:80]!r}.")
-    for symbol in (BOS, EOS):
-        if symbol not in ids:
-            raise InputError(f"{path}: {symbol} is not among the 1-grams. Add it, in lower case.")
-    return list(ids), sections
-
-
-def _next_line(path: StrPath, lines: Iterator[tuple[int, str]]) -> tuple[int, str]:
-    for numbered in lines:
-        return numbered
-    raise InputError(f"{path}: the file stops before \\end\\. Copy or make it again.")
-
-
-def _parse_section(
-    path: StrPath, lines: Iterator[tuple[int, str]], n: int, ids: dict[str, int]
-) -> tuple[_Section, tuple[int, str]]:
-    """Read n-grams, adding 1-grams to `ids`. Also return the line that ends the section."""
-    words, numbers, log_probs, backoffs = array("i"), array("q"), array("d"), array("d")
-    for number, line in lines:
-        if line[0] == "\\":
-            break
-        # Other toolkits keep a no-break space inside a word.
-        fields = line.split() if line.isascii() else _BLANKS.split(line)
-        try:
-            if not n < len(fields) <= n + 2:
-                raise ValueError
-            log_prob = float(fields[0])
-            backoff = float(fields[-1]) if len(fields) == n + 2 else 0.0
-            # SRILM's rounding can leave a certain word's log-probability just above zero.
-            if not (log_prob < 1e-3 and backoff < -_ARPA_ZERO + 1):
-                raise ValueError
-            if n == 1:
-                ids.setdefault(fields[1], len(ids))
-            words.extend([ids[word] for word in fields[1 : n + 1]])
-        except ValueError:
-            raise InputError(
-                f"{path}:{number}: expected a log10 probability of at most 0, {n} word(s) and "
-                f"perhaps a back-off weight, not {line[:80]!r}."
-            ) from None
-        except KeyError as error:
-            raise InputError(
-                f"{path}:{number}: {error} is not among the 1-grams. Add it."
-            ) from None
-        numbers.append(number)
-        log_probs.append(log_prob)
-        backoffs.append(backoff)
-    else:
-        number, line = _next_line(path, lines)
-    columns = (np.asarray(values) for values in (log_probs, backoffs, numbers))
-    return _Section(np.asarray(words).reshape(-1, n), *columns), (number, line)
