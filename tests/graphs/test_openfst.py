@@ -10,6 +10,7 @@ import pytest
 from lfmmi.errors import InputError
 from lfmmi.graphs.graph import Graph
 from lfmmi.graphs.openfst import read_fst, read_graphs, write_fst, write_graphs
+from lfmmi.graphs.openfst_binary import write_const
 from tests.files.damage import assert_survives_damage
 from tests.graphs.plain_sums import forward, random_graph, sequences
 
@@ -117,6 +118,13 @@ def test_openfst_reads_what_we_write(tmp_path):
     paths = tmp_path / "g.fst", FIXTURES / "vector_symbols.fst"
     ours, theirs = (str(kaldifst.StdVectorFst.read(str(path))) for path in paths)
     assert ours == theirs and "bé" in ours
+
+
+def test_a_written_const_fst_has_the_same_arcs(tmp_path):
+    with open(tmp_path / "g.fst", "wb") as file:
+        write_const(read_fst(FIXTURES / "source.txt"), file)
+    ours = kaldifst.StdVectorFst(kaldifst.StdConstFst.read(str(tmp_path / "g.fst")))
+    assert str(ours) == str(kaldifst.StdVectorFst.read(str(FIXTURES / "vector_standard.fst")))
 
 
 def test_log_arcs_are_written_as_openfst_writes_them(tmp_path):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import logging
 import math
-import struct
 import tempfile
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -20,7 +19,7 @@ from numpy.typing import NDArray
 from lfmmi.decoding.graph_store import DecodingGraph
 from lfmmi.errors import InputError
 from lfmmi.graphs.fst import Fst
-from lfmmi.graphs.openfst_binary import MAGIC
+from lfmmi.graphs.openfst_binary import write_const
 from lfmmi.lang.automaton import Ints
 from lfmmi.lang.topology import continues
 
@@ -132,25 +131,11 @@ class GraphDecoder:
 
 def _const_fst(fst: Fst) -> kaldifst.StdConstFst:
     """Hand the arcs over in a file, laid out as they will be in memory: no call for each arc."""
-    degree = np.bincount(fst.src, minlength=fst.num_states)
-    epsilons = [
-        np.bincount(fst.src[labels == 0], minlength=fst.num_states)
-        for labels in (fst.ilabel, fst.olabel)
-    ]
-    states = [fst.final_cost.astype(np.float32).view(np.int32), np.cumsum(degree) - degree, degree]
-    arcs = [fst.ilabel, fst.olabel, fst.cost.astype(np.float32).view(np.int32), fst.dst]
-    names = b"".join(struct.pack("<i", len(name)) + name for name in (b"const", b"standard"))
-    version, flags, properties = 2, 0, 1
-    sizes = (fst.start, fst.num_states, fst.num_arcs)
     try:
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "graph.fst")
             with path.open("wb") as file:
-                file.write(
-                    MAGIC + names + struct.pack("<iiQqqq", version, flags, properties, *sizes)
-                )
-                np.stack([*states, *epsilons], 1, dtype=np.int32).tofile(file)
-                np.stack(arcs, 1, dtype=np.int32)[np.argsort(fst.src, kind="stable")].tofile(file)
+                write_const(fst, file)
             loaded = kaldifst.StdConstFst.read(str(path))
     except OSError as error:
         raise InputError(

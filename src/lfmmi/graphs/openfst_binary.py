@@ -8,7 +8,7 @@ laid out as C structures.
 from __future__ import annotations
 
 import struct
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,7 +20,7 @@ MAGIC = struct.pack("<i", 2125659606)
 _SYMBOLS_MAGIC = struct.pack("<i", 2125658996)
 _HEADER = "<iiQqqq"  # version, flags, properties, start, states, arcs
 _HAS_INPUT_SYMBOLS, _HAS_OUTPUT_SYMBOLS, _IS_ALIGNED = 1, 2, 4
-_EXPANDED_AND_MUTABLE = 3
+_EXPANDED, _MUTABLE = 1, 2
 _ALIGNMENT = 16
 _COST_TYPES = {"standard": "f", "log": "f", "log64": "d"}
 
@@ -68,8 +68,7 @@ def encode(fst: Fst, arc_type: str = "standard") -> bytes:
     cost = _COST_TYPES[arc_type]
     tables = {_HAS_INPUT_SYMBOLS: fst.input_symbols, _HAS_OUTPUT_SYMBOLS: fst.output_symbols}
     present = {flag: table for flag, table in tables.items() if table is not None}
-    header = (2, sum(present), _EXPANDED_AND_MUTABLE, fst.start, fst.num_states, fst.num_arcs)
-    parts = [MAGIC, _string("vector"), _string(arc_type), struct.pack(_HEADER, *header)]
+    parts = [_header(fst, "vector", arc_type, sum(present), _EXPANDED | _MUTABLE)]
     parts += map(_encode_symbols, present.values())
     arcs = np.empty(fst.num_arcs, _arc_dtype(cost, padded=False))
     for name in ("ilabel", "olabel", "cost", "dst"):
@@ -83,6 +82,25 @@ def encode(fst: Fst, arc_type: str = "standard") -> bytes:
     return b"".join(parts)
 
 
+def write_const(fst: Fst, file: BinaryIO) -> None:
+    """Write a const FST of standard arcs, without symbols. It takes no Python step for a state."""
+    degree = np.bincount(fst.src, minlength=fst.num_states)
+    epsilons = [
+        np.bincount(fst.src[labels == 0], minlength=fst.num_states)
+        for labels in (fst.ilabel, fst.olabel)
+    ]
+    states = [fst.final_cost.astype(np.float32).view(np.int32), np.cumsum(degree) - degree, degree]
+    arcs = [fst.ilabel, fst.olabel, fst.cost.astype(np.float32).view(np.int32), fst.dst]
+    file.write(_header(fst, "const", "standard", 0, _EXPANDED))
+    np.stack([*states, *epsilons], 1, dtype=np.int32).tofile(file)
+    np.stack(arcs, 1, dtype=np.int32)[np.argsort(fst.src, kind="stable")].tofile(file)
+
+
+def _header(fst: Fst, fst_type: str, arc_type: str, flags: int, properties: int) -> bytes:
+    fields = struct.pack(_HEADER, 2, flags, properties, fst.start, fst.num_states, fst.num_arcs)
+    return MAGIC + _string(fst_type) + _string(arc_type) + fields
+
+
 def _arc_dtype(cost: str, padded: bool) -> np.dtype[Any]:
     fields = [("ilabel", "<i4"), ("olabel", "<i4"), ("cost", f"<{cost}"), ("dst", "<i4")]
     return np.dtype(fields, align=padded)
@@ -94,7 +112,7 @@ def _read_vector(reader: BinaryReader, cost: str, states: int) -> Arrays:
     counts: list[int] = []
     arcs = bytearray()
     # A writer that could not count its states says -1, and they run to the end of the file.
-    while len(finals) < states if states >= 0 else reader.peek(1):
+    while len(finals) < states or (states == -1 and reader.peek(1)):
         final, count = state.unpack(reader.read(state.size))
         arcs += reader.read(count * arc.itemsize)
         finals.append(final)
