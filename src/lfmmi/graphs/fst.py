@@ -41,8 +41,7 @@ class Fst:
 
     def acceptor(self) -> Graph:
         """The input side with its labels as they are, so that label 0 still means epsilon."""
-        initial = np.where(np.arange(self.num_states) == self.start, 0, -np.inf)
-        return Graph(self.src, self.dst, self.ilabel, -self.cost, initial, -self.final_cost)
+        return self._labelled(self.ilabel)
 
     def to_graph(self, where: str) -> Graph:
         """The input side, where label k scores column k - 1."""
@@ -52,19 +51,17 @@ class Fst:
                 "epsilon, where labels must be pdf + 1. Remove epsilons first; if this is a Kaldi "
                 "training graph or normalization.fst, see data.transition_model."
             )
+        return self._labelled(self.ilabel - 1)
+
+    def _labelled(self, label: NDArray[np.int32]) -> Graph:
         initial = np.where(np.arange(self.num_states) == self.start, 0, -np.inf)
-        return Graph(self.src, self.dst, self.ilabel - 1, -self.cost, initial, -self.final_cost)
+        return Graph(self.src, self.dst, label, -self.cost, initial, -self.final_cost)
 
     @classmethod
     def from_graph(cls, graph: Graph) -> Fst:
         """An acceptor with the same scores and no epsilons."""
-        src, dst, label, weight, final = (
-            graph.src,
-            graph.dst,
-            graph.label,
-            graph.weight,
-            graph.final,
-        )
+        src, dst, label = graph.src, graph.dst, graph.label
+        weight, final = graph.weight, graph.final
         starts = np.flatnonzero(graph.initial > -np.inf)
         if len(starts) == 0:
             start = -1
@@ -78,4 +75,5 @@ class Fst:
             dst, label = np.append(dst, dst[first]), np.append(label, label[first])
             src = np.append(src, np.full(first.sum(), start, np.int32))
             final = np.append(final, np.logaddexp.reduce(graph.initial + final))
+        # Negating would write a weight of 0 as the cost -0.
         return cls(start, src, dst, label + 1, label + 1, 0 - weight, 0 - final)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
 
@@ -122,13 +123,22 @@ class Graph:
 
     @classmethod
     def from_sparse(
-        cls, transitions: torch.Tensor, initial_probs: torch.Tensor, *, log: bool = False
+        cls,
+        transitions: torch.Tensor,
+        initial_probs: torch.Tensor | Sequence[float],
+        *,
+        log: bool = False,
     ) -> Graph:
-        """Build a graph from probabilities, or from their logs.
+        """Build the graph in which `transitions[i, j, d]` leads from state i to j, on class d.
+
+        Every state is final, with probability 1.
 
         Args:
-            transitions: (states, states, classes) sparse, indexed by source, destination and label.
+            transitions: (states, states, classes) probabilities, sparse or dense. An entry that a
+                sparse tensor does not store is no arc, also with `log`.
             initial_probs: (states,)
+            log: whether both hold natural logs. Initial probabilities that are non-negative and
+                add up to 1 cannot be log-probabilities, and are still taken as they are.
         """
         from lfmmi.graphs.sparse import graph_from_sparse
 

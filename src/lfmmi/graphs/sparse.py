@@ -12,19 +12,9 @@ from lfmmi.graphs.graph import Graph
 
 
 def graph_from_sparse(
-    transitions: Tensor, initial_probs: Tensor | Sequence[float], *, log: bool = False
+    transitions: Tensor, initial_probs: Tensor | Sequence[float], *, log: bool
 ) -> Graph:
-    """Build the graph in which `transitions[i, j, d]` leads from state i to j and reads class d.
-
-    Every state is final, with probability 1.
-
-    Args:
-        transitions: (states, states, classes) probabilities, sparse or dense. An entry that a
-            sparse tensor does not store is no arc, also with `log`.
-        initial_probs: (states,)
-        log: whether both hold natural logs. Initial probabilities that are non-negative and add
-            up to 1 cannot be log-probabilities, and are still taken as they are.
-    """
+    """See `Graph.from_sparse`."""
     if not isinstance(transitions, Tensor):
         raise InputError(f"transitions must be a torch tensor, not {type(transitions).__name__}.")
     if transitions.dim() != 3 or transitions.shape[0] != transitions.shape[1]:
