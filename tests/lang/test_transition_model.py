@@ -16,16 +16,14 @@ FIXTURES = Path(__file__).parents[1] / "fixtures" / "kaldi"
 @pytest.mark.parametrize("name", ["e2e/0.trans_mdl", "e2e/final.mdl", "reg/0.trans_mdl"])
 def test_every_transition_is_what_show_transitions_prints(shared, name):
     model = TransitionModel.read(shared / "kaldi_exp/exp" / name)
-    table = (shared / "kaldi_exp/data/lang/phones.txt").read_text().split()
     expected = []
     for line in (shared / f"kaldi_exp/expected/{name[:3]}_transitions.txt").read_text().split("\n"):
         if line.startswith("Transition-state"):
-            phone = int(table[table.index(line.split()[4]) + 1])
             pdfs = [int(pdf) for pdf in re.findall(r"pdf = (\d+)", line)]
         elif line:
             loop = "self-loop" in line
-            expected.append((pdfs[-1] if loop else pdfs[0], phone, loop))
-    assert list(zip(model.pdfs, model.phones, model.is_loop, strict=True))[1:] == expected
+            expected.append((pdfs[-1] if loop else pdfs[0], loop))
+    assert list(zip(model.pdfs, model.is_loop, strict=True))[1:] == expected
     assert model.num_pdfs == {"e2e": 42, "reg": 56}[name[:3]]
 
 
@@ -41,7 +39,6 @@ def test_the_pdfs_of_alignments_are_those_of_ali_to_pdf(shared):
 def test_an_ordinary_hmm_with_two_topologies(name):
     model = TransitionModel.read(FIXTURES / name)
     assert model.pdfs[1:].tolist() == [0, 0, 0, 1, 1, 2]
-    assert model.phones[1:].tolist() == [1, 1, 1, 1, 1, 2]
     assert model.loop_ids[1:].tolist() == [1, 1, 1, 4, 4, 0]
     with pytest.raises(InputError, match="utt: 7 is not among the 6"):
         model.to_pdfs(np.array([1, 7]), "utt")

@@ -55,6 +55,5 @@ def test_named_outputs_weights_and_impossible_utterances():
     assert list(figures) == ["first-xent", "first", "second-xent", "second"]
     assert figures["second"] == {"log_prob": -2, "l2": -0.5, "total": -2.5, "frames": 2}
     assert figures["first-xent"]["log_prob"] == -1.5
-    assert diagnostics.total() == (-10, 6)
     with pytest.raises(InputError, match="no output 'third'"):
         diagnostics.update(objective, "third")

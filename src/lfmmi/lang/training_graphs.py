@@ -43,7 +43,7 @@ def training_graph_numerator(
     fst: Fst, transitions: TransitionModel, normalization: ArcIndex, where: str
 ) -> Graph:
     """What `chain-make-num-fst-e2e` makes of a graph whose input labels are transition ids."""
-    transitions.to_pdfs(fst.ilabel[fst.ilabel != 0], where)
+    transitions.to_pdfs(fst.ilabel[fst.ilabel != 0], where)  # Refuses ids that the model lacks.
     try:
         graph = remove_epsilons(fst.acceptor())
         return intersect(replace(graph, label=transitions.pdfs[graph.label]), normalization)

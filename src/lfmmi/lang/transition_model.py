@@ -19,7 +19,7 @@ from lfmmi.files.text import StrPath
 MAX_PDFS = 1 << 20
 
 # For each phone, and each state of its HMM, the states that its transitions enter.
-Topology = dict[int, list[list[int]]]
+_Hmms = dict[int, list[list[int]]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,13 +28,11 @@ class TransitionModel:
 
     Attributes:
         pdfs: the pdf that the transition scores.
-        phones: its phone.
         is_loop: whether it is a self-loop.
         loop_ids: the id of its transition state's self-loop, or 0 if there is none.
     """
 
     pdfs: NDArray[np.int32]
-    phones: NDArray[np.int32]
     is_loop: NDArray[np.bool_]
     loop_ids: NDArray[np.int32]
 
@@ -77,8 +75,8 @@ def _integer(reader: BinaryReader, token: bytes) -> int:
     return int(token)
 
 
-def _read_text_topology(reader: BinaryReader) -> Topology:
-    topology: Topology = {}
+def _read_text_topology(reader: BinaryReader) -> _Hmms:
+    topology: _Hmms = {}
     while (token := reader.token()) == b"<TopologyEntry>":
         reader.expect(b"<ForPhones>")
         states: list[list[int]] = []
@@ -105,7 +103,7 @@ def _read_text_state(reader: BinaryReader) -> list[int]:
     return destinations
 
 
-def _read_binary_topology(reader: BinaryReader) -> Topology:
+def _read_binary_topology(reader: BinaryReader) -> _Hmms:
     phones, entry_of_phone = (reader.array("<i4", reader.int32()).tolist() for _ in range(2))
     # A count of -1 announces states with a pdf class of their own for the self-loop.
     count, pdf_classes = reader.int32(), 1
@@ -154,9 +152,9 @@ def _count_log_probs(reader: BinaryReader, binary: bool) -> int:
 
 
 def _list_transitions(
-    reader: BinaryReader, topology: Topology, tuples: list[list[int]], num_ids: int
-) -> tuple[NDArray[np.int32], NDArray[np.int32], NDArray[np.bool_], NDArray[np.int32]]:
-    rows = [(-1, 0, False, 0)]
+    reader: BinaryReader, topology: _Hmms, tuples: list[list[int]], num_ids: int
+) -> tuple[NDArray[np.int32], NDArray[np.bool_], NDArray[np.int32]]:
+    rows = [(-1, False, 0)]
     for phone, state, *pdfs in tuples:
         if not 0 <= state < len(topology.get(phone, ())):
             raise reader.error(f"damaged: the topology has no state {state} for phone {phone}")
@@ -164,10 +162,10 @@ def _list_transitions(
             raise reader.error(f"a pdf of phone {phone} is not from 0 to {MAX_PDFS - 1}")
         loops = [destination == state for destination in topology[phone][state]]
         loop_id = len(rows) + loops.index(True) if any(loops) else 0
-        rows += [(pdfs[-1] if loop else pdfs[0], phone, loop, loop_id) for loop in loops]
+        rows += [(pdfs[-1] if loop else pdfs[0], loop, loop_id) for loop in loops]
         if len(rows) - 1 > num_ids:
             break
     if len(rows) - 1 != num_ids or num_ids == 0:
         raise reader.error("damaged: its transitions and their probabilities disagree in number")
-    pdf_of, phone_of, is_loop, loop_ids = np.array(rows, np.int32).T.copy()
-    return pdf_of, phone_of, is_loop.astype(bool), loop_ids
+    pdf_of, is_loop, loop_ids = np.array(rows, np.int32).T.copy()
+    return pdf_of, is_loop.astype(bool), loop_ids

@@ -64,11 +64,6 @@ class ChainDiagnostics(SummedMetric):
                     }
         return figures
 
-    def total(self) -> tuple[float, float]:
-        """Return the summed objective with its l2 term, and its weight, without cross-entropy."""
-        chains = [figures for name, figures in self.compute().items() if name in self.outputs]
-        return sum(f["total"] * f["frames"] for f in chains), sum(f["frames"] for f in chains)
-
     def lines(self) -> list[str]:
         """Return Kaldi's line for each output in use, which its log-parsing scripts match."""
         lines = []
