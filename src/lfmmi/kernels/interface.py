@@ -11,6 +11,7 @@ Callers have checked shapes, lengths and labels. In every function:
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -54,6 +55,11 @@ class LeakyHmm:
         for each part of a split batch as for the whole.
         """
         return self.memory_budget or BASE_BUDGET * min(max(batch, 32), 128) // 32
+
+    @property
+    def score_limit(self) -> float:
+        """`clamp` as the kernels take it: infinite for none."""
+        return math.inf if self.clamp is None else float(self.clamp)
 
     @cached_property
     def stationary(self) -> NDArray[np.float64]:
@@ -141,9 +147,7 @@ class Sums(NamedTuple):
 
 class Paths(NamedTuple):
     score: Tensor  # (batch,) float64
-    arcs: (
-        Tensor  # (batch, frames) int64 index within the utterance's graph; -1 if padding or no path
-    )
+    arcs: Tensor  # (batch, frames) int64, counted within each graph; -1 on padding or no path
 
 
 class Backend(Protocol):

@@ -58,14 +58,10 @@ def leaky_sums(
     for first in range(0, len(pending), threads):
         few = dict.fromkeys(pending[first : first + threads].tolist(), hmm.layout(as_plain_graph))
         exact = SparseOccupancy(shape) if occupancy else None
-        general_sums(scores, lengths, few, totals, exact, clamp=_clamp(hmm), budget=budget)
+        general_sums(scores, lengths, few, totals, exact, clamp=hmm.score_limit, budget=budget)
         if exact is not None:
             exact.add_to(torch.from_numpy(values), torch.ones(len(lengths)))
     return totals, values
-
-
-def _clamp(hmm: LeakyHmm) -> float:
-    return math.inf if hmm.clamp is None else float(hmm.clamp)
 
 
 class _ScaledPass:
@@ -126,7 +122,7 @@ class _ScaledPass:
         block = sweeps.Block(trace, alpha, emissions, self.column_slots)
         floors: Array = np.zeros((steps, width), self.dtype)
         reads = timeline.offsets(self.scores.batch_stride, self.scores.frame_stride, idle=0)
-        inputs = self.scores.flat, reads, _clamp(self.hmm), floors, lanes
+        inputs = self.scores.flat, reads, self.hmm.score_limit, floors, lanes
         # Without a backward pass, two rows are enough, and stay in the cache.
         brief = block._replace(alpha=alpha[:2], emissions=emissions[:1])
         forward_only = partial(sweeps.forward, 0, steps, rows, brief, *inputs)

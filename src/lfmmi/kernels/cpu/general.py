@@ -37,10 +37,10 @@ from lfmmi.kernels.cpu.vector_math import (
     wide_exp,
 )
 from lfmmi.kernels.cpu.vectors import gather, scalars, vectors, zeros
+from lfmmi.kernels.interface import BASE_BUDGET
 
 _WIDTH = 4
 _LANES = lanes_of(np.float64, _WIDTH)
-_MEMORY_BUDGET = 768 << 20
 
 
 class WideGraph(NamedTuple):
@@ -76,7 +76,7 @@ def general_sums(
     occupancy: SparseOccupancy | None,
     *,
     clamp: float = math.inf,
-    budget: int = _MEMORY_BUDGET,
+    budget: int = BASE_BUDGET,
 ) -> None:
     """Fill in `totals` and `occupancy` for the utterances that are the keys of `graphs`."""
     jobs = [(index, int(lengths[index]), graph) for index, graph in graphs.items()]

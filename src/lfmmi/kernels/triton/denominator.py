@@ -96,12 +96,8 @@ def _log_layout(hmm: LeakyHmm, device: torch.device) -> LogGraphs:
             tables = tables._replace(ends=np.log(np.stack([hmm.start, hmm.end], axis=1)))
         jump_weights = np.log(hmm.leak) + np.log(hmm.stationary)
     bounds, rows, arcs, ends, labels, jumps = upload(device, *tables, jump_weights)
-    options = (jumps if hmm.leak > 0 else None, _clamp(hmm))
+    options = (jumps if hmm.leak > 0 else None, hmm.score_limit)
     return LogGraphs(bounds, rows, arcs, ends, labels, tables.max_states, *options)
-
-
-def _clamp(hmm: LeakyHmm) -> float:
-    return inf if hmm.clamp is None else float(hmm.clamp)
 
 
 def _scaled_totals(
@@ -183,7 +179,7 @@ def _sweeps(
             count = min(window, longest - start)
             if count == 0:
                 break
-            sizes = (start, window, frames, classes, _clamp(hmm))
+            sizes = (start, window, frames, classes, hmm.score_limit)
             scaled_kernels.exponentiate(
                 (count, blocks), device, *source, lengths[members], emissions, *sizes
             )

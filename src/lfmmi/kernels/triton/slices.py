@@ -35,9 +35,7 @@ class Slices(NamedTuple):
     row_indices: NDArray[np.int32]  # (slices * ROWS, 3) state or -1, entering label, loop label
     row_factors: NDArray[np.float32]  # (slices * ROWS, 4) loop weight, pi, pi's image, end
     class_offsets: NDArray[np.int32]  # (classes + 1,) each class's entries
-    entry_indices: NDArray[
-        np.int32
-    ]  # (entries, 2) state; its loop label, or -1 if it has one label
+    entry_indices: NDArray[np.int32]  # (entries, 2) state; loop label, or -1 with one label
     entry_factors: NDArray[np.float32]  # (entries, 2) its loop weight and pi
     is_read: NDArray[np.int32]  # (classes,)
     start: NDArray[np.float32]  # (states + parts,) a first frame of alpha
