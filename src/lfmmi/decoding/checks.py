@@ -46,7 +46,7 @@ def check_column(name: str, column: int, classes: int) -> None:
         raise InputError(f"{name} is {column!r}, but the scores have columns 0 to {classes - 1}.")
 
 
-def check_scores(name: str, largest: Tensor, utterances: Tensor, *, normalised: bool) -> None:
+def check_maxima(name: str, largest: Tensor, utterances: Tensor, *, normalised: bool) -> None:
     """Refuse NaN and `+inf` and, if the scores must be `normalised`, anything above zero.
 
     Args:

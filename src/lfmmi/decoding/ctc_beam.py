@@ -20,7 +20,7 @@ from lfmmi.decoding.checks import (
     Lengths,
     check_column,
     check_count,
-    check_scores,
+    check_maxima,
     checked_lengths,
 )
 from lfmmi.decoding.histories import Histories
@@ -72,7 +72,7 @@ def ctc_beam_search(
     log_probs = log_probs.to(torch.promote_types(log_probs.dtype, torch.float32))
     padding = torch.arange(log_probs.shape[1], device=sizes.device) >= sizes[:, None]
     largest = log_probs.amax(2).masked_fill(padding, 0)
-    check_scores("log_probs", largest, torch.arange(batch), normalised=True)
+    check_maxima("log_probs", largest, torch.arange(batch), normalised=True)
 
     beams = _Beams(log_probs, padding, beam_size, blank, insertion_bonus)
     if lm is not None and lm_weight:
@@ -80,10 +80,9 @@ def ctc_beam_search(
     else:
         scores = beams.run()
     scores, places = scores.sort(dim=1, descending=True, stable=True)
-    found = (scores[:, :n_best] > -torch.inf).nonzero(as_tuple=True)
-    return beams.histories.select(found[0] * beam_size + places[found], scores[found]).to_lists(
-        batch
-    )
+    utterances, ranks = (scores[:, :n_best] > -torch.inf).nonzero(as_tuple=True)
+    rows = utterances * beam_size + places[utterances, ranks]
+    return beams.histories.select(rows, scores[utterances, ranks]).to_lists(batch)
 
 
 class _Plan(NamedTuple):

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from lfmmi.decoding.checks import Lengths, check_column, check_scores, checked_lengths
+from lfmmi.decoding.checks import Lengths, check_column, check_maxima, checked_lengths
 from lfmmi.decoding.hypothesis import Hypothesis
 from lfmmi.decoding.protocols import TransducerScorer
 from lfmmi.decoding.readers import Joint
@@ -27,7 +27,7 @@ def ctc_greedy_search(log_probs: Tensor, lengths: Lengths, *, blank: int = 0) ->
     inside = torch.arange(frames, device=sizes.device) < sizes[:, None]
     best, symbols = log_probs.max(2)
     best = best.masked_fill(~inside, 0)
-    check_scores("log_probs", best, torch.arange(batch), normalised=False)
+    check_maxima("log_probs", best, torch.arange(batch), normalised=False)
     emitted = inside & (symbols != blank)
     emitted[:, 1:] &= symbols[:, 1:] != symbols[:, :-1]
     times = torch.arange(frames).expand(batch, -1)

@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from lfmmi.decoding.checks import Lengths, check_column, check_count, check_scores, checked_lengths
+from lfmmi.decoding.checks import Lengths, check_column, check_count, check_maxima, checked_lengths
 from lfmmi.decoding.protocols import TokenLm, TokenReader, TransducerScorer
 from lfmmi.errors import InputError
 
@@ -87,7 +87,7 @@ class Joint(Reader):
         check_column("blank", self.blank, log_probs.shape[1])
         if self.eos is not None:
             check_column("eos", self.eos, log_probs.shape[1])
-        check_scores("The joint's scores", log_probs.amax(1), utterances, normalised=True)
+        check_maxima("The joint's scores", log_probs.amax(1), utterances, normalised=True)
         return log_probs.to(self.dtype)
 
 
@@ -110,7 +110,7 @@ class Fusion(Reader):
                 f"the acoustic model has {classes} classes. Train both on the same units."
             )
         scores = self._output.view(*self._shape, classes)
-        check_scores("The LM's scores", scores.amax(2), self._utterances, normalised=True)
+        check_maxima("The LM's scores", scores.amax(2), self._utterances, normalised=True)
         return self._weight * scores.to(dtype)
 
     def ends(self, dtype: torch.dtype) -> Tensor:
