@@ -6,6 +6,7 @@ none of today's YAML, is read to load one.
 
 from __future__ import annotations
 
+import os
 import warnings
 import zipfile
 from collections.abc import Callable, Mapping
@@ -18,6 +19,7 @@ from torch import Tensor
 from lfmmi.data.features import FeatureConfig
 from lfmmi.errors import InputError
 from lfmmi.files.atomic import atomic_path
+from lfmmi.files.missing import path_advice
 from lfmmi.files.text import StrPath
 from lfmmi.graphs.graph import Graph
 from lfmmi.lang.arpa import ArpaLm
@@ -130,10 +132,10 @@ def read_checkpoint(path: StrPath) -> dict[str, Any]:
         with warnings.catch_warnings(action="ignore"):
             checkpoint = torch.load(path, map_location="cpu", weights_only=True)
     except (FileNotFoundError, IsADirectoryError, NotADirectoryError, PermissionError) as error:
-        raise InputError(
-            f"{path}: cannot be read ({error.strerror}). Give a checkpoint, such as a run's "
-            "final.ckpt."
-        ) from None
+        advice = path_advice(path, "Give a checkpoint, such as a run's final.ckpt.")
+        if os.path.isfile(final := os.path.join(path, "final.ckpt")):
+            advice = f"Did you mean {final}?"
+        raise InputError(f"{path}: cannot be read ({error.strerror}). {advice}") from None
     except Exception:  # A damaged archive or pickle can fail in any way.
         raise _damaged(path, "it is not an archive of tensors and plain values") from None
     if corrupt:

@@ -19,7 +19,7 @@ def main(argv: list[str]) -> int:
     if (settings["audio"] is None) != (settings["text"] is None):
         raise InputError("audio and text go together. Give both, or neither and a data set.")
 
-    from lfmmi.data.audio import AudioFile
+    from lfmmi.data.audio import AudioFile, check_exists
     from lfmmi.data.corpus import Split
     from lfmmi.data.load import load_corpus
     from lfmmi.recognizer.corpus_alignment import align_split
@@ -30,6 +30,7 @@ def main(argv: list[str]) -> int:
     out_dir = Path(settings["out_dir"])
     if settings["audio"] is not None:
         audio = str(settings["audio"])
+        check_exists(audio)
         names = recording_names([audio])
         splits = [Split("test", names, [str(settings["text"])], names, audio=[AudioFile(audio)])]
     else:

@@ -6,11 +6,14 @@ example:
 
 import argparse
 import json
+import os
 import re
 import sys
 from pathlib import Path
 
 from lfmmi.errors import InputError
+
+_MOST_ADVISED = 10  # Looking for a near name reads the whole folder.
 
 
 def main(argv: list[str]) -> int:
@@ -54,6 +57,8 @@ def main(argv: list[str]) -> int:
     failures = 0
     for path, name in zip(args.audio, recording_names(args.audio), strict=True):
         try:
+            if failures >= _MOST_ADVISED and not os.path.exists(path):
+                raise InputError(f"{path}: there is no such file. Check the path.")
             result = recognizer.transcribe(Path(path))
         except InputError as error:
             print(f"lfmmi: error: {error}", file=sys.stderr)

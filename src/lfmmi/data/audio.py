@@ -16,6 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lfmmi.errors import InputError
+from lfmmi.files.missing import unreadable
 from lfmmi.files.text import StrPath
 
 Samples = NDArray[np.float32]
@@ -23,10 +24,11 @@ Samples = NDArray[np.float32]
 MIN_SAMPLE_RATE, MAX_SAMPLE_RATE = 1_000, 768_000
 # Kaldi's allowance for a segment that ends after its recording.
 MAX_OVERSHOOT_SECONDS = 0.5
+# libsndfile gives at least this for a stream that does not state its length.
+UNKNOWN_FRAMES = 1 << 62
 _BLOCK_SAMPLES = 1 << 20
 # Programs that write WAV to a pipe cannot know its size, and put 0 or about 2^31 or 2^32.
 _UNKNOWN_WAV_SIZE = 0x7FFF0000
-_UNKNOWN_FRAMES = 1 << 62
 
 
 class Audio(Protocol):
@@ -79,8 +81,19 @@ class AudioPipe:
 
 
 def read_audio(path: StrPath) -> tuple[Samples, int]:
-    """Read a whole file: its samples and their rate."""
+    """Read a whole file that a user has named: its samples and their rate."""
+    check_exists(path)
     return AudioFile(path).load()
+
+
+def check_exists(path: StrPath) -> None:
+    """Offer a near name. Not for a table's paths, whose near names are other utterances'."""
+    try:
+        os.stat(path)
+    except OSError as error:
+        raise unreadable(path, error) from None
+    except ValueError:
+        raise InputError(f"{str(path)!r} is not a path.") from None
 
 
 def read_channels(
@@ -192,7 +205,7 @@ def _decode(file: BinaryIO, name: str, start: float, end: float | None) -> tuple
                 blocks.append(block)
                 first, left = first + len(block), left - len(block)
             # The length of a compressed stream with no index is only an estimate.
-            if left and total < _UNKNOWN_FRAMES and sound.format != "MP3":
+            if left and total < UNKNOWN_FRAMES and sound.format != "MP3":
                 raise InputError(f"{name}: ends before its header says. Replace the file.")
     except soundfile.SoundFileError as error:
         reason = getattr(error, "error_string", str(error)).rstrip(".")

@@ -11,6 +11,7 @@ from typing import Any
 
 from lfmmi.data.corpus import Problems, as_path
 from lfmmi.errors import InputError
+from lfmmi.files.missing import unreadable
 from lfmmi.files.text import read_lines
 
 _SUFFIXES = (".jsonl", ".json", ".yaml", ".yml")
@@ -88,6 +89,9 @@ def _read_whole(path: Path) -> list[Any]:
 
     try:
         data = path.read_bytes()
+    except OSError as error:
+        raise unreadable(path, error) from None
+    try:
         text = (gzip.decompress(data) if path.suffix == ".gz" else data).decode("utf-8-sig")
         entries = json.loads(text) if _suffix(path) == ".json" else yaml.safe_load(text)
     except (OSError, EOFError, zlib.error, ValueError, RecursionError, yaml.YAMLError) as error:

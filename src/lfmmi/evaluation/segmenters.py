@@ -8,6 +8,7 @@ from itertools import pairwise
 from pathlib import Path
 
 from lfmmi.errors import InputError
+from lfmmi.files.missing import unreadable
 from lfmmi.files.text import StrPath, read_lines
 
 CONTINUES = "@@"
@@ -38,9 +39,10 @@ def read_sentencepiece(path: StrPath) -> tuple[Segmenter, set[str]]:
     model = SentencePieceProcessor()
     try:
         model.load_from_serialized_proto(Path(path).read_bytes())
-    except (OSError, RuntimeError, ValueError) as error:
-        problem = getattr(error, "strerror", None) or "not a SentencePiece model"
-        raise InputError(f"{path}: {problem}. Give the .model file.") from None
+    except OSError as error:
+        raise unreadable(path, error) from None
+    except (RuntimeError, ValueError):
+        raise InputError(f"{path}: not a SentencePiece model. Give the .model file.") from None
     pieces = {model.id_to_piece(i) for i in range(len(model)) if not model.is_unknown(i)}
     return lambda words: model.encode(" ".join(words), out_type=str), pieces
 

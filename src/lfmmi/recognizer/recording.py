@@ -8,7 +8,14 @@ import soundfile
 import torch
 from numpy.typing import ArrayLike
 
-from lfmmi.data.audio import MAX_SAMPLE_RATE, MIN_SAMPLE_RATE, AudioFile, Samples, read_audio
+from lfmmi.data.audio import (
+    MAX_SAMPLE_RATE,
+    MIN_SAMPLE_RATE,
+    UNKNOWN_FRAMES,
+    AudioFile,
+    Samples,
+    read_audio,
+)
 from lfmmi.errors import InputError
 from lfmmi.files.text import StrPath
 from lfmmi.recognizer.pauses import BLOCK_SECONDS, LONGEST_PIECE, block_energies, speech_spans
@@ -73,7 +80,7 @@ def _reader(
         with open(path, "rb") as file, soundfile.SoundFile(file.fileno(), closefd=False) as sound:
             kind, total = sound.format, sound.frames
         # An MP3's length is an estimate, and a stream's may be unset: those are read whole.
-        if kind != "MP3" and total < 1 << 62:
+        if kind != "MP3" and total < UNKNOWN_FRAMES:
             return lambda a, b: AudioFile(path, a / rate, b / rate).load()[0], total, rate
     samples, rate = load_samples(audio, sample_rate)
     return lambda a, b: samples[a:b], len(samples), rate

@@ -9,6 +9,7 @@ from lfmmi.data.audio import AudioFile
 from lfmmi.data.corpora.download import download_folder, fetch_unpacked
 from lfmmi.data.corpus import Corpus, Problems, Request, Skip, Split, as_path
 from lfmmi.errors import InputError
+from lfmmi.files.missing import path_advice
 from lfmmi.files.text import read_lines
 from lfmmi.settings import configured
 
@@ -32,9 +33,8 @@ def load_an4(options: dict[str, Any], request: Request) -> Corpus:
     # An unpacked archive has one folder more.
     found = [*folder.glob("etc/an4.dic"), *sorted(folder.glob("*/etc/an4.dic"))]
     if not found:
-        raise InputError(
-            f"{folder}: there is no etc/an4.dic. Set data.root to the folder with etc/ and wav/."
-        )
+        advice = path_advice(folder, "Set data.root to the folder with etc/ and wav/.")
+        raise InputError(f"{folder}: there is no etc/an4.dic. {advice}")
     etc = found[0].parent.absolute()
     splits: dict[str, Split] = {
         name: _read_split(name, etc, request.problems)

@@ -18,6 +18,7 @@ from lfmmi.data.shards import locked
 from lfmmi.data.workers import usable_cores
 from lfmmi.errors import InputError
 from lfmmi.files.atomic import atomic_path
+from lfmmi.files.missing import path_advice
 from lfmmi.files.text import read_lines
 from lfmmi.settings import check_choice, configured
 
@@ -56,8 +57,11 @@ def load_librispeech(options: dict[str, Any], request: Request) -> Corpus:
     if given.root is None:
         root = _download(given, [part for each in parts.values() for part in each])
     else:
-        root = as_path(given.root, "data.root").absolute()
-        root = root / "LibriSpeech" if (root / "LibriSpeech").is_dir() else root
+        root = as_path(given.root, "data.root")
+        if not root.is_dir():
+            advice = path_advice(root, "Set data.root to the folder that holds the parts.")
+            raise InputError(f"{root}: not a directory. {advice}")
+        root = (root / "LibriSpeech" if (root / "LibriSpeech").is_dir() else root).absolute()
     folder = request.cache_dir.absolute() / "librispeech"
 
     def read(name: str, names: list[str]) -> Split:

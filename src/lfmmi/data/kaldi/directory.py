@@ -21,6 +21,7 @@ from lfmmi.data.kaldi.stored import UNKNOWN, StoredFeatures
 from lfmmi.data.kaldi.supervision import Numerators
 from lfmmi.errors import InputError
 from lfmmi.files.keyed import KeyedFile, Report
+from lfmmi.files.missing import path_advice
 from lfmmi.files.strings import Strings
 
 logger = logging.getLogger(__name__)
@@ -34,10 +35,8 @@ _FILES = (
 def find_files(directory: Path, source: str) -> dict[str, Path]:
     """The files of a data directory that `source` reads, by their usual names."""
     if not os.path.isdir(directory):
-        raise InputError(
-            f"{directory}: not a directory. Give a Kaldi data directory, which holds wav.scp or "
-            "feats.scp, and text."
-        )
+        wanted = "Give a Kaldi data directory, which holds wav.scp or feats.scp, and text."
+        raise InputError(f"{directory}: not a directory. {path_advice(directory, wanted)}")
     unread = {"features": "wav.scp", "audio": "feats.scp"}.get(source)
     # A broken link counts as present, so that it is reported and not taken for a choice.
     files = {
@@ -45,15 +44,17 @@ def find_files(directory: Path, source: str) -> dict[str, Path]:
         for name in _FILES
         if name != unread and os.path.lexists(directory / name)
     }
-    if not files.keys() & {"wav.scp", "feats.scp"}:
+    if files.keys() & {"wav.scp", "feats.scp"}:
+        return files
+    if unread is None:
         raise InputError(
             f"{directory}: has neither wav.scp nor feats.scp. Give a Kaldi data directory."
-            if unread is None
-            else f"{directory}: has no {'wav' if source == 'audio' else 'feats'}.scp, and this "
-            f"model or data.source reads {'audio' if source == 'audio' else 'stored features'}. "
-            "Give a directory that has one."
         )
-    return files
+    needed, what = ("wav.scp", "audio") if source == "audio" else ("feats.scp", "stored features")
+    raise InputError(
+        f"{directory}: has no {needed}, and this model or data.source reads {what}. "
+        "Give a directory that has one."
+    )
 
 
 class _Rows:

@@ -20,6 +20,7 @@ from lfmmi.files.archive import Table, split_specifier
 from lfmmi.files.binary import BinaryReader
 from lfmmi.files.keyed import Report, refuse
 from lfmmi.files.matrix import read_int_vector_entry
+from lfmmi.files.missing import path_advice
 from lfmmi.files.strings import Strings
 from lfmmi.graphs.algorithms import ArcIndex
 from lfmmi.graphs.fst import Fst
@@ -65,8 +66,13 @@ class JobTables(Generic[Item]):
 
 def _expand(specifier: str) -> list[str]:
     path = split_specifier(specifier)[1]
-    matches = [] if os.path.exists(path) else sorted(glob.glob(path))
-    return [specifier.removesuffix(path) + match for match in matches] or [specifier]
+    if os.path.exists(path) or glob.escape(path) == path:
+        return [specifier]
+    if not (matches := sorted(glob.glob(path))):
+        # The name nearest to a pattern would be one job's file, so only its folder is mended.
+        advice = path_advice(os.path.dirname(path), "Check the pattern.")
+        raise InputError(f"{path}: matches no file. {advice}")
+    return [specifier.removesuffix(path) + match for match in matches]
 
 
 class Experiment:
