@@ -13,9 +13,14 @@ def plain_environment(monkeypatch):
     monkeypatch.setenv("TERM", "xterm")
 
 
-def test_a_log_gets_a_plain_line_now_and_then(monkeypatch, capsys, caplog):
+@pytest.fixture
+def clock(monkeypatch):
     clock = SimpleNamespace(now=0, monotonic=lambda: clock.now)
     monkeypatch.setattr(progress, "time", clock)
+    return clock
+
+
+def test_a_log_gets_a_plain_line_now_and_then(clock, capsys, caplog):
     with caplog.at_level(logging.INFO), progress.progress("Features", 7000, "cuts") as advance:
         for _ in range(7):
             clock.now += 10
@@ -24,9 +29,19 @@ def test_a_log_gets_a_plain_line_now_and_then(monkeypatch, capsys, caplog):
     assert "\r" not in capsys.readouterr().err
 
 
-def test_a_terminal_gets_a_bar(monkeypatch, capsys):
+def test_a_terminal_gets_a_bar_and_piped_results_stay_piped(clock, monkeypatch, capsys):
     monkeypatch.setenv("FORCE_COLOR", "1")
     with progress.progress("Reading [clean]", 4, "cuts") as advance:
+        clock.now += 1
         advance(1)
-    shown = capsys.readouterr().err
-    assert "Reading [clean]" in shown and "25%" in shown
+        print("a result")
+    printed = capsys.readouterr()
+    assert "Reading [clean]" in printed.err and "25%" in printed.err
+    assert printed.out == "a result\n"
+
+
+def test_a_quick_step_shows_nothing(clock, monkeypatch, capsys):
+    monkeypatch.setenv("FORCE_COLOR", "1")
+    with progress.progress("Reading", 4, "cuts") as advance:
+        advance(4)
+    assert capsys.readouterr().err == ""

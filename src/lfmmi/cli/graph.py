@@ -7,11 +7,14 @@ examples:
 """
 
 import argparse
+import logging
 import zipfile
 from pathlib import Path
 
 from lfmmi.errors import InputError
 from lfmmi.files.text import read_lines
+
+logger = logging.getLogger(__name__)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -65,10 +68,11 @@ def main(argv: list[str]) -> None:
     if args.lm:
         word_lm = ArpaLm.read(args.lm)
     elif args.words:
-        word_lm = word_list_lm(read_word_list(args.words))
+        word_lm = word_list_lm(_read_word_list(args.words))
     if word_lm is None:
         raise InputError(f"{args.checkpoint}: holds no word LM. Give --lm or --words.")
-    added = read_word_list(args.add_words) if args.add_words else []
+    added = _read_word_list(args.add_words) if args.add_words else []
+    logger.info("Building the graph of an LM of %d words.", len(word_lm.words))
     graph = build_decoding_graph(system.lang, word_lm, lexicon=args.lexicon, add_words=added)
     graph.save(args.output)
     size = f"{len(graph.words):,} words, {graph.num_states:,} states, {graph.num_arcs:,} arcs"
@@ -83,7 +87,7 @@ def _is_graph(path: str) -> bool:
         return Path(path).is_file() and not Path(path).stat().st_size  # As mktemp leaves one.
 
 
-def read_word_list(path: str) -> list[str]:
+def _read_word_list(path: str) -> list[str]:
     words = []
     for number, line in read_lines(path):
         if len(line.split()) > 1:

@@ -15,6 +15,7 @@ from lfmmi.data.columns import Lazy, Selection
 from lfmmi.data.corpus import Skip, Split, log_skips
 from lfmmi.data.extraction import FeatureSource
 from lfmmi.data.features import FeatureConfig, Matrix
+from lfmmi.data.progress import progress
 from lfmmi.errors import InputError
 from lfmmi.files.text import StrPath
 from lfmmi.graphs.graph import Graph
@@ -91,21 +92,30 @@ def chunk_split(
     for speed in dict.fromkeys(speeds):
         made = source.at_speed(speed, compact=True)
         chunks.begin(speed, made.matrices)
-        for row, segments in enumerate(aligner.align(split, speed)):
-            if isinstance(segments, str):
-                skipped.append(Skip(_name(split.ids[row], speed), segments, split.origin(row)))
-                continue
-            aligned, frames = int(segments[-1, 2]), int(made.lengths[row])
-            if abs(aligned - -(-frames // subsampling)) > _LENGTH_SLACK:
-                raise split.blame(
-                    row,
-                    f"its alignment has {aligned} frames, but the model makes "
-                    f"{-(-frames // subsampling)} of its {frames}. Align these features at a "
-                    f"subsampling of {subsampling}; convert-ali --frame-subsampling-factor can.",
-                )
-            chunks.add(row, segments)
+        alignments = aligner.align(split, speed)
+        with progress(f"Aligning at speed {speed:g}", len(split), "utterances") as advance:
+            for row, segments in enumerate(alignments):
+                if isinstance(segments, str):
+                    skipped.append(Skip(_name(split.ids[row], speed), segments, split.origin(row)))
+                else:
+                    _check_length(split, row, segments, int(made.lengths[row]), subsampling)
+                    chunks.add(row, segments)
+                advance(1)
     log_skips(split.name, skipped)
     return chunks.to_split((*split.skipped, *skipped))
+
+
+def _check_length(
+    split: Split, row: int, segments: Segments, frames: int, subsampling: int
+) -> None:
+    aligned, made = int(segments[-1, 2]), -(-frames // subsampling)
+    if abs(aligned - made) > _LENGTH_SLACK:
+        raise split.blame(
+            row,
+            f"its alignment has {aligned} frames, but the model makes {made} of its {frames}. "
+            f"Align these features at a subsampling of {subsampling}; "
+            "convert-ali --frame-subsampling-factor can.",
+        )
 
 
 def _name(key: str, speed: float) -> str:

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lfmmi.data.corpus import Split
+from lfmmi.data.progress import progress
 from lfmmi.errors import InputError
 from lfmmi.files.matrix import Matrix
 
@@ -47,14 +48,19 @@ class SpeakerStatistics:
         assert split.features is not None
         self._speakers = split.speakers
         self._stats: dict[str, NDArray[np.float64]] = {}
-        for row, speaker in enumerate(split.speakers):
-            # A faulty matrix is reported when it is used, and must not spoil its speaker's others.
-            with suppress(InputError):
-                matrix = np.asarray(split.features[row], np.float64)
-                if matrix.size and matrix.shape[1:] == (dims,) and np.isfinite(matrix).all():
-                    stats = self._stats.setdefault(speaker, np.zeros((2, dims + 1)))
-                    stats[:, :-1] += matrix.sum(0), np.square(matrix).sum(0)
-                    stats[0, -1] += len(matrix)
+        with progress(f"Statistics of {split.name}", len(split), "utterances") as advance:
+            for row, speaker in enumerate(split.speakers):
+                # A faulty matrix is reported when it is used, and must not spoil the others.
+                with suppress(InputError):
+                    self._add(speaker, np.asarray(split.features[row], np.float64), dims)
+                advance(1)
+
+    def _add(self, speaker: str, matrix: NDArray[np.float64], dims: int) -> None:
+        """Count a (frames, dims) matrix, if it is sound."""
+        if matrix.size and matrix.shape[1:] == (dims,) and np.isfinite(matrix).all():
+            stats = self._stats.setdefault(speaker, np.zeros((2, dims + 1)))
+            stats[:, :-1] += matrix.sum(0), np.square(matrix).sum(0)
+            stats[0, -1] += len(matrix)
 
     def apply(self, matrix: Matrix, row: int, variance: bool) -> Matrix:
         """Normalise the (frames, dims) matrix of that row."""

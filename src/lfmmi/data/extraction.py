@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -17,6 +17,7 @@ from lfmmi.data.cmvn import SpeakerStatistics
 from lfmmi.data.columns import Lazy
 from lfmmi.data.corpus import Split
 from lfmmi.data.features import Extractor, FeatureConfig, Matrix, normalize
+from lfmmi.data.progress import progress
 from lfmmi.data.shards import Record, Records, Shards
 from lfmmi.errors import InputError
 from lfmmi.files.text import StrPath
@@ -81,9 +82,15 @@ class FeatureSource:
 
     @cached_property
     def _shards(self) -> Shards:
-        assert self._split.audio is not None
-        sources = (audio.fingerprint() for audio in self._split.audio)
-        return Shards.of(self._split.ids, sources, _SHARD_SIZE)
+        return Shards.of(self._split.ids, self._fingerprints(), _SHARD_SIZE)
+
+    def _fingerprints(self) -> Iterator[str]:
+        split = self._split
+        assert split.audio is not None
+        with progress(f"Finding the audio of {split.name}", len(split), "utterances") as advance:
+            for audio in split.audio:
+                yield audio.fingerprint()
+                advance(1)
 
     def _stored(self, row: int) -> Matrix:
         split, config = self._split, self._config

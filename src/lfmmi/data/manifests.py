@@ -24,6 +24,7 @@ from lfmmi.data.corpus import Corpus, Problems, Request, Skip, Split, named_sets
 from lfmmi.data.cuts import CutPart, Entry, load_stored, vet_cut
 from lfmmi.data.features import Matrix
 from lfmmi.data.manifest_files import manifest_entries
+from lfmmi.data.progress import Advance, progress
 from lfmmi.errors import InputError
 from lfmmi.files.scp import resolve_path
 from lfmmi.files.strings import Strings
@@ -66,7 +67,8 @@ def read_manifests(
 ) -> Split:
     """One split from a manifest, a folder of them, a `CutSet`, or a list of these."""
     reader = _Reader(problems, allow_pipes)
-    reader.read(manifest_entries(value, f"data.{name}", problems))
+    with progress(f"Reading {name}", None, "entries") as advance:
+        reader.read(manifest_entries(value, f"data.{name}", problems), advance)
     return reader.split(name)
 
 
@@ -82,7 +84,7 @@ class _Reader:
         self._no_audio: str | None = None
         self._no_features: str | None = None
 
-    def read(self, entries: Iterable[tuple[Path, str, Any]]) -> None:
+    def read(self, entries: Iterable[tuple[Path, str, Any]], advance: Advance) -> None:
         # As JSON, since dictionaries take ten times the memory.
         recordings: dict[str, tuple[str, str]] = {}
         supervisions, places = Strings(), Strings()
@@ -93,6 +95,7 @@ class _Reader:
                     supervisions.append(json.dumps(entry))
                     places.append(where)
                     continue
+                advance(1)
                 entry.pop("custom", None)
                 vet = partial(vet_cut, resolve=partial(resolve_path, listed_in=path), where=where)
                 if "sources" not in entry:
@@ -106,6 +109,7 @@ class _Reader:
                     recordings[key] = where, json.dumps(entry)
         unused = set(recordings)
         for where, text in zip(places, supervisions, strict=True):
+            advance(1)
             with self._checked(where):
                 supervision = json.loads(text)
                 key = _name(supervision["recording_id"])

@@ -1,6 +1,7 @@
-"""Progress of long preparations: a bar on a terminal, and a line now and then in a job's log."""
+"""Progress of long steps: a bar on a terminal, and a line now and then in a job's log."""
 
 import logging
+import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -12,29 +13,55 @@ from rich.progress import Progress
 logger = logging.getLogger(__name__)
 
 _SECONDS_BETWEEN_LINES = 30
+_SECONDS_BETWEEN_DRAWINGS = 0.2
+
+# To be called with each amount of work that has been done. It is cheap enough for every row.
+Advance = Callable[[int], None]
 
 
 @contextmanager
-def progress(description: str, total: int | None, unit: str) -> Iterator[Callable[[int], None]]:
-    """Yield a function to call with each amount of work that has been done."""
+def progress(description: str, total: int | None, unit: str) -> Iterator[Advance]:
+    """Show the progress of a block. One that ends quickly shows nothing."""
     console = Console(stderr=True)
     if not console.is_interactive:
-        yield _Lines(description, total, unit)
+        yield logged_progress(description, total, unit)
         return
-    # With no thread to refresh it, since workers are forked while it shows.
-    with Progress(console=console, transient=True, auto_refresh=False) as bar:
-        task = bar.add_task(escape(description), total=total)
-        yield lambda amount: bar.update(task, advance=amount, refresh=True)
+    bar = Progress(
+        console=console,
+        transient=True,
+        auto_refresh=False,  # No thread, since workers are forked while the bar shows.
+        redirect_stdout=sys.stdout.isatty(),  # Or piped results would go to the terminal.
+    )
+    task = bar.add_task(escape(description), total=total)
+
+    def draw(done: int) -> None:
+        bar.start()
+        bar.update(task, completed=done, refresh=True)
+
+    try:
+        yield _now_and_then(draw, _SECONDS_BETWEEN_DRAWINGS)
+    finally:
+        bar.stop()
 
 
-class _Lines:
-    def __init__(self, description: str, total: int | None, unit: str) -> None:
-        self._description = description
-        self._out_of = f"of {total:,} {unit}" if total else unit
-        self._done, self._last = 0, time.monotonic()
+def logged_progress(description: str, total: int | None, unit: str) -> Advance:
+    """Progress as log lines alone, for code that must not take over its caller's terminal."""
+    out_of = f"of {total:,} {unit}" if total else unit
 
-    def __call__(self, amount: int) -> None:
-        self._done += amount
-        if time.monotonic() - self._last >= _SECONDS_BETWEEN_LINES:
-            self._last = time.monotonic()
-            logger.info("%s: %s %s.", self._description, f"{self._done:,}", self._out_of)
+    def log(done: int) -> None:
+        logger.info("%s: %s %s.", description, f"{done:,}", out_of)
+
+    return _now_and_then(log, _SECONDS_BETWEEN_LINES)
+
+
+def _now_and_then(show: Callable[[int], None], seconds: float) -> Advance:
+    done, last = 0, time.monotonic()
+
+    def advance(amount: int) -> None:
+        nonlocal done, last
+        done += amount
+        if (now := time.monotonic()) - last >= seconds:
+            last = now
+            show(done)
+
+    return advance

@@ -7,6 +7,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
+from lfmmi.data.progress import progress
 from lfmmi.errors import InputError
 from lfmmi.evaluation.perplexity import Totals
 from lfmmi.evaluation.segmenters import CONTINUES, WORD_START, Segmenter, join_pieces
@@ -16,6 +17,8 @@ if TYPE_CHECKING:
     from lfmmi.lang.arpa import ArpaLm
 
 logger = logging.getLogger(__name__)
+
+_SENTENCES_AT_ONCE = 4096
 
 
 class Sentence(NamedTuple):
@@ -117,8 +120,14 @@ def score_with_checkpoint(path: StrPath, sentences: list[Sentence]) -> TextScore
             kept.append(text)
     tokens = [lang.encode(text) for text in kept]
     model.to("cuda" if torch.cuda.is_available() else "cpu")
+    log_probs: list[float] = []
+    with progress("Scoring", len(tokens), "sentences") as advance:
+        for first in range(0, len(tokens), _SENTENCES_AT_ONCE):
+            block = tokens[first : first + _SENTENCES_AT_ONCE]
+            log_probs += model.sentence_log_probs(block)
+            advance(len(block))
     totals = Totals(
-        log_prob=math.fsum(model.sentence_log_probs(tokens)),
+        log_prob=math.fsum(log_probs),
         words=sum(len(text.split()) for text in kept),
         sentences=len(kept),
         tokens=sum(map(len, tokens)),

@@ -1,6 +1,7 @@
 """Aligning a whole data set, into files."""
 
 import logging
+from collections.abc import Sequence
 from pathlib import Path
 from urllib.parse import quote
 
@@ -37,19 +38,25 @@ def align_split(recognizer: Recognizer, split: Split, out_dir: Path) -> int:
             line for key, each in by_id.items() for line in ctm_lines(key, getattr(each, tier))
         )
         _write(out_dir / f"{tier}.ctm", "".join(lines))
-    for key in split.ids:
-        name = quote(key, safe="") if "/" in key or "%" in key else key
-        path = out_dir / "textgrids" / f"{name}.TextGrid"
-        if key in by_id:
-            _write(path, textgrid(by_id[key]))
-        else:
-            path.unlink(missing_ok=True)  # An earlier run's would pass for this one's.
+    _write_textgrids(split.ids, by_id, out_dir / "textgrids")
     _write(out_dir / "scores.tsv", _worst_first(by_id))
     with atomic_path(out_dir / "supervisions.jsonl.gz") as partial:
         segments = [_supervision(split, row, alignment) for row, alignment in aligned.items()]
         SupervisionSet.from_segments(segments).to_file(partial)
     logger.info("Aligned %d of %d utterances into %s", len(aligned), len(split), out_dir)
     return len(split) - len(aligned)
+
+
+def _write_textgrids(ids: Sequence[str], alignments: dict[str, Alignment], folder: Path) -> None:
+    with progress("Writing TextGrids", len(ids), "utterances") as advance:
+        for key in ids:
+            name = quote(key, safe="") if "/" in key or "%" in key else key
+            path = folder / f"{name}.TextGrid"
+            if key in alignments:
+                _write(path, textgrid(alignments[key]))
+            else:
+                path.unlink(missing_ok=True)  # An earlier run's would pass for this one's.
+            advance(1)
 
 
 def _worst_first(alignments: dict[str, Alignment]) -> str:

@@ -15,9 +15,10 @@ import torch
 from lfmmi.batch import Batch
 from lfmmi.checkpoint import System, load_checkpoint
 from lfmmi.data.audio import Samples
-from lfmmi.data.features import make_extractor
+from lfmmi.data.features import Extractor
 from lfmmi.data.load import load_corpus
 from lfmmi.data.normalize import normalize_text
+from lfmmi.data.progress import logged_progress
 from lfmmi.decoding.alignment import Segment, align
 from lfmmi.errors import InputError
 from lfmmi.files.text import StrPath
@@ -98,6 +99,8 @@ class Recognizer:
         """Recognise the words. A long recording is read and decoded a piece at a time."""
         search, results = self._search, []
         words: list[Interval] = []
+        name = str(audio) if isinstance(audio, str | os.PathLike) else "The audio"
+        advance = logged_progress(name, None, "seconds decoded")
         for offset, samples, rate in pieces(audio, sample_rate):
             outputs = self.model.infer(self._batch(samples, rate))
             (decoded,) = search(outputs)
@@ -105,11 +108,12 @@ class Recognizer:
             for word, span in zip(decoded.words, decoded.spans, strict=True):
                 words.append(Interval(word, *self._seconds(*span, offset, end)))
             results.append(decoded)
+            advance(round(end - offset))
             if not decoded.finished and outputs.lengths[0]:
                 logger.warning(
                     "%s: the search found no whole sentence from %.2f to %.2f s, so its words may "
                     "be cut short. Raise decode.beam, or decode.beam_size.",
-                    *(audio if isinstance(audio, str | os.PathLike) else "The audio", offset, end),
+                    *(name, offset, end),
                 )
         alternatives = results[0].alternatives if len(results) == 1 else []
         return Transcription(" ".join(word.label for word in words), words, alternatives)
@@ -179,8 +183,8 @@ class Recognizer:
         return search
 
     @cached_property
-    def _extract(self) -> Any:
-        return make_extractor(self._system.features)
+    def _extract(self) -> Extractor:
+        return Extractor(self._system.features)
 
     @property
     def _lang(self) -> Lang:

@@ -38,6 +38,7 @@ from lfmmi.settings import configured
 
 logger = logging.getLogger(__name__)
 
+_MANY_WORDS = 5000  # From about here, building a graph is a wait.
 _GRAPH_FILES = ("graph", "transition_model", "words")
 FILE_SETTINGS = ("lm", *_GRAPH_FILES, "token_lm")
 SWEEPABLE = {
@@ -145,7 +146,8 @@ class Search:
         """Decode each utterance. One whose scores hold NaN gives no words."""
         scores, lengths = outputs.scores, outputs.lengths
         live = frame_mask(lengths, scores.shape[1], scores.device)
-        lengths = lengths * ~(~(scores < torch.inf).all(2) & live).any(1).cpu()
+        sound = (scores < torch.inf).all(2) | ~live  # NaN compares as false.
+        lengths = lengths * sound.all(1).cpu()
         if self._graph is not None:
             return self._through_graph(self._graph, scores.cpu(), lengths)
         assert self.system.lang is not None
@@ -249,6 +251,8 @@ def _graph(system: System, config: DecodeConfig) -> DecodingGraph:
         if word_lm is None:
             raise InputError("The checkpoint holds no word LM. Give decode.lm=FILE.arpa.")
         assert system.lang is not None
+        if (size := len(word_lm.words)) > _MANY_WORDS:
+            logger.info("Building the graph of %d words. `lfmmi graph` stores one to reuse.", size)
         return build_decoding_graph(system.lang, word_lm)
     if config.lm is not None:
         raise InputError("decode.graph has its own LM. Drop decode.lm, or decode.graph.")

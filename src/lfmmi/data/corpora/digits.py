@@ -16,6 +16,7 @@ import numpy as np
 from lfmmi.data.corpora.synthesiser import SAMPLE_RATE, Voice, speak
 from lfmmi.data.corpus import Corpus, Request, Split
 from lfmmi.data.manifests import read_manifests
+from lfmmi.data.progress import Advance, progress
 from lfmmi.data.shards import locked
 from lfmmi.errors import InputError
 from lfmmi.files.atomic import atomic_path
@@ -57,7 +58,9 @@ def load_digits(options: dict[str, Any], request: Request) -> Corpus:
             manifest = folder / f"{name}-{size}" / "cuts.jsonl"
             with locked(manifest.parent):
                 if not manifest.exists():
-                    _write_split(name, size, manifest)
+                    logger.info("Synthesising %d %s utterances in %s", size, name, manifest.parent)
+                    with progress("Synthesising", size, "utterances") as advance:
+                        _write_split(name, size, manifest, advance)
             splits[name] = read_manifests(name, manifest, request.problems)
     lexicon = folder / "lexicon.txt"
     if not lexicon.exists():
@@ -82,10 +85,9 @@ def audio_folder(split: Split) -> Path:
     return Path(split.origin(0).rpartition(":")[0]).parent
 
 
-def _write_split(name: str, size: int, manifest: Path) -> None:
+def _write_split(name: str, size: int, manifest: Path, advance: Advance) -> None:
     import soundfile
 
-    logger.info("Synthesising %d %s utterances in %s", size, name, manifest.parent)
     cuts, ctm = [], []
     for number in range(size):
         speaker = f"{name}-voice{number // _UTTERANCES_PER_VOICE:02d}"
@@ -103,6 +105,7 @@ def _write_split(name: str, size: int, manifest: Path) -> None:
         cuts.append(json.dumps(_cut(key, speaker, " ".join(words), len(samples))) + "\n")
         for word, (start, end) in zip(words, times, strict=True):
             ctm.append(f"{key} 1 {start:.2f} {end - start:.2f} {word}\n")
+        advance(1)
     # The manifest comes last: it says that the rest is whole.
     for path, lines in ((manifest.with_name("words.ctm"), ctm), (manifest, cuts)):
         with atomic_path(path) as partial:

@@ -14,6 +14,7 @@ from lfmmi.data.audio import file_stamp
 from lfmmi.data.corpora.download import BY_HAND, download_folder, fetch
 from lfmmi.data.corpus import Corpus, Request, Split, as_path
 from lfmmi.data.manifests import read_manifests
+from lfmmi.data.progress import progress
 from lfmmi.data.shards import locked
 from lfmmi.data.workers import usable_cores
 from lfmmi.errors import InputError
@@ -117,8 +118,7 @@ def _official_file(root: Path, name: str) -> Path | None:
 
 def _with_unknown_word(lexicon: Path, folder: Path) -> Path:
     """The official lexicon lacks some words of the transcripts. As Kaldi does, add `<UNK>`."""
-    key = hashlib.sha256(os.fsencode(file_stamp(lexicon))).hexdigest()[:16]
-    path = folder / f"lexicon-{key}.txt"
+    path = folder / f"lexicon-{_digest(file_stamp(lexicon))}.txt"
     if not path.exists():
         lines = [line for _, line in read_lines(lexicon)]
         if not any(line.split()[0].upper() == "<UNK>" for line in lines):
@@ -130,23 +130,29 @@ def _with_unknown_word(lexicon: Path, folder: Path) -> Path:
 
 def _manifest(root: Path, part: str, folder: Path) -> Path:
     """The part's CutSet, made again if any of its files has changed."""
-    files = sorted(
-        os.path.join(parent, name)
-        for parent, _, names in os.walk(root / part, followlinks=True)
-        for name in names
-        if name.endswith((".flac", ".trans.txt"))
-    )
+    stamps = {}
+    with progress(f"Listing {part}", None, "files") as advance:
+        for parent, _, names in os.walk(root / part, followlinks=True):
+            wanted = (name for name in names if name.endswith((".flac", ".trans.txt")))
+            for file in (os.path.join(parent, name) for name in wanted):
+                stamps[file] = file_stamp(file)
+                advance(1)
+    files = sorted(stamps)
     if not any(name.endswith(".trans.txt") for name in files):
         raise InputError(
             f"{root / part}: no such part of LibriSpeech here. Set data.root to the folder that "
             "holds the parts, and name those you have in data.train, data.val and data.test."
         )
-    key = hashlib.sha256(os.fsencode("\0".join(map(file_stamp, files)))).hexdigest()[:16]
+    key = _digest("\0".join(stamps[file] for file in files))
     path = folder / f"{part}-{key}.jsonl.gz"
     with locked(path):
         if not path.exists():
             _prepare(root, part, path)
     return path
+
+
+def _digest(stamps: str) -> str:
+    return hashlib.sha256(os.fsencode(stamps)).hexdigest()[:16]
 
 
 def _prepare(root: Path, part: str, path: Path) -> None:

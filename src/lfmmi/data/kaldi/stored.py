@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lfmmi.data.cmvn import apply_cmvn
+from lfmmi.data.progress import progress
 from lfmmi.errors import InputError
 from lfmmi.files.keyed import KeyedFile, Report
 from lfmmi.files.matrix import Matrix, count_rows, read_matrix, skim_rows
@@ -87,19 +88,25 @@ class StoredFeatures:
 
     def _from_headers(self, rows: NDArray[np.intp], report: Report) -> NDArray[np.int64]:
         lengths = np.full(len(rows), UNKNOWN)
-        for first in range(0, len(rows), _BLOCK):
-            entries = (
-                self.scp.rests[row].rpartition(":") for row in rows[first : first + _BLOCK].tolist()
-            )
-            skimmed: list[int] = []
-            for name, group in groupby(entries, itemgetter(0)):
-                skimmed += skim_rows(self.scp.resolve(name), [entry[2] for entry in group])
-            lengths[first : first + _BLOCK] = skimmed
-        for place in np.flatnonzero(lengths < 0).tolist():
-            try:
-                lengths[place] = count_rows(self.scp.location(rows.item(place)))
-            except InputError as error:
-                report(str(error))
+        with progress(f"Lengths of {self.scp.path}", len(rows), "utterances") as advance:
+            for first in range(0, len(rows), _BLOCK):
+                block = slice(first, first + _BLOCK)
+                lengths[block] = self._skim(rows[block].tolist())
+                advance(int((lengths[block] >= 0).sum()))
+            for place in np.flatnonzero(lengths < 0).tolist():
+                try:
+                    lengths[place] = count_rows(self.scp.location(rows.item(place)))
+                except InputError as error:
+                    report(str(error))
+                advance(1)
+        return lengths
+
+    def _skim(self, rows: list[int]) -> list[int]:
+        """The lengths of plain entries, opening each archive once. The others are negative."""
+        entries = (self.scp.rests[row].rpartition(":") for row in rows)
+        lengths: list[int] = []
+        for name, group in groupby(entries, itemgetter(0)):
+            lengths += skim_rows(self.scp.resolve(name), [entry[2] for entry in group])
         return lengths
 
 

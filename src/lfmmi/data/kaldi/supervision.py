@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from lfmmi.data.columns import Lazy, Selection
 from lfmmi.data.corpus import as_path
 from lfmmi.data.kaldi.options import KaldiOptions
+from lfmmi.data.progress import progress
 from lfmmi.errors import InputError
 from lfmmi.files.archive import Table, split_specifier
 from lfmmi.files.binary import BinaryReader
@@ -43,7 +44,11 @@ class JobTables(Generic[Item]):
         names = [name for path in listed for name in _expand(str(as_path(path, key)))]
         if not names:
             raise InputError(f"{key} is an empty list. Give at least one file.")
-        self._tables = [Table(name, read, report) for name in names]
+        self._tables: list[Table[Item]] = []
+        with progress(f"Reading {key}", len(names), "files") as advance:
+            for name in names:
+                self._tables.append(Table(name, read, report))
+                advance(1)
         self._firsts = np.cumsum([0, *map(len, self._tables)])
         self.ids = self._tables[0].ids
         if len(self._tables) > 1:
