@@ -37,7 +37,7 @@ def main() -> int:
     if name in ("-h", "--help"):
         print("usage: lfmmi COMMAND [ARGUMENTS]\n")
         print("\n".join(f"  {command:<12}{summary}" for command, summary in COMMANDS.items()))
-        print("\n`lfmmi COMMAND --help` shows an example.")
+        print("\n`lfmmi train` alone trains on built-in data. `lfmmi COMMAND --help` has examples.")
         return 0
     if name not in COMMANDS:
         print(f"lfmmi: there is no command {name!r}. {suggestion(name, COMMANDS)}", file=sys.stderr)
@@ -64,9 +64,7 @@ def report_errors(command: Callable[[], int | None]) -> int:
     except InputError as error:
         if os.environ.get("LFMMI_TRACEBACK"):
             raise
-        # A loader worker's error arrives wrapped in the text of its traceback.
-        message = str(error).rpartition(f"{InputError.__name__}: ")[2].strip()
-        print(f"lfmmi: error: {message}", file=sys.stderr)
+        print(f"lfmmi: error: {error}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         return 130

@@ -3,7 +3,8 @@
 It takes the settings of `lfmmi train`, and writes nothing. The exit status is 1 if something would
 stop a run; utterances that a run would only leave out are listed too.
 
-    lfmmi check data=kaldi data.train=data/train lang.lexicon=lexicon.txt
+example:
+  lfmmi check data=kaldi data.train=data/train lang.lexicon=lexicon.txt
 """
 
 from __future__ import annotations
@@ -21,6 +22,7 @@ from lfmmi.errors import InputError
 from lfmmi.settings import configured
 
 if TYPE_CHECKING:
+    from lfmmi.data.batch_limits import BatchLimits
     from lfmmi.data.corpus import Corpus, Problems
     from lfmmi.data.inspection import Findings, Setup
 
@@ -58,7 +60,7 @@ def _check(settings: Mapping[str, Any], scratch: Path) -> tuple[int, int]:
         feature_kind=settings["features"]["kind"],
         problems=problems,
     )
-    setup = _setup(settings, corpus, problems)
+    setup = _setup(settings, corpus, loader.limits(), problems)
     for error in problems.errors:
         print(f"error: {error}")
     errors, skipped = len(problems.errors), 0
@@ -73,11 +75,12 @@ def _check(settings: Mapping[str, Any], scratch: Path) -> tuple[int, int]:
     return errors, skipped
 
 
-def _setup(settings: Mapping[str, Any], corpus: Corpus, problems: Problems) -> Setup | None:
+def _setup(
+    settings: Mapping[str, Any], corpus: Corpus, limits: BatchLimits, problems: Problems
+) -> Setup | None:
     """What training would build. Without its units, the audio is still worth checking."""
     from lfmmi.data.features import FeatureConfig
     from lfmmi.data.inspection import Setup
-    from lfmmi.data.loader_config import LoaderConfig
     from lfmmi.models.table import build_model
     from lfmmi.training.preparation import new_lang
 
@@ -105,7 +108,6 @@ def _setup(settings: Mapping[str, Any], corpus: Corpus, problems: Problems) -> S
             spec, input_dim=features.dims or 1, num_classes=2, denominator=None, imported=False
         )[0]
         subsampling = model.encoder.subsampling
-    limits = configured(LoaderConfig, "loader", settings["loader"]).limits()
     return Setup(features, lang, limits, subsampling, corpus.num_classes)
 
 

@@ -8,19 +8,17 @@ The exit status is 1 if a kernel fails. The first run is slower, because it comp
 
 from __future__ import annotations
 
-import argparse
 import platform
 from importlib import metadata
 
+from lfmmi.cli.arguments import command_parser
 from lfmmi.errors import InputError
 
-PACKAGES = ("lfmmi", "torch", "numpy", "numba", "triton", "pytorch-lightning", "lhotse")
+_PACKAGES = ("lfmmi", "torch", "numpy", "numba", "triton", "pytorch-lightning", "lhotse")
 
 
 def main(argv: list[str]) -> int:
-    parser = argparse.ArgumentParser(
-        "lfmmi doctor", description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
+    parser = command_parser("doctor", __doc__)
     parser.add_argument("--device", help="by default the CPU, and CUDA if there is any")
     parser.add_argument("--backend", default="auto", help="auto, cpu, triton or reference")
     args = parser.parse_args(argv)
@@ -30,7 +28,7 @@ def main(argv: list[str]) -> int:
     check_backend_name(args.backend)
     devices = _devices(args.device, args.backend)
     print(f"{'Python':<19}{platform.python_version()} on {platform.platform()}")
-    for package in PACKAGES:
+    for package in _PACKAGES:
         print(f"{package:<19}{_version(package)}")
     print(f"{'CUDA':<19}{_cuda_status()}")
     verdicts = [_check(device, args.backend) for device in devices]

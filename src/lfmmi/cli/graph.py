@@ -11,6 +11,7 @@ import logging
 import zipfile
 from pathlib import Path
 
+from lfmmi.cli.arguments import add_imports, command_parser
 from lfmmi.errors import InputError
 from lfmmi.files.text import read_lines
 
@@ -18,9 +19,7 @@ logger = logging.getLogger(__name__)
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        "lfmmi graph", description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
+    parser = command_parser("graph", __doc__)
     parser.add_argument("checkpoint", help="the model that will decode with the graph")
     parser.add_argument("output", help="the file to write")
     add = parser.add_mutually_exclusive_group().add_argument
@@ -29,7 +28,7 @@ def _parser() -> argparse.ArgumentParser:
     add = parser.add_argument
     add("--add-words", metavar="FILE", help="a word a line, to add to the LM")
     add("--lexicon", metavar="PATH", help="pronunciations that add to or replace the model's")
-    add("--imports", action="append", metavar="MODULE", help="registers your own encoder")
+    add_imports(parser)
     return parser
 
 

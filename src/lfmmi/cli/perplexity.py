@@ -14,6 +14,7 @@ import math
 from dataclasses import replace
 from typing import Any
 
+from lfmmi.cli.arguments import add_imports, command_parser
 from lfmmi.errors import InputError
 from lfmmi.evaluation import returnn, segmenters
 from lfmmi.evaluation.figures import show
@@ -43,15 +44,9 @@ _SOURCES = {
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        "lfmmi perplexity",
-        description=__doc__,
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-    )
+    parser = command_parser("perplexity", __doc__)
     parser.add_argument("--json", action="store_true", help="print the figures as JSON")
-    parser.add_argument(
-        "--imports", action="append", metavar="MODULE", help="registers a checkpoint's own features"
-    )
+    add_imports(parser)
     sources = parser.add_argument_group("the source")
     add = sources.add_mutually_exclusive_group(required=True).add_argument
     add("--records", metavar="EVAL", help="an evaluation's folder, or its records.jsonl")

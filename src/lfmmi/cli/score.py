@@ -14,6 +14,7 @@ import json
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from lfmmi.cli.arguments import command_parser
 from lfmmi.errors import InputError
 
 if TYPE_CHECKING:
@@ -22,9 +23,7 @@ if TYPE_CHECKING:
 
 
 def _parse(argv: list[str]) -> argparse.Namespace:
-    parser = argparse.ArgumentParser(
-        "lfmmi score", description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
+    parser = command_parser("score", __doc__)
     add = parser.add_argument
     add("records", nargs="*", metavar="EVAL", help="an evaluation's folder, or its records.jsonl")
     add("--ref", metavar="FILE", help="references, as `id word word ...`")
