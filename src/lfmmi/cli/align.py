@@ -34,7 +34,10 @@ def main(argv: list[str]) -> int:
         names = recording_names([audio])
         splits = [Split("test", names, [str(settings["text"])], names, audio=[AudioFile(audio)])]
     else:
-        corpus = load_corpus(settings["data"], cache_dir=out_dir / "cache", splits=("test",))
+        # Any kind of features made from audio keeps a feats.scp from choosing the utterances.
+        corpus = load_corpus(
+            settings["data"], cache_dir=out_dir / "cache", splits=("test",), feature_kind="fbank"
+        )
         splits = list(corpus.tests.values())
     if not splits:
         raise InputError("There is nothing to align. Set data.test, or audio and text.")

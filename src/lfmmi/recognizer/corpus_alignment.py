@@ -23,6 +23,10 @@ def align_split(recognizer: Recognizer, split: Split, out_dir: Path) -> int:
         raise InputError(
             f"The {split.name} set has no audio. Give one with a wav.scp or recordings."
         )
+    if not split.transcribed:
+        raise InputError(
+            f"The {split.name} set has no transcripts. Add a text file, or use `lfmmi transcribe`."
+        )
     aligned: dict[int, Alignment] = {}
     with progress("Aligning", len(split), "utterances") as advance:
         for row, audio in enumerate(split.audio):
