@@ -5,12 +5,16 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from lfmmi.data.features import register_features
-    from lfmmi.data.kaldi import ScpDataset
+    from lfmmi.data.kaldi.dataset import ScpDataset
     from lfmmi.data.sampler import LengthSampler
 
 __all__ = ["LengthSampler", "ScpDataset", "register_features"]
 
-_MODULES = {"LengthSampler": "sampler", "ScpDataset": "kaldi", "register_features": "features"}
+_MODULES = {
+    "LengthSampler": "sampler",
+    "ScpDataset": "kaldi.dataset",
+    "register_features": "features",
+}
 
 
 def __getattr__(name: str) -> Any:

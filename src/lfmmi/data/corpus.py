@@ -46,7 +46,7 @@ class Split:
         features: stored (frames, dims) matrices.
         num_frames: (utterances,) their lengths, for batching. The matrix's own length wins.
         normalized: "mean" or "mean_variance" if the corpus has normalised them, as by `cmvn.scp`.
-        extracted: whether `features` are final, made by `extract_features`.
+        extracted: whether `features` are already the model's input, as a chunk's are.
         numerators: imported graphs, which take the place of compiled transcripts.
         frame_weights: (output frames,) for each chunk.
         origins: the `file:line` of each transcript, for messages.
@@ -125,6 +125,12 @@ class Corpus:
         named = {"train": self.train, "val": self.val, **self.tests}
         return {name: split for name, split in named.items() if split is not None}
 
+    def with_splits(self, splits: Mapping[str, Split]) -> Corpus:
+        """The same corpus with these splits, named as `splits()` names them."""
+        tests = dict(splits)
+        train, val = tests.pop("train", None), tests.pop("val", None)
+        return replace(self, train=train, val=val, tests=tests)
+
 
 class Problems:
     """Where loaders send errors: training stops at the first, and `lfmmi check` wants them all."""
@@ -148,6 +154,34 @@ class Request:
     problems: Problems = field(default_factory=Problems)
 
 
+@dataclass(frozen=True)
+class SetOptions:
+    """Where a user's own sets are. `test` is one place, or a mapping of names to places."""
+
+    train: Any = None
+    val: Any = None
+    test: Any = None
+
+    def requested(self, request: Request) -> dict[str, Any]:
+        """The place of each set that is both given and asked for, by its split's name."""
+        given = {"train": self.train, "val": self.val, "test": self.test}
+        sets = {name: place for name, place in given.items() if name in request.splits}
+        if isinstance(sets.get("test"), Mapping):
+            for name, place in sets.pop("test").items():
+                # Names become folders of results, beside those of the other splits.
+                if name in ("train", "val", "", ".", "..") or "/" in str(name):
+                    raise InputError(
+                        f"data.test: {name!r} cannot name a test set. Choose another name."
+                    )
+                sets[str(name)] = place
+        return {name: place for name, place in sets.items() if place is not None}
+
+
+def set_key(name: str) -> str:
+    """The setting that gives the split of this name."""
+    return f"data.{name}" if name in ("train", "val", "test") else f"data.test.{name}"
+
+
 def log_skips(name: str, skips: Iterable[Skip]) -> None:
     by_reason = defaultdict(list)
     for skip in skips:
@@ -157,23 +191,6 @@ def log_skips(name: str, skips: Iterable[Skip]) -> None:
         logger.warning(
             "%s: skipped %d, %s: %s%s", name, len(ids), reason, ", ".join(ids[:10]), more
         )
-
-
-def named_paths(value: Any) -> dict[str, Path]:
-    """Read `data.test`: nothing, one path, or a mapping of names to paths."""
-    return {name: as_path(path, f"data.test.{name}") for name, path in named_sets(value).items()}
-
-
-def named_sets(value: Any) -> dict[str, Any]:
-    if value is None:
-        return {}
-    if not isinstance(value, Mapping):
-        return {"test": value}
-    for name in map(str, value):
-        # Names become folders of results, beside those of the other splits.
-        if name in ("train", "val", "", ".", "..") or "/" in name:
-            raise InputError(f"data.test: {name!r} cannot name a test set. Choose another name.")
-    return {str(name): each for name, each in value.items()}
 
 
 def as_path(value: Any, key: str) -> Path:

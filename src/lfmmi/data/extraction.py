@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import logging
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from functools import cached_property, partial
 from pathlib import Path
 
@@ -105,29 +105,6 @@ class FeatureSource:
         if self._statistics is not None:
             return self._statistics.apply(matrix, row, config.normalize == "corpus_mean_variance")
         return matrix if split.extracted else normalize(matrix, config.normalize)
-
-
-def extract_features(
-    split: Split,
-    config: FeatureConfig,
-    cache_dir: StrPath,
-    *,
-    speed: float = 1.0,
-    jobs: int | None = None,
-) -> Split:
-    """The split with its final features, less the utterances that have no frames.
-
-    Stored features keep their own speed.
-    """
-    features = FeatureSource(split, config.resolve(split), cache_dir, jobs).at_speed(speed)
-    return replace(
-        split,
-        audio=None,
-        features=features.matrices,
-        num_frames=features.lengths,
-        extracted=True,
-        skipped=(*split.skipped, *split.skips(features.lengths < 1, TOO_SHORT)),
-    ).take(np.flatnonzero(features.lengths > 0))
 
 
 def check_compatible(split: Split, config: FeatureConfig) -> None:

@@ -20,7 +20,7 @@ import numpy as np
 
 from lfmmi.data.audio import MAX_OVERSHOOT_SECONDS
 from lfmmi.data.columns import Lazy, Mapped
-from lfmmi.data.corpus import Corpus, Problems, Request, Skip, Split, named_sets
+from lfmmi.data.corpus import Corpus, Problems, Request, SetOptions, Skip, Split, set_key
 from lfmmi.data.cuts import CutPart, Entry, load_stored, vet_cut
 from lfmmi.data.features import Matrix
 from lfmmi.data.manifest_files import manifest_entries
@@ -36,30 +36,19 @@ logger = logging.getLogger(__name__)
 MAX_UTTERANCE_SECONDS = 3600
 _MAX_SECONDS = 1e7
 
+_DUPLICATE = "{}: duplicate id {}, first at {}. Remove or rename one of them."
+
 
 @dataclass(frozen=True)
-class LhotseOptions:
-    train: Any = None
-    val: Any = None
-    test: Any = None
+class LhotseOptions(SetOptions):
     allow_pipes: bool = False
 
 
 def load_lhotse(options: dict[str, Any], request: Request) -> Corpus:
     given = configured(LhotseOptions, "data", options)
-
-    def read(name: str, value: Any) -> Split:
-        return read_manifests(name, value, request.problems, allow_pipes=given.allow_pipes)
-
-    def asked(name: str, value: Any) -> Split | None:
-        return read(name, value) if value is not None and name in request.splits else None
-
-    tests = named_sets(given.test) if "test" in request.splits else {}
-    return Corpus(
-        asked("train", given.train),
-        asked("val", given.val),
-        {name: read(name, value) for name, value in tests.items()},
-    )
+    read = partial(read_manifests, problems=request.problems, allow_pipes=given.allow_pipes)
+    places = given.requested(request)
+    return Corpus().with_splits({name: read(name, value) for name, value in places.items()})
 
 
 def read_manifests(
@@ -68,7 +57,7 @@ def read_manifests(
     """One split from a manifest, a folder of them, a `CutSet`, or a list of these."""
     reader = _Reader(problems, allow_pipes)
     with progress(f"Reading {name}", None, "entries") as advance:
-        reader.read(manifest_entries(value, f"data.{name}", problems), advance)
+        reader.read(manifest_entries(value, set_key(name), problems), advance)
     return reader.split(name)
 
 
@@ -132,14 +121,13 @@ class _Reader:
                 f"{self._no_audio} has no recording, and {self._no_features} has no features. "
                 "Give every cut the one, or every cut the other."
             )
+        only_features = self._no_audio and not self._no_features
         split = Split(
             name,
             self._ids,
             self._texts,
             self._speakers,
-            audio=None
-            if self._no_audio and not self._no_features
-            else Mapped(CutPart, self._parts),
+            audio=None if only_features else Mapped(CutPart, self._parts),
             origins=self._origins,
             skipped=self._skipped,
         )
@@ -206,9 +194,6 @@ class _Reader:
             )
 
 
-_DUPLICATE = "{}: duplicate id {}, first at {}. Remove or rename one of them."
-
-
 def _stored(split: Split, parts: Strings, row: int) -> Matrix:
     try:
         return load_stored(parts[row])
@@ -245,10 +230,8 @@ def _describe(cut: Entry) -> tuple[float, float | None, bool]:
         shift, has_audio = cut.get("frame_shift"), cut.get("num_samples") is not None
     elif cut["type"] in ("MonoCut", "MultiCut"):
         _seconds(cut["start"])
-        shift, has_audio = (
-            (cut.get("features") or {}).get("frame_shift"),
-            bool(cut.get("recording")),
-        )
+        shift = (cut.get("features") or {}).get("frame_shift")
+        has_audio = bool(cut.get("recording"))
     else:
         raise ValueError(f"its type is {cut['type']!r}")
     if shift is not None and not 0.001 <= shift <= 1:

@@ -33,6 +33,7 @@ logger = logging.getLogger(__name__)
 VERSION = 1
 _MAGIC = b"lfmmi-sh"
 _HEADER = struct.Struct("<8sIII")  # magic, version, records, CRC-32 of the index
+_LOST = "{}: this cache file was removed while in use. Run again to remake it."
 
 
 class Record(NamedTuple):
@@ -126,9 +127,6 @@ class Records:
         if len(payload) != size or zlib.crc32(payload) != checksum:
             raise InputError(f"{self._paths[shard]}: this cache file is damaged. Delete it.")
         return payload
-
-
-_LOST = "{}: this cache file was removed while in use. Run again to remake it."
 
 
 def write_shard(path: Path, records: Sequence[Record]) -> None:

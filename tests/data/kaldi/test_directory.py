@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from lfmmi.data.corpus import Problems
-from lfmmi.data.extraction import extract_features
+from lfmmi.data.extraction import FeatureSource
 from lfmmi.data.features import FeatureConfig
 from lfmmi.data.load import load_corpus
 from lfmmi.errors import InputError
@@ -183,6 +183,8 @@ def test_checking_lists_every_problem_with_its_line(copy):
         ({"source": "audio"}, "has no wav.scp"),
         ({"cmvn": True}, "data.cmvn"),
         ({"alignments": "ali.1.gz"}, "data.transition_model"),
+        ({"test": True}, "data.test must be a path"),
+        ({"test": {"clean": True}}, "data.test.clean must be a path"),
         ({"test": "no such folder"}, "not a directory"),
     ],
 )
@@ -227,8 +229,9 @@ def test_damaged_statistics(copy, shared):
 def test_missing_statistics_are_computed_as_kaldi_would(copy, shared, caplog, cmvn, norm_vars):
     directory = copy("test", "feats.scp", "text", "utt2spk")
     config = FeatureConfig(kind="stored", normalize=f"corpus_{cmvn}")
-    split = extract_features(load(directory), config, directory)
+    split = load(directory)
+    matrices = FeatureSource(split, config.resolve(split), directory).at_speed().matrices
     expected = read_matrices(shared / f"kaldi_exp/expected/test_cmvn_norm_vars_{norm_vars}.ark")
     assert len(expected) > 0 and "computed from its own features" in caplog.text
     for key, matrix in expected.items():
-        np.testing.assert_allclose(split.features[split.ids.index(key)], matrix, atol=2e-5)
+        np.testing.assert_allclose(matrices[split.ids.index(key)], matrix, atol=2e-5)

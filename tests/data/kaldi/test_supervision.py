@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import torch
 
-from lfmmi.data.kaldi import ScpDataset
+from lfmmi.data import ScpDataset
 from lfmmi.data.kaldi.options import KaldiOptions
 from lfmmi.data.kaldi.supervision import Experiment, Numerators
 from lfmmi.data.load import load_corpus

@@ -62,7 +62,7 @@ def fetch_unpacked(url: str, folder: Path) -> Path:
                     tar.extractall(Path(scratch, "all"), filter="data")
                 Path(scratch, "all").rename(folder)
         except (tarfile.TarError, EOFError, OSError, zlib.error) as error:
-            said = str(error).splitlines()[0]
+            said = str(error).partition("\n")[0]
             raise InputError(f"{url}: cannot be unpacked ({said}). {BY_HAND}") from None
         finally:
             archive.unlink()

@@ -5,11 +5,10 @@ from __future__ import annotations
 import logging
 import os
 from collections.abc import Collection, Mapping
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from lfmmi.data.corpus import Corpus, Request, Split, as_path, named_paths
+from lfmmi.data.corpus import Corpus, Request, Split, as_path, set_key
 from lfmmi.data.kaldi.directory import find_files, read_split
 from lfmmi.data.kaldi.options import KaldiOptions
 from lfmmi.data.kaldi.supervision import Experiment, Numerators
@@ -34,7 +33,8 @@ def load_kaldi(options: Mapping[str, Any], request: Request) -> Corpus:
     except InputError as error:
         report(str(error))
     splits: dict[str, Split] = {}
-    directories = _directories(config, request.splits)
+    places = config.requested(request)
+    directories = {name: as_path(path, set_key(name)) for name, path in places.items()}
     source = _shared_source(directories.values()) if config.source == "auto" else config.source
     for name, directory in directories.items():
         try:
@@ -44,17 +44,7 @@ def load_kaldi(options: Mapping[str, Any], request: Request) -> Corpus:
             splits[name] = read_split(name, files, config, numerators, report)
         except InputError as error:
             report(str(error))
-    train, val = splits.pop("train", None), splits.pop("val", None)
-    return replace(corpus, train=train, val=val, tests=splits)
-
-
-def _directories(config: KaldiOptions, wanted: tuple[str, ...]) -> dict[str, Path]:
-    directories = {
-        name: as_path(path, f"data.{name}")
-        for name, path in (("train", config.train), ("val", config.val))
-        if name in wanted and path is not None
-    }
-    return directories | (named_paths(config.test) if "test" in wanted else {})
+    return corpus.with_splits(splits)
 
 
 def _shared_source(directories: Collection[Path]) -> str:

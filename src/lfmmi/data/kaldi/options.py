@@ -5,15 +5,13 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
+from lfmmi.data.corpus import SetOptions
 from lfmmi.errors import InputError
-from lfmmi.settings import check_choice, check_flag
+from lfmmi.settings import check_choice
 
 
 @dataclass(frozen=True)
-class KaldiOptions:
-    train: Any = None
-    val: Any = None
-    test: Any = None
+class KaldiOptions(SetOptions):
     source: str = "auto"
     cmvn: str = "mean"
     allow_pipes: bool = False
@@ -26,7 +24,6 @@ class KaldiOptions:
     def __post_init__(self) -> None:
         check_choice("data.source", self.source, ("auto", "features", "audio"))
         check_choice("data.cmvn", self.cmvn, ("mean", "mean_variance", "none"))
-        check_flag("data.allow_pipes", self.allow_pipes)
         if self.alignments is not None and self.transition_model is None:
             raise InputError(
                 "data.alignments hold transition ids. Add data.transition_model=0.trans_mdl, "

@@ -147,9 +147,8 @@ class Numerators:
         """A lazy graph for each id, empty where there is none, and which ids have one."""
         rows = self._tables.ids.find_all(ids)
         missing = len(self._tables.ids)
-        return Selection(
-            Lazy(missing + 1, self._graph), np.where(rows < 0, missing, rows)
-        ), rows >= 0
+        graphs = Selection(Lazy(missing + 1, self._graph), np.where(rows < 0, missing, rows))
+        return graphs, rows >= 0
 
     def _has_transition_ids(self) -> bool:
         """Judge by the first graph. A training graph has words on its output side."""
