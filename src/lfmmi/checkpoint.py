@@ -68,6 +68,13 @@ class System:
     def subsampling(self) -> int:
         return self.model.encoder.subsampling if isinstance(self.model, AcousticModel) else 1
 
+    def data_options(self, options: Mapping[str, Any]) -> dict[str, Any]:
+        """The `data.*` settings, changed to treat text and features as the training data's were."""
+        options = {**options, "normalize_text": True} if self.normalize_text else dict(options)
+        if options.get("kind") == "kaldi" and self.features.normalize.startswith("corpus_"):
+            options["cmvn"] = self.features.normalize.removeprefix("corpus_")
+        return options
+
     def describe(self) -> dict[str, Any]:
         """The value of a checkpoint's "lfmmi" key."""
         parts = {"lang": self.lang, "denominator": self.denominator, "word_lm": self.word_lm}

@@ -157,7 +157,7 @@ class Recognizer:
 
         system = self._system
         corpus = load_corpus(
-            {"normalize_text": system.normalize_text, **data},
+            system.data_options(data),
             cache_dir=Path(cache_dir),
             splits=("test",),
             feature_kind=system.features.kind,
