@@ -1,4 +1,5 @@
 import logging
+import sys
 from types import SimpleNamespace
 
 import pytest
@@ -35,8 +36,10 @@ def test_a_terminal_gets_a_bar_and_piped_results_stay_piped(clock, monkeypatch, 
         clock.now += 1
         advance(1)
         print("a result")
+        print("a long message " * 40, file=sys.stderr)
     printed = capsys.readouterr()
     assert "Reading [clean]" in printed.err and "25%" in printed.err
+    assert "a long message " * 40 in printed.err
     assert printed.out == "a result\n"
 
 

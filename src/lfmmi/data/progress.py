@@ -22,7 +22,7 @@ Advance = Callable[[int], None]
 @contextmanager
 def progress(description: str, total: int | None, unit: str) -> Iterator[Advance]:
     """Show the progress of a block. One that ends quickly shows nothing."""
-    console = Console(stderr=True)
+    console = Console(stderr=True, soft_wrap=True)  # A message above the bar stays one line.
     if not console.is_interactive:
         yield logged_progress(description, total, unit)
         return
