@@ -16,7 +16,7 @@ import torch
 
 import lfmmi
 from lfmmi.checkpoint import load_checkpoint
-from lfmmi.data.features import make_extractor
+from lfmmi.data.features import Extractor
 from lfmmi.data.load import load_corpus
 from lfmmi.metrics import WordErrorRate
 from lfmmi.recognizer.search import Search, decode_config
@@ -50,7 +50,7 @@ def report(kind: str, checkpoint: Path, data: dict[str, Any], cache: Path) -> No
     system = load_checkpoint(checkpoint)
     recordings = list(load_corpus(data, cache_dir=cache, splits=("test",)).tests["test"].audio)
     seconds = sum(len(samples) / rate for samples, rate in (each.load() for each in recordings))
-    extract = make_extractor(system.features)
+    extract = Extractor(system.features)
     _, features = timed(lambda audio: extract(*audio.load()), recordings)
     batches = lfmmi.load(checkpoint).batches(data, cache_dir=cache)
     outputs, network = timed(system.model.infer, batches)

@@ -68,7 +68,7 @@ def numerators(folder, name):
 def decoding_graph(folder, name):
     if name == "ctc":
         config = LangConfig(lexicon=folder / "lexicon.txt")
-        lang = Lang.build(["W0"], config, topology="ctc")
+        lang = Lang.build(["W0"], config, mmi=False)
         torch.save(lang.state_dict(), folder / "ctc.pt")
     lang = Lang.from_state_dict(torch.load(folder / f"{name}.pt"))
     graph = build_decoding_graph(lang, ArpaLm.read(folder / "lm.arpa"))

@@ -5,13 +5,22 @@ After adding to it, record the additions with `python -m tests.test_public_api`.
 
 import importlib
 import inspect
+import io
 import json
+import pkgutil
+import re
+from contextlib import redirect_stdout
+from dataclasses import fields
 from pathlib import Path
 
 import pytest
+from yaml import safe_load
 
 from lfmmi.cli import COMMANDS
-from lfmmi.cli.config import compose
+from lfmmi.cli.config import compose, conf_dir
+from lfmmi.data.augment import AugmentConfig
+from lfmmi.data.features import FeatureConfig
+from lfmmi.data.loader_config import LoaderConfig
 
 PINNED = Path(__file__).parent / "fixtures" / "public_api.json"
 PACKAGES = ["lfmmi", *(f"lfmmi.{n}" for n in ("data", "decoding", "lang", "metrics", "models"))]
@@ -20,7 +29,20 @@ INTERNAL = {
     "lfmmi.Recognizer.__init__",
     *(f"lfmmi.GraphBatch.{name}" for name in ("layout", "packed")),
     *(f"lfmmi.lang.Lang.{name}" for name in ("__init__", "spell", "columns_fingerprint")),
+    *(f"lfmmi.lang.Lang.{name}" for name in ("fingerprint", "replaced_words", "spells_words")),
+    *(f"lfmmi.data.LengthSampler.{name}" for name in ("fraction_done", "largest_batch")),
 }
+# Classes that are not exported, but that public functions return, with their promised members.
+RETURNED = {
+    "lfmmi.lang.arpa.ArpaLm": ["write"],
+    "lfmmi.losses.likelihood.BestPath": ["__new__"],
+    **{
+        f"lfmmi.recognizer.recognizer.{name}": ["__init__"]
+        for name in ("Alignment", "Interval", "Transcription")
+    },
+}
+# The classes that take config sections, whose keys the YAML files need not list.
+SECTIONS = {"features": FeatureConfig, "loader": LoaderConfig, "augment": AugmentConfig}
 
 
 def parameters(function):
@@ -44,6 +66,10 @@ def signatures():
             for suffix, member in members.items():
                 is_function = inspect.isfunction(member) or inspect.ismethod(member)
                 found[f"{package}.{name}{suffix}"] = parameters(member) if is_function else []
+    for path, members in RETURNED.items():
+        returned = pkgutil.resolve_name(path)
+        for member in members:
+            found[f"{returned.__name__}.{member}"] = parameters(getattr(returned, member))
     return {name: each for name, each in found.items() if name not in INTERNAL}
 
 
@@ -60,7 +86,26 @@ def config_keys():
         "align": ["checkpoint=x"],
         "combine": ["checkpoints=[x]", "out=x"],
     }
-    return [key for name, more in needed.items() for key in keys(compose(name, more), f"{name} ")]
+    found = {key for name, more in needed.items() for key in keys(compose(name, more), f"{name} ")}
+    for path in conf_dir().glob("*/**/*.yaml"):
+        choice = path.relative_to(conf_dir()).with_suffix("").as_posix()
+        settings = (
+            {} if choice.startswith(("experiment", "preset")) else safe_load(path.read_text())
+        )
+        settings.pop("defaults", None)
+        found |= {choice, *keys(settings, f"{choice} ")}
+    found |= {f"{name}.{each.name}" for name, cls in SECTIONS.items() for each in fields(cls)}
+    return sorted(found)
+
+
+def flags():
+    found = set()
+    for name in COMMANDS:
+        with redirect_stdout(io.StringIO()) as shown, pytest.raises(SystemExit):
+            importlib.import_module(f"lfmmi.cli.{name}").main(["--help"])
+        usage = shown.getvalue().split("\n\n")[0]
+        found |= {f"{name} {flag}" for flag in re.findall(r"(?<![\w-])--?[a-z][\w-]*", usage)}
+    return sorted(found)
 
 
 @pytest.fixture(scope="module")
@@ -80,11 +125,11 @@ def test_old_calls_still_mean_the_same(pinned):
         assert all("=" in each or "*" in each for each in set(now) - set(before)), name
 
 
-def test_commands_and_config_keys_remain(pinned):
-    assert set(pinned["commands"]) <= set(COMMANDS)
+def test_commands_flags_and_config_keys_remain(pinned):
+    assert set(pinned["flags"]) <= set(flags())
     assert set(pinned["config_keys"]) <= set(config_keys())
 
 
 if __name__ == "__main__":
-    api = {"signatures": signatures(), "commands": list(COMMANDS), "config_keys": config_keys()}
+    api = {"signatures": signatures(), "flags": flags(), "config_keys": config_keys()}
     PINNED.write_text(json.dumps(api, indent=1) + "\n")

@@ -6,7 +6,6 @@ test: null # A directory, or {name: directory, ...}.
 val_fraction: 0.05
 normalize_text: false
 
-source: auto # features (feats.scp), audio (wav.scp), or auto: feats.scp if every set has one.
 cmvn: mean # What cmvn.scp is used for: mean, mean_variance or none.
 allow_pipes: false # Whether to run the commands in wav.scp.
 

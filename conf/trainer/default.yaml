@@ -1,7 +1,7 @@
 # Any argument of Lightning's Trainer may be set here.
 accelerator: auto
 devices: 1
-max_epochs: 40
+max_epochs: auto  # 40, or up to 100 for a small corpus; no limit if max_steps is given.
 precision: 32-true
 gradient_clip_val: 5.0
 accumulate_grad_batches: 1

@@ -17,7 +17,7 @@ import torch
 from torch import Tensor
 
 from lfmmi.data.features import FeatureConfig
-from lfmmi.errors import InputError
+from lfmmi.errors import InputError, check_format
 from lfmmi.files.atomic import atomic_path
 from lfmmi.files.missing import path_advice
 from lfmmi.files.text import StrPath
@@ -153,10 +153,7 @@ def read_checkpoint(path: StrPath) -> dict[str, Any]:
     version = description.get("format")
     if not isinstance(version, int) or version < 1:
         raise _damaged(path, "it has no format number")
-    if version > FORMAT:
-        raise InputError(
-            f"{path}: has format {version}, and this lfmmi reads up to {FORMAT}. Upgrade lfmmi."
-        )
+    check_format(path, version, FORMAT)
     for older in range(version, FORMAT):
         _MIGRATIONS[older](checkpoint)
     checkpoint["lfmmi"]["format"] = FORMAT
@@ -170,24 +167,6 @@ def write_checkpoint(checkpoint: Mapping[str, Any], path: StrPath) -> None:
         except RuntimeError as error:
             # torch buries a full disk under its own complaint about the unfinished archive.
             raise error.__context__ if isinstance(error.__context__, OSError) else error from None
-
-
-def differences(old: Any, new: Any, key: str = "") -> list[str]:
-    """One line for each place where two descriptions, or parts of them, differ."""
-    if isinstance(old, Mapping) and isinstance(new, Mapping):
-        return [
-            line
-            for name in old | new  # type: ignore[operator]
-            for line in differences(old.get(name), new.get(name), f"{key}.{name}".lstrip("."))
-        ]
-    if isinstance(old, Tensor) and isinstance(new, Tensor):
-        return [] if torch.equal(old, new) else [f"{key} differs"]
-    if isinstance(old, list | tuple) and isinstance(new, list | tuple):
-        same = len(old) == len(new) and not any(map(differences, old, new))
-    else:
-        same = not isinstance(old, Tensor) and not isinstance(new, Tensor) and old == new
-    change = f"{key}: {old!r} -> {new!r}"
-    return [] if same else [change if len(change) < 200 else f"{key} differs"]
 
 
 def _damaged(path: StrPath, reason: str) -> InputError:

@@ -117,7 +117,7 @@ def folder(tmp_path_factory):
     (root / "corpus" / "text").write_text("one ab ba\n")
     shutil.copy(FIXTURES / "kaldi" / "hmm.mdl", root / "final.mdl")
     (root / "den.fst").write_text("0 0 1 1\n0\n")
-    lang, word_lm = Lang.build(["ab ba"], topology="ctc"), estimate_lm(["ab ba"])
+    lang, word_lm = Lang.build(["ab ba"], mmi=False), estimate_lm(["ab ba"])
     spec = {"kind": "ctc", "encoder": {"kind": "tdnnf", "dim": 8, "bottleneck": 4, "channels": 2}}
     features = FeatureConfig(kind="fbank", dims=20, sample_rate=RATE, normalize="mean")
     system = System(spec, features, lang.num_classes, lang, None, word_lm, {}, False)

@@ -8,11 +8,11 @@ import pytest
 import torch
 
 from lfmmi import InputError
-from lfmmi.checkpoint import differences
 from lfmmi.cli.config import compose
 from lfmmi.data.corpus import Corpus, Split
 from lfmmi.lang.lang import Lang
 from lfmmi.training import preparation
+from lfmmi.training.differences import differences
 from lfmmi.training.state_cache import cached_state, read_entry
 from tests.commands import SMALL_ENCODER
 

@@ -55,7 +55,7 @@ def corpus_of(folder, train, test=None, **options):
 
 
 def module_of(corpus, folder, lang=None, **arguments):
-    lang = lang or Lang.build(corpus.train.texts, topology="ctc")
+    lang = lang or Lang.build(corpus.train.texts, mmi=False)
     arguments = {"supervision": "targets", "cache_dir": folder / "cache", **arguments}
     return SpeechDataModule(corpus, lang, **arguments)
 

@@ -131,7 +131,7 @@ def test_chunks_of_a_models_alignments(tmp_path, topology):
 
 
 def test_audio_is_aligned_at_every_speed(shared, tmp_path):
-    options = {"kind": "kaldi", "train": shared / "kaldi_exp/data/strings", "source": "audio"}
+    options = {"kind": "kaldi", "train": shared / "kaldi_exp/data/strings"}
     split = load_corpus(options | {"val_fraction": 0}, cache_dir=tmp_path).train.take([0])
     lang = Lang.build(split.texts, LangConfig(phone_lm_order=2))
     features = FeatureConfig().resolve(split)

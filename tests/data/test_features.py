@@ -7,7 +7,7 @@ import torch
 from lfmmi.data import features as features_module
 from lfmmi.data import register_features
 from lfmmi.data.augment import AugmentConfig, fit_length, spec_augment
-from lfmmi.data.features import FeatureConfig, make_extractor
+from lfmmi.data.features import Extractor, FeatureConfig
 from lfmmi.data.loader_config import LoaderConfig
 from lfmmi.errors import InputError
 from tests.data.makers import RATE, noise
@@ -33,13 +33,13 @@ def kaldi_fbank(samples, rate, dims):
 def test_filterbanks_can_be_kaldis():
     options = {"snip_edges": True, "high_freq": 0}
     config = FeatureConfig("fbank", 23, RATE, normalize="none", dither=0, options=options)
-    found = make_extractor(config)(noise(0.5), RATE)
+    found = Extractor(config)(noise(0.5), RATE)
     np.testing.assert_allclose(found, kaldi_fbank(noise(0.5), RATE, 23), atol=2e-3)
 
 
 @pytest.mark.parametrize("kind", ["fbank", "mfcc"])
 def test_features_are_repeatable_centred_and_blind_to_gain(kind):
-    extract = make_extractor(FeatureConfig(kind, sample_rate=RATE))
+    extract = Extractor(FeatureConfig(kind, sample_rate=RATE))
     found = extract(noise(0.5), RATE)
     assert found.shape == (50, 40) and found.mean(0).abs().max() < 1e-4
     assert torch.equal(found, extract(torch.from_numpy(noise(0.5)), RATE))
@@ -47,7 +47,7 @@ def test_features_are_repeatable_centred_and_blind_to_gain(kind):
 
 
 def test_silence_is_finite_and_fifty_samples_have_no_frames():
-    extract = make_extractor(FeatureConfig(normalize="mean_variance"))
+    extract = Extractor(FeatureConfig(normalize="mean_variance"))
     assert extract(np.zeros(4000, np.float32), 16000).isfinite().all()
     assert extract(noise(1)[:50], 16000).shape == extract(noise(0), RATE).shape == (0, 40)
     with pytest.raises(InputError, match="floats"):
@@ -60,7 +60,7 @@ def test_a_registered_kind_is_found_by_its_name(monkeypatch):
         FeatureConfig("raw")
     register_features("raw", lambda config: lambda samples: samples.view(-1, config.dims))
     config = FeatureConfig(**asdict(FeatureConfig("raw", 80, RATE, normalize="none", dither=0)))
-    found = make_extractor(config)(noise(0.1), RATE)
+    found = Extractor(config)(noise(0.1), RATE)
     np.testing.assert_array_equal(found, noise(0.1).reshape(10, 80) * 32768)
 
 
@@ -81,7 +81,7 @@ def test_masks_take_a_small_share_of_short_and_long_utterances(frames):
 def test_padding_repeats_the_quietest_stretch(kind):
     samples = noise(1)
     samples[4000:5600] /= 100
-    matrix = make_extractor(FeatureConfig(kind, sample_rate=RATE))(samples, RATE).numpy()
+    matrix = Extractor(FeatureConfig(kind, sample_rate=RATE))(samples, RATE).numpy()
     padded = fit_length(matrix, 130)
     np.testing.assert_array_equal(padded[15:115], matrix)
     assert all((frame == matrix[50:70]).all(1).any() for frame in [*padded[:15], *padded[115:]])

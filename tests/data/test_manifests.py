@@ -108,9 +108,11 @@ def test_stored_features_are_used_without_the_audio(tmp_path, cuts, writer):
     extractor = Fbank(FbankConfig(sampling_rate=RATE, num_filters=23))
     with writer(tmp_path / "store") as storage:
         stored = [each.compute_and_store_features(extractor, storage) for each in cuts]
+    entries = [each.to_dict() for each in stored]
+    assert module_of(corpus_of(tmp_path, entries), tmp_path).features.kind == "fbank"
     for path in tmp_path.glob("*.wav"):
         path.unlink()
-    module = module_of(corpus_of(tmp_path, [each.to_dict() for each in stored]), tmp_path)
+    module = module_of(corpus_of(tmp_path, entries), tmp_path)
     assert (module.features.kind, module.features.dims) == ("stored", 23)
     (batch,) = module.split_dataloader("train")
     expected = stored[0].load_features()

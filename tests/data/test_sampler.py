@@ -175,7 +175,7 @@ def test_the_first_state_format_loads_and_a_newer_one_is_refused():
     sampler = LengthSampler([5, 6, 7, 8], batch_size=1)
     sampler.load_state_dict(state)
     assert (sampler.epoch, flat(sampler)) == (3, [1, 3])
-    with pytest.raises(InputError, match="newer"):
+    with pytest.raises(InputError, match="Upgrade"):
         sampler.load_state_dict(state | {"version": 2})
 
 

@@ -94,5 +94,5 @@ def test_the_first_format_opens_and_a_newer_one_is_refused(tmp_path):
     data = bytearray(path.read_bytes())
     data[8] = 2
     path.write_bytes(data)
-    with pytest.raises(InputError, match="format 2 is newer"):
+    with pytest.raises(InputError, match=r"format 2.*Upgrade"):
         Records([0, 2], [path], pytest.fail)

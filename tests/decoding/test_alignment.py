@@ -3,6 +3,7 @@ import pytest
 
 from lfmmi.decoding.alignment import align
 from lfmmi.errors import InputError
+from lfmmi.lang.config import LangConfig
 from lfmmi.lang.lang import Lang
 from lfmmi.lang.units import UnknownWordError
 from tests.decoding.spoken import say
@@ -26,7 +27,7 @@ def test_chain_times_follow_the_pronunciation_that_was_said(tmp_path, context):
 
 
 def test_ctc_times_leave_out_the_blanks_around_a_word():
-    lang = Lang.build(["ab b"], topology="ctc")
+    lang = Lang.build(["ab b"], mmi=False)
     found = aligned(lang, say(lang, "-:2 a:2 -:1 b:1 <space>:1 -:1 b:1 -:1 b:2 -:3"), "ab bb")
     assert times(found.words) == "ab:2-6 bb:8-12"
     assert times(found.phones) == "a:2-4 b:5-6 <space>:6-7 b:8-9 b:10-12"
@@ -34,7 +35,7 @@ def test_ctc_times_leave_out_the_blanks_around_a_word():
 
 @pytest.mark.parametrize(("topology", "mmi"), [("chain", True), ("ctc", True), ("ctc", False)])
 def test_a_wrong_word_stands_out(topology, mmi):
-    lang = Lang.build(["ab cd", "ba"], topology=topology, mmi=mmi)
+    lang = Lang.build(["ab cd", "ba"], LangConfig(topology=topology), mmi=mmi)
     scores = say(lang, "a:2 b:2 <space>:1 c:2 d:2 <space>:1 a:2 b:2")
     if mmi:  # Such scores are not normalised.
         scores = scores + np.random.default_rng(0).normal(size=(len(scores), 1))

@@ -156,14 +156,14 @@ def test_the_graphs_cost_is_the_lms(tmp_path):
 )
 def test_word_frames(tmp_path, units, topology, spoken, spans):
     config = LangConfig(units=units, lexicon=write_lexicon(tmp_path, WORDS))
-    lang = Lang.build(["Z Y"], config, topology=topology)
+    lang = Lang.build(["Z Y"], config, mmi=topology == "chain")
     found = decode(lang, word_list_lm("YZ"), torch.tensor(say(lang, spoken)))
     assert (found.text, found.spans) == ("Z Y Z", spans)
 
 
 @pytest.mark.parametrize("units", ["characters", "bpe"])
 def test_characters_and_pieces_spell_new_words_in_the_models_case(units):
-    lang = Lang.build(["a cat sat", "the <hunk>"], LangConfig(units=units), topology="ctc")
+    lang = Lang.build(["a cat sat", "the <hunk>"], LangConfig(units=units), mmi=False)
     graph = build_decoding_graph(lang, word_list_lm(["HATS", "AT", "<unk>", "DOG"]))
     assert graph.missing_words == ["<unk>", "dog"]
     spoken = " ".join(f"{lang.tokens[token]}:2 -:1" for token in lang.encode("at hats at"))
@@ -172,7 +172,7 @@ def test_characters_and_pieces_spell_new_words_in_the_models_case(units):
 
 def test_a_large_ctc_vocabulary_does_not_square_the_graph():
     words = [f"w{index}" for index in range(2000)]
-    lang = Lang.build(words, LangConfig(units="words"), topology="ctc")
+    lang = Lang.build(words, LangConfig(units="words"), mmi=False)
     graph = build_decoding_graph(lang, estimate_lm(words, 2))
     assert graph.num_arcs < 2000**2 / 10
     found = GraphDecoder(graph, insertion_penalty=-12).decode(say(lang, "w7:3 w8:1 -:1 w8:2", 40))

@@ -105,7 +105,7 @@ def test_word_counts_are_the_same_under_every_unit(tmp_path, text, run_json):
     token_counts = set()
     for units in ("characters", "bpe", "words"):
         config = LangConfig(units=units, vocab_size=30 if units == "bpe" else None)
-        lang = Lang.build(sentences(2, 30), config, topology="ctc")
+        lang = Lang.build(sentences(2, 30), config, mmi=False)
         spec = {"kind": "lm", "dim": 4, "layers": 1}
         features = FeatureConfig(kind="none", dims=0)
         system = System(spec, features, lang.num_classes, lang, None, None, {}, False)

@@ -13,7 +13,8 @@ from lfmmi.evaluation.curves import plot_curves, read_curves
 from lfmmi.evaluation.examples import Example, read_examples
 from lfmmi.evaluation.figures import compute_figures
 from lfmmi.evaluation.records import Header, Record, Result, read_records
-from lfmmi.evaluation.results import print_table, result_dirs, write_results
+from lfmmi.evaluation.results import result_dirs, write_results
+from lfmmi.evaluation.tables import print_table
 from tests.evaluation import generated
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -147,12 +148,11 @@ def test_the_report_is_self_contained_and_keeps_markup_as_text(tmp_path):
 
 
 def test_curves_of_a_resumed_run(tmp_path):
-    logs = [
-        generated.write_lines(tmp_path / "0", ["step,train/log_prob,val/wer", "1,-3,", "2,-9,nan"]),
-        generated.write_lines(tmp_path / "1", ["val/word_ppl,step,train/log_prob", "7,2,-2", "5"]),
-    ]
-    curves = read_curves(logs)
+    rows = ["val/word_ppl,step,train/log_prob", ",1,-3", "nan,2,-9", "7,2,-2", "5"]
+    log = generated.write_lines(tmp_path / "log", rows)
+    curves = read_curves(log)
     assert (curves["train/log_prob"], curves["val/word_ppl"]) == ({1: -3, 2: -2}, {2: 7})
-    assert plot_curves(logs, tmp_path / "curves.png")
+    plot_curves(log, tmp_path / "curves.png")
     assert imread(tmp_path / "curves.png").std() > 0
-    assert not plot_curves([], tmp_path / "none.png")
+    plot_curves(generated.write_lines(tmp_path / "empty", rows[:1]), tmp_path / "none.png")
+    assert not (tmp_path / "none.png").exists()

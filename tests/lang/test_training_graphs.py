@@ -74,7 +74,7 @@ def test_posteriors_sum_to_one(tmp_path, topology, context, smoothing):
 
 
 def test_plain_ctc_probabilities_sum_to_one():
-    lang = Lang.build(["A B"], LangConfig(units="words", unknown_word=None), topology="ctc")
+    lang = Lang.build(["A B"], LangConfig(units="words", unknown_word=None), mmi=False)
     numerators = [lang.numerator(each) for each in sentences("AB", 4)]
     assert total(numerators, random_scores(lang, 4).log_softmax(2)) == pytest.approx(0, abs=1e-6)
 
@@ -99,7 +99,7 @@ def test_min_frames_is_the_shortest_path(tmp_path, topology, context):
 
 def test_min_frames_of_plain_ctc_is_that_of_its_target(tmp_path):
     (tmp_path / "lexicon").write_text("X a a b\nX b\n")
-    lang = Lang.build(["X"], LangConfig(lexicon=tmp_path / "lexicon"), topology="ctc")
+    lang = Lang.build(["X"], LangConfig(lexicon=tmp_path / "lexicon"), mmi=False)
     assert lang.min_frames("X") == lang.numerator("X").min_frames == 4
 
 

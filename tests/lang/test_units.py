@@ -134,7 +134,7 @@ def test_a_case_mismatch_is_read_as_meant_or_named(tmp_path):
 @pytest.mark.parametrize("topology", ["chain", "ctc"])
 @pytest.mark.parametrize("units", ["characters", "words", "bpe", "unigram"])
 def test_text_comes_back_as_written_also_from_a_stored_lang(units, topology):
-    built = Lang.build(TEXT, LangConfig(units=units), topology=topology)
+    built = Lang.build(TEXT, LangConfig(units=units), mmi=topology == "chain")
     file = io.BytesIO()
     torch.save(built.state_dict(), file)
     stored = Lang.from_state_dict(torch.load(io.BytesIO(file.getvalue()), weights_only=True))
@@ -149,13 +149,13 @@ def test_text_comes_back_as_written_also_from_a_stored_lang(units, topology):
 
 
 def test_the_unknown_word_and_piece():
-    words = Lang.build(TEXT, LangConfig(units="words", vocab_size=2), topology="ctc")
+    words = Lang.build(TEXT, LangConfig(units="words", vocab_size=2), mmi=False)
     assert words.tokens == ["<blank>", "<unk>", "the"]
     assert words.encode("the cat") == [2, words.unknown_token]
-    pieces = Lang.build(TEXT, LangConfig(units="bpe"), topology="ctc")
+    pieces = Lang.build(TEXT, LangConfig(units="bpe"), mmi=False)
     assert pieces.encode("the ca§t").count(pieces.unknown_token) == 1
     assert pieces.replaced_words("the ca§t") == ["ca§t"]
-    assert Lang.build(TEXT, topology="ctc").unknown_words("the ca§t") == ["ca§t"]
+    assert Lang.build(TEXT, mmi=False).unknown_words("the ca§t") == ["ca§t"]
 
 
 def train_pieces(path, **options):
@@ -173,7 +173,7 @@ def train_pieces(path, **options):
 
 
 def test_a_given_sentencepiece_model_splits_as_the_library_does(tmp_path):
-    lang = Lang.build(TEXT, train_pieces(tmp_path / "m.model"), topology="ctc")
+    lang = Lang.build(TEXT, train_pieces(tmp_path / "m.model"), mmi=False)
     library = sentencepiece.SentencePieceProcessor(model_file=str(tmp_path / "m.model"))
     for text in TEXT:
         assert [token - 1 for token in lang.encode(text)] == library.encode(text)
@@ -208,12 +208,13 @@ def test_a_bad_sentencepiece_file_is_named(tmp_path, content):
 )
 def test_bad_settings_are_named(options, message):
     with pytest.raises(InputError, match=message):
-        Lang.build(TEXT, LangConfig(**options), topology="ctc")
+        Lang.build(TEXT, LangConfig(**options), mmi=False)
 
 
 def test_format_1_opens_and_a_newer_one_is_refused():
     stored = torch.load(FIXTURES / "langs_format1.pt", weights_only=True)
     assert {state["kind"] for state, *_ in stored} == {"phones", "characters", "words", "subwords"}
+    assert any("word_loop" in state for state, *_ in stored)
     for state, text, tokens, weight in stored:
         lang = Lang.from_state_dict(state)
         assert lang.encode(text) == tokens

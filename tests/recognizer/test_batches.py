@@ -14,7 +14,7 @@ def test_stored_features_are_normalised_as_in_training(tmp_path):
         with matrix_writer(tmp_path / f"{name}.ark", tmp_path / f"{name}.scp") as write:
             write("one", value)
     (tmp_path / "text").write_text("one ab\n")
-    lang = Lang.build(["ab"], topology="ctc")
+    lang = Lang.build(["ab"], mmi=False)
     spec = {"kind": "ctc", "encoder": {"kind": "tdnnf", "dim": 8, "bottleneck": 4, "channels": 2}}
     features = FeatureConfig(kind="stored", dims=8, normalize="corpus_mean_variance")
     system = System(spec, features, lang.num_classes, lang, None, None, {}, False)

@@ -27,7 +27,7 @@ LM = {"kind": "lm", "dim": 4}
 
 
 def save(name, spec, texts=TEXTS, **decode):
-    lang = Lang.build(texts, LangConfig(), topology="ctc")
+    lang = Lang.build(texts, LangConfig(), mmi=False)
     features = FeatureConfig(kind="fbank", dims=20, sample_rate=8000, normalize="mean")
     system = System(spec, features, lang.num_classes, lang, None, estimate_lm(texts), decode, False)
     save_checkpoint(system, name)

@@ -33,7 +33,7 @@ def test_recordings_get_distinct_names_without_spaces():
 def test_a_word_spans_its_own_tokens(units):
     texts = ["aa b aa", "abba cab b", "b b cc"]
     size = {"vocab_size": 8} if units == "bpe" else {}
-    lang = Lang.build(texts, LangConfig(units=units, **size), topology="ctc")
+    lang = Lang.build(texts, LangConfig(units=units, **size), mmi=False)
     for text in texts:
         tokens = lang.encode(text)
         spans = _word_spans(lang, tokens, list(range(len(tokens))))

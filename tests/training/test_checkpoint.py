@@ -12,6 +12,7 @@ import torch
 import lfmmi
 from lfmmi import checkpoint
 from lfmmi.checkpoint import load_checkpoint, read_checkpoint, write_checkpoint
+from lfmmi.training.differences import differences
 from tests import commands
 
 # A tiny chain model, trained for 60 steps on the synthetic digits.
@@ -90,7 +91,7 @@ def test_damage_is_noticed_or_harmless(tmp_path):
         flipped = data[:at] + bytes([data[at] ^ 1 << rng.randrange(8)]) + data[at + 1 :]
         path.write_bytes(rng.choice([data[:at], flipped]))
         try:
-            assert not checkpoint.differences(original, read_checkpoint(path))
+            assert not differences(original, read_checkpoint(path))
         except lfmmi.InputError:
             refused += 1
     assert refused > 60

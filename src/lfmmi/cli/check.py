@@ -22,9 +22,9 @@ from lfmmi.errors import InputError
 from lfmmi.settings import configured
 
 if TYPE_CHECKING:
-    from lfmmi.data.batch_limits import BatchLimits
     from lfmmi.data.corpus import Corpus, Problems
     from lfmmi.data.inspection import Findings, Setup
+    from lfmmi.data.loader_config import LoaderConfig
 
 _BINS, _BAR = 10, 40
 
@@ -60,7 +60,7 @@ def _check(settings: Mapping[str, Any], scratch: Path) -> tuple[int, int]:
         feature_kind=settings["features"]["kind"],
         problems=problems,
     )
-    setup = _setup(settings, corpus, loader.limits(), problems)
+    setup = _setup(settings, corpus, loader, problems)
     for error in problems.errors:
         print(f"error: {error}")
     errors, skipped = len(problems.errors), 0
@@ -76,7 +76,7 @@ def _check(settings: Mapping[str, Any], scratch: Path) -> tuple[int, int]:
 
 
 def _setup(
-    settings: Mapping[str, Any], corpus: Corpus, limits: BatchLimits, problems: Problems
+    settings: Mapping[str, Any], corpus: Corpus, loader: LoaderConfig, problems: Problems
 ) -> Setup | None:
     """What training would build. Without its units, the audio is still worth checking."""
     from lfmmi.data.features import FeatureConfig
@@ -108,7 +108,7 @@ def _setup(
             spec, input_dim=features.dims or 1, num_classes=2, denominator=None, imported=False
         )[0]
         subsampling = model.encoder.subsampling
-    return Setup(features, lang, limits, subsampling, corpus.num_classes)
+    return Setup(features, lang, loader, subsampling, corpus.num_classes)
 
 
 def _report(found: Findings, setup: Setup | None) -> Iterator[str]:

@@ -18,12 +18,14 @@ def main(argv: list[str]) -> None:
         raise InputError("checkpoints must be a list, such as checkpoints=[a.ckpt,b.ckpt].")
     first, *others = map(str, settings["checkpoints"])
 
-    from lfmmi.checkpoint import load_checkpoint, save_checkpoint
+    from lfmmi.checkpoint import load_checkpoint, read_checkpoint, save_checkpoint
     from lfmmi.training.combine import combine
     from lfmmi.training.preparation import corpus_for, data_module
     from lfmmi.training.trainer import make_trainer
 
     system = load_checkpoint(first)
+    for path in others:  # A fault in one should not wait for the features.
+        read_checkpoint(path)
     system.model.to(make_trainer(settings["trainer"]).strategy.root_device)
     data = data_module(system, corpus_for(system, settings, ("train",)), settings)
     kept = combine(system, others, data.train_subset_dataloader())

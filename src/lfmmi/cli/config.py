@@ -20,7 +20,9 @@ from hydra.errors import HydraException, MissingConfigException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
+from lfmmi.cli.arguments import command_parser
 from lfmmi.errors import InputError
+from lfmmi.files.missing import path_advice
 from lfmmi.settings import suggestion
 
 # The classes that take these sections check their keys, so a key that the YAML leaves at its
@@ -66,11 +68,7 @@ def settings_from(
 def parse_arguments(
     name: str, argv: list[str], description: str | None, *, sweeps: bool = False
 ) -> argparse.Namespace:
-    parser = argparse.ArgumentParser(
-        f"lfmmi {name}",
-        description=description,
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-    )
+    parser = command_parser(name, description)
     parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="Hydra overrides")
     parser.add_argument("--config-dir", "-cd", metavar="DIR", help="a folder of your own configs")
     parser.add_argument("--cfg", action="store_true", help="print the settings and stop")
@@ -126,7 +124,9 @@ def hydra_config(name: str, prepared: list[str], config_dir: str | None) -> Dict
     """The config, unresolved and with Hydra's own section. Call it within `hydra_session`."""
     if config_dir is not None:
         if not Path(config_dir).is_dir():
-            raise InputError(f"--config-dir {config_dir}: no such folder. Check the path.")
+            raise InputError(
+                f"--config-dir {config_dir}: no such folder. {path_advice(config_dir)}"
+            )
         address = quoted(f"file://{Path(config_dir).resolve()}")
         prepared = [*prepared, f"hydra.searchpath=[{address}]"]
     return hydra_compose(name, prepared, return_hydra_config=True)
@@ -141,11 +141,20 @@ def resolved(config: DictConfig) -> dict[str, Any]:
     OmegaConf.register_new_resolver("overrides_digest", lambda: digest, replace=True)
     task = OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"])
     settings = OmegaConf.to_container(task, resolve=True, throw_on_missing=True)
-    return _checked(cast(dict[str, Any], settings))
+    return _checked(_with_home(settings))
+
+
+def _with_home(value: Any) -> Any:
+    """Expand `~/`, which some shells leave as it is after `KEY=`, and all do within a list."""
+    if isinstance(value, dict):
+        return {key: _with_home(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_with_home, value))
+    return os.path.expanduser(value) if isinstance(value, str) and value[:2] == "~/" else value
 
 
 def import_modules(settings: dict[str, Any]) -> None:
-    """Import the user's modules, which register their encoders, models and features."""
+    """Import the user's modules, which register their encoders and features."""
     wanted = settings.get("imports") or []
     if wanted and os.getcwd() not in sys.path:
         sys.path.append(os.getcwd())  # As under `python -m`; an installed command lacks it.
@@ -164,7 +173,7 @@ def import_modules(settings: dict[str, Any]) -> None:
 def parse_values(overrides: list[str]) -> dict[str, Any]:
     """Read `KEY=VALUE` arguments as Hydra would, with no config behind them."""
     parsed = OverridesParser.create().parse_overrides([prepare(each) for each in overrides])
-    return {override.key_or_group: override.value() for override in parsed}
+    return {override.key_or_group: _with_home(override.value()) for override in parsed}
 
 
 def _checked(settings: dict[str, Any]) -> dict[str, Any]:

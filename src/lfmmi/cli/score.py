@@ -57,7 +57,8 @@ def main(argv: list[str]) -> None:
     args = _parse(argv)
 
     from lfmmi.evaluation.figures import compute_figures
-    from lfmmi.evaluation.results import find_records, print_table, read_result, write_results
+    from lfmmi.evaluation.results import find_records, read_result, write_results
+    from lfmmi.evaluation.tables import print_table
     from lfmmi.evaluation.transcripts import read_transcripts
 
     paths = [path for given in args.records for path in find_records(given)]
@@ -89,13 +90,12 @@ def main(argv: list[str]) -> None:
 
 def _write_priors(paths: list[Path], target: str) -> None:
     from lfmmi.evaluation.outputs import label_priors
-    from lfmmi.files.atomic import atomic_path
+    from lfmmi.files.atomic import write_text
 
     if len(paths) != 1:
         raise InputError(f"--priors takes one stored result, not {len(paths)}. Give its folder.")
     priors = label_priors(paths[0].parent)
-    with atomic_path(target) as partial:
-        partial.write_text(f"[ {' '.join(f'{prior:.7g}' for prior in priors)} ]\n")
+    write_text(target, f"[ {' '.join(f'{prior:.7g}' for prior in priors)} ]\n")
 
 
 def _compare(results: list[Result], rows: list[Figures], resample: str) -> list[dict[str, Any]]:
@@ -119,7 +119,7 @@ def _compare(results: list[Result], rows: list[Figures], resample: str) -> list[
 
 def _print_errors(row: Figures, by_speaker: bool) -> None:
     from lfmmi.evaluation.figures import show
-    from lfmmi.evaluation.results import print_cells
+    from lfmmi.evaluation.tables import print_cells
 
     print(f"\n{row['checkpoint']} on {row['data']}")
     for name, counts in (("wer", row["word_errors"]), ("cer", row["character_errors"])):

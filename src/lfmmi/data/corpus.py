@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -147,11 +147,18 @@ class Problems:
 
 @dataclass(frozen=True)
 class Request:
-    """What a loader is asked for. `splits` holds some of "train", "val" and "test"."""
+    """What a loader is asked for.
+
+    Attributes:
+        splits: some of "train", "val" and "test".
+        source: which to use where there is both audio and stored features. "auto" is the audio if
+            it is at hand, since only a model of audio can transcribe new recordings.
+    """
 
     cache_dir: Path
     splits: tuple[str, ...] = ("train", "val", "test")
     problems: Problems = field(default_factory=Problems)
+    source: Literal["auto", "audio", "features"] = "auto"
 
 
 @dataclass(frozen=True)
@@ -198,3 +205,7 @@ def as_path(value: Any, key: str) -> Path:
     if isinstance(value, bool) or not isinstance(value, str | int | os.PathLike):
         raise InputError(f"{key} must be a path, not {value!r}.")
     return Path(str(value)).expanduser()
+
+
+def log_audio_preferred() -> None:
+    logger.info("Computing features from the audio. features.kind=stored takes the stored ones.")

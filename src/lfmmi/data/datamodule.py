@@ -93,7 +93,7 @@ class SpeechDataModule(pl.LightningDataModule):
         self._supervision, self._subsampling = supervision, subsampling
         self._seed, self._min_frames = seed, min_frames
         self._prepared: dict[str, _Prepared] = {}
-        self._unusable: dict[str, dict[int, Skip]] = {name: {} for name in self._splits}
+        self._unusable: dict[str, set[int]] = {name: set() for name in self._splits}
 
     def prepare(self, *names: str) -> None:
         """Fill the caches of these splits now; by default, of all."""
@@ -103,10 +103,6 @@ class SpeechDataModule(pl.LightningDataModule):
     def skipped(self, name: str) -> tuple[Skip, ...]:
         """The utterances that a split's loaders leave out."""
         return tuple(self._get(name).skipped)
-
-    def unusable(self, name: str) -> tuple[Skip, ...]:
-        """The utterances whose features this rank has so far had to zero and not score."""
-        return tuple(self._unusable[name].values())
 
     def train_dataloader(
         self, rank: int | None = None, world_size: int | None = None
@@ -154,6 +150,12 @@ class SpeechDataModule(pl.LightningDataModule):
 
     def steps_per_epoch(self, world_size: int | None = None) -> int:
         return -(-self._training.sampler.num_batches // self._ranks(0, world_size)[1])
+
+    @property
+    def training_frames(self) -> int:
+        """The frames of one epoch, at the original speed."""
+        train = self._get("train")
+        return int(train.lengths[train.rows].sum())
 
     @property
     def epochs_done(self) -> float:
@@ -250,7 +252,7 @@ class SpeechDataModule(pl.LightningDataModule):
         split, known = self._splits[name], self._unusable[name]
         for row in rows:
             if row not in known:
-                known[row] = Skip(split.ids[row], NOT_FINITE, split.origin(row))
+                known.add(row)
                 logger.warning(
                     "%s: %s has %s, and is not scored (%d so far).",
                     *(name, split.ids[row], NOT_FINITE, len(known)),

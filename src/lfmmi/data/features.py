@@ -39,7 +39,7 @@ class FeatureConfig:
 
     Attributes:
         kind: "fbank", "mfcc", a registered kind, "stored" (the corpus's own matrices), or "auto":
-            stored if there are any, else fbank. Plain text resolves to "none".
+            stored if the corpus was loaded with them, else fbank. Plain text resolves to "none".
         sample_rate: other audio is resampled. By default the corpus's, up to 16 kHz.
         normalize: "mean" or "mean_variance" of each utterance, or "none". "auto" is "mean", unless
             the corpus normalises, as with `cmvn.scp`: then "corpus_mean" or "corpus_mean_variance".
@@ -81,10 +81,9 @@ class FeatureConfig:
         if kind == "auto":
             kind = "fbank" if split.features is None else "stored"
             if kind == "stored" and split.audio is not None:
-                logger.warning(
+                logger.info(
                     "Using the corpus's stored features, so the model will not take audio: no "
-                    "`lfmmi transcribe` or `lfmmi align`. Pass features.kind=fbank to train on "
-                    "the audio instead."
+                    "`lfmmi transcribe` or `lfmmi align`. features.kind=fbank uses the audio."
                 )
         if kind == "stored":
             dims = dims or _stored_dims(split)
@@ -144,18 +143,13 @@ class Extractor:
         return torch.from_numpy(normalize(features, self.config.normalize))
 
 
-def make_extractor(config: FeatureConfig) -> Extractor:
-    return Extractor(config)
-
-
 def register_features(kind: str, build: Callable[[FeatureConfig], Transform]) -> None:
     """Add a kind. `build(config)` returns a function from (samples,) to (frames, dims).
 
     The samples are at `config.sample_rate`, on the scale of 16-bit integers.
     """
-    if kind in ("auto", "stored", "none", "fbank", "mfcc"):
-        raise InputError(f"The feature kind {kind!r} is built in. Choose another name.")
-    _TRANSFORMS[kind] = build
+    if kind in ("auto", "stored", "none") or _TRANSFORMS.setdefault(kind, build) is not build:
+        raise InputError(f"There are already features of kind {kind!r}. Choose another name.")
 
 
 def normalize(features: Matrix, how: str) -> Matrix:
@@ -204,10 +198,8 @@ def _probes(split: Split) -> range:
 def _stored_dims(split: Split) -> int:
     if split.features is None:
         raise InputError(f"{split.name} has no stored features. Use features.kind=fbank.")
-    widths, failure = (
-        [],
-        InputError(f"{split.name}: the stored features are empty. Make them again."),
-    )
+    widths = []
+    failure = InputError(f"{split.name}: the stored features are empty. Make them again.")
     for row in _probes(split):
         try:
             if (matrix := split.features[row]).size:

@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from lfmmi.data.batch_limits import BatchLimits, Integers
+from lfmmi.data.batch_limits import Integers
 from lfmmi.data.corpus import Skip, Split
 from lfmmi.data.extraction import TOO_SHORT, Features, FeatureSource, check_compatible
 from lfmmi.data.features import Extractor, FeatureConfig
+from lfmmi.data.loader_config import LoaderConfig
 from lfmmi.data.progress import progress
-from lfmmi.data.sampler import LengthSampler, fixed_batches
+from lfmmi.data.sampler import fixed_batches
 from lfmmi.data.supervision import IMPOSSIBLE
 from lfmmi.data.training_set import TOO_LONG
 from lfmmi.data.workers import TaskLoader, worker_count
@@ -59,7 +60,7 @@ class Setup(NamedTuple):
 
     features: FeatureConfig
     lang: Lang | None
-    limits: BatchLimits
+    loader: LoaderConfig
     subsampling: int | None
     num_classes: int | None = None
 
@@ -85,16 +86,16 @@ def inspect_split(split: Split, setup: Setup, *, train: bool, jobs: int | None =
             total.lengths += found.lengths
             advance(len(block))
     if total.lengths:
-        total.batches, total.padding = _batching(np.array(total.lengths), setup.limits, train)
+        total.batches, total.padding = _batching(np.array(total.lengths), setup.loader, train)
     return total
 
 
-def _batching(lengths: Integers, limits: BatchLimits, train: bool) -> tuple[int, float]:
+def _batching(lengths: Integers, loader: LoaderConfig, train: bool) -> tuple[int, float]:
     if train:
-        cap, size = limits.max_frames, limits.batch_size
-        batches = list(LengthSampler(lengths, max_frames=cap, batch_size=size))
+        as_they_are = replace(loader, allowed_lengths=None, length_fit="pad")
+        batches = list(as_they_are.sampler(lengths[:, None]))
     else:
-        batches = fixed_batches(lengths, limits)
+        batches = fixed_batches(lengths, loader.limits())
     padded = sum(len(batch) * lengths[batch].max() for batch in batches)
     return len(batches), float(1 - lengths.sum() / padded)
 
@@ -128,7 +129,7 @@ class _Inspector:
             frames = -(-length // self.setup.subsampling)
             if frames < needed:
                 faults.append(f"{IMPOSSIBLE}: it has {frames} output frames, and needs {needed}")
-        if self.train and length and length > (self.setup.limits.max_frames or length):
+        if self.train and length and length > (self.setup.loader.limits().max_frames or length):
             faults.append(f"{TOO_LONG}: {length}")
         reasons = [TOO_SHORT] if length == 0 else faults if self.train else []
         key, where = self.split.ids[row], self.split.origin(row)

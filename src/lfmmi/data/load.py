@@ -9,11 +9,11 @@ from hashlib import blake2b
 from importlib import import_module
 from itertools import groupby
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
-from lfmmi.data.corpus import Corpus, Problems, Request, Split, log_skips
+from lfmmi.data.corpus import Corpus, Problems, Request, Split, log_skips, set_key
 from lfmmi.data.normalize import normalize_text
 from lfmmi.errors import InputError
 from lfmmi.files.strings import Strings
@@ -27,10 +27,11 @@ _KINDS = {
     "digits": "lfmmi.data.corpora.digits",
     "an4": "lfmmi.data.corpora.an4",
     "librispeech": "lfmmi.data.corpora.librispeech",
-    "kaldi": "lfmmi.data.kaldi",
+    "kaldi": "lfmmi.data.kaldi.load",
     "lhotse": "lfmmi.data.manifests",
     "text": "lfmmi.data.plain_text",
 }
+_SOURCES: dict[str, Literal["auto", "audio", "features"]] = {"auto": "auto", "stored": "features"}
 _MIN_SPEAKERS = 20
 
 
@@ -55,13 +56,11 @@ def load_corpus(
     check_number("data.val_fraction", fraction, 0, 0.5)
     check_flag("data.normalize_text", normalize)
 
-    if options.get("source") == "auto" and feature_kind != "auto":
-        # Otherwise a stale feats.scp would decide which utterances a model of audio sees.
-        options["source"] = "features" if feature_kind == "stored" else "audio"
-
     hold = bool(fraction) and options.get("val") is None and not {"train", "val"}.isdisjoint(wanted)
     to_read = tuple({*wanted, "train"}) if hold else wanted
-    request = Request(Path(cache_dir), to_read, problems or Problems())
+    request = Request(
+        Path(cache_dir), to_read, problems or Problems(), _SOURCES.get(feature_kind, "audio")
+    )
     corpus = getattr(import_module(_KINDS[kind]), f"load_{kind}")(options, request)
     if "train" in wanted and corpus.train is None and not request.problems.errors:
         raise InputError("There is no training data. Set data.train.")
@@ -71,7 +70,9 @@ def load_corpus(
         log_skips(name, split.skipped)
         if not len(split):
             why = f"; {len(split.skipped)} were skipped" if split.skipped else ""
-            request.problems.error(f"The {name} data has no utterances{why}. Check data.{name}.")
+            request.problems.error(
+                f"The {name} data has no utterances{why}. Check {set_key(name)}."
+            )
         if normalize:
             splits_read[name] = replace(split, texts=Strings(map(normalize_text, split.texts)))
     train, val = splits_read.pop("train", None), splits_read.pop("val", None)

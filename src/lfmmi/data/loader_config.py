@@ -3,11 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from lfmmi.data.batch_limits import BatchLimits
+from lfmmi.data.batch_limits import BatchLimits, Integers
+from lfmmi.data.sampler import LengthSampler
 from lfmmi.errors import InputError
 from lfmmi.settings import check_choice, check_integer
 
 _DEFAULT_MAX_FRAMES = 5000
+# With no size given, a small corpus gets smaller batches, so that an epoch has enough updates.
+_WANTED_BATCHES, _LEAST_FRAMES = 100, 1000
 
 
 @dataclass(frozen=True)
@@ -16,7 +19,7 @@ class LoaderConfig:
 
     Attributes:
         max_frames: a hard cap on a batch's padded input frames, or tokens for plain text. With no
-            `batch_size` either, it is 5000.
+            `batch_size` either, it is 5000, and a small corpus trains on less.
         batch_size: a number of utterances, or Kaldi's rules, such as "150=128,64/300=64,32".
         allowed_lengths: the only lengths that training batches have, or how many there are to be.
         length_fit: how utterances reach them: "pad" with silence, or change "speed" first.
@@ -56,3 +59,18 @@ class LoaderConfig:
         if self.max_frames is None and self.batch_size is None:
             return BatchLimits(_DEFAULT_MAX_FRAMES)
         return BatchLimits(self.max_frames, self.batch_size)
+
+    def sampler(self, lengths: Integers, seed: int = 0) -> LengthSampler:
+        """The training batches of (utterances, speeds) lengths, which `limits` all allow."""
+        cap = self.limits().max_frames
+        if self.max_frames is None and self.batch_size is None:
+            share = int(lengths.mean(1).sum()) // _WANTED_BATCHES
+            cap = min(max(share, _LEAST_FRAMES), _DEFAULT_MAX_FRAMES)
+            lengths = lengths.clip(max=cap)  # A longer utterance then has a batch to itself.
+        return LengthSampler(
+            lengths,
+            max_frames=cap,
+            batch_size=self.batch_size,
+            equal_lengths=self.allowed_lengths is not None,
+            seed=seed,
+        )

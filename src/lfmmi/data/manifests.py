@@ -20,7 +20,16 @@ import numpy as np
 
 from lfmmi.data.audio import MAX_OVERSHOOT_SECONDS
 from lfmmi.data.columns import Lazy, Mapped
-from lfmmi.data.corpus import Corpus, Problems, Request, SetOptions, Skip, Split, set_key
+from lfmmi.data.corpus import (
+    Corpus,
+    Problems,
+    Request,
+    SetOptions,
+    Skip,
+    Split,
+    log_audio_preferred,
+    set_key,
+)
 from lfmmi.data.cuts import CutPart, Entry, load_stored, vet_cut
 from lfmmi.data.features import Matrix
 from lfmmi.data.manifest_files import manifest_entries
@@ -48,7 +57,23 @@ def load_lhotse(options: dict[str, Any], request: Request) -> Corpus:
     given = configured(LhotseOptions, "data", options)
     read = partial(read_manifests, problems=request.problems, allow_pipes=given.allow_pipes)
     places = given.requested(request)
-    return Corpus().with_splits({name: read(name, value) for name, value in places.items()})
+    splits = {name: read(name, value) for name, value in places.items()}
+    stored = [split.features is not None for split in splits.values()]
+    if request.source == "auto" and any(stored) and all(map(_has_audio, splits.values())):
+        log_audio_preferred()
+        splits = {name: replace(s, features=None, num_frames=None) for name, s in splits.items()}
+    return Corpus().with_splits(splits)
+
+
+def _has_audio(split: Split) -> bool:
+    """Whether its first utterance can be read. Features are often kept after the audio is gone."""
+    if split.audio is None or not len(split):
+        return False
+    try:
+        split.audio[0].load()
+    except InputError:
+        return False
+    return True
 
 
 def read_manifests(

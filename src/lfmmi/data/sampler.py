@@ -18,7 +18,7 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 
 from lfmmi.data.batch_limits import BatchLimits, Integers
-from lfmmi.errors import InputError
+from lfmmi.errors import InputError, check_format
 from lfmmi.settings import check_integer
 
 logger = logging.getLogger(__name__)
@@ -140,11 +140,7 @@ class LengthSampler:
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        if state["version"] > STATE_VERSION:
-            raise InputError(
-                f"The sampler's state has format {state['version']}, newer than this lfmmi's "
-                f"({STATE_VERSION}). Upgrade lfmmi."
-            )
+        check_format("The sampler's state", state["version"], STATE_VERSION)
         self._start_epoch(state["epoch"])
         done = self._done_before
         if state["utterances"] == len(done):

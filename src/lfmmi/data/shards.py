@@ -25,7 +25,7 @@ from numpy.typing import NDArray
 
 from lfmmi.data.progress import progress
 from lfmmi.data.workers import TaskLoader, worker_count
-from lfmmi.errors import InputError
+from lfmmi.errors import InputError, check_format
 from lfmmi.files.atomic import atomic_path
 
 logger = logging.getLogger(__name__)
@@ -174,11 +174,8 @@ class _Task:
         except OSError:
             return None
         magic, version, count, checksum = _HEADER.unpack_from(head.ljust(_HEADER.size))
-        if magic == _MAGIC and version > VERSION:
-            raise InputError(
-                f"{self.path}: cache format {version} is newer than this lfmmi's ({VERSION}). "
-                "Upgrade lfmmi, or delete the file."
-            )
+        if magic == _MAGIC:
+            check_format(self.path, version, VERSION, "Upgrade lfmmi, or delete the file.")
         expected = (_MAGIC, VERSION, len(self.rows), zlib.crc32(head[_HEADER.size :]))
         if (magic, version, count, checksum) != expected or len(head) < _HEADER.size + index_size:
             return None

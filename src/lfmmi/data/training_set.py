@@ -14,7 +14,6 @@ from lfmmi.data.corpus import Skip
 from lfmmi.data.dataset import BatchMaker, Order
 from lfmmi.data.extraction import TOO_SHORT, FeatureSource
 from lfmmi.data.loader_config import LoaderConfig
-from lfmmi.data.sampler import LengthSampler
 from lfmmi.data.supervision import IMPOSSIBLE, UNKNOWN_WORDS
 from lfmmi.errors import InputError
 
@@ -85,13 +84,7 @@ class TrainingSet:
         columns = np.arange(min(1, table.shape[1] - 1), table.shape[1])
         self._versions = np.where((long_enough & fits)[self.rows][:, columns], columns, 0)
         self._lengths = np.take_along_axis(final[self.rows], self._versions, axis=1)
-        self.sampler = LengthSampler(
-            self._lengths,
-            max_frames=cap,
-            batch_size=config.batch_size,
-            equal_lengths=allowed is not None,
-            seed=maker.seed,
-        )
+        self.sampler = config.sampler(self._lengths, maker.seed)
 
     def __len__(self) -> int:
         return len(self.sampler)

@@ -81,7 +81,7 @@ def align(
     bounds = np.append(np.flatnonzero((outputs > 0) | (tokens == 0)), len(tokens))
     ends = bounds[np.searchsorted(bounds, starts, side="right")]
     phones = [
-        segment(lang.tokens[tokens[start]], start, end)
+        segment(lang.units.name(tokens[start]), start, end)
         for start, end in zip(starts.tolist(), ends.tolist(), strict=True)
     ]
     written, words = text.split(), []

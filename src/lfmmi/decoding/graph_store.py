@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from lfmmi.errors import InputError
+from lfmmi.errors import InputError, check_format
 from lfmmi.files.atomic import atomic_path
 from lfmmi.files.missing import unreadable
 from lfmmi.files.text import StrPath
@@ -97,11 +97,7 @@ class DecodingGraph:
         try:
             with open(path, "rb") as file, np.lib.npyio.NpzFile(file) as archive:
                 header = json.loads(archive["header"].tobytes())
-                if header["format"] > FORMAT:
-                    raise InputError(
-                        f"It has format {header['format']}, and this lfmmi reads up to {FORMAT}. "
-                        "Upgrade lfmmi."
-                    )
+                check_format("It", header["format"], FORMAT)
                 arrays: dict[str, Any] = {name: archive[name] for name in _ARRAYS}
                 fst = Fst(header["start"], **arrays)
             return cls(fst, **{name: header[name] for name in _HEADER})

@@ -3,7 +3,6 @@
 import csv
 import math
 from collections import defaultdict
-from collections.abc import Iterable
 
 from lfmmi.files.atomic import atomic_path
 from lfmmi.files.text import StrPath, read_lines
@@ -13,15 +12,14 @@ _PANELS = {"log_prob": "Log-prob", "word_ppl": "Word perplexity", "wer": "WER (%
 _COLOURS = {"step": "#b9c2d1", "train": "#e07b18", "val": "#2f62d6"}
 
 
-def read_curves(csv_paths: Iterable[StrPath]) -> dict[str, dict[float, float]]:
+def read_curves(csv_path: StrPath) -> dict[str, dict[float, float]]:
     """Return each column's finite values by step. Where a resumed run repeats a step, it wins."""
     curves: dict[str, dict[float, float]] = defaultdict(dict)
-    for path in csv_paths:
-        for row in csv.DictReader(line for _, line in read_lines(path)):
-            step = _number(row.get("step"))
-            for name, text in row.items():
-                if math.isfinite(step + (value := _number(text))):
-                    curves[name][step] = value
+    for row in csv.DictReader(line for _, line in read_lines(csv_path)):
+        step = _number(row.get("step"))
+        for name, text in row.items():
+            if math.isfinite(step + (value := _number(text))):
+                curves[name][step] = value
     return dict(curves)
 
 
@@ -33,12 +31,12 @@ def _number(cell: str | None) -> float:
         return math.nan
 
 
-def plot_curves(csv_paths: Iterable[StrPath], png_path: StrPath) -> bool:
-    """Draw Lightning's CSV logs, oldest first. Return False if they hold nothing to draw."""
-    curves = read_curves(csv_paths)
+def plot_curves(csv_path: StrPath, png_path: StrPath) -> None:
+    """Draw a run's CSV log, unless it holds nothing to draw."""
+    curves = read_curves(csv_path)
     panels = [name for name in _PANELS if any(f"{part}/{name}" in curves for part in _COLOURS)]
     if not panels:
-        return False
+        return
 
     from matplotlib.figure import Figure
     from matplotlib.ticker import LogFormatter, MaxNLocator
@@ -64,4 +62,3 @@ def plot_curves(csv_paths: Iterable[StrPath], png_path: StrPath) -> bool:
         axes.legend(frameon=False)
     with atomic_path(png_path) as partial:
         figure.savefig(partial, format="png")
-    return True

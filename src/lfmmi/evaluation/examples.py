@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lfmmi.errors import InputError
+from lfmmi.errors import InputError, check_format
 from lfmmi.files.atomic import atomic_path
 from lfmmi.files.text import StrPath
 
@@ -38,14 +38,12 @@ def read_examples(path: StrPath) -> list[Example]:
     try:
         with open(path, "rb") as file, np.load(file) as arrays:
             index = json.loads(str(arrays["index"]))
-            if index["version"] <= _VERSION:
-                return [
-                    Example(key, arrays[f"features{row}"], arrays[f"posteriors{row}"], labels)
-                    for row, (key, labels) in enumerate(index["examples"])
-                ]
+            check_format(path, index["version"], _VERSION)
+            return [
+                Example(key, arrays[f"features{row}"], arrays[f"posteriors{row}"], labels)
+                for row, (key, labels) in enumerate(index["examples"])
+            ]
+    except InputError:
+        raise
     except Exception:  # A damaged archive can fail in any way.
         raise InputError(f"{path}: damaged. Delete it to score without the pictures.") from None
-    raise InputError(
-        f"{path}: has format {index['version']}, and this lfmmi reads up to {_VERSION}. "
-        "Upgrade lfmmi."
-    )

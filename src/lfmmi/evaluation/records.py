@@ -8,7 +8,7 @@ import math
 from dataclasses import asdict, dataclass, field, fields
 from typing import Any
 
-from lfmmi.errors import InputError
+from lfmmi.errors import InputError, check_format
 from lfmmi.evaluation.examples import Example
 from lfmmi.files.atomic import atomic_path
 from lfmmi.files.text import StrPath, read_lines
@@ -111,11 +111,7 @@ def read_records(path: StrPath) -> Result:
     where, first = next(entries, (str(path), {}))
     if first.get("format") != _FORMAT or not isinstance(first.get("version"), int):
         raise InputError(f"{path}: not a file of records. Give an evaluation's {RECORDS_FILE}.")
-    if first["version"] > _VERSION:
-        raise InputError(
-            f"{path}: the records have format {first['version']}, and this lfmmi reads up to "
-            f"{_VERSION}. Upgrade lfmmi."
-        )
+    check_format(path, first["version"], _VERSION)
     header: Header = _build(Header, first, where)
     records = []
     for where, entry in entries:

@@ -1,4 +1,4 @@
-"""An evaluation's folder, and its table in the terminal."""
+"""An evaluation's folder."""
 
 import json
 import os
@@ -7,17 +7,12 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from rich import box
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
-
 from lfmmi.errors import InputError
 from lfmmi.evaluation.examples import EXAMPLES_FILE, read_examples, write_examples
-from lfmmi.evaluation.figures import Figures, compute_figures, notes, summary_table
+from lfmmi.evaluation.figures import Figures, compute_figures
 from lfmmi.evaluation.records import RECORDS_FILE, Header, Result, read_records, write_records
 from lfmmi.evaluation.report import render_index, render_report
-from lfmmi.files.atomic import atomic_path
+from lfmmi.files.atomic import write_text
 from lfmmi.files.text import StrPath
 
 _METRICS_FILE = "metrics.json"
@@ -63,13 +58,13 @@ def write_results(
     rows = [compute_figures(result, resample) for result in results]
     for result, figures, folder in zip(results, rows, folders, strict=True):
         _write_json(folder / _METRICS_FILE, figures)
-        _write_text(folder / _REPORT_FILE, render_report(result, figures))
+        write_text(folder / _REPORT_FILE, render_report(result, figures))
     if len(results) > 1:
         names = [folder.relative_to(out_dir).as_posix() for folder in folders]
         listing = [{"folder": name, **row} for name, row in zip(names, rows, strict=True)]
         _write_json(Path(out_dir, _METRICS_FILE), {"results": listing})
         links = [f"{name}/{_REPORT_FILE}" for name in names]
-        _write_text(Path(out_dir, _REPORT_FILE), render_index(rows, links))
+        write_text(Path(out_dir, _REPORT_FILE), render_index(rows, links))
     return rows
 
 
@@ -82,16 +77,11 @@ def _store(result: Result, folder: Path) -> None:
     if any(record.hypothesis is not None for record in result.records):
         for name, field in (("hyp.txt", "hypothesis"), ("ref.txt", "reference")):
             lines = ([r.id, *(getattr(r, field) or "").split()] for r in result.records)
-            _write_text(folder / name, "".join(" ".join(line) + "\n" for line in lines))
+            write_text(folder / name, "".join(" ".join(line) + "\n" for line in lines))
 
 
 def _write_json(path: Path, value: Figures) -> None:
-    _write_text(path, json.dumps(value, indent=2, ensure_ascii=False, allow_nan=False) + "\n")
-
-
-def _write_text(path: Path, text: str) -> None:
-    with atomic_path(path) as partial:
-        partial.write_text(text, encoding="utf-8")
+    write_text(path, json.dumps(value, indent=2, ensure_ascii=False, allow_nan=False) + "\n")
 
 
 def find_records(path: StrPath) -> list[Path]:
@@ -114,22 +104,3 @@ def read_result(records_path: Path) -> Result:
     if (examples := records_path.with_name(EXAMPLES_FILE)).exists():
         result.examples = read_examples(examples)
     return result
-
-
-def print_table(rows: Sequence[Figures]) -> None:
-    """Print one table of the results, then what each one's figures leave out."""
-    print_cells(summary_table(list(rows)))
-    for row in rows:
-        name = f"{row['checkpoint']} on {row['data']}: " if len(rows) > 1 else ""
-        for line in (*row["diagnostics"], *notes(row)):
-            print(name + line)
-
-
-def print_cells(cells: list[list[str]]) -> None:
-    """Print a heading and rows in full, however narrow the terminal."""
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    for name in cells[0]:
-        table.add_column(name, justify="left" if name in ("system", "data", "speaker") else "right")
-    for row in cells[1:]:
-        table.add_row(*map(Text, row))
-    Console(width=100_000).print(table)

@@ -28,3 +28,8 @@ def atomic_path(path: StrPath) -> Iterator[Path]:
             f"{target}: cannot be written ({error.strerror or error}). "
             "Check the path, its permissions and the free space."
         ) from None
+
+
+def write_text(path: StrPath, text: str) -> None:
+    with atomic_path(path) as partial:
+        partial.write_text(text, encoding="utf-8")

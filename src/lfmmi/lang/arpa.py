@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from lfmmi.errors import InputError
+from lfmmi.errors import InputError, check_format
 from lfmmi.files.atomic import atomic_path
 from lfmmi.files.text import StrPath
 from lfmmi.lang.arpa_text import LOG10_ZERO, parse_arpa
@@ -177,11 +177,7 @@ class ArpaLm:
 
     @classmethod
     def from_state_dict(cls, state: dict[str, Any]) -> ArpaLm:
-        if state["version"] > _STATE_VERSION:
-            raise InputError(
-                f"The word LM has format {state['version']}, and this lfmmi reads up to "
-                f"{_STATE_VERSION}. Upgrade lfmmi."
-            )
+        check_format("The word LM", state["version"], _STATE_VERSION)
         vocabulary = state["vocabulary"].split("\n")
         levels = [Level(*(part.cpu().numpy() for part in level)) for level in state["levels"]]
         contexts = 1

@@ -10,8 +10,9 @@ _CHOICES = {
     "units": ("auto", "phones", "characters", "words", "bpe", "unigram"),
     "topology": ("chain", "ctc"),
     "context": ("monophone", "biphone"),
+    "denominator": ("phone_lm", "word_loop"),
 }
-_LEAST = {"vocab_size": 1, "biphone_min_count": 1, "phone_lm_order": 1, "phone_lm_extra_states": 0}
+_LEAST = {"biphone_min_count": 1, "phone_lm_order": 1, "phone_lm_extra_states": 0}
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,8 @@ class LangConfig:
     topology: str = "chain"
     context: str = "monophone"
     biphone_min_count: int = 100
+    homophone_min_count: int | None = None
+    denominator: str = "phone_lm"
     phone_lm_order: int = 4
     phone_lm_extra_states: int = 2000
     phone_lm_smoothing: bool = True
@@ -42,8 +45,10 @@ class LangConfig:
         for name, choices in _CHOICES.items():
             check_choice(f"lang.{name}", getattr(self, name), choices)
         for name, least in _LEAST.items():
-            if name != "vocab_size" or self.vocab_size is not None:
-                check_integer(f"lang.{name}", getattr(self, name), least)
+            check_integer(f"lang.{name}", getattr(self, name), least)
+        for name in ("vocab_size", "homophone_min_count"):
+            if getattr(self, name) is not None:
+                check_integer(f"lang.{name}", getattr(self, name), 1)
         for name in ("silence_prob", "edge_silence_prob"):
             check_number(f"lang.{name}", getattr(self, name), 0, 1)
         check_flag("lang.phone_lm_smoothing", self.phone_lm_smoothing)

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from lfmmi.errors import InputError
+from lfmmi.errors import InputError, check_format
 from lfmmi.graphs.ctc import ctc_graphs
 from lfmmi.graphs.graph import Graph
 from lfmmi.lang.config import LangConfig
@@ -23,6 +23,7 @@ from lfmmi.lang.subwords import Subwords
 from lfmmi.lang.token_counts import TokenCounts, sample_streams
 from lfmmi.lang.topology import Topology, choose_biphones
 from lfmmi.lang.units import Characters, Phones, Units, UnknownWordError, Words
+from lfmmi.lang.word_loop import WordLoop
 
 FORMAT = 1
 _UNITS: dict[str, type[Units]] = {each.kind: each for each in (Phones, Characters, Words, Subwords)}
@@ -31,51 +32,51 @@ logger = logging.getLogger(__name__)
 
 
 class Lang:
-    """Units, their topology and context, and for LF-MMI a phone LM. Make one with `build`.
+    """Units, their topology and context, and for LF-MMI a denominator. Make one with `build`.
 
     Attributes:
+        grammar: which token sequences the denominator has, and their weights. None without MMI.
         case: "upper" or "lower" if the training transcripts were all in that case.
     """
 
     def __init__(
-        self, units: Units, hmm: Topology, phone_lm: PhoneLm | None, case: str | None
+        self, units: Units, hmm: Topology, grammar: PhoneLm | WordLoop | None, case: str | None
     ) -> None:
         self.units = units
         self.hmm = hmm
-        self.phone_lm = phone_lm
+        self.grammar = grammar
         self.case = case
 
     @classmethod
     def build(
-        cls,
-        transcripts: Iterable[str],
-        config: LangConfig | None = None,
-        *,
-        topology: str | None = None,
-        mmi: bool | None = None,
+        cls, transcripts: Iterable[str], config: LangConfig | None = None, *, mmi: bool = True
     ) -> Lang:
         """Learn the units, and what else the criterion needs, from the training transcripts.
 
         Args:
-            topology: "chain" or "ctc", in place of the config's.
-            mmi: whether to estimate the phone LM and the biphones. By default they are, unless
-                `topology="ctc"` is passed: a CTC, transducer or language model needs neither.
+            mmi: False for a CTC, transducer or language model, which has the CTC topology, no
+                context and no denominator.
         """
         config = config or LangConfig()
-        mmi = topology != "ctc" if mmi is None else mmi
-        topology = topology or config.topology
-        if topology != "ctc" and not (topology == "chain" and mmi):
-            raise InputError(f"Topology {topology!r} is neither 'ctc' nor, with MMI, 'chain'.")
-        if config.context == "biphone" and not mmi:
-            raise InputError("lang.context=biphone is for LF-MMI. Remove it, or use model=chain.")
+        topology = config.topology if mmi else "ctc"
+        for name in () if mmi else ("context", "denominator"):
+            if (value := getattr(config, name)) != getattr(LangConfig, name):
+                raise InputError(f"lang.{name}={value} is for LF-MMI. Drop it, or use model=chain.")
+        if isinstance(transcripts, str):
+            raise InputError("The transcripts are one string. Give a list of sentences.")
         texts = list(transcripts)
         words = Counter(word for text in texts for word in text.split())
         if not words:
             raise InputError("The training transcripts hold no words. Check the corpus's text.")
         units = _build_units(texts, words, config, topology)
+        if config.homophone_min_count is not None and units.kind != "phones":
+            raise InputError(
+                "lang.homophone_min_count is for phones. Set lang.lexicon, or drop it."
+            )
         unspelt = _check_coverage(words, units, config)
         size = len(units.tokens)
-        biphones, phone_lm = np.zeros(0, np.int64), None
+        biphones = np.zeros(0, np.int64)
+        grammar: PhoneLm | WordLoop | None = None
         if mmi:
             usable = [text for text in texts if not unspelt or unspelt.isdisjoint(text.split())]
             if not usable:
@@ -84,14 +85,17 @@ class Lang:
                 )
             order = config.phone_lm_order
             counts = TokenCounts.count(sample_streams(usable, units, config), max(order, 2), size)
-            phone_lm = PhoneLm.estimate(
-                counts.lowered(order), config.phone_lm_extra_states, config.phone_lm_smoothing
-            )
+            if config.denominator == "word_loop":
+                grammar = WordLoop.build(units, words)
+            else:
+                grammar = PhoneLm.estimate(
+                    counts.lowered(order), config.phone_lm_extra_states, config.phone_lm_smoothing
+                )
             if config.context == "biphone":
                 pairs = counts.lowered(2)
                 least = config.biphone_min_count
                 biphones = choose_biphones(pairs.ngrams, pairs.counts, size, least)
-        return cls(units, Topology(topology, size, biphones), phone_lm, letter_case(words))
+        return cls(units, Topology(topology, size, biphones), grammar, letter_case(words))
 
     @property
     def kind(self) -> str:
@@ -104,7 +108,7 @@ class Lang:
 
     @property
     def mmi(self) -> bool:
-        return self.phone_lm is not None
+        return self.grammar is not None
 
     @property
     def tokens(self) -> list[str]:
@@ -174,50 +178,54 @@ class Lang:
 
     def numerator(self, text: str) -> Graph:
         """The denominator's paths that spell the text. Without MMI, the CTC graph of `encode`."""
-        if self.phone_lm is None:
+        if self.grammar is None:
             return ctc_graphs([self.encode(text)])[0]
-        tokens = Sentence.build(self.spell(text), self.units).weighted_by(self.phone_lm)
+        if isinstance(self.grammar, WordLoop):
+            tokens = self.grammar.paths(self.spell(text))
+        else:
+            tokens = Sentence.build(self.spell(text), self.units).weighted_by(self.grammar)
         return self.hmm.expand(tokens).graph() if tokens.final.max() > -np.inf else Graph.empty()
 
     def min_frames(self, text: str) -> int:
-        """The numerator's shortest path. An unsmoothed phone LM can rule that path out."""
+        """The numerator's shortest path. An unsmoothed phone LM or a word loop may lack it."""
         words = self.spell(text)
         used = words if self.mmi else [spellings[:1] for spellings in words]
         return fewest_frames(used, self.units, self.hmm)
 
     def denominator(self) -> Graph:
-        """Every token sequence, weighted by the phone LM. Use it with `boundary="graph"`."""
+        """The phone LM or word loop, over frames. Use it with `boundary="graph"`."""
         return self._denominator
 
     @cached_property
     def _denominator(self) -> Graph:
-        if self.phone_lm is None:
-            raise InputError("This Lang has no phone LM. Build it with mmi=True.")
-        return self.hmm.expand(self.phone_lm.automaton).graph()
+        if self.grammar is None:
+            raise InputError("This Lang has no denominator. Build it with mmi=True.")
+        return self.hmm.expand(self.grammar.automaton).graph()
 
     def state_dict(self) -> dict[str, Any]:
         """Plain values and tensors, for a checkpoint. No file is needed to restore it."""
+        grammar = self.grammar
         return {
             "format": FORMAT,
             "kind": self.kind,
             "units": self.units.state_dict(),
             "topology": self.topology,
             "biphones": torch.tensor(self.hmm.biphones),
-            "phone_lm": self.phone_lm.state_dict() if self.phone_lm else None,
+            "phone_lm": grammar.state_dict() if isinstance(grammar, PhoneLm) else None,
             "case": self.case,
-        }
+        } | ({"word_loop": list(grammar.words)} if isinstance(grammar, WordLoop) else {})
 
     @classmethod
     def from_state_dict(cls, state: dict[str, Any]) -> Lang:
-        if state["format"] > FORMAT:
-            raise InputError(
-                f"The stored Lang has format {state['format']}, and this lfmmi reads up to "
-                f"{FORMAT}. Upgrade lfmmi."
-            )
+        check_format("The stored Lang", state["format"], FORMAT)
         units = _UNITS[state["kind"]](**state["units"])
         hmm = Topology(state["topology"], len(units.tokens), state["biphones"].cpu().numpy())
-        phone_lm = PhoneLm.from_state_dict(state["phone_lm"]) if state["phone_lm"] else None
-        return cls(units, hmm, phone_lm, state["case"])
+        grammar: PhoneLm | WordLoop | None = None
+        if "word_loop" in state:
+            grammar = WordLoop(units, tuple(state["word_loop"]))
+        elif state["phone_lm"]:
+            grammar = PhoneLm.from_state_dict(state["phone_lm"])
+        return cls(units, hmm, grammar, state["case"])
 
     def __repr__(self) -> str:
         return f"Lang({self.kind}, topology={self.topology}, classes={self.num_classes})"
@@ -232,7 +240,7 @@ def _build_units(texts: list[str], words: Counter[str], config: LangConfig, topo
     if config.vocab_size is not None:
         raise InputError("lang.vocab_size needs lang.units=bpe, unigram or words. Set one.")
     if config.lexicon and config.units != "characters":
-        return Phones.build(config, silence)
+        return Phones.build(words, config, silence)
     return Characters.build(words, silence)
 
 

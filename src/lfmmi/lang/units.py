@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from lfmmi.errors import InputError
 from lfmmi.lang.config import LangConfig
+from lfmmi.lang.homophones import plain_phone, split_homophones
 from lfmmi.lang.lexicon import Lexicon, in_case, letter_case
 
 BLANK = "<blank>"
@@ -62,6 +63,11 @@ class Units(ABC):
             self._spelt[word] = self.own_spellings(word) or self._stand_in(word)
         return self._spelt[word]
 
+    @property
+    def words(self) -> list[str]:
+        """Every word with a spelling of its own. Empty for units that spell words out."""
+        return []
+
     def _stand_in(self, word: str) -> tuple[Spelling, ...]:
         return self.unknown
 
@@ -70,8 +76,12 @@ class Units(ABC):
         alone = self.unknown and len(self.unknown[0].tokens) == 1
         return self.unknown[0].tokens[0] if alone else None
 
+    def name(self, token: int) -> str:
+        """What to call a token in results. A word's own copy of a phone is called as the phone."""
+        return self.tokens[token]
+
     def decode(self, tokens: Sequence[int]) -> str:
-        return " ".join(self.tokens[token] for token in tokens if token != self.silence)
+        return " ".join(self.name(token) for token in tokens if token != self.silence)
 
     def state_dict(self) -> dict[str, Any]:
         """The constructor's arguments."""
@@ -130,6 +140,10 @@ class Words(Units):
         words = ([unknown, *ranked] if unknown else ranked)[: config.vocab_size]
         return cls(*with_silence(words, SILENCE if silence else None), unknown)
 
+    @property
+    def words(self) -> list[str]:
+        return [word for word, token in self.ids.items() if token != self.silence]
+
     def own_spellings(self, word: str) -> tuple[Spelling, ...]:
         return (Spelling((self.ids[word],)),) if word in self.ids else ()
 
@@ -158,7 +172,7 @@ class Phones(Units):
         self.unknown = self.own_spellings(unknown) if unknown else ()
 
     @classmethod
-    def build(cls, config: LangConfig, silence: bool) -> Phones:
+    def build(cls, counts: Counter[str], config: LangConfig, silence: bool) -> Phones:
         assert config.lexicon is not None
         lexicon = Lexicon.read(config.lexicon)
         phones = lexicon.phones
@@ -173,14 +187,25 @@ class Phones(Units):
                 f"{config.lexicon}: has no entry for lang.unknown_word, {unknown!r}. "
                 f"Add a line such as '{unknown} SPN'."
             )
+        entries = lexicon.entries
+        if (least := config.homophone_min_count) is not None:
+            entries = split_homophones(entries, counts, least, silence_phone)
+            phones = {*phones, *(p for word in entries.values() for each in word for p in each)}
         tokens, silence_id = with_silence(sorted(phones), silence_phone)
         ids = {token: str(index) for index, token in enumerate(tokens)}
         lines = []
-        for word, options in lexicon.entries.items():
+        for word, options in entries.items():
             ranked = sorted(options.items(), key=lambda option: -option[1])
             fields = (" ".join([repr(p), *(ids[phone] for phone in each)]) for each, p in ranked)
             lines.append("\t".join([word, *fields]))
         return cls(tokens, silence_id, "\n".join(lines), unknown)
+
+    @property
+    def words(self) -> list[str]:
+        return list(self._lines)
+
+    def name(self, token: int) -> str:
+        return plain_phone(self.tokens[token])
 
     def own_spellings(self, word: str) -> tuple[Spelling, ...]:
         line = self._lines.get(word) or self._lines.get(in_case(word, self.case))

@@ -23,8 +23,7 @@ class Outputs:
 class Model(nn.Module, ABC):
     """A network and its training criterion."""
 
-    # What the model's `Lang` is built for, and which field of a `Batch` it learns from.
-    topology: ClassVar[str] = "ctc"
+    # The field of a `Batch` that it learns from.
     supervision: ClassVar[Literal["numerators", "targets"]] = "targets"
 
     @property

@@ -39,7 +39,6 @@ class ChainModel(AcousticModel):
         outputs: each output's name and its weight in the loss. The first is decoded.
     """
 
-    topology = "chain"
     supervision = "numerators"
 
     def __init__(

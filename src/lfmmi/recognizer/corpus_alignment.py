@@ -10,7 +10,7 @@ from lhotse.supervision import AlignmentItem, SupervisionSegment, SupervisionSet
 from lfmmi.data.corpus import Split
 from lfmmi.data.progress import progress
 from lfmmi.errors import InputError
-from lfmmi.files.atomic import atomic_path
+from lfmmi.files.atomic import atomic_path, write_text
 from lfmmi.recognizer.recognizer import Alignment, Interval, Recognizer
 from lfmmi.recognizer.times import ctm_lines, textgrid
 
@@ -41,9 +41,9 @@ def align_split(recognizer: Recognizer, split: Split, out_dir: Path) -> int:
         lines = (
             line for key, each in by_id.items() for line in ctm_lines(key, getattr(each, tier))
         )
-        _write(out_dir / f"{tier}.ctm", "".join(lines))
+        write_text(out_dir / f"{tier}.ctm", "".join(lines))
     _write_textgrids(split.ids, by_id, out_dir / "textgrids")
-    _write(out_dir / "scores.tsv", _worst_first(by_id))
+    write_text(out_dir / "scores.tsv", _worst_first(by_id))
     with atomic_path(out_dir / "supervisions.jsonl.gz") as partial:
         segments = [_supervision(split, row, alignment) for row, alignment in aligned.items()]
         SupervisionSet.from_segments(segments).to_file(partial)
@@ -57,7 +57,7 @@ def _write_textgrids(ids: Sequence[str], alignments: dict[str, Alignment], folde
             name = quote(key, safe="") if "/" in key or "%" in key else key
             path = folder / f"{name}.TextGrid"
             if key in alignments:
-                _write(path, textgrid(alignments[key]))
+                write_text(path, textgrid(alignments[key]))
             else:
                 path.unlink(missing_ok=True)  # An earlier run's would pass for this one's.
             advance(1)
@@ -88,8 +88,3 @@ def _supervision(split: Split, row: int, alignment: Alignment) -> SupervisionSeg
         speaker=split.speakers[row],
         alignment={"word": items(alignment.words), "phone": items(alignment.phones)},
     )
-
-
-def _write(path: Path, text: str) -> None:
-    with atomic_path(path) as partial:
-        partial.write_text(text, encoding="utf-8")

@@ -11,6 +11,7 @@ from lfmmi.data.aligners import Aligner, KaldiAligner, ModelAligner
 from lfmmi.data.augment import AugmentConfig
 from lfmmi.data.chunks import ChunkConfig, chunk_split
 from lfmmi.data.corpus import Corpus
+from lfmmi.data.loader_config import LoaderConfig
 from lfmmi.errors import InputError
 from lfmmi.models.chain import ChainModel
 from lfmmi.settings import configured
@@ -43,6 +44,7 @@ def chunked(corpus: Corpus, system: System, settings: Settings, device: torch.de
         subsampling=system.subsampling,
         cache_dir=settings["cache_dir"],
         speeds=configured(AugmentConfig, "augment", settings["augment"]).speeds,
+        jobs=configured(LoaderConfig, "loader", settings["loader"]).prepare_jobs,
     )
     return replace(corpus, train=train)
 

@@ -7,20 +7,14 @@ from collections.abc import Iterable, Sequence
 from torch import Tensor
 
 from lfmmi.batch import Batch
-from lfmmi.checkpoint import System, differences, model_weights, read_checkpoint
+from lfmmi.checkpoint import System, model_weights, read_checkpoint
+from lfmmi.data.progress import progress
 from lfmmi.errors import InputError
 from lfmmi.files.text import StrPath
 from lfmmi.models.totals import recompute_batch_statistics, total_objective
+from lfmmi.training.differences import model_changes
 
 logger = logging.getLogger(__name__)
-
-# What decides the meaning of the weights. The rest of a description only concerns decoding.
-DEFINING_PARTS = ("model", "features", "num_classes", "lang", "denominator")
-
-
-def changes(old: dict, new: dict) -> list[str]:
-    """How two checkpoints' descriptions differ in what their weights mean."""
-    return [line for part in DEFINING_PARTS for line in differences(old[part], new[part], part)]
 
 
 def combine(system: System, others: Sequence[StrPath], batches: Iterable[Batch]) -> list[StrPath]:
@@ -38,19 +32,22 @@ def combine(system: System, others: Sequence[StrPath], batches: Iterable[Batch])
     average = {name: weight.clone() for name, weight in model.state_dict().items()}
     best = quality()
     kept: list[StrPath] = []
-    for path in others:
-        checkpoint = read_checkpoint(path)
-        if changed := changes(description, checkpoint["lfmmi"]):
-            raise InputError(
-                f"{path}: another model ({'; '.join(changed[:5])}). Combine one run's checkpoints."
-            )
-        share = 1 / (len(kept) + 2)
-        weights = model_weights(checkpoint)
-        candidate = {name: _mix(old, weights[name], share) for name, old in average.items()}
-        model.load_state_dict(candidate)
-        if (reached := quality()) > best:
-            average, best = candidate, reached
-            kept.append(path)
+    with progress("Combining", len(others), "checkpoints") as advance:
+        for path in others:
+            checkpoint = read_checkpoint(path)
+            if changed := model_changes(description, checkpoint["lfmmi"]):
+                raise InputError(
+                    f"{path}: another model ({'; '.join(changed[:5])}). "
+                    "Combine one run's checkpoints."
+                )
+            share = 1 / (len(kept) + 2)
+            weights = model_weights(checkpoint)
+            candidate = {name: _mix(old, weights[name], share) for name, old in average.items()}
+            model.load_state_dict(candidate)
+            if (reached := quality()) > best:
+                average, best = candidate, reached
+                kept.append(path)
+            advance(1)
     model.load_state_dict(average)
     recompute_batch_statistics(model, subset)
     logger.info(

@@ -13,15 +13,17 @@ from typing import Any
 import pytorch_lightning as pl
 
 from lfmmi.batch import Batch
-from lfmmi.checkpoint import System, load_checkpoint
+from lfmmi.checkpoint import System, load_checkpoint, read_checkpoint
 from lfmmi.data.corpus import Split
 from lfmmi.data.datamodule import SpeechDataModule
+from lfmmi.data.progress import logged_progress, progress
 from lfmmi.errors import InputError
 from lfmmi.evaluation.examples import Example
 from lfmmi.evaluation.outputs import join_outputs, output_writer
 from lfmmi.evaluation.records import RECORDS_FILE, Header, Record, Result
-from lfmmi.evaluation.results import print_cells, print_table, result_dirs, write_results
-from lfmmi.files.atomic import atomic_path
+from lfmmi.evaluation.results import result_dirs, write_results
+from lfmmi.evaluation.tables import print_cells, print_table
+from lfmmi.files.atomic import write_text
 from lfmmi.graphs.graph import Graph
 from lfmmi.graphs.openfst import write_graphs
 from lfmmi.metrics import WordErrorRate
@@ -38,9 +40,8 @@ from lfmmi.training.trainer import make_trainer
 logger = logging.getLogger(__name__)
 
 _EXAMPLES = 3
-_SWEEP_BYTES = (
-    256 << 20
-)  # Of outputs, held so that each point loads its graph once for many batches.
+# Of outputs, held so that each point of a sweep loads its graph once for many batches.
+_SWEEP_BYTES = 256 << 20
 
 
 def evaluate(settings: Settings) -> None:
@@ -57,6 +58,8 @@ def _evaluate(trainer: pl.Trainer, settings: Settings) -> None:
     if not paths or not splits or not set(map(str, splits)) <= {"train", "val", "test"}:
         raise InputError("Give at least one checkpoint, and splits from [train,val,test].")
     grid = _grid(settings["sweep"])
+    for path in paths[1:]:  # A fault in one should not cost the passes of those before it.
+        read_checkpoint(path)
     results = []
     for index, path in enumerate(paths):
         system = load_checkpoint(path)
@@ -163,9 +166,11 @@ class Evaluation:
         held: list[tuple[Outputs, list[str]]] = []
 
         def decode() -> None:
+            advance = logged_progress("Sweep", len(grid), "points")
             for each, rate in zip(searches, rates, strict=True):
                 for outputs, texts in held:
                     rate.update([decoded.text for decoded in each(outputs)], texts)
+                advance(1)
             held.clear()
 
         def observe(batch: Batch) -> None:
@@ -187,8 +192,7 @@ class Evaluation:
         if self.trainer.is_global_zero:
             print_cells([list(rows[0]), *([f"{value:.4g}" for value in r.values()] for r in rows)])
             logger.info("Best on the validation data: %s", grid[best])
-            with atomic_path(path) as partial:
-                partial.write_text(json.dumps({"best": rows[best], "points": rows}, indent=2))
+            write_text(path, json.dumps({"best": rows[best], "points": rows}, indent=2))
         return searches[best]
 
     def _pass(
@@ -235,10 +239,11 @@ def _save_graphs(system: System, split: Split, folder: Path) -> None:
     if lang is None or system.denominator is None:
         raise InputError("save_graphs is for chain models that made their own graphs. Drop it.")
     system.denominator.write(folder / "den.fst")
-    numerators = {
-        key: Graph.empty() if lang.unknown_words(text) else lang.numerator(text)
-        for key, text in zip(split.ids, split.texts, strict=True)
-    }
+    numerators = {}
+    with progress("Numerators", len(split), "utterances") as advance:
+        for key, text in zip(split.ids, split.texts, strict=True):
+            numerators[key] = Graph.empty() if lang.unknown_words(text) else lang.numerator(text)
+            advance(1)
     write_graphs(numerators, folder / "num.ark", folder / "num.scp")
 
 

@@ -12,12 +12,13 @@ from typing import Any
 
 import torch
 
-from lfmmi.checkpoint import System, differences, load_checkpoint
+from lfmmi.checkpoint import System, load_checkpoint
 from lfmmi.data.augment import AugmentConfig
 from lfmmi.data.corpus import Corpus
-from lfmmi.data.datamodule import LoaderConfig, SpeechDataModule
+from lfmmi.data.datamodule import SpeechDataModule
 from lfmmi.data.features import FeatureConfig
 from lfmmi.data.load import load_corpus
+from lfmmi.data.loader_config import LoaderConfig
 from lfmmi.errors import InputError
 from lfmmi.graphs.graph import Graph
 from lfmmi.lang.arpa import ArpaLm
@@ -30,6 +31,7 @@ from lfmmi.models.table import model_class
 from lfmmi.models.transducer import TransducerModel
 from lfmmi.recognizer.search import FILE_SETTINGS, DecodeConfig
 from lfmmi.settings import configured
+from lfmmi.training.differences import differences
 from lfmmi.training.state_cache import cached_state, file_digest, text_digest
 
 logger = logging.getLogger(__name__)
@@ -44,7 +46,9 @@ def new_system(settings: Settings, corpus: Corpus) -> System:
     acoustic = issubclass(cls, AcousticModel)
     if acoustic and corpus.train.is_text:
         raise InputError("This data is plain text, with no audio. Use model=lm.")
-    cache_dir = settings["cache_dir"]
+    cache_dir, init_from = settings["cache_dir"], settings["init_from"]
+    # Before the graphs, which can take minutes.
+    source = None if init_from is None else load_checkpoint(init_from)
     lang = new_lang(settings, corpus, cache_dir)
     denominator = corpus.denominator
     if lang is not None and cls.supervision == "numerators":
@@ -70,8 +74,8 @@ def new_system(settings: Settings, corpus: Corpus) -> System:
         decode=asdict(decode),
         normalize_text=settings["data"].get("normalize_text", False),
     )
-    if settings["init_from"] is not None:
-        _copy_encoder(settings["init_from"], system)
+    if source is not None:
+        _copy_encoder(source, system, init_from)
     return system
 
 
@@ -100,7 +104,7 @@ def new_lang(settings: Settings, corpus: Corpus, cache_dir: str | None = None) -
         options["lexicon"] = str(corpus.lexicon)
     config = configured(LangConfig, "lang", options)
     texts = corpus.train.texts
-    build = partial(Lang.build, texts, config, topology=None if mmi else "ctc", mmi=mmi)
+    build = partial(Lang.build, texts, config, mmi=mmi)
     if cache_dir is None:
         lang = build()
     else:
@@ -128,9 +132,7 @@ def with_corpus_files(decode: Settings, corpus: Corpus) -> dict[str, Any]:
 
 def corpus_for(system: System, settings: Settings, splits: tuple[str, ...]) -> Corpus:
     """Load those splits, with text and features treated as the system's training data were."""
-    options = settings["data"] | ({"normalize_text": True} if system.normalize_text else {})
-    if "cmvn" in options and system.features.normalize.startswith("corpus_"):
-        options["cmvn"] = system.features.normalize.removeprefix("corpus_")
+    options = system.data_options(settings["data"])
     cache_dir, kind = Path(settings["cache_dir"]), system.features.kind
     return load_corpus(options, cache_dir=cache_dir, splits=splits, feature_kind=kind)
 
@@ -181,8 +183,7 @@ def _word_lm(decode: DecodeConfig, texts: Sequence[str], cache_dir: str) -> Arpa
     return ArpaLm.from_state_dict(state)
 
 
-def _copy_encoder(path: str, system: System) -> None:
-    source = load_checkpoint(path)
+def _copy_encoder(source: System, system: System, path: str) -> None:
     if not (isinstance(source.model, AcousticModel) and isinstance(system.model, AcousticModel)):
         raise InputError("init_from copies an encoder, which a language model does not have.")
     theirs, ours = (

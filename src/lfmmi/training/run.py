@@ -12,18 +12,22 @@ from torch import nn
 
 from lfmmi.checkpoint import System, load_checkpoint, read_checkpoint, save_checkpoint
 from lfmmi.data.corpus import Corpus
+from lfmmi.data.datamodule import SpeechDataModule
 from lfmmi.data.load import load_corpus
 from lfmmi.errors import InputError
 from lfmmi.evaluation.curves import plot_curves
 from lfmmi.evaluation.figures import compute_figures
 from lfmmi.evaluation.records import read_records
-from lfmmi.evaluation.results import find_records, print_table, write_results
+from lfmmi.evaluation.results import find_records, write_results
+from lfmmi.evaluation.tables import print_table
 from lfmmi.kernels.selfcheck import check_backend
 from lfmmi.models.base import AcousticModel
 from lfmmi.recognizer.search import Search, decode_config
 from lfmmi.settings import configured
 from lfmmi.training.chunking import chunked
-from lfmmi.training.combine import changes, combine
+from lfmmi.training.combine import combine
+from lfmmi.training.differences import model_changes
+from lfmmi.training.epochs import automatic_epochs
 from lfmmi.training.evaluation import Evaluation
 from lfmmi.training.history import History
 from lfmmi.training.module import SpeechModule
@@ -75,7 +79,7 @@ class _Run:
             self.interruptions,
             settings["trainer"].get("max_time"),
         )
-        if trainer.max_epochs in (None, -1) and trainer.max_steps < 0:
+        if settings["trainer"].get("max_epochs") in (None, -1) and trainer.max_steps < 0:
             raise InputError(
                 "The learning rate's schedule needs an end. Set trainer.max_epochs or max_steps."
             )
@@ -90,6 +94,7 @@ class _Run:
         search = Search(system, decode_config(system, {}))
         # A fault in the test data should not wait for the end of training.
         data.prepare("train", *(["val"] if corpus.val else []), *corpus.tests)
+        self._set_epochs(data, position)
         data.trainer = trainer
         module = SpeechModule(system, data, search, self.optim, settings["seed"], self.history)
         with closing(self.history):
@@ -124,7 +129,7 @@ class _Run:
     def _position(self, system: System) -> Position:
         """Where `last.ckpt` stands, if this run can carry on from it."""
         last, checkpoint = self.saver.last, read_checkpoint(self.saver.last)
-        if changed := changes(checkpoint["lfmmi"], system.describe()):
+        if changed := model_changes(checkpoint["lfmmi"], system.describe()):
             raise InputError(
                 f"{last} is of another model ({'; '.join(changed[:8])}). Restore those settings "
                 "and that data to resume, or choose another run_dir."
@@ -134,16 +139,25 @@ class _Run:
                 f"{last} holds weights, but no optimiser state to resume from. "
                 "Start a new run from it, with init_from."
             )
-        position, epochs = Position.of(checkpoint), self.trainer.max_epochs
-        if epochs is not None and 0 <= epochs < position.epochs:
-            raise InputError(
-                f"{last} has had {position.epochs} epochs, more than trainer.max_epochs={epochs}. "
-                "Raise that, or choose another run_dir."
-            )
+        position = Position.of(checkpoint)
         logger.info("Resuming from %s, after update %d.", last, position.updates)
         if changed := changed_settings(self.folder, self.settings):
             logger.warning("The settings have changed: %s.", "; ".join(changed))
         return position
+
+    def _set_epochs(self, data: SpeechDataModule, position: Position | None) -> None:
+        trainer = self.trainer
+        if self.settings["trainer"].get("max_epochs") == "auto" and trainer.max_steps < 0:
+            trainer.fit_loop.max_epochs = automatic_epochs(data)
+        epochs = -1 if trainer.max_epochs is None else trainer.max_epochs
+        if position and 0 <= epochs < position.epochs:
+            raise InputError(
+                f"{self.saver.last} has had {position.epochs} epochs, more than "
+                f"trainer.max_epochs={epochs}. Raise that, or choose another run_dir."
+            )
+        if epochs > 0 and trainer.is_global_zero:
+            steps = data.steps_per_epoch(trainer.world_size)
+            logger.info("Training for %d epochs of %d batches.", epochs, steps)
 
     def _fit(self, module: SpeechModule, position: Position | None) -> None:
         trainer, system, last = self.trainer, module.system, self.saver.last
@@ -175,7 +189,7 @@ class _Run:
 
     def _combine(self, module: SpeechModule) -> None:
         system, data = module.system, module.data
-        plot_curves([self.history.table], self.folder / "curves.png")
+        plot_curves(self.history.table, self.folder / "curves.png")
         system.model.to(self.trainer.strategy.root_device)
         earlier = self.saver.earlier_epochs(math.ceil(data.epochs_done))
         combine(system, earlier, data.train_subset_dataloader(rank=0, world_size=1))

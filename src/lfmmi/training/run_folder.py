@@ -12,9 +12,9 @@ from typing import Any
 
 import yaml
 
-from lfmmi.checkpoint import differences
 from lfmmi.errors import InputError
-from lfmmi.files.atomic import atomic_path
+from lfmmi.files.atomic import write_text
+from lfmmi.training.differences import differences
 
 # These say where and how a run is carried out, not which run it is.
 _CIRCUMSTANCES = {
@@ -53,8 +53,7 @@ def occupied(run_dir: Path, rank: int) -> Iterator[None]:
 
 
 def store_settings(run_dir: Path, settings: Mapping[str, Any]) -> None:
-    with atomic_path(run_dir / "config.yaml") as path:
-        path.write_text(yaml.safe_dump(dict(settings), sort_keys=False), encoding="utf-8")
+    write_text(run_dir / "config.yaml", yaml.safe_dump(dict(settings), sort_keys=False))
 
 
 def changed_settings(run_dir: Path, settings: Mapping[str, Any]) -> list[str]:

@@ -21,7 +21,7 @@ import torch
 
 from lfmmi.checkpoint import write_checkpoint
 from lfmmi.data.shards import locked
-from lfmmi.errors import InputError
+from lfmmi.errors import check_format
 
 logger = logging.getLogger(__name__)
 
@@ -54,14 +54,10 @@ def read_entry(path: Path) -> dict[str, Any] | None:
             if archive.testzip():
                 return None
         entry = torch.load(path, map_location="cpu", weights_only=True)
-        newer = entry["version"] > VERSION
+        found = int(entry["version"])
     except Exception:  # A damaged archive or pickle can fail in any way.
         return None
-    if newer:
-        raise InputError(
-            f"{path}: cache format {entry['version']} is newer than this lfmmi's ({VERSION}). "
-            "Upgrade lfmmi, or delete the file."
-        )
+    check_format(path, found, VERSION, "Upgrade lfmmi, or delete the file.")
     return entry
 
 

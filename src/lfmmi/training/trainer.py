@@ -38,6 +38,8 @@ def make_trainer(settings: Mapping[str, Any]) -> pl.Trainer:
         **settings,
         "max_time": None,  # Lightning would end the run there. The Saver only pauses it.
     }
+    if options.get("max_epochs") == "auto":
+        options["max_epochs"] = -1  # The run sets it, once it has seen the data.
     environment = cluster_environment()
     try:
         trainer = pl.Trainer(

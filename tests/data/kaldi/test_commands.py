@@ -26,7 +26,8 @@ def part(shared, tmp_path, monkeypatch):
 
 
 def test_a_model_of_stored_features_says_so_and_takes_barer_directories(part, tmp_path, capsys):
-    both = part("both", *STORED, "wav.scp")
+    both = part("both", *STORED)
+    (tmp_path / both / "wav.scp").write_text("george-0-00 on/another/disk.wav\n")
     lfmmi("train", "data=kaldi", f"data.train={both}", "run_dir=run", *BRIEF)
     said = capsys.readouterr().err
     assert "will not take audio" in said and "features.kind=fbank" in said
@@ -49,5 +50,5 @@ def test_audio_is_used_when_one_set_has_no_stored_features(part, tmp_path, capsy
         f"data.test={part('b', 'wav.scp', 'text')}",
     ]
     lfmmi("train", "data=kaldi", *sets, "model=ctc", "run_dir=run", *BRIEF)
-    assert "the audio of every set is used" in capsys.readouterr().err
+    assert "Computing features from the audio" in capsys.readouterr().err
     assert metrics(tmp_path / "run")["words"] == 8

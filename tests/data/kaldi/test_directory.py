@@ -32,9 +32,12 @@ def copy(shared, tmp_path):
     return copied
 
 
-def load(directory, problems=None, **options):
+def load(directory, problems=None, features=None, **options):
     options = {"kind": "kaldi", "test": directory, **options}
-    corpus = load_corpus(options, cache_dir=directory, splits=["test"], problems=problems)
+    kind = features or ("stored" if (directory / "feats.scp").exists() else "auto")
+    corpus = load_corpus(
+        options, cache_dir=directory, splits=["test"], feature_kind=kind, problems=problems
+    )
     return corpus.tests.get("test")
 
 
@@ -106,7 +109,7 @@ def test_the_matrixs_own_length_wins(copy):
 
 @pytest.mark.parametrize(
     ("source", "listing", "reason"),
-    [("features", "feats.scp", "no features"), ("audio", "wav.scp", "no audio")],
+    [("stored", "feats.scp", "no features"), ("fbank", "wav.scp", "no audio")],
 )
 def test_unmatched_ids_are_counted_and_an_id_alone_is_an_empty_transcript(
     copy, source, listing, reason
@@ -114,12 +117,20 @@ def test_unmatched_ids_are_counted_and_an_id_alone_is_an_empty_transcript(
     directory = copy("strings")
     edit(directory / "text", lambda lines: ["jackson-s01", *lines[2:]])
     edit(directory / listing, lambda lines: lines[:-1])
-    split = load(directory, source=source)
+    split = load(directory, features=source)
     assert (len(split), split.ids[0], split.texts[0]) == (4, "jackson-s01", "")
     assert list(split.skipped) == [
         ("george-s01", "no transcript", f"{directory / listing}:1"),
         ("yweweler-s01", reason, f"{directory / 'text'}:5"),
     ]
+
+
+def test_audio_that_is_at_hand_is_preferred_to_stored_features(copy):
+    directory = copy("strings")
+    assert load(directory, features="auto").features is None
+    assert load(directory, features="stored").features[0].shape[1] == 40
+    edit(directory / "wav.scp", lambda lines: [f"{line}.gone" for line in lines])
+    assert load(directory, features="auto").features[0].shape[1] == 40
 
 
 def test_a_speaker_with_no_statistics_is_counted(copy):
@@ -131,13 +142,13 @@ def test_a_speaker_with_no_statistics_is_counted(copy):
 def test_segments_of_a_pipe_run_only_when_allowed(shared):
     directory = shared / "kaldi_exp/data/segmented"
     with pytest.raises(InputError, match=r"wav.scp:1: .*data.allow_pipes=true"):
-        load(directory, source="audio")
-    stored = load(directory)
+        load(directory, features="fbank")
+    stored = load(directory, features="auto")
     assert stored.features[0].shape[1] == 40
     with pytest.raises(InputError, match=r"data\.allow_pipes=true"):
         stored.audio[0]
-    samples, rate = load(directory, source="audio", allow_pipes=True).audio[1].load()
-    whole, _ = load(shared / "kaldi_exp/data/strings").audio[0].load()
+    samples, rate = load(directory, features="fbank", allow_pipes=True).audio[1].load()
+    whole, _ = load(shared / "kaldi_exp/data/strings", features="auto").audio[0].load()
     np.testing.assert_array_equal(samples, whole[round(0.373 * rate) : round(0.687 * rate)])
 
 
@@ -180,7 +191,7 @@ def test_checking_lists_every_problem_with_its_line(copy):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"source": "audio"}, "has no wav.scp"),
+        ({"features": "fbank"}, "has no wav.scp"),
         ({"cmvn": True}, "data.cmvn"),
         ({"alignments": "ali.1.gz"}, "data.transition_model"),
         ({"test": True}, "data.test must be a path"),

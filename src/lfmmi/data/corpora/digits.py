@@ -19,7 +19,7 @@ from lfmmi.data.manifests import read_manifests
 from lfmmi.data.progress import Advance, progress
 from lfmmi.data.shards import locked
 from lfmmi.errors import InputError
-from lfmmi.files.atomic import atomic_path
+from lfmmi.files.atomic import atomic_path, write_text
 from lfmmi.files.text import read_lines
 from lfmmi.settings import check_integer, configured
 
@@ -108,8 +108,7 @@ def _write_split(name: str, size: int, manifest: Path, advance: Advance) -> None
         advance(1)
     # The manifest comes last: it says that the rest is whole.
     for path, lines in ((manifest.with_name("words.ctm"), ctm), (manifest, cuts)):
-        with atomic_path(path) as partial:
-            partial.write_text("".join(lines))
+        write_text(path, "".join(lines))
 
 
 def _cut(key: str, speaker: str, text: str, num_samples: int) -> dict[str, Any]:

@@ -18,7 +18,7 @@ from lfmmi.data.progress import progress
 from lfmmi.data.shards import locked
 from lfmmi.data.workers import usable_cores
 from lfmmi.errors import InputError
-from lfmmi.files.atomic import atomic_path
+from lfmmi.files.atomic import atomic_path, write_text
 from lfmmi.files.missing import path_advice
 from lfmmi.files.text import read_lines
 from lfmmi.settings import check_choice, configured
@@ -123,8 +123,7 @@ def _with_unknown_word(lexicon: Path, folder: Path) -> Path:
         lines = [line for _, line in read_lines(lexicon)]
         if not any(line.split()[0].upper() == "<UNK>" for line in lines):
             lines.append("<UNK> SPN")
-        with atomic_path(path) as partial:
-            partial.write_text("\n".join(lines) + "\n", encoding="utf-8")
+        write_text(path, "\n".join(lines) + "\n")
     return path
 
 

@@ -52,7 +52,7 @@ def find_files(directory: Path, source: str) -> dict[str, Path]:
         )
     needed, what = ("wav.scp", "audio") if source == "audio" else ("feats.scp", "stored features")
     raise InputError(
-        f"{directory}: has no {needed}, and this model or data.source reads {what}. "
+        f"{directory}: has no {needed}, and this model or features.kind reads {what}. "
         "Give a directory that has one."
     )
 
@@ -170,7 +170,7 @@ def _audio(recordings: Recordings, ids: Strings, found: NDArray[np.int64], row: 
     if found[row] < 0:
         raise InputError(
             f"{recordings.utterances.path}: {ids[row]} is missing, though it is in feats.scp. "
-            "Pass data.source=audio to skip it."
+            "Pass features.kind=fbank to skip it."
         )
     return recordings.audio(found.item(row))
 

@@ -8,9 +8,10 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
-from lfmmi.data.corpus import Corpus, Request, Split, as_path, set_key
+from lfmmi.data.corpus import Corpus, Request, Split, as_path, log_audio_preferred, set_key
 from lfmmi.data.kaldi.directory import find_files, read_split
 from lfmmi.data.kaldi.options import KaldiOptions
+from lfmmi.data.kaldi.recordings import audio_is_at_hand
 from lfmmi.data.kaldi.supervision import Experiment, Numerators
 from lfmmi.errors import InputError
 from lfmmi.settings import configured
@@ -35,7 +36,9 @@ def load_kaldi(options: Mapping[str, Any], request: Request) -> Corpus:
     splits: dict[str, Split] = {}
     places = config.requested(request)
     directories = {name: as_path(path, set_key(name)) for name, path in places.items()}
-    source = _shared_source(directories.values()) if config.source == "auto" else config.source
+    source: str = request.source
+    if source == "auto":
+        source = _shared_source(directories.values(), config)
     for name, directory in directories.items():
         try:
             files = find_files(directory, source)
@@ -47,13 +50,19 @@ def load_kaldi(options: Mapping[str, Any], request: Request) -> Corpus:
     return corpus.with_splits(splits)
 
 
-def _shared_source(directories: Collection[Path]) -> str:
-    """One model reads every set, so stored features serve only if all the sets have them."""
-    lacking = [each for each in directories if not os.path.lexists(each / "feats.scp")]
-    if not lacking or not all(os.path.lexists(each / "wav.scp") for each in directories):
+def _shared_source(directories: Collection[Path], config: KaldiOptions) -> str:
+    """One model reads every set. It takes the audio, unless only stored features will serve."""
+    if not all(os.path.lexists(each / "wav.scp") for each in directories):
         return "auto"
-    if len(lacking) < len(directories):
-        logger.info("%s has no feats.scp, so the audio of every set is used.", lacking[0])
+    stored = [os.path.lexists(each / "feats.scp") for each in directories]
+    # Kaldi's own graphs and alignments go with the frames of its own features.
+    if all(stored) and (
+        config.imports_graphs
+        or not all(audio_is_at_hand(each / "wav.scp", config.allow_pipes) for each in directories)
+    ):
+        return "auto"
+    if any(stored):
+        log_audio_preferred()
     return "audio"
 
 

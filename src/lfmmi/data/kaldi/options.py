@@ -12,7 +12,6 @@ from lfmmi.settings import check_choice
 
 @dataclass(frozen=True)
 class KaldiOptions(SetOptions):
-    source: str = "auto"
     cmvn: str = "mean"
     allow_pipes: bool = False
     numerators: Any = None
@@ -22,7 +21,6 @@ class KaldiOptions(SetOptions):
     transition_model: Any = None
 
     def __post_init__(self) -> None:
-        check_choice("data.source", self.source, ("auto", "features", "audio"))
         check_choice("data.cmvn", self.cmvn, ("mean", "mean_variance", "none"))
         if self.alignments is not None and self.transition_model is None:
             raise InputError(

@@ -6,16 +6,27 @@ import math
 import os
 import re
 import shlex
+from contextlib import suppress
 from pathlib import Path
 
 from lfmmi.data.audio import Audio, AudioFile, AudioPipe, pipe_refusal
 from lfmmi.errors import InputError
 from lfmmi.files.keyed import KeyedFile, Report
 from lfmmi.files.scp import is_pipe, resolve_path
+from lfmmi.files.text import read_lines
 
 # A word of a command that the shell takes literally, and that looks like a relative path.
 _RELATIVE_PATH = re.compile(r"(?<!\S)[\w.+-]+[./][\w./+-]+(?=[\s|]|$)")
 _IN_ARCHIVE = re.compile(r"\.ark:\d+$")
+
+
+def audio_is_at_hand(wav_scp: Path, allow_pipes: bool) -> bool:
+    """Whether the first recording is a file that is there, or a command that may be run."""
+    with suppress(InputError):
+        for _, line in read_lines(wav_scp):
+            entry = line.split(maxsplit=1)[-1]
+            return allow_pipes if is_pipe(entry) else os.path.isfile(resolve_path(entry, wav_scp))
+    return False
 
 
 class Recordings:

@@ -72,12 +72,14 @@ def _dropout(rows: Tensor, rate: float) -> Tensor:
 
 
 class Tdnnf(Encoder):
-    """Args:
-    input_dim: features a frame.
-    dim: the blocks' width.
-    bottleneck: their inner width.
-    strides: for each block, how many output frames it looks back and ahead.
-    channels: the width of the two convolutions, which subsample.
+    """Convolutions that subsample, then time-delay blocks on the packed frames.
+
+    Args:
+        input_dim: features a frame.
+        dim: the blocks' width.
+        bottleneck: their inner width.
+        strides: for each block, how many output frames it looks back and ahead.
+        channels: the width of the two convolutions, which subsample.
     """
 
     def __init__(

@@ -1,0 +1,44 @@
+"""Letting the network tell apart words that sound the same.
+
+With the same phones, only the word LM can choose between "oh" and "o". If one has its own copies
+of its phones, the network can choose too, from the speech around it.
+"""
+
+from collections import Counter
+
+from lfmmi.lang.lexicon import in_case, letter_case
+
+Entries = dict[str, dict[tuple[str, ...], float]]  # Word, then phones, to probability.
+
+_IN_WORD = " in "  # No phone of a lexicon holds a space.
+
+
+def split_homophones(
+    entries: Entries, counts: Counter[str], least: int, silence: str | None
+) -> Entries:
+    """Copy the phones of each pronunciation that a commoner word has too.
+
+    Only words that occur `least` times get copies, since nothing else trains those.
+    """
+    case = letter_case(entries)
+    seen: Counter[str] = Counter()
+    for word, count in counts.items():
+        seen[word if word in entries else in_case(word, case)] += count
+    common = [word for word in entries if seen[word] >= least]
+    split, taken = dict(entries), set[tuple[str, ...]]()
+    for word in sorted(common, key=lambda word: (-seen[word], word)):
+        split[word] = {
+            _copies(phones, word, silence) if phones in taken else phones: probability
+            for phones, probability in entries[word].items()
+        }
+        taken.update(entries[word])
+    return split
+
+
+def plain_phone(token: str) -> str:
+    """The phone that a token is, or is a copy of."""
+    return token.partition(_IN_WORD)[0]
+
+
+def _copies(phones: tuple[str, ...], word: str, silence: str | None) -> tuple[str, ...]:
+    return tuple(phone if phone == silence else f"{phone}{_IN_WORD}{word}" for phone in phones)

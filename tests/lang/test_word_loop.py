@@ -1,0 +1,96 @@
+import math
+from itertools import product
+
+import pytest
+import torch
+
+from lfmmi.decoding.alignment import align
+from lfmmi.errors import InputError
+from lfmmi.lang.config import LangConfig
+from lfmmi.lang.lang import Lang
+from lfmmi.lang.word_loop import MOST_WORDS
+from tests.lang.languages import AMBIGUOUS, lexicon_lang, paths, tokens_of
+from tests.lang.test_training_graphs import every_shape, random_scores, sentences, total
+
+LOOP = {"denominator": "word_loop"}
+HOMOPHONES = {"O": ["ow"], "OH": ["ow", "ah"], "OWE": ["ow"], "NO": ["n ow"]}
+SPOKEN = ["O O OH", "NO O", "OH OWE", "NO O"]
+
+
+def assert_sentences_make_up_the_denominator(lang, words, frames):
+    scores = random_scores(lang, frames)
+    numerators = [lang.numerator(text) for text in sentences(words, frames)]
+    assert total(numerators, scores) == pytest.approx(total([lang.denominator()], scores), abs=1e-5)
+
+
+@every_shape
+@pytest.mark.parametrize("silence", ["SIL", None])
+def test_posteriors_sum_to_one_even_with_ambiguous_words(tmp_path, topology, context, silence):
+    options = {"topology": topology, "context": context, "silence_phone": silence}
+    lang = lexicon_lang(tmp_path, **options, **LOOP)
+    assert_sentences_make_up_the_denominator(lang, AMBIGUOUS, 4)
+
+
+@pytest.mark.parametrize("units", ["characters", "words"])
+@pytest.mark.parametrize(("topology", "silence"), list(product(["chain", "ctc"], ["auto", None])))
+def test_posteriors_sum_to_one_without_a_lexicon(units, topology, silence):
+    config = LangConfig(units=units, topology=topology, silence_phone=silence, **LOOP)
+    lang = Lang.build(["ab a", "b"], config)
+    words = ["ab", "a", "b", *(["<unk>"] if units == "words" else [])]
+    assert_sentences_make_up_the_denominator(lang, words, 4)
+
+
+def test_each_word_of_the_lexicon_is_equally_likely_seen_or_not(tmp_path):
+    entries = {"A": ["a"], "B": ["b"], "UNSEEN": ["c"]}
+    lang = lexicon_lang(tmp_path, entries, ["A A A B"], silence_phone=None, **LOOP)
+    found = paths(lang.denominator(), 3)
+    assert {token for columns in found for token in tokens_of(lang, columns)} == {1, 2, 3}
+    for columns, weights in found.items():
+        assert weights == pytest.approx([-math.log(3) * len(tokens_of(lang, columns))])
+
+
+def test_a_word_outside_the_loop_has_no_path():
+    lang = Lang.build(["ab a"], LangConfig(**LOOP))
+    assert paths(lang.numerator("ab"), 3) and not lang.numerator("a ba").num_states
+
+
+def test_a_large_vocabulary_is_refused():
+    with pytest.raises(InputError, match=r"lang\.denominator=phone_lm"):
+        Lang.build([" ".join(map(str, range(MOST_WORDS + 1)))], LangConfig(**LOOP))
+
+
+@pytest.mark.parametrize(
+    ("options", "mmi", "remedy"),
+    [(LOOP, False, "model=chain"), ({"homophone_min_count": 2}, True, "lang.lexicon")],
+)
+def test_settings_that_would_do_nothing_are_refused(options, mmi, remedy):
+    with pytest.raises(InputError, match=remedy):
+        Lang.build(["a b"], LangConfig(**options), mmi=mmi)
+
+
+def test_one_string_is_not_a_list_of_transcripts():
+    with pytest.raises(InputError, match="list of sentences"):
+        Lang.build("a b")
+
+
+@pytest.mark.parametrize("case", [str.upper, str.lower])
+def test_only_a_common_words_shared_pronunciation_gets_phones_of_its_own(tmp_path, case):
+    lang = lexicon_lang(tmp_path, HOMOPHONES, map(case, SPOKEN), homophone_min_count=2)
+    assert len(lang.tokens) == len(lexicon_lang(tmp_path, HOMOPHONES, SPOKEN).tokens) + 1
+    assert lang.encode("O") == lang.encode("OWE") == lang.encode("NO")[1:] != lang.encode("OH")
+    assert lang.decode(lang.encode("O OH")) == "ow ow"
+
+
+def test_an_alignment_names_the_plain_phone(tmp_path):
+    lang = lexicon_lang(tmp_path, HOMOPHONES, SPOKEN, homophone_min_count=2, **LOOP)
+    scores = torch.zeros(2, lang.num_classes)
+    scores[[0, 1], [2 * (token - 1) for token in lang.encode("O OH")]] = 9
+    assert [phone.label for phone in align(lang, scores, "O OH").phones] == ["ow", "ow"]
+
+
+def test_the_state_restores_the_same_graphs(tmp_path):
+    lang = lexicon_lang(tmp_path, HOMOPHONES, SPOKEN, homophone_min_count=2, **LOOP)
+    torch.save(lang.state_dict(), tmp_path / "lang.pt")
+    restored = Lang.from_state_dict(torch.load(tmp_path / "lang.pt", weights_only=True))
+    assert paths(restored.denominator(), 3) == paths(lang.denominator(), 3)
+    assert paths(restored.numerator("OH NO"), 4) == paths(lang.numerator("OH NO"), 4) != {}
