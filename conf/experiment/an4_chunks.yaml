@@ -1,7 +1,7 @@
 # @package _global_
-# Regular LF-MMI, on the alignments of an an4_chain run.
+# Regular LF-MMI, on the alignments of an an4_phone_lm run.
 defaults:
-  - an4_chain
+  - an4_phone_lm
 
 chunks:
   frames: 150

@@ -1,10 +1,7 @@
 # @package _global_
 defaults:
-  - override /data: an4
+  - an4_base
   - override /model: ctc
 
 decode:
   lm: corpus
-trainer:
-  max_epochs: 60
-  check_val_every_n_epoch: 5

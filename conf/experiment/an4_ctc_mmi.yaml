@@ -1,6 +1,6 @@
 # @package _global_
 defaults:
-  - an4_chain
+  - an4_phone_lm
 
 lang:
   topology: ctc

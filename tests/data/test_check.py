@@ -17,7 +17,7 @@ def test_a_clean_set_gets_a_histogram_and_its_padding(tmp_path, capsys, monkeypa
     monkeypatch.chdir(tmp_path)
     path = manifest(tmp_path / "cuts.jsonl", many_cuts(tmp_path, 20))
     before = set(tmp_path.iterdir())
-    status, output = check(capsys, "data=lhotse", f"data.train={path}")
+    status, output = check(capsys, "data=lhotse", f"data.train={path}", "loader.batch_size=20")
     assert status == 0 and "Errors: 0. Utterances that would be skipped: 0." in output
     assert [line.split()[3] for line in output.splitlines() if line.endswith("#")] == ["2"] * 10
     assert f"Batches: 1, of which {1 - sum(range(40, 60)) / (20 * 59):.1%} is padding" in output

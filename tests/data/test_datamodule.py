@@ -71,7 +71,8 @@ def test_a_loader_survives_the_pickling_that_spawned_workers_need(corpus, folder
 
 def test_a_batch_holds_what_the_extractor_and_the_lang_give(corpus, folder):
     lang = Lang.build(corpus.train.texts)
-    module = module_of(corpus, folder, lang, supervision="numerators", augment=PLAIN)
+    whole = LoaderConfig(max_frames=5000)
+    module = module_of(corpus, folder, lang, supervision="numerators", augment=PLAIN, loader=whole)
     extract = Extractor(module.features)
     for loader, tolerance in [
         (module.split_dataloader("test"), 0),

@@ -69,7 +69,7 @@ def test_an_older_format_is_migrated(monkeypatch):
     ],
 )
 def test_a_foreign_newer_or_inconsistent_checkpoint(tmp_path, change, message):
-    with pytest.raises(lfmmi.InputError, match=f"changed.ckpt: .*{message}"):
+    with pytest.raises(lfmmi.InputError, match=f"changed.ckpt.*{message}"):
         load_checkpoint(rewritten(tmp_path, change))
 
 

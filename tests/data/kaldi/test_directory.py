@@ -45,9 +45,10 @@ def edit(path, change):
     path.write_text("".join(f"{line}\n" for line in change(path.read_text().splitlines())))
 
 
-def summary(split):
+def summary(directory):
+    split = load(directory)
     sums = [float(matrix.sum()) for matrix in split.features]
-    files = [audio.path for audio in split.audio]
+    files = [audio.path for audio in load(directory, features="fbank").audio]
     return [*map(list, (split.ids, split.texts, split.speakers, split.num_frames)), sums, files]
 
 
@@ -69,7 +70,7 @@ def test_no_cmvn_gives_the_stored_matrices(shared):
 
 def test_untidy_files_read_as_the_clean_ones(copy):
     directory = copy("strings")
-    clean = summary(load(directory))
+    clean = summary(directory)
     rng = random.Random(0)
     for path in directory.iterdir():
         lines = path.read_text().splitlines()
