@@ -28,7 +28,7 @@ def test_a_given_size_is_kept():
 
 @pytest.mark.parametrize(
     ("kind", "minutes", "epochs"),
-    [("fbank", 1, 100), ("fbank", 30, 60), ("stored", 600, 40), ("none", 1, 40)],
+    [("fbank", 1, 100), ("fbank", 20, 60), ("stored", 600, 40), ("none", 1, 40)],
 )
 def test_a_small_corpus_of_speech_gets_more_epochs(kind, minutes, epochs):
     data = SimpleNamespace(features=FeatureConfig(kind), training_frames=minutes * 6000)

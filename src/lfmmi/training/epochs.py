@@ -3,7 +3,7 @@
 from lfmmi.data.datamodule import SpeechDataModule
 
 _FEWEST, _MOST = 40, 100
-_HOURS = 30  # Of speech, over all epochs. Two cores get through that in about ten minutes.
+_HOURS = 20  # Of speech, over all epochs. Two cores get through that in a few minutes.
 
 
 def automatic_epochs(data: SpeechDataModule) -> int:

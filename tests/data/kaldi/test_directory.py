@@ -46,9 +46,11 @@ def edit(path, change):
 
 
 def summary(directory):
-    split = load(directory)
+    split, heard = (
+        pickle.loads(pickle.dumps(load(directory, features=kind))) for kind in ("stored", "fbank")
+    )
     sums = [float(matrix.sum()) for matrix in split.features]
-    files = [audio.path for audio in load(directory, features="fbank").audio]
+    files = [audio.path for audio in heard.audio]
     return [*map(list, (split.ids, split.texts, split.speakers, split.num_frames)), sums, files]
 
 
@@ -77,7 +79,7 @@ def test_untidy_files_read_as_the_clean_ones(copy):
         rng.shuffle(lines)
         text = "\ufeff" + "".join(line.replace(" ", " \t ") + " \r\n\r\n" for line in lines)
         path.write_bytes(text.encode())
-    assert summary(pickle.loads(pickle.dumps(load(directory)))) == clean
+    assert summary(directory) == clean
 
 
 @pytest.mark.parametrize("lengths", [None, "utt2num_frames", "utt2dur"])
