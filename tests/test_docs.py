@@ -22,7 +22,7 @@ from tests.test_public_api import signatures
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 BLOCK = re.compile(r"(<!-- not run: .+? -->\n)?^```(\w*)\n((?s:.*?))^```", re.MULTILINE)
-OWN_FILE = re.compile(r"# (\S+\.(?:py|yaml))\n")
+OWN_FILE = re.compile(r"^# (\S+\.(?:py|yaml))$", re.MULTILINE)
 KALDI = ["data=kaldi", "data.train=data/train", "data.test=data/test"]
 # What a page may take as already trained.
 RUNS = {
@@ -107,8 +107,8 @@ def test_the_examples_run(page, workspace, tiny, tmp_path, monkeypatch):
             shutil.rmtree(run_dir)
     names = {}
     for kind, text in blocks(page):
-        if own := OWN_FILE.match(text):
-            write_lines(own[1], text.splitlines()[1:])
+        if own := OWN_FILE.search(text):
+            write_lines(own[1], text.splitlines())
             importlib.invalidate_caches()
         elif kind == "python":
             with torch.random.fork_rng():

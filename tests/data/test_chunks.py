@@ -100,8 +100,9 @@ def test_alignments_at_another_frame_rate_are_refused(kaldi):
 
 
 @pytest.mark.parametrize("topology", ["chain", "ctc"])
-def test_chunks_of_a_models_alignments(tmp_path, topology):
-    lang = Lang.build(["ab ba", "a b"], LangConfig(topology=topology, phone_lm_order=3))
+@pytest.mark.parametrize("grammar", [{"phone_lm_order": 3}, {"denominator": "word_loop"}])
+def test_chunks_of_a_models_alignments(tmp_path, topology, grammar):
+    lang = Lang.build(["ab ba", "a b"], LangConfig(topology=topology, **grammar))
     rng = np.random.default_rng(0)
     matrices = [rng.normal(size=(n, lang.num_classes)).astype(np.float32) for n in (30, 2, 30)]
     names = ["good", "short", "strange"]

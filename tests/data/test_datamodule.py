@@ -269,7 +269,7 @@ def test_data_that_cannot_give_the_models_features_is_refused(corpus, tmp_path):
     with_cmvn = replace(stored, normalized="mean")
     for trained_on, tested_on, message in [
         (corpus.train, stored, "no audio"),
-        (stored, corpus.train, "no stored features"),
+        (stored, corpus.train, "No stored features"),
         (with_cmvn, replace(stored, normalized="mean_variance"), "data.cmvn=mean"),
         (stored, replace(stored, normalized="mean_variance"), "data.cmvn=none"),
         (stored, stored_split([np.ones((9, 6), np.float32)]), "5 columns"),
@@ -295,3 +295,18 @@ def test_graphs_laid_out_for_a_gpu_come_back_from_a_worker(corpus, folder):
     loader.pin_memory = False
     (batch,) = loader
     assert batch.numerators._layouts and not plain.numerators._layouts
+
+
+def test_the_largest_batch_can_be_one_long_utterance(tmp_path):
+    lengths = {"a": 0.5, "b": 0.5, "long": 12, "longest": 20}
+    cuts = [cut(tmp_path, key, "a", seconds) for key, seconds in lengths.items()]
+    assert module_of(corpus_of(tmp_path, cuts), tmp_path, augment=PLAIN).largest_batch().ids == [
+        "longest"
+    ]
+
+
+def test_a_transcript_that_the_phone_lm_rules_out_is_not_called_too_short(tmp_path):
+    lang = Lang.build(["ab"], LangConfig(phone_lm_smoothing=False))
+    corpus = corpus_of(tmp_path, [cut(tmp_path, "x", "ab"), cut(tmp_path, "y", "ba")])
+    (skip,) = module_of(corpus, tmp_path, lang, supervision="numerators").skipped("train")
+    assert skip.id == "y" and "phone LM" in skip.reason

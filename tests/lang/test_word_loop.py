@@ -5,11 +5,14 @@ import pytest
 import torch
 
 from lfmmi.decoding.alignment import align
+from lfmmi.decoding.graph_builder import build_decoding_graph
+from lfmmi.decoding.graph_decoder import GraphDecoder
 from lfmmi.errors import InputError
+from lfmmi.lang import estimate_lm
 from lfmmi.lang.config import LangConfig
 from lfmmi.lang.lang import Lang
 from lfmmi.lang.word_loop import MOST_WORDS
-from tests.lang.languages import AMBIGUOUS, lexicon_lang, paths, tokens_of
+from tests.lang.languages import AMBIGUOUS, lexicon_lang, paths, tokens_of, write_lexicon
 from tests.lang.test_training_graphs import every_shape, random_scores, sentences, total
 
 LOOP = {"denominator": "word_loop"}
@@ -27,7 +30,7 @@ def assert_sentences_make_up_the_denominator(lang, words, frames):
 @pytest.mark.parametrize("silence", ["SIL", None])
 def test_posteriors_sum_to_one_even_with_ambiguous_words(tmp_path, topology, context, silence):
     options = {"topology": topology, "context": context, "silence_phone": silence}
-    lang = lexicon_lang(tmp_path, **options, **LOOP)
+    lang = lexicon_lang(tmp_path, sentences=["X Y Z PAUSE"] * 20, **options, **LOOP)
     assert_sentences_make_up_the_denominator(lang, AMBIGUOUS, 4)
 
 
@@ -61,7 +64,11 @@ def test_a_large_vocabulary_is_refused():
 
 @pytest.mark.parametrize(
     ("options", "mmi", "remedy"),
-    [(LOOP, False, "model=chain"), ({"homophone_min_count": 2}, True, "lang.lexicon")],
+    [
+        (LOOP, False, "model=chain"),
+        ({"homophone_min_count": 2}, True, "lang.lexicon"),
+        ({**LOOP, "phone_lm_order": 2}, True, "=phone_lm"),
+    ],
 )
 def test_settings_that_would_do_nothing_are_refused(options, mmi, remedy):
     with pytest.raises(InputError, match=remedy):
@@ -94,3 +101,25 @@ def test_the_state_restores_the_same_graphs(tmp_path):
     restored = Lang.from_state_dict(torch.load(tmp_path / "lang.pt", weights_only=True))
     assert paths(restored.denominator(), 3) == paths(lang.denominator(), 3)
     assert paths(restored.numerator("OH NO"), 4) == paths(lang.numerator("OH NO"), 4) != {}
+
+
+def test_a_silent_entry_is_no_rival_to_a_pause_unless_it_is_spoken(tmp_path):
+    entries = {"A": ["a"], "!SIL": ["SIL"]}
+    for text, rivals in (("A", 1), ("A !SIL", 2)):
+        found = paths(lexicon_lang(tmp_path, entries, [text], **LOOP).denominator(), 1)
+        assert len(found[0,]) == rivals
+
+
+def test_subwords_loop_over_the_training_words():
+    lang = Lang.build(["ab ba", "b ab"], LangConfig(units="bpe", **LOOP))
+    assert_sentences_make_up_the_denominator(lang, ["ab", "ba", "b"], 3)
+    assert lang.unknown_words("ab bab") == ["bab"]
+
+
+def test_a_lexicon_given_for_decoding_keeps_a_homophones_own_phones(tmp_path):
+    lang = lexicon_lang(tmp_path, HOMOPHONES, SPOKEN, homophone_min_count=2)
+    again = write_lexicon(tmp_path, HOMOPHONES, "again.txt")
+    graph = build_decoding_graph(lang, estimate_lm(["O", "O", "OH", "NO"]), lexicon=again)
+    scores = torch.zeros(2, lang.num_classes)
+    scores[[0, 1], [2 * (token - 1) for token in lang.encode("O OH")]] = 9
+    assert GraphDecoder(graph).decode(scores).words == ["O", "OH"]

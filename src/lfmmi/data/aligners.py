@@ -14,6 +14,7 @@ from lfmmi.data.extraction import FeatureSource
 from lfmmi.data.features import FeatureConfig, Matrix
 from lfmmi.data.kaldi.options import KaldiOptions
 from lfmmi.data.kaldi.supervision import Experiment
+from lfmmi.data.supervision import IMPOSSIBLE, RULED_OUT
 from lfmmi.errors import InputError
 from lfmmi.files.text import StrPath
 from lfmmi.graphs.graph import Graph
@@ -62,14 +63,16 @@ class ModelAligner:
     def _align(self, text: str, matrix: Matrix) -> Segments | str:
         if self.lang.unknown_words(text):
             return "unknown words"
+        if not (numerator := self.lang.numerator(text)).num_arcs:
+            return RULED_OUT
         if not len(matrix):
-            return "too short for its transcript"
+            return IMPOSSIBLE
         scores = self.network(torch.tensor(matrix))
         if not scores.isfinite().all():
             return "features or scores that are not finite"
-        path = best_path(scores[None], torch.tensor([len(scores)]), [self.lang.numerator(text)])
+        path = best_path(scores[None], torch.tensor([len(scores)]), [numerator])
         if not path.score.isfinite().all():
-            return "too short for its transcript"
+            return IMPOSSIBLE
         return segments_from_columns(path.labels[0].cpu().numpy(), self.lang.topology)
 
 

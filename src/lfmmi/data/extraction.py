@@ -119,8 +119,9 @@ def check_compatible(split: Split, config: FeatureConfig) -> None:
             )
     elif split.features is None:
         raise InputError(
-            f"{split.name} has no stored features, and the model takes those of its training "
-            "data. Compute them the same way for this set, or train with features.kind=fbank."
+            f"No stored features were read for {split.name}, and the model takes those of its "
+            "training data. Compute them the same way for this set, or if it has them, pass "
+            "features.kind=stored. A model of audio needs features.kind=fbank."
         )
     elif config.normalize.startswith("corpus_"):
         cmvn = config.normalize.removeprefix("corpus_")

@@ -16,10 +16,11 @@ from lfmmi.data.features import Extractor, FeatureConfig
 from lfmmi.data.loader_config import LoaderConfig
 from lfmmi.data.progress import progress
 from lfmmi.data.sampler import fixed_batches
-from lfmmi.data.supervision import IMPOSSIBLE
+from lfmmi.data.supervision import IMPOSSIBLE, RULED_OUT
 from lfmmi.data.training_set import TOO_LONG
 from lfmmi.data.workers import TaskLoader, worker_count
 from lfmmi.errors import InputError
+from lfmmi.lang.phone_lm import PhoneLm
 
 if TYPE_CHECKING:
     from lfmmi.lang.lang import Lang
@@ -167,6 +168,8 @@ class _Inspector:
         if words := lang.replaced_words(text):
             found.unknown_words.update(words)
             notes.append(f"read as the unknown word: {' '.join(words)}")
+        if isinstance(lang.grammar, PhoneLm) and not lang.grammar.smoothed:
+            faults += [] if lang.numerator(text).num_arcs else [RULED_OUT]
         return lang.min_frames(text)
 
     def _length(self, row: int, notes: list[str]) -> int | None:

@@ -27,10 +27,11 @@ logger = logging.getLogger(__name__)
 
 UNKNOWN_WORDS = "words that the model's units cannot spell"
 IMPOSSIBLE = "too short for its transcript"
+RULED_OUT = "a transcript that the unsmoothed phone LM rules out"
+NO_PATH = 1 << 40  # The length of such a transcript.
 
 _SHARD_SIZES = {"numerators": 512, "targets": 4096}
 _PLAIN, _REPLACED, _UNSPELLABLE = range(3)
-_NO_PATH = 1 << 40
 
 
 @dataclass(frozen=True)
@@ -102,7 +103,7 @@ def _compile(texts: Sequence[str], lang: Lang, kind: str, count_tokens: bool, ro
     graph = lang.numerator(text)
     integers = np.concatenate([[graph.num_arcs], graph.src, graph.dst, graph.label]).astype("<i4")
     weights = np.concatenate([graph.weight, graph.initial, graph.final]).astype("<f4")
-    length = lang.min_frames(text) if graph.num_arcs else _NO_PATH
+    length = lang.min_frames(text) if graph.num_arcs else NO_PATH
     return Record(integers.tobytes() + weights.tobytes(), length, flag)
 
 

@@ -14,7 +14,7 @@ from lfmmi.data.corpus import Skip
 from lfmmi.data.dataset import BatchMaker, Order
 from lfmmi.data.extraction import TOO_SHORT, FeatureSource
 from lfmmi.data.loader_config import LoaderConfig
-from lfmmi.data.supervision import IMPOSSIBLE, UNKNOWN_WORDS
+from lfmmi.data.supervision import IMPOSSIBLE, NO_PATH, RULED_OUT, UNKNOWN_WORDS
 from lfmmi.errors import InputError
 
 logger = logging.getLogger(__name__)
@@ -67,6 +67,7 @@ class TrainingSet:
         for good, reason in (
             (lengths > 0, TOO_SHORT),
             (maker.supervision.scorable, UNKNOWN_WORDS),
+            (maker.supervision.lengths != NO_PATH, RULED_OUT),
             (long_enough[:, 0], IMPOSSIBLE),
             (fits[:, 0], TOO_LONG),
         ):
@@ -101,7 +102,12 @@ class TrainingSet:
         self.sampler.set_epoch(epoch)
 
     def largest(self) -> Order:
-        return self._order(*self.sampler.largest_batch())
+        indices, variants = self.sampler.largest_batch()
+        # The sampler may not know the full length of an utterance that has a batch to itself.
+        row, variant = np.unravel_index(self._lengths.argmax(), self._lengths.shape)
+        if self._lengths.max() > len(indices) * self._lengths[indices, variants].max():
+            indices, variants = [int(row)], [int(variant)]
+        return self._order(indices, variants)
 
     def _order(self, indices: list[int], variants: list[int]) -> Order:
         fixed = self._config.allowed_lengths is not None

@@ -2,8 +2,9 @@
 
 A segment's score is the mean over its frames of the log-posterior of the aligned token. For CTC
 that is the network's own output. LF-MMI scores mean nothing frame by frame, so there it is the
-token's occupancy in the denominator: how likely the token is at that frame when any tokens may be
-said. Either way it is near 0 where the transcript is right, and far below where it is not.
+token's occupancy in the denominator: how likely the token is at that frame, given all that the
+denominator allows. Either way it is near 0 where the transcript is right, and far below where
+it is not.
 """
 
 from __future__ import annotations

@@ -110,12 +110,18 @@ class _Speller:
         self.used.add(key)
         ids = self.units.ids
         if strange := [phone for each in self.entries[key] for phone in each if phone not in ids]:
+            names = dict.fromkeys(map(self.units.name, ids.values()))
             raise InputError(
                 f"{self.path}: {key!r} uses {strange[0]!r}, which the model was not trained with. "
-                f"Spell it with: {' '.join(self.units.tokens[1:100])}"
+                f"Spell it with: {' '.join(list(names)[:100])}"
             )
+        # A homophone keeps the copies of its phones that it was trained with.
+        trained = {
+            tuple(map(self.units.name, each.tokens)): each.tokens
+            for each in self.units.own_spellings(word)
+        }
         return [
-            Spelling(tuple(ids[phone] for phone in phones), probability)
+            Spelling(trained.get(phones) or tuple(ids[phone] for phone in phones), probability)
             for phones, probability in self.entries[key].items()
         ]
 

@@ -52,6 +52,11 @@ class LangConfig:
         for name in ("silence_prob", "edge_silence_prob"):
             check_number(f"lang.{name}", getattr(self, name), 0, 1)
         check_flag("lang.phone_lm_smoothing", self.phone_lm_smoothing)
+        for name in ("phone_lm_order", "phone_lm_extra_states", "phone_lm_smoothing"):
+            if self.denominator == "word_loop" and getattr(self, name) != getattr(LangConfig, name):
+                raise InputError(
+                    f"lang.{name} needs lang.denominator=phone_lm. Set it, or drop it."
+                )
         if self.units == "phones" and self.lexicon is None:
             raise InputError("lang.units=phones needs pronunciations. Set lang.lexicon.")
         if self.sentencepiece_model and self.units not in ("auto", "bpe", "unigram"):

@@ -140,8 +140,9 @@ class Lang:
         return _digest([self.tokens, self.topology, self.hmm.biphones.tolist()])
 
     def unknown_words(self, text: str) -> list[str]:
-        """The words that cannot be spelt at all."""
-        return [word for word in text.split() if not self.units.spellings(word)]
+        """The words that cannot be spelt at all, or that a word loop lacks."""
+        known = self.grammar.has if isinstance(self.grammar, WordLoop) else self.units.spellings
+        return [word for word in text.split() if not known(word)]
 
     def replaced_words(self, text: str) -> list[str]:
         """The words that are spelt with the unknown word or piece."""
@@ -153,7 +154,7 @@ class Lang:
         words = [self.units.spellings(word) for word in text.split()]
         if all(words):
             return words
-        unknown = list(dict.fromkeys(self.unknown_words(text)))
+        unknown = list(dict.fromkeys(w for w in text.split() if not self.units.spellings(w)))
         remedy = self.units.remedy
         for case, recase in (("upper", str.upper), ("lower", str.lower)):
             if all(self.units.own_spellings(recase(word)) for word in unknown):

@@ -9,7 +9,7 @@ the network learns from the audio which are likely.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -32,9 +32,17 @@ class WordLoop:
     words: tuple[str, ...]
 
     @classmethod
-    def build(cls, units: Units, seen: Iterable[str]) -> WordLoop:
+    def build(cls, units: Units, seen: Collection[str]) -> WordLoop:
         """The loop of the units' own list of words, or if they have none, of those `seen`."""
-        kept = tuple(sorted(filter(units.own_spellings, units.words or seen)))
+        spoken = set(map(units.spellings, seen))
+
+        def belongs(word: str) -> bool:
+            spellings = units.own_spellings(word)
+            # An entry such as Kaldi's !SIL would be a rival to every pause.
+            audible = any(set(each.tokens) != {units.silence} for each in spellings)
+            return bool(spellings) and (audible or spellings in spoken)
+
+        kept = tuple(sorted(filter(belongs, units.words or seen)))
         if len(kept) > MOST_WORDS:
             raise InputError(
                 f"lang.denominator=word_loop takes at most {MOST_WORDS} words, and there are "
@@ -65,6 +73,9 @@ class WordLoop:
         final = np.full(states, -np.inf)
         final[[_START, _WORD_END, *([_GAP] if units.silence else [])]] = 0
         return Automaton.from_arcs(arcs, final.tolist())
+
+    def has(self, word: str) -> bool:
+        return self.units.spellings(word) in self._spellings
 
     def paths(self, words: Spellings) -> Automaton:
         """The loop's paths that spell these words. None is final if the loop lacks a word."""
