@@ -2,80 +2,104 @@
 
     python -m benchmarks.step experiment=an4_chain data.root=AN4
 
-It takes the settings of `lfmmi train`, and times the parts of each step of an epoch, after one to
-warm up. The loop is plain, so Lightning's own work, which would lower every share, is left out.
+It runs `lfmmi train` with these settings, and times its steps from the second epoch to the fourth.
+A transducer's predictor and joiner run within its loss, and count as part of it.
 """
 
 import sys
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import replace
-from pathlib import Path
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from typing import Any
+from unittest import mock
 
+import pytorch_lightning as pl
 import torch
 
-from lfmmi.cli.allocator import keep_freed_memory
-from lfmmi.cli.config import compose
-from lfmmi.data.datamodule import SpeechDataModule
-from lfmmi.data.load import load_corpus
-from lfmmi.models.base import Model
-from lfmmi.training.optim import OptimConfig
-from lfmmi.training.preparation import data_module, new_system
+from lfmmi.cli import train
+from lfmmi.data.workers import TaskLoader
+from lfmmi.training import run
+from lfmmi.training.module import SpeechModule
+
+EPOCHS = 4
+DATA, LOSSES = "Data loading", "Losses, forward and backward"
+FORWARD, BACKWARD, REST = "Network, forward", "Network, backward", "Optimiser and Lightning"
 
 
-class Stopwatch:
+class Profile(pl.Callback):
+    """Charges every moment of an epoch's steps to the part that is running."""
+
     def __init__(self) -> None:
-        self.seconds: Counter[str] = Counter()
+        self.seconds = Counter(dict.fromkeys([DATA, LOSSES, FORWARD, BACKWARD, REST], 0.0))
+        self.steps, self.counting = 0, False
+        self.part, self.since = REST, 0.0
 
-    @contextmanager
-    def __call__(self, part: str) -> Iterator[None]:
-        start = time.perf_counter()
-        yield
-        self.seconds[part] += time.perf_counter() - start
+    def switch(self, part: str) -> None:
+        now = time.perf_counter()
+        self.seconds[self.part] += (now - self.since) * self.counting
+        self.part, self.since = part, now
+
+    def timed(self, part: str, function: Callable[..., Any]) -> Callable[..., Any]:
+        def wrapper(*args: Any) -> Any:
+            self.switch(part)
+            try:
+                return function(*args)
+            finally:
+                self.switch(REST)
+
+        return wrapper
+
+    def on_train_start(self, trainer: pl.Trainer, module: SpeechModule) -> None:
+        model, infer = module.model, self.timed(FORWARD, module.model.infer)
+
+        def watched(batch: Any) -> Any:
+            outputs = infer(batch)
+            # Autograd runs later nodes first, so the losses' are done when it reaches an output.
+            for scores in (outputs.scores, *outputs.others.values()):
+                if scores.requires_grad:
+                    scores.register_hook(lambda _: self.switch(BACKWARD))
+            return outputs
+
+        model.infer, model.objectives = watched, self.timed(LOSSES, model.objectives)
+        module.backward = self.timed(LOSSES, module.backward)
+
+    def on_train_epoch_start(self, trainer: pl.Trainer, _: SpeechModule) -> None:
+        self.switch(REST)
+        self.counting = trainer.current_epoch > 0
+
+    def on_train_batch_end(self, trainer: pl.Trainer, *_: Any) -> None:
+        self.steps += self.counting
+        self.switch(REST)
+        self.counting &= not trainer.is_last_batch
+        if trainer.is_last_batch and trainer.current_epoch + 1 == EPOCHS:
+            raise Enough
 
 
-def epoch(model: Model, data: SpeechDataModule, optimizer: torch.optim.Optimizer) -> Stopwatch:
-    timed = Stopwatch()
-    batches = iter(data.train_dataloader())
-    for _ in range(data.steps_per_epoch()):
-        with timed("Data loading"):
-            batch = next(batches)
-        with timed("Network, forward"):
-            outputs = model.infer(batch)
-        # Cutting the graph here parts the losses' backward pass from the network's.
-        tensors = list({id(t): t for t in [outputs.scores, *outputs.others.values()]}.values())
-        leaves = {id(each): each.detach().requires_grad_() for each in tensors}
-        others = {name: leaves[id(each)] for name, each in outputs.others.items()}
-        cut = replace(outputs, scores=leaves[id(outputs.scores)], others=others)
-        with timed("Losses, forward and backward"):
-            sum(each.loss for each in model.objectives(cut, batch).values()).backward()
-        with timed("Network, backward"):
-            used = [each for each in tensors if leaves[id(each)].grad is not None]
-            torch.autograd.backward(used, [leaves[id(each)].grad for each in used])
-        with timed("Optimiser"):
-            torch.nn.utils.clip_grad_norm_(model.parameters(), 5.0)
-            optimizer.step()
-            optimizer.zero_grad()
-    return timed
+class Enough(Exception):
+    pass
 
 
 def main() -> None:
-    keep_freed_memory()
-    with tempfile.TemporaryDirectory() as folder:
-        settings = compose("train", [f"run_dir={folder}", *sys.argv[1:]])
-        corpus = load_corpus(
-            settings["data"], cache_dir=Path(settings["cache_dir"]), splits=["train"]
-        )
-        system = new_system(settings, corpus)
-        data = data_module(system, corpus, settings)
-        optimizer = OptimConfig(lr=1e-3).optimizer(system.model)
-        epoch(system.model, data, optimizer)
-        data.set_epoch(1)
-        seconds = epoch(system.model, data, optimizer).seconds
-    steps = data.steps_per_epoch()
+    profile, make_trainer, load = Profile(), run.make_trainer, TaskLoader.__iter__
+
+    def profiled_trainer(settings: Any) -> pl.Trainer:
+        trainer = make_trainer(settings)
+        trainer.callbacks.append(profile)
+        return trainer
+
+    def batches(loader: TaskLoader) -> Any:
+        source = load(loader)
+        return iter(profile.timed(DATA, lambda: next(source, None)), None)
+
+    with ExitStack() as stack:
+        folder = stack.enter_context(tempfile.TemporaryDirectory())
+        stack.enter_context(mock.patch.object(run, "make_trainer", profiled_trainer))
+        stack.enter_context(mock.patch.object(TaskLoader, "__iter__", batches))
+        stack.enter_context(suppress(Enough))
+        train.main([f"run_dir={folder}", "trainer.enable_progress_bar=false", *sys.argv[1:]])
+    seconds, steps = profile.seconds, profile.steps
     print(f"{steps} steps on {torch.get_num_threads()} threads\n")
     print("| Part | ms a step | Share |\n|---|--:|--:|")
     for part, spent in [*seconds.items(), ("All", seconds.total())]:
