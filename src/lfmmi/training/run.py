@@ -155,7 +155,7 @@ class _Run:
                 f"{self.saver.last} has had {position.epochs} epochs, more than "
                 f"trainer.max_epochs={epochs}. Raise that, or choose another run_dir."
             )
-        if epochs > 0 and trainer.is_global_zero:
+        if epochs > 0 and trainer.max_steps < 0 and trainer.is_global_zero:
             steps = data.steps_per_epoch(trainer.world_size)
             logger.info("Training for %d epochs of %d batches.", epochs, steps)
 
