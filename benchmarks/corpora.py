@@ -19,7 +19,7 @@ import soundfile
 
 import lfmmi
 from lfmmi.data.audio import resample
-from lfmmi.data.load import load_corpus
+from lfmmi.data.sources.load import load_corpus
 from lfmmi.files.atomic import write_text
 from lfmmi.files.text import read_lines
 

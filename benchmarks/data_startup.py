@@ -57,7 +57,8 @@ def write_corpus(root, utterances):
 
 
 def compute_repeats_once():
-    from lfmmi.data import extraction, supervision
+    from lfmmi.data import supervision
+    from lfmmi.data.inputs import cached as extraction
 
     known, features, compile_text = {}, extraction._Computation.__call__, supervision._compile
 

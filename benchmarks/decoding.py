@@ -17,7 +17,7 @@ import torch
 import lfmmi
 from lfmmi.checkpoint import load_checkpoint
 from lfmmi.data.features import Extractor
-from lfmmi.data.load import load_corpus
+from lfmmi.data.sources.load import load_corpus
 from lfmmi.metrics import WordErrorRate
 from lfmmi.recognizer.search import Search, decode_config
 

@@ -53,8 +53,8 @@ def resident_mb():
 
 def read_corpus(root, epoch_share, launched):
     from lfmmi.data.datamodule import SpeechDataModule
-    from lfmmi.data.load import load_corpus
     from lfmmi.data.loader_config import LoaderConfig
+    from lfmmi.data.sources.load import load_corpus
 
     imported = time.process_time()
     files = {"train": root, "numerators": root / "num.scp", "denominator": root / "den.fst"}

@@ -19,7 +19,7 @@ import pytorch_lightning as pl
 import torch
 
 from lfmmi.cli import train
-from lfmmi.data.workers import TaskLoader
+from lfmmi.data.batching.workers import TaskLoader
 from lfmmi.training import run
 from lfmmi.training.module import SpeechModule
 

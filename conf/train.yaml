@@ -2,6 +2,9 @@ defaults:
   - _self_
   - data: digits
   - optim: adamw
+  - scheduler: one_cycle
+  - callbacks: null
+  - logger: default
   - decode: default
   - trainer: default
   - model: chain
@@ -14,8 +17,14 @@ cache_dir: ${run_dir}/cache  # Features and graphs. Runs may share one.
 seed: 1
 init_from: null  # A checkpoint whose encoder starts this run.
 units_from: null  # A checkpoint whose units, and graphs, this run takes instead of `lang`.
-imports: []  # Modules of your own, which register encoders or features.
+imports: []  # Modules of your own, which register models, encoders, features or corpora.
 compile: false  # torch.compile for the encoder.
+optimized_metric: val/wer  # The metric whose last value a sweeper, such as Optuna, is given.
+
+# Each is NAME: {_target_: CLASS, ...}. The groups of the same names fill them in.
+callbacks: {}
+logger: {}
+scheduler: {}
 
 save:
   every_n_steps: 1000  # How often last.ckpt is written, besides at each epoch's end.

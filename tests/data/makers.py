@@ -6,7 +6,7 @@ import numpy as np
 import soundfile
 
 from lfmmi.data.datamodule import SpeechDataModule
-from lfmmi.data.load import load_corpus
+from lfmmi.data.sources.load import load_corpus
 from lfmmi.lang.lang import Lang
 
 RATE = 8000

@@ -5,9 +5,9 @@ import gzip
 import numpy as np
 import soundfile
 
-from lfmmi.data.corpora.digits import LEXICON
-from lfmmi.data.corpora.librispeech import LMS
-from lfmmi.data.corpora.synthesiser import SAMPLE_RATE, Voice, speak
+from lfmmi.data.sources.corpora.digits import LEXICON
+from lfmmi.data.sources.corpora.librispeech import LMS
+from lfmmi.data.sources.corpora.synthesiser import SAMPLE_RATE, Voice, speak
 
 _ARPA = "\n".join(
     [

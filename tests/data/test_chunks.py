@@ -5,11 +5,11 @@ import numpy as np
 import pytest
 import torch
 
-from lfmmi.data.aligners import KaldiAligner, ModelAligner
-from lfmmi.data.chunks import ChunkConfig, chunk_split, chunk_starts, frame_weights
+from lfmmi.data.batching.aligners import KaldiAligner, ModelAligner
+from lfmmi.data.batching.chunks import ChunkConfig, chunk_split, chunk_starts, frame_weights
 from lfmmi.data.corpus import Split
 from lfmmi.data.features import FeatureConfig
-from lfmmi.data.load import load_corpus
+from lfmmi.data.sources.load import load_corpus
 from lfmmi.errors import InputError
 from lfmmi.lang.config import LangConfig
 from lfmmi.lang.lang import Lang

@@ -10,8 +10,8 @@ import pytest
 import yaml
 from lhotse import CutSet, validate
 
-from lfmmi.data.corpora.digits import audio_folder, word_times
-from lfmmi.data.load import load_corpus
+from lfmmi.data.sources.corpora.digits import audio_folder, word_times
+from lfmmi.data.sources.load import load_corpus
 from lfmmi.errors import InputError
 from tests.data.miniatures import write_an4, write_librispeech
 

@@ -9,13 +9,13 @@ import torch
 
 from lfmmi.data.audio import read_audio
 from lfmmi.data.augment import AugmentConfig
+from lfmmi.data.batching.training_set import TOO_LONG
 from lfmmi.data.corpus import Corpus, Split
 from lfmmi.data.datamodule import SpeechDataModule
-from lfmmi.data.extraction import TOO_SHORT
 from lfmmi.data.features import Extractor, FeatureConfig
+from lfmmi.data.inputs.cached import TOO_SHORT
 from lfmmi.data.loader_config import LoaderConfig
 from lfmmi.data.supervision import IMPOSSIBLE, UNKNOWN_WORDS
-from lfmmi.data.training_set import TOO_LONG
 from lfmmi.errors import InputError
 from lfmmi.graphs.graph import Graph
 from lfmmi.lang.config import LangConfig

@@ -14,8 +14,8 @@ from lhotse.features.io import (
 )
 
 from lfmmi.data.corpus import Problems
-from lfmmi.data.load import load_corpus
-from lfmmi.data.manifests import read_manifests
+from lfmmi.data.sources.lhotse.manifests import read_manifests
+from lfmmi.data.sources.load import load_corpus
 from lfmmi.errors import InputError
 from tests.data.makers import RATE, corpus_of, cut, damaged, manifest, module_of, noise
 

@@ -7,8 +7,8 @@ import pytest
 import torch
 
 from lfmmi.data import LengthSampler
-from lfmmi.data.batch_limits import BatchLimits
-from lfmmi.data.sampler import fixed_batches
+from lfmmi.data.batching.limits import BatchLimits
+from lfmmi.data.batching.sampler import fixed_batches
 from lfmmi.errors import InputError
 
 RULES = "150=128,64/300=64,32/600=32,16/1200=8"

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from lfmmi.data.shards import Record, Records, Shards, locked
+from lfmmi.data.cache import Record, Records, Shards, locked
 from lfmmi.errors import InputError
 from tests.data.makers import damaged
 

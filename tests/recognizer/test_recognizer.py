@@ -9,8 +9,8 @@ from lhotse import SupervisionSet
 
 import lfmmi
 from lfmmi.data.audio import resample
-from lfmmi.data.corpora.digits import audio_folder, word_times
-from lfmmi.data.load import load_corpus
+from lfmmi.data.sources.corpora.digits import audio_folder, word_times
+from lfmmi.data.sources.load import load_corpus
 from lfmmi.evaluation.records import read_records
 from lfmmi.metrics import WordErrorRate
 from tests import commands

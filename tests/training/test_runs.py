@@ -10,8 +10,8 @@ import torch
 import lfmmi
 from lfmmi.checkpoint import load_checkpoint
 from lfmmi.cli.config import compose, conf_dir
-from lfmmi.data.corpora.digits import audio_folder
-from lfmmi.data.load import load_corpus
+from lfmmi.data.sources.corpora.digits import audio_folder
+from lfmmi.data.sources.load import load_corpus
 from lfmmi.models import Encoder, register_encoder
 from lfmmi.models.chain import ChainModel
 from lfmmi.training.module import SpeechModule

@@ -21,7 +21,7 @@ def main(argv: list[str]) -> int:
 
     from lfmmi.data.audio import AudioFile, check_exists
     from lfmmi.data.corpus import Split
-    from lfmmi.data.load import load_corpus
+    from lfmmi.data.sources.load import load_corpus
     from lfmmi.recognizer.corpus_alignment import align_split
     from lfmmi.recognizer.recognizer import load
     from lfmmi.recognizer.times import recording_names

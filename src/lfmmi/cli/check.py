@@ -46,8 +46,8 @@ def main(argv: list[str]) -> int:
 def _check(settings: Mapping[str, Any], scratch: Path) -> tuple[int, int]:
     from lfmmi.data.corpus import Problems
     from lfmmi.data.inspection import Findings, inspect_split
-    from lfmmi.data.load import load_corpus
     from lfmmi.data.loader_config import LoaderConfig
+    from lfmmi.data.sources.load import load_corpus
 
     options, problems = settings["data"], Problems(collect=True)
     loader = configured(LoaderConfig, "loader", settings["loader"])

@@ -37,6 +37,10 @@ OPEN_SECTIONS = (
     "decode.",
     "trainer.",
     "sweep.",
+    "optim.",
+    "scheduler.",
+    "callbacks.",
+    "logger.",
 )
 _PATHS = ("run_dir", "out_dir", "out", "cache_dir", "init_from", "units_from")
 

@@ -52,7 +52,7 @@ def main(argv: list[str]) -> int:
         raise InputError(f"--decode {bad[0]!r} is not a setting. Write it as KEY=VALUE.")
 
     from lfmmi.cli.config import import_modules, parse_values
-    from lfmmi.data.progress import progress
+    from lfmmi.progress import progress
     from lfmmi.recognizer.recognizer import load
     from lfmmi.recognizer.times import recording_names
 

@@ -4,15 +4,15 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from lfmmi.data.batching.sampler import LengthSampler
     from lfmmi.data.features import register_features
-    from lfmmi.data.kaldi.dataset import ScpDataset
-    from lfmmi.data.sampler import LengthSampler
+    from lfmmi.data.sources.kaldi.dataset import ScpDataset
 
 __all__ = ["LengthSampler", "ScpDataset", "register_features"]
 
 _MODULES = {
-    "LengthSampler": "sampler",
-    "ScpDataset": "kaldi.dataset",
+    "LengthSampler": "batching.sampler",
+    "ScpDataset": "sources.kaldi.dataset",
     "register_features": "features",
 }
 

@@ -88,7 +88,7 @@ class Split:
     def origin(self, row: int) -> str:
         return self.name if self.origins is None else self.origins[row]
 
-    def blame(self, row: int, error: object) -> InputError:
+    def utterance_error(self, row: int, error: object) -> InputError:
         """An error that names the utterance."""
         return InputError(f"{self.origin(row)}: utterance {self.ids[row]}: {error}")
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -14,16 +13,15 @@ import torch
 
 from lfmmi.batch import Batch
 from lfmmi.data.augment import AugmentConfig
-from lfmmi.data.batch_limits import Integers
-from lfmmi.data.corpus import Corpus, Skip, Split, log_skips
-from lfmmi.data.dataset import BatchMaker, Order
-from lfmmi.data.extraction import TOO_SHORT, FeatureSource
+from lfmmi.data.batching.limits import Integers
+from lfmmi.data.batching.sampler import fixed_batches
+from lfmmi.data.batching.training_set import TrainingSet
+from lfmmi.data.batching.workers import TaskLoader
+from lfmmi.data.corpus import Corpus, Skip
+from lfmmi.data.dataset import BatchDataset, BatchSpec
 from lfmmi.data.features import FeatureConfig
 from lfmmi.data.loader_config import LoaderConfig
-from lfmmi.data.sampler import fixed_batches
-from lfmmi.data.supervision import compile_supervision
-from lfmmi.data.training_set import TrainingSet
-from lfmmi.data.workers import TaskLoader
+from lfmmi.data.prepared import PreparedSplit, prepare_split
 from lfmmi.errors import InputError
 from lfmmi.files.text import StrPath
 from lfmmi.settings import check_choice, check_integer
@@ -34,17 +32,6 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 NOT_FINITE = "features that are empty, or hold NaN or infinity"
-
-
-@dataclass(frozen=True)
-class _Prepared:
-    """A split with its caches filled. `rows` are the utterances to use."""
-
-    maker: BatchMaker
-    lengths: Integers
-    rows: Integers
-    skipped: list[Skip]
-    training: TrainingSet | None = None
 
 
 class SpeechDataModule(pl.LightningDataModule):
@@ -92,7 +79,7 @@ class SpeechDataModule(pl.LightningDataModule):
         self.cache_dir = Path(cache_dir)
         self._supervision, self._subsampling = supervision, subsampling
         self._seed, self._min_frames = seed, min_frames
-        self._prepared: dict[str, _Prepared] = {}
+        self._prepared: dict[str, PreparedSplit] = {}
         self._unusable: dict[str, set[int]] = {name: set() for name in self._splits}
 
     def prepare(self, *names: str) -> None:
@@ -146,7 +133,7 @@ class SpeechDataModule(pl.LightningDataModule):
 
     def largest_batch(self) -> Batch:
         """The training batch that needs the most memory."""
-        return self._finish("train", self._training.maker(self._training.largest()))
+        return self._finish("train", self._training.dataset(self._training.largest()))
 
     def steps_per_epoch(self, world_size: int | None = None) -> int:
         return -(-self._training.sampler.num_batches // self._ranks(0, world_size)[1])
@@ -183,64 +170,44 @@ class SpeechDataModule(pl.LightningDataModule):
         assert training is not None
         return training
 
-    def _get(self, name: str) -> _Prepared:
+    def _get(self, name: str) -> PreparedSplit:
         if name not in self._splits:
             raise InputError(f"There is no {name!r} data, only: {', '.join(self._splits)}.")
         if name not in self._prepared:
-            self._prepared[name] = self._prepare(self._splits[name], name == "train")
+            self._prepared[name] = prepare_split(
+                self._splits[name],
+                name == "train",
+                self.lang,
+                cache_dir=self.cache_dir,
+                features=self.features,
+                loader=self.loader,
+                augment=self.augment,
+                supervision=self._supervision,
+                subsampling=self._subsampling,
+                min_frames=self._min_frames,
+                num_classes=self.corpus.num_classes,
+                seed=self._seed,
+            )
         return self._prepared[name]
-
-    def _prepare(self, split: Split, train: bool) -> _Prepared:
-        text, jobs = self.features.kind == "none", self.loader.prepare_jobs
-        if text and self._supervision == "numerators":
-            raise InputError(f"{split.name} is plain text, which trains only model=lm.")
-        source = None if text else FeatureSource(split, self.features, self.cache_dir, jobs)
-        versions = [] if source is None else [source.at_speed(compact=train)]
-        supervision = compile_supervision(
-            split,
-            self.lang,
-            self._supervision,
-            self.cache_dir,
-            count_tokens=text,
-            num_classes=self.corpus.num_classes,
-            jobs=jobs,
-        )
-        maker = BatchMaker(
-            split, versions, supervision, self.features, self.augment, self._subsampling, self._seed
-        )
-        # A language model also predicts the end symbol.
-        lengths = supervision.lengths + 1 if text else versions[0].lengths
-        if train:
-            frames = supervision.lengths * (self._min_frames and not text)
-            needed = (frames - 1) * self._subsampling + 1
-            training = TrainingSet(maker, lengths, needed, source, self.loader)
-            maker, rows, skipped = training.maker, training.rows, training.skipped
-        else:
-            training, rows = None, np.flatnonzero(lengths > 0)
-            skipped = split.skips(lengths < 1, TOO_SHORT)
-        log_skips(split.name, skipped)
-        if not len(rows):
-            raise InputError(f"{split.name}: every utterance is {TOO_SHORT}. Check the audio.")
-        return _Prepared(maker, lengths, rows, [*split.skipped, *skipped], training)
 
     def _fixed_loader(
         self, name: str, rows: Integers, rank: int | None, world_size: int | None
     ) -> TaskLoader:
         lengths = self._get(name).lengths[rows]
         batches = fixed_batches(lengths, self.loader.limits(), *self._ranks(rank, world_size))
-        orders = [
-            Order(rows[batch or [int(lengths.argmin())]].tolist(), filler=not batch)
+        specs = [
+            BatchSpec(rows[batch or [int(lengths.argmin())]].tolist(), filler=not batch)
             for batch in batches
         ]
-        return self._loader(name, orders)
+        return self._loader(name, specs)
 
-    def _loader(self, name: str, orders: TrainingSet | list[Order]) -> TaskLoader:
+    def _loader(self, name: str, specs: TrainingSet | list[BatchSpec]) -> TaskLoader:
         device = None if self.trainer is None else self.trainer.strategy.root_device
         cuda = device is not None and device.type == "cuda"
-        maker = self._get(name).maker
+        dataset = self._get(name).dataset
         return TaskLoader(
-            partial(_make_for_gpu, maker) if cuda else maker,
-            orders,
+            partial(_make_for_gpu, dataset) if cuda else dataset,
+            specs,
             workers=self.loader.workers,
             finish=partial(self._finish, name),
             pin_memory=cuda,
@@ -269,11 +236,11 @@ class SpeechDataModule(pl.LightningDataModule):
         return found[0] if rank is None else rank, world_size or found[1]
 
 
-def _make_for_gpu(maker: BatchMaker, order: Order) -> tuple[Batch, list[int]]:
+def _make_for_gpu(dataset: BatchDataset, spec: BatchSpec) -> tuple[Batch, list[int]]:
     """Also lay the graphs out for the kernels, here in the worker and not in the training step."""
     from lfmmi.kernels.triton import prepare
 
-    batch, unusable = maker(order)
+    batch, unusable = dataset(spec)
     if batch.numerators is not None:
         prepare(batch.numerators)
     return batch, unusable

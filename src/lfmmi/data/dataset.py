@@ -15,19 +15,19 @@ from torch import Tensor
 from lfmmi.batch import Batch
 from lfmmi.data.augment import AugmentConfig, fit_length, spec_augment
 from lfmmi.data.corpus import Split
-from lfmmi.data.extraction import Features
 from lfmmi.data.features import FeatureConfig, Matrix
+from lfmmi.data.inputs.cached import Features
 from lfmmi.data.supervision import Supervision
 from lfmmi.graphs.batch import GraphBatch
 from lfmmi.graphs.graph import Graph
 
 
-class Order(NamedTuple):
+class BatchSpec(NamedTuple):
     """What one batch is to hold.
 
     Attributes:
         rows: the utterances, as rows of the split.
-        versions: which of `BatchMaker.versions` each is to use; by default the first.
+        versions: which of `BatchDataset.versions` each is to use; by default the first.
         lengths: the frames that each is to be padded to, with silence.
         epoch: None for no masking.
     """
@@ -40,8 +40,8 @@ class Order(NamedTuple):
 
 
 @dataclass(frozen=True)
-class BatchMaker:
-    """Reads and pads utterances. The same order gives the same batch in any process.
+class BatchDataset:
+    """Reads and pads utterances. The same spec gives the same batch in any process.
 
     Attributes:
         versions: the features as they are, then at other speeds. There are none for plain text.
@@ -55,11 +55,11 @@ class BatchMaker:
     subsampling: int
     seed: int
 
-    def __call__(self, order: Order) -> tuple[Batch, list[int]]:
+    def __call__(self, spec: BatchSpec) -> tuple[Batch, list[int]]:
         """The batch, and the rows in it whose features were unusable and have been zeroed."""
-        split, rows = self.split, order.rows
+        split, rows = self.split, spec.rows
         ids = [split.ids[row] for row in rows]
-        features, lengths, usable = self._features(order, ids)
+        features, lengths, usable = self._features(spec, ids)
         scorable = self.supervision.scorable[rows] & usable
         batch = Batch(
             ids=ids,
@@ -68,7 +68,7 @@ class BatchMaker:
             features=features,
             lengths=lengths,
             scorable=torch.from_numpy(scorable),
-            filler=order.filler,
+            filler=spec.filler,
         )
         wanted = list(zip(rows, scorable.tolist(), strict=True))
         if (targets := self.supervision.targets) is not None:
@@ -85,24 +85,26 @@ class BatchMaker:
             batch.frame_weights = _padded([split.frame_weights[row] for row in rows], frames)
         return batch, [row for row, ok in zip(rows, usable, strict=True) if not ok]
 
-    def _features(self, order: Order, ids: list[str]) -> tuple[Tensor, Tensor, NDArray[np.bool_]]:
+    def _features(
+        self, spec: BatchSpec, ids: list[str]
+    ) -> tuple[Tensor, Tensor, NDArray[np.bool_]]:
         usable = np.ones(len(ids), bool)
         if not self.versions:
             return torch.zeros(len(ids), 0, 0), torch.zeros(len(ids), dtype=torch.int64), usable
         matrices: list[Matrix] = []
-        for place, row in enumerate(order.rows):
-            matrix = self.versions[order.versions[place] if order.versions else 0].matrices[row]
+        for place, row in enumerate(spec.rows):
+            matrix = self.versions[spec.versions[place] if spec.versions else 0].matrices[row]
             if not len(matrix) or not np.isfinite(matrix).all():
                 # Batch normalisation would spread a NaN to the other utterances.
                 usable[place] = False
                 matrix = np.zeros((max(1, len(matrix)), self.config.dims or 0), np.float32)
-            matrices.append(fit_length(matrix, order.lengths[place]) if order.lengths else matrix)
+            matrices.append(fit_length(matrix, spec.lengths[place]) if spec.lengths else matrix)
         lengths = list(map(len, matrices))
         features = _padded(matrices, max(lengths))
-        if order.epoch is not None:
+        if spec.epoch is not None:
             for key, matrix, length in zip(ids, features.numpy(), lengths, strict=True):
                 lot = zlib.crc32(key.encode(errors="surrogatepass"))
-                random = np.random.default_rng([self.seed, order.epoch, 3, lot])
+                random = np.random.default_rng([self.seed, spec.epoch, 3, lot])
                 spec_augment(matrix[:length], self.augment, self.config.frame_shift, random)
         return features, torch.tensor(lengths), usable
 
@@ -110,7 +112,7 @@ class BatchMaker:
         assert self.supervision.numerators is not None
         graph, width = self.supervision.numerators[row], self.supervision.num_classes
         if width is not None and graph.num_classes > width:
-            raise self.split.blame(
+            raise self.split.utterance_error(
                 row,
                 f"its numerator has label {graph.num_classes}, but there are {width} pdfs. "
                 "If its labels are transition ids, give the transition model too.",

@@ -9,18 +9,18 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from lfmmi.data.batch_limits import Integers
+from lfmmi.data.batching.limits import Integers
+from lfmmi.data.batching.sampler import fixed_batches
+from lfmmi.data.batching.training_set import TOO_LONG
+from lfmmi.data.batching.workers import TaskLoader, worker_count
 from lfmmi.data.corpus import Skip, Split
-from lfmmi.data.extraction import TOO_SHORT, Features, FeatureSource, check_compatible
 from lfmmi.data.features import Extractor, FeatureConfig
+from lfmmi.data.inputs.cached import TOO_SHORT, Features, FeatureSource, check_compatible
 from lfmmi.data.loader_config import LoaderConfig
-from lfmmi.data.progress import progress
-from lfmmi.data.sampler import fixed_batches
 from lfmmi.data.supervision import IMPOSSIBLE, RULED_OUT
-from lfmmi.data.training_set import TOO_LONG
-from lfmmi.data.workers import TaskLoader, worker_count
 from lfmmi.errors import InputError
 from lfmmi.lang.phone_lm import PhoneLm
+from lfmmi.progress import progress
 
 if TYPE_CHECKING:
     from lfmmi.lang.lang import Lang
@@ -143,7 +143,7 @@ class _Inspector:
 
     def _named(self, row: int, error: InputError) -> str:
         named = f" {self.split.ids[row]}" in str(error)
-        return str(error if named else self.split.blame(row, error))
+        return str(error if named else self.split.utterance_error(row, error))
 
     def _min_frames(
         self, row: int, found: Findings, notes: list[str], faults: list[str]

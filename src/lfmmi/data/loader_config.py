@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from lfmmi.data.batch_limits import BatchLimits, Integers
-from lfmmi.data.sampler import LengthSampler
+from lfmmi.data.batching.limits import BatchLimits, Integers
+from lfmmi.data.batching.sampler import LengthSampler
 from lfmmi.errors import InputError
 from lfmmi.settings import check_choice, check_integer
 

@@ -7,11 +7,11 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
-from lfmmi.data.progress import progress
 from lfmmi.errors import InputError
 from lfmmi.evaluation.perplexity import Totals
 from lfmmi.evaluation.segmenters import CONTINUES, WORD_START, Segmenter, join_pieces
 from lfmmi.files.text import StrPath, read_lines
+from lfmmi.progress import progress
 
 if TYPE_CHECKING:
     from lfmmi.lang.arpa import ArpaLm

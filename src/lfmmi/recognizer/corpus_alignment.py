@@ -8,9 +8,9 @@ from urllib.parse import quote
 from lhotse.supervision import AlignmentItem, SupervisionSegment, SupervisionSet
 
 from lfmmi.data.corpus import Split
-from lfmmi.data.progress import progress
 from lfmmi.errors import InputError
 from lfmmi.files.atomic import atomic_path, write_text
+from lfmmi.progress import progress
 from lfmmi.recognizer.recognizer import Alignment, Interval, Recognizer
 from lfmmi.recognizer.times import ctm_lines, textgrid
 

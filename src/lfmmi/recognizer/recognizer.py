@@ -16,9 +16,8 @@ from lfmmi.batch import Batch
 from lfmmi.checkpoint import System, load_checkpoint
 from lfmmi.data.audio import Samples
 from lfmmi.data.features import Extractor
-from lfmmi.data.load import load_corpus
 from lfmmi.data.normalize import normalize_text
-from lfmmi.data.progress import logged_progress
+from lfmmi.data.sources.load import load_corpus
 from lfmmi.decoding.alignment import Segment, align
 from lfmmi.errors import InputError
 from lfmmi.files.text import StrPath
@@ -26,6 +25,7 @@ from lfmmi.graphs.batch import GraphBatch
 from lfmmi.lang.lang import Lang
 from lfmmi.models.base import AcousticModel, Model
 from lfmmi.models.transducer import TransducerModel
+from lfmmi.progress import logged_progress
 from lfmmi.recognizer.recording import AudioLike, load_samples, pieces
 from lfmmi.recognizer.search import Search, decode_config
 

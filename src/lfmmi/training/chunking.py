@@ -7,9 +7,9 @@ from torch import Tensor
 
 from lfmmi.batch import Batch
 from lfmmi.checkpoint import System, load_checkpoint
-from lfmmi.data.aligners import Aligner, KaldiAligner, ModelAligner
 from lfmmi.data.augment import AugmentConfig
-from lfmmi.data.chunks import ChunkConfig, chunk_split
+from lfmmi.data.batching.aligners import Aligner, KaldiAligner, ModelAligner
+from lfmmi.data.batching.chunks import ChunkConfig, chunk_split
 from lfmmi.data.corpus import Corpus
 from lfmmi.data.loader_config import LoaderConfig
 from lfmmi.errors import InputError

@@ -8,10 +8,10 @@ from torch import Tensor
 
 from lfmmi.batch import Batch
 from lfmmi.checkpoint import System, model_weights, read_checkpoint
-from lfmmi.data.progress import progress
 from lfmmi.errors import InputError
 from lfmmi.files.text import StrPath
 from lfmmi.models.totals import recompute_batch_statistics, total_objective
+from lfmmi.progress import progress
 from lfmmi.training.differences import model_changes
 
 logger = logging.getLogger(__name__)

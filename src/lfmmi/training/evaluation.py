@@ -16,7 +16,6 @@ from lfmmi.batch import Batch
 from lfmmi.checkpoint import System, load_checkpoint, read_checkpoint
 from lfmmi.data.corpus import Split
 from lfmmi.data.datamodule import SpeechDataModule
-from lfmmi.data.progress import logged_progress, progress
 from lfmmi.errors import InputError
 from lfmmi.evaluation.examples import Example
 from lfmmi.evaluation.outputs import join_outputs, output_writer
@@ -29,6 +28,7 @@ from lfmmi.graphs.openfst import write_graphs
 from lfmmi.metrics import WordErrorRate
 from lfmmi.metrics.diagnostics import ChainDiagnostics
 from lfmmi.models.base import Model, Outputs
+from lfmmi.progress import logged_progress, progress
 from lfmmi.recognizer.search import SWEEPABLE, DecodeConfig, Search, decode_config
 from lfmmi.settings import configured, suggestion
 from lfmmi.training.preparation import Settings, corpus_for, data_module, with_corpus_files

@@ -17,8 +17,8 @@ from lfmmi.data.augment import AugmentConfig
 from lfmmi.data.corpus import Corpus
 from lfmmi.data.datamodule import SpeechDataModule
 from lfmmi.data.features import FeatureConfig
-from lfmmi.data.load import load_corpus
 from lfmmi.data.loader_config import LoaderConfig
+from lfmmi.data.sources.load import load_corpus
 from lfmmi.errors import InputError
 from lfmmi.graphs.graph import Graph
 from lfmmi.lang.arpa import ArpaLm

@@ -13,7 +13,7 @@ from torch import nn
 from lfmmi.checkpoint import System, load_checkpoint, read_checkpoint, save_checkpoint
 from lfmmi.data.corpus import Corpus
 from lfmmi.data.datamodule import SpeechDataModule
-from lfmmi.data.load import load_corpus
+from lfmmi.data.sources.load import load_corpus
 from lfmmi.errors import InputError
 from lfmmi.evaluation.curves import plot_curves
 from lfmmi.evaluation.figures import compute_figures

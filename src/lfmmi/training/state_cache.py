@@ -20,7 +20,7 @@ from typing import Any
 import torch
 
 from lfmmi.checkpoint import write_checkpoint
-from lfmmi.data.shards import locked
+from lfmmi.data.cache import locked
 from lfmmi.errors import check_format
 
 logger = logging.getLogger(__name__)

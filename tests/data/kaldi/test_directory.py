@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from lfmmi.data.corpus import Problems
-from lfmmi.data.extraction import FeatureSource
 from lfmmi.data.features import FeatureConfig
-from lfmmi.data.load import load_corpus
+from lfmmi.data.inputs.cached import FeatureSource
+from lfmmi.data.sources.load import load_corpus
 from lfmmi.errors import InputError
 from lfmmi.files.matrix import read_matrices
 from tests.files.damage import assert_survives_damage
@@ -225,7 +225,7 @@ def test_damaged_directories_of_audio(copy, name):
         try:
             split.audio[0].load()
         except InputError as error:
-            raise split.blame(0, error) from None
+            raise split.utterance_error(0, error) from None
 
     assert_survives_damage(directory / name, read, 80)
 

@@ -6,9 +6,9 @@ import pytest
 import torch
 
 from lfmmi.data import ScpDataset
-from lfmmi.data.kaldi.options import KaldiOptions
-from lfmmi.data.kaldi.supervision import Experiment, Numerators
-from lfmmi.data.load import load_corpus
+from lfmmi.data.sources.kaldi.options import KaldiOptions
+from lfmmi.data.sources.kaldi.supervision import Experiment, Numerators
+from lfmmi.data.sources.load import load_corpus
 from lfmmi.errors import InputError
 from lfmmi.files.keyed import refuse
 from lfmmi.files.matrix import read_matrices

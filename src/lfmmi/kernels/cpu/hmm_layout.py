@@ -157,7 +157,7 @@ def _inverse_pi(hmm: LeakyHmm) -> float:
 
 
 def _order_rows(row: Array, other: Array, size: int) -> Array:
-    """Order rows so that neighbours read the same others, and have about as many."""
+    """BatchSpec rows so that neighbours read the same others, and have about as many."""
     degree = np.bincount(row, minlength=size)
     # Rows that share most of their others very likely share the least of a random numbering.
     numbering = np.random.default_rng(0).permutation(size)

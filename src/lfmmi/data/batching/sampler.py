@@ -17,7 +17,7 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike, NDArray
 
-from lfmmi.data.batch_limits import BatchLimits, Integers
+from lfmmi.data.batching.limits import BatchLimits, Integers
 from lfmmi.errors import InputError, check_format
 from lfmmi.settings import check_integer
 

@@ -14,8 +14,7 @@ from numpy.typing import NDArray
 
 from lfmmi.data.columns import Lazy, Selection
 from lfmmi.data.corpus import as_path
-from lfmmi.data.kaldi.options import KaldiOptions
-from lfmmi.data.progress import progress
+from lfmmi.data.sources.kaldi.options import KaldiOptions
 from lfmmi.errors import InputError
 from lfmmi.files.archive import Table, split_specifier
 from lfmmi.files.binary import BinaryReader
@@ -30,6 +29,7 @@ from lfmmi.graphs.openfst import read_fst_entry
 from lfmmi.lang.chunk_graphs import Segments, segments_from_transition_ids, untimed_numerator
 from lfmmi.lang.training_graphs import normalization_graph, training_graph_numerator
 from lfmmi.lang.transition_model import MAX_PDFS, TransitionModel
+from lfmmi.progress import progress
 
 Item = TypeVar("Item")
 

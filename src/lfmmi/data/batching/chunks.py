@@ -10,16 +10,16 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from lfmmi.data.aligners import Aligner
+from lfmmi.data.batching.aligners import Aligner
 from lfmmi.data.columns import Lazy, Selection
 from lfmmi.data.corpus import Skip, Split, log_skips
-from lfmmi.data.extraction import FeatureSource
 from lfmmi.data.features import FeatureConfig, Matrix
-from lfmmi.data.progress import progress
+from lfmmi.data.inputs.cached import FeatureSource
 from lfmmi.errors import InputError
 from lfmmi.files.text import StrPath
 from lfmmi.graphs.graph import Graph
 from lfmmi.lang.chunk_graphs import ChunkCompiler, Segments
+from lfmmi.progress import progress
 from lfmmi.settings import check_integer
 
 logger = logging.getLogger(__name__)
@@ -110,7 +110,7 @@ def _check_length(
 ) -> None:
     aligned, made = int(segments[-1, 2]), -(-frames // subsampling)
     if abs(aligned - made) > _LENGTH_SLACK:
-        raise split.blame(
+        raise split.utterance_error(
             row,
             f"its alignment has {aligned} frames, but the model makes {made} of its {frames}. "
             f"Align these features at a subsampling of {subsampling}; "
@@ -189,7 +189,7 @@ class _Chunks:
         # The listed length may have been stale; the matrix's own is known only now.
         aligned, made = self._segments[end - 1], -(-len(matrix) // self._subsampling)
         if not made or abs(aligned - made) > _LENGTH_SLACK:
-            raise self._split.blame(
+            raise self._split.utterance_error(
                 row, f"its {len(matrix)} frames do not fit its alignment. Align it again."
             )
         # The last frame is repeated to complete the last output frame.

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from lfmmi.data.batch_limits import Integers
+from lfmmi.data.batching.limits import Integers
 
 # How far from the speed that was asked for an utterance may go to reach a length.
 _MAX_SPEED_CHANGE = 1.12

@@ -10,10 +10,10 @@ import torch
 from torch import Tensor
 
 from lfmmi.data.corpus import Split
-from lfmmi.data.extraction import FeatureSource
 from lfmmi.data.features import FeatureConfig, Matrix
-from lfmmi.data.kaldi.options import KaldiOptions
-from lfmmi.data.kaldi.supervision import Experiment
+from lfmmi.data.inputs.cached import FeatureSource
+from lfmmi.data.sources.kaldi.options import KaldiOptions
+from lfmmi.data.sources.kaldi.supervision import Experiment
 from lfmmi.data.supervision import IMPOSSIBLE, RULED_OUT
 from lfmmi.errors import InputError
 from lfmmi.files.text import StrPath

@@ -10,11 +10,11 @@ import zlib
 from pathlib import Path
 from typing import Any
 
+from lfmmi.data.cache import locked
 from lfmmi.data.corpus import as_path
-from lfmmi.data.progress import progress
-from lfmmi.data.shards import locked
 from lfmmi.errors import InputError
 from lfmmi.files.atomic import atomic_path
+from lfmmi.progress import progress
 
 logger = logging.getLogger(__name__)
 

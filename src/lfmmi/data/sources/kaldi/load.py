@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from lfmmi.data.corpus import Corpus, Request, Split, as_path, log_audio_preferred, set_key
-from lfmmi.data.kaldi.directory import find_files, read_split
-from lfmmi.data.kaldi.options import KaldiOptions
-from lfmmi.data.kaldi.recordings import audio_is_at_hand
-from lfmmi.data.kaldi.supervision import Experiment, Numerators
+from lfmmi.data.sources.kaldi.directory import find_files, read_split
+from lfmmi.data.sources.kaldi.options import KaldiOptions
+from lfmmi.data.sources.kaldi.recordings import audio_is_at_hand
+from lfmmi.data.sources.kaldi.supervision import Experiment, Numerators
 from lfmmi.errors import InputError
 from lfmmi.settings import configured
 

@@ -11,16 +11,16 @@ from pathlib import Path
 from typing import Any
 
 from lfmmi.data.audio import file_stamp
-from lfmmi.data.corpora.download import BY_HAND, download_folder, fetch
+from lfmmi.data.batching.workers import usable_cores
+from lfmmi.data.cache import locked
 from lfmmi.data.corpus import Corpus, Request, Split, as_path
-from lfmmi.data.manifests import read_manifests
-from lfmmi.data.progress import progress
-from lfmmi.data.shards import locked
-from lfmmi.data.workers import usable_cores
+from lfmmi.data.sources.corpora.download import BY_HAND, download_folder, fetch
+from lfmmi.data.sources.lhotse.manifests import read_manifests
 from lfmmi.errors import InputError
 from lfmmi.files.atomic import atomic_path, write_text
 from lfmmi.files.missing import path_advice
 from lfmmi.files.text import read_lines
+from lfmmi.progress import progress
 from lfmmi.settings import check_choice, configured
 
 logger = logging.getLogger(__name__)

@@ -10,9 +10,9 @@ from torch import Tensor
 from torch.utils.data import Dataset
 
 from lfmmi.data.corpus import log_skips
-from lfmmi.data.kaldi.directory import read_split
-from lfmmi.data.kaldi.options import KaldiOptions
-from lfmmi.data.kaldi.supervision import Experiment, Numerators
+from lfmmi.data.sources.kaldi.directory import read_split
+from lfmmi.data.sources.kaldi.options import KaldiOptions
+from lfmmi.data.sources.kaldi.supervision import Experiment, Numerators
 from lfmmi.files.keyed import refuse
 from lfmmi.files.text import StrPath
 from lfmmi.graphs.graph import Graph

@@ -11,12 +11,12 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from lfmmi.data.cmvn import apply_cmvn
-from lfmmi.data.progress import progress
+from lfmmi.data.inputs.cmvn import apply_cmvn
 from lfmmi.errors import InputError
 from lfmmi.files.keyed import KeyedFile, Report
 from lfmmi.files.matrix import Matrix, count_rows, read_matrix, skim_rows
 from lfmmi.files.scp import ScpFile
+from lfmmi.progress import progress
 
 UNKNOWN = -1
 _BLOCK = 1 << 14

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from lfmmi.data import progress
+from lfmmi import progress
 
 
 @pytest.fixture(autouse=True)

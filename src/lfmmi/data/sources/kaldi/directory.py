@@ -15,10 +15,10 @@ from numpy.typing import NDArray
 from lfmmi.data.audio import Audio
 from lfmmi.data.columns import Lazy, Mapped, Selection
 from lfmmi.data.corpus import Skip, Split
-from lfmmi.data.kaldi.options import KaldiOptions
-from lfmmi.data.kaldi.recordings import Recordings
-from lfmmi.data.kaldi.stored import UNKNOWN, StoredFeatures
-from lfmmi.data.kaldi.supervision import Numerators
+from lfmmi.data.sources.kaldi.options import KaldiOptions
+from lfmmi.data.sources.kaldi.recordings import Recordings
+from lfmmi.data.sources.kaldi.stored import UNKNOWN, StoredFeatures
+from lfmmi.data.sources.kaldi.supervision import Numerators
 from lfmmi.errors import InputError
 from lfmmi.files.keyed import KeyedFile, Report
 from lfmmi.files.missing import path_advice

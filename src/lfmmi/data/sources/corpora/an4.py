@@ -6,8 +6,8 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from lfmmi.data.audio import AudioFile
-from lfmmi.data.corpora.download import download_folder, fetch_unpacked
 from lfmmi.data.corpus import Corpus, Problems, Request, Skip, Split, as_path
+from lfmmi.data.sources.corpora.download import download_folder, fetch_unpacked
 from lfmmi.errors import InputError
 from lfmmi.files.missing import path_advice
 from lfmmi.files.text import read_lines

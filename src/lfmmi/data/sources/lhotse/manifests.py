@@ -30,13 +30,13 @@ from lfmmi.data.corpus import (
     log_audio_preferred,
     set_key,
 )
-from lfmmi.data.cuts import CutPart, Entry, load_stored, vet_cut
 from lfmmi.data.features import Matrix
-from lfmmi.data.manifest_files import manifest_entries
-from lfmmi.data.progress import Advance, progress
+from lfmmi.data.sources.lhotse.cuts import CutPart, Entry, load_stored, vet_cut
+from lfmmi.data.sources.lhotse.manifest_files import manifest_entries
 from lfmmi.errors import InputError
 from lfmmi.files.scp import resolve_path
 from lfmmi.files.strings import Strings
+from lfmmi.progress import Advance, progress
 from lfmmi.settings import configured
 
 logger = logging.getLogger(__name__)
@@ -223,7 +223,7 @@ def _stored(split: Split, parts: Strings, row: int) -> Matrix:
     try:
         return load_stored(parts[row])
     except InputError as error:
-        raise split.blame(row, error) from None
+        raise split.utterance_error(row, error) from None
 
 
 def _take_supervisions(cut: Entry, offset: float = 0.0) -> Iterator[Entry]:

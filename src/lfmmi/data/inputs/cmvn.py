@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lfmmi.data.corpus import Split
-from lfmmi.data.progress import progress
 from lfmmi.errors import InputError
 from lfmmi.files.matrix import Matrix
+from lfmmi.progress import progress
 
 _VARIANCE_FLOOR = 1e-20  # Kaldi's.
 

@@ -24,12 +24,12 @@ logger = logging.getLogger(__name__)
 
 # The module of each kind's `load_<kind>(options, request)`.
 _KINDS = {
-    "digits": "lfmmi.data.corpora.digits",
-    "an4": "lfmmi.data.corpora.an4",
-    "librispeech": "lfmmi.data.corpora.librispeech",
-    "kaldi": "lfmmi.data.kaldi.load",
-    "lhotse": "lfmmi.data.manifests",
-    "text": "lfmmi.data.plain_text",
+    "digits": "lfmmi.data.sources.corpora.digits",
+    "an4": "lfmmi.data.sources.corpora.an4",
+    "librispeech": "lfmmi.data.sources.corpora.librispeech",
+    "kaldi": "lfmmi.data.sources.kaldi.load",
+    "lhotse": "lfmmi.data.sources.lhotse.manifests",
+    "text": "lfmmi.data.sources.text",
 }
 _SOURCES: dict[str, Literal["auto", "audio", "features"]] = {"auto": "auto", "stored": "features"}
 _MIN_SPEAKERS = 20

@@ -13,14 +13,14 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from lfmmi.data.audio import resample
-from lfmmi.data.cmvn import SpeakerStatistics
+from lfmmi.data.cache import Record, Records, Shards
 from lfmmi.data.columns import Lazy
 from lfmmi.data.corpus import Split
 from lfmmi.data.features import Extractor, FeatureConfig, Matrix, normalize
-from lfmmi.data.progress import progress
-from lfmmi.data.shards import Record, Records, Shards
+from lfmmi.data.inputs.cmvn import SpeakerStatistics
 from lfmmi.errors import InputError
 from lfmmi.files.text import StrPath
+from lfmmi.progress import progress
 
 logger = logging.getLogger(__name__)
 
@@ -97,7 +97,7 @@ class FeatureSource:
         assert split.features is not None
         matrix = np.asarray(split.features[row], np.float32)
         if len(matrix) and matrix.shape[1:] != (config.dims,):
-            raise split.blame(
+            raise split.utterance_error(
                 row,
                 f"its features have shape {matrix.shape}, where {config.dims} columns are "
                 "expected. Compute all features with the same settings.",
@@ -163,7 +163,7 @@ class _Computation:
         try:
             samples, rate = self.split.audio[row].load()
         except InputError as error:
-            raise self.split.blame(row, error) from None
+            raise self.split.utterance_error(row, error) from None
         # Played at 110%, 110 samples take the time of 100.
         matrix = self._extractor(resample(samples, self.percents.item(row), 100), rate).numpy()
         half = self.compact and bool(np.abs(matrix).max(initial=0) < _HALF_LIMIT)

@@ -23,10 +23,10 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from lfmmi.data.progress import progress
-from lfmmi.data.workers import TaskLoader, worker_count
+from lfmmi.data.batching.workers import TaskLoader, worker_count
 from lfmmi.errors import InputError, check_format
 from lfmmi.files.atomic import atomic_path
+from lfmmi.progress import progress
 
 logger = logging.getLogger(__name__)
 

@@ -1,0 +1,3 @@
+csv:
+  _target_: lfmmi.training.CSVLogger  # Lightning's own would delete its file on resume.
+  save_dir: ${run_dir}/logs

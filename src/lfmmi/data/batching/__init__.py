@@ -1,0 +1,1 @@
+"""Which utterances go into which batch, and the processes that load them."""

@@ -1,0 +1,1 @@
+"""Readers of corpora. Each gives a `Corpus` of `Split`s."""

@@ -1,0 +1,1 @@
+"""Lhotse manifests and `CutSet`s."""
