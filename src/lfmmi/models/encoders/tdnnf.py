@@ -11,6 +11,7 @@ from lfmmi.models.encoders.base import Encoder, output_lengths
 from lfmmi.models.encoders.packing import FrameNorm, Packing
 
 BYPASS_SCALE = 0.66
+CONSTRAINT_INTERVAL = 4  # Kaldi's: updates between steps towards semi-orthogonality.
 
 
 class SemiOrthogonal(nn.Module):
@@ -122,6 +123,13 @@ class Tdnnf(Encoder):
         for block in self.blocks:
             rows = block(rows, packing)
         return packing.unpack(rows)
+
+    def after_step(self, step: int) -> None:
+        """Call this after each update, with the number of updates made so far."""
+        if step % CONSTRAINT_INTERVAL == 0:
+            for module in self.modules():
+                if isinstance(module, SemiOrthogonal):
+                    module.constrain()
 
     def _convolve(self, image: Tensor, frames: int) -> Tensor:
         """(batch, input frames, input_dim), zero-padded, to (batch, frames, dims).
