@@ -1,0 +1,53 @@
+"""Print lexicon lines for words, with a G2P model learnt from a lexicon.
+
+Words that the lexicon has keep its pronunciations. Those that cannot be pronounced are named on
+standard error, and the exit status is then 1.
+
+examples:
+  lfmmi g2p lexicon.txt names.txt > names.dict
+  lfmmi g2p lexicon.txt book.txt --oov-only > new.dict
+"""
+
+import logging
+
+from lfmmi.cli.arguments import command_parser
+from lfmmi.errors import InputError
+from lfmmi.files.text import read_lines
+
+logger = logging.getLogger(__name__)
+
+
+def main(argv: list[str]) -> int:
+    parser = command_parser("g2p", __doc__)
+    parser.add_argument("lexicon", help="a lexicon file or Kaldi dict directory to learn from")
+    parser.add_argument("words", help="a word a line, or any text")
+    parser.add_argument("--oov-only", action="store_true", help="skip the lexicon's own words")
+    args = parser.parse_args(argv)
+    words = dict.fromkeys(word for _, line in read_lines(args.words) for word in line.split())
+    if not words:
+        raise InputError(f"{args.words}: lists no words. Give one a line.")
+
+    from lfmmi.lang.g2p import G2p
+    from lfmmi.lang.lexicon import Lexicon
+
+    entries = Lexicon.read(args.lexicon).entries
+    model = G2p.train(entries)
+    headwords = model.headwords(entries)
+    guessed, failed = 0, []
+    for word in words:
+        if (
+            headword := word if word in entries else headwords.get(model.letters(word))
+        ) is not None:
+            for phones in () if args.oov_only else entries[headword]:
+                print(word, *phones)
+        elif phones := model.pronounce(word):
+            print(word, *phones)
+            guessed += 1
+        else:
+            failed.append(word)
+    for word in failed:
+        logger.warning("No pronunciation for %r: %s.", word, model.why_not(word))
+    logger.info("G2P guessed %d of %d words.", guessed, len(words))
+    if failed:
+        logger.warning("%d words have no pronunciation. Add them to the lexicon.", len(failed))
+    return int(bool(failed))

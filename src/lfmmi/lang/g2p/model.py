@@ -1,0 +1,142 @@
+"""A joint-sequence model: an n-gram over the graphones of an aligned lexicon."""
+
+from __future__ import annotations
+
+import logging
+import re
+import unicodedata
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+
+from lfmmi.errors import InputError, check_format
+from lfmmi.lang.automaton import Ints
+from lfmmi.lang.g2p.alignment import Graphone, align
+from lfmmi.lang.g2p.ngram import BOUNDARY, Trie, estimate
+
+FORMAT = 1
+MAX_LETTERS = 100  # Of a word, and phones of a pronunciation. Alignment costs their product.
+_ORDER = 8
+_BEAM = 32
+_TAG = re.compile(r"<.*>|\[.*\]|!SIL", re.IGNORECASE)
+
+logger = logging.getLogger(__name__)
+
+
+class G2p:
+    """Pronounces words as a lexicon would. Make one with `train`.
+
+    What is stored is the aligned lexicon. The n-gram is many times larger, and is estimated from
+    it again when the first word is pronounced.
+
+    Args:
+        graphones: sorted. Symbol i + 1 is graphone i.
+        stream: (symbols,) the aligned entries, with a boundary around each.
+        cased: whether capitals are letters of their own.
+    """
+
+    def __init__(
+        self, graphones: Sequence[Graphone], stream: Ints, order: int, cased: bool
+    ) -> None:
+        self.graphones = list(graphones)
+        self.stream = stream
+        self.order = order
+        self.cased = cased
+        self._sounded = np.array([0, *(bool(phones) for _, phones in graphones)], np.int64)
+        self._spans: dict[str, tuple[int, int]] = {}
+        for symbol, (letter, _) in enumerate(graphones, 1):
+            self._spans[letter] = (self._spans.get(letter, (symbol,))[0], symbol + 1)
+
+    @classmethod
+    def train(cls, lexicon: Mapping[str, Iterable[Sequence[str]]], order: int = _ORDER) -> G2p:
+        """Learn from each word's pronunciations. Tags, such as `<unk>`, are left out."""
+        words = [word for word in lexicon if not _TAG.fullmatch(word)]
+        # Capitals inside many words are a transliteration's, such as Buckwalter's for Arabic.
+        cased = 20 * sum(map(_has_inner_capital, words)) > len(words)
+        every = {(_letters(word, cased), tuple(each)) for word in words for each in lexicon[word]}
+        entries = sorted(each for each in every if max(map(len, each)) <= MAX_LETTERS)
+        if len(entries) < len(every):
+            logger.warning(
+                "G2P does not learn from %d entries with over %d letters or phones, such as %.40s.",
+                len(every) - len(entries),
+                MAX_LETTERS,
+                min(every.difference(entries))[0],
+            )
+        if not entries:
+            raise InputError(
+                "The lexicon has no word for G2P to learn from. Give lines such as 'ONE W AH N'."
+            )
+        aligned = align(entries)
+        graphones = sorted({graphone for word in aligned for graphone in word})
+        symbols = {graphone: symbol for symbol, graphone in enumerate(graphones, 1)}
+        stream = [BOUNDARY]
+        for word in aligned:
+            stream += [*map(symbols.__getitem__, word), BOUNDARY]
+        return cls(graphones, np.array(stream, np.int32), order, cased)
+
+    def letters(self, word: str) -> str:
+        """The word as the model reads it: decomposed (NFD), and in lower case unless `cased`."""
+        return _letters(word, self.cased)
+
+    def headwords(self, words: Iterable[str]) -> dict[str, str]:
+        """Index words by their `letters`, so that another case or Unicode form finds the first."""
+        return {self.letters(word): word for word in reversed(list(words))}
+
+    def pronounce(self, word: str) -> tuple[str, ...]:
+        """The likeliest phones. Empty if there are none, and `why_not` then gives the reason."""
+        from lfmmi.lang.g2p.search import best_graphones  # Only this needs numba.
+
+        if self._obstacle(word):
+            return ()
+        spans = [self._spans[letter] for letter in self.letters(word)]
+        path = best_graphones(self._trie, self._sounded, spans, _BEAM)
+        return tuple(phone for symbol in path for phone in self.graphones[symbol - 1][1])
+
+    def why_not(self, word: str) -> str:
+        """Why `pronounce` gave this word no phones."""
+        return self._obstacle(word) or "its letters are always silent"
+
+    def _obstacle(self, word: str) -> str | None:
+        letters = self.letters(word)
+        if _TAG.fullmatch(word):
+            return "it is a tag, not a word"
+        if len(letters) > MAX_LETTERS:
+            return f"it has over {MAX_LETTERS} letters"
+        if unseen := [letter for letter in dict.fromkeys(letters) if letter not in self._spans]:
+            names = ", ".join(f"{letter!r} (U+{ord(letter):04X})" for letter in unseen)
+            return f"no word of the lexicon has {names}"
+        return None
+
+    @cached_property
+    def _trie(self) -> Trie:
+        return estimate(self.stream, self.order)
+
+    def state_dict(self) -> dict[str, Any]:
+        """Plain values and one tensor."""
+        narrow = len(self.graphones) <= np.iinfo(np.int16).max
+        return {
+            "format": FORMAT,
+            "graphones": "\n".join(" ".join([c, *phones]) for c, phones in self.graphones),
+            "stream": torch.tensor(self.stream, dtype=torch.int16 if narrow else torch.int32),
+            "order": self.order,
+            "cased": self.cased,
+        }
+
+    @classmethod
+    def from_state_dict(cls, state: dict[str, Any]) -> G2p:
+        check_format("The stored G2P model", state["format"], FORMAT)
+        graphones = [(line[0], tuple(line[1:].split())) for line in state["graphones"].split("\n")]
+        stream = state["stream"].cpu().numpy().astype(np.int32)
+        return cls(graphones, stream, state["order"], state["cased"])
+
+
+def _letters(word: str, cased: bool) -> str:
+    # Decomposing makes Hangul's 11,172 syllables 67 letters, and an accent a letter of its own.
+    return unicodedata.normalize("NFD", word if cased else word.lower())
+
+
+def _has_inner_capital(word: str) -> bool:
+    return not word.isupper() and not word.istitle() and word[1:] != word[1:].lower()
