@@ -1,4 +1,5 @@
 import math
+from unittest import mock
 
 import pytest
 import torch
@@ -62,18 +63,33 @@ def test_an_unpruned_search_gives_the_scores_of_the_loss_and_the_aligner(options
 
 @pytest.mark.parametrize("predictor", ["stateless", "lstm"])
 def test_it_learns_a_batch(predictor):
-    model = tiny_model(predictor=predictor)
+    model = tiny_model(predictor=predictor, predictor_dropout=0.0)
     targets = [[1, 2, 1], [2, 2], [1]]
     batch = make_batch(targets, [18, 15, 9])
-    optimizer = torch.optim.Adam(model.parameters(), 0.015)
-    for _ in range(70):
-        optimizer.zero_grad()
-        model(batch).loss.backward()
-        optimizer.step()
-    outputs = model.eval().infer(batch)
-    arguments = model, outputs.scores, outputs.lengths
-    assert [found[0].tokens for found in transducer_beam_search(*arguments)] == targets
-    assert [found.tokens for found in transducer_greedy_search(*arguments)] == targets
+    optimizer = torch.optim.Adam(model.parameters(), 0.02, betas=(0.8, 0.9))
+
+    def train(steps):
+        for _ in range(steps):
+            optimizer.zero_grad()
+            model.train()(batch).loss.backward()
+            optimizer.step()
+
+    def search(method):
+        outputs = model.eval().infer(batch)
+        return method(model, outputs.scores, outputs.lengths)
+
+    train(70)
+    assert model.eval()(batch).log_prob.exp().min() > 0.9
+    assert [found[0].tokens for found in search(transducer_beam_search)] == targets
+
+    # The loss may spread a token over many frames, and greedy search then misses it. The sum of
+    # the alignments' cubed probabilities is greatest when one has them all.
+    join = model.join
+    with mock.patch.object(model, "join", lambda *inputs: 3 * join(*inputs)):
+        train(30)
+    found = search(transducer_greedy_search)
+    assert [each.tokens for each in found] == targets
+    assert min(each.score for each in found) > math.log(0.8)  # Above a half, it cannot be missed.
 
 
 def test_the_ctc_loss_is_added_with_its_weight():
