@@ -100,7 +100,8 @@ def test_the_examples_run(page, workspace, tiny, tmp_path, monkeypatch):
     folder, brief = workspace
     monkeypatch.chdir(shutil.copytree(folder, tmp_path / "work", symlinks=True))
     monkeypatch.setattr(sys, "path", list(sys.path))
-    monkeypatch.setattr(table, "_ENCODERS", dict(table._ENCODERS))
+    for registry in (table.MODELS, table.ENCODERS):
+        monkeypatch.setattr(registry, "entries", dict(registry.entries))
     monkeypatch.setattr(features, "_TRANSFORMS", dict(features._TRANSFORMS))
     for run_dir in RUNS:
         if f"run_dir={run_dir}" in page.read_text():

@@ -24,7 +24,7 @@ from lfmmi.files.text import StrPath
 from lfmmi.graphs.graph import Graph
 from lfmmi.lang.arpa import ArpaLm
 from lfmmi.lang.lang import Lang
-from lfmmi.models.base import AcousticModel, Model
+from lfmmi.models.base import Model
 from lfmmi.models.table import build_model
 
 FORMAT = 1
@@ -66,7 +66,12 @@ class System:
 
     @property
     def subsampling(self) -> int:
-        return self.model.encoder.subsampling if isinstance(self.model, AcousticModel) else 1
+        return self.model.subsampling
+
+    @property
+    def frame_seconds(self) -> float:
+        """The time from one output frame to the next."""
+        return self.features.frame_shift * self.subsampling
 
     def data_options(self, options: Mapping[str, Any]) -> dict[str, Any]:
         """The `data.*` settings, changed to treat text and features as the training data's were."""

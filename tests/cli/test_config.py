@@ -9,8 +9,8 @@ import yaml
 from lfmmi import InputError
 from lfmmi.cli import COMMANDS
 from lfmmi.cli.config import compose, conf_dir
-from lfmmi.models.table import _ENCODERS, _MODELS
-from lfmmi.recognizer.search import DecodeConfig
+from lfmmi.models.table import ENCODERS, MODELS
+from lfmmi.recognizer.searches import DecodeConfig
 from lfmmi.settings import configured
 from lfmmi.training.optim import OptimConfig
 from lfmmi.training.trainer import make_trainer
@@ -80,10 +80,12 @@ def test_the_yaml_defaults_are_the_classes_defaults():
 
     assert read("decode/default") == dataclasses.asdict(DecodeConfig())
     assert read("optim/adamw") == dataclasses.asdict(OptimConfig())
-    for folder, table in (("model", _MODELS), ("model/encoder", _ENCODERS)):
+    for folder, table in (("model", MODELS), ("model/encoder", ENCODERS)):
         for path in (conf_dir() / folder).glob("*.yaml"):
             written = read(f"{folder}/{path.stem}")
             written.pop("defaults", None)
+            if written["kind"] == "???":
+                continue
             parameters = inspect.signature(table[written.pop("kind")]).parameters.values()
             defaults = {p.name: p.default for p in parameters if p.default is not p.empty}
             assert written == {k: list(v) if type(v) is tuple else v for k, v in defaults.items()}

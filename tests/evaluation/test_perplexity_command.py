@@ -30,7 +30,7 @@ def test_worked_example(tmp_path, capsys, source):
     split = write_lines(tmp_path / "split", [SPLIT] * 100)
     scores = write_lines(tmp_path / "scores", ["{1: EpochData(1e-3, error={'dev_loss_ce': 3.0})}"])
     records = [Record(str(n), "w " * 10, log_prob=-42.0, frames=14, tokens=13) for n in range(100)]
-    write_results([Result(Header("lm"), records)], tmp_path)
+    write_results([Result(Header("lm", takes_audio=False), records)], tmp_path)
     arguments = {
         "loss": ["3.0", *COUNTS],
         "token-ppl": [str(math.exp(3)), "--text", split],
@@ -153,7 +153,8 @@ def test_text_that_sentencepiece_has_split_counts_words_not_pieces(tmp_path, run
 
 @pytest.mark.parametrize(("model", "units"), [("ctc", "phones"), ("chain", "characters")])
 def test_only_phones_have_homophones(tmp_path, capsys, model, units):
-    write_results([Result(Header(model, units=units), [Record("a", "w", log_prob=-1.0)])], tmp_path)
+    header = Header(model, units=units, takes_audio=model != "lm")
+    write_results([Result(header, [Record("a", "w", log_prob=-1.0)])], tmp_path)
     main(["--records", str(tmp_path)])
     assert ("Homophones" in capsys.readouterr().out) == (units == "phones")
 

@@ -46,7 +46,10 @@ def test_undefined_figures_are_null_and_explained(tmp_path, capsys):
         unnormalised,
         Result(Header("ctc", "[bold]empty"), []),
         Result(Header("ctc", "silence"), [Record("a", "", "x", log_prob=-1e6, frames=1)]),
-        Result(Header("lm", "lm"), [Record("a", "x", log_prob=-2.0, frames=2, tokens=1)]),
+        Result(
+            Header("lm", "lm", takes_audio=False),
+            [Record("a", "x", log_prob=-2.0, frames=2, tokens=1)],
+        ),
     ]
     rows = write_results(results, tmp_path)
     assert [row["word_ppl"] for row in rows] == [None, None, None, math.e]

@@ -18,7 +18,7 @@ from lfmmi.lang.config import LangConfig
 from lfmmi.lang.lang import Lang
 from lfmmi.lang.ngram_estimate import estimate_lm
 from lfmmi.models.base import Outputs
-from lfmmi.recognizer.search import Search, decode_config
+from lfmmi.recognizer.searches import decode_config, make_search
 from tests import commands
 
 TEXTS = ["[a] true [b]", "ab ba"]
@@ -36,7 +36,7 @@ def save(name, spec, texts=TEXTS, **decode):
 
 def search(checkpoint="ctc", **overrides):
     system = load_checkpoint(checkpoint)
-    return Search(system, decode_config(system, overrides))
+    return make_search(system, decode_config(system, overrides))
 
 
 def heard(found, *frames):

@@ -5,7 +5,7 @@ import pytest
 from lfmmi.lang.config import LangConfig
 from lfmmi.lang.lang import Lang
 from lfmmi.recognizer.recognizer import Alignment, Interval
-from lfmmi.recognizer.search import _word_spans
+from lfmmi.recognizer.searches.tokens import word_spans
 from lfmmi.recognizer.times import recording_names, textgrid
 
 
@@ -36,5 +36,5 @@ def test_a_word_spans_its_own_tokens(units):
     lang = Lang.build(texts, LangConfig(units=units, **size), mmi=False)
     for text in texts:
         tokens = lang.encode(text)
-        spans = _word_spans(lang, tokens, list(range(len(tokens))))
+        spans = word_spans(lang, tokens, list(range(len(tokens))))
         assert [lang.decode(tokens[start:end]) for start, end in spans] == text.split()

@@ -130,7 +130,7 @@ def test_a_registered_encoder_trains_and_loads(tiny, tmp_path):
             return self.linear(features[:, ::2])
 
     own = ["~model.encoder", "model.encoder={kind:strided,dim:5}", f"run_dir={tmp_path}"]
-    with mock.patch.dict("lfmmi.models.table._ENCODERS"):
+    with mock.patch.dict(lfmmi.models.table.ENCODERS.entries):
         register_encoder("strided", Strided)
         commands.lfmmi("train", *tiny, *BRIEF, *own)
         assert lfmmi.load(tmp_path / "final.ckpt").model.encoder.linear.out_features == 5

@@ -81,7 +81,7 @@ def _setup(
     """What training would build. Without its units, the audio is still worth checking."""
     from lfmmi.data.features import FeatureConfig
     from lfmmi.data.inspection import Setup
-    from lfmmi.models.table import build_model
+    from lfmmi.models.table import build_encoder, model_class
     from lfmmi.training.preparation import new_lang
 
     first = next(filter(len, corpus.splits().values()), None)
@@ -101,13 +101,10 @@ def _setup(
         problems.error(str(error))
         return None
     subsampling = None
-    if settings["model"]["kind"] in ("chain", "ctc"):
-        # The simplest model that has this encoder.
-        spec = {"kind": "ctc", "encoder": settings["model"]["encoder"]}
-        model: Any = build_model(
-            spec, input_dim=features.dims or 1, num_classes=2, denominator=None, imported=False
-        )[0]
-        subsampling = model.encoder.subsampling
+    cls = model_class(settings["model"])
+    if cls.takes_audio and cls.needs_frame_per_token:
+        encoder, _ = build_encoder(settings["model"].get("encoder") or {}, features.dims or 1)
+        subsampling = encoder.subsampling
     return Setup(features, lang, loader, subsampling, corpus.num_classes)
 
 

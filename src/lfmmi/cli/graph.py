@@ -48,12 +48,10 @@ def main(argv: list[str]) -> None:
     from lfmmi.decoding.graph_builder import build_decoding_graph
     from lfmmi.decoding.graph_grammar import word_list_lm
     from lfmmi.lang.arpa import ArpaLm
-    from lfmmi.models.base import AcousticModel
-    from lfmmi.models.transducer import TransducerModel
 
     import_modules(vars(args))
     system = load_checkpoint(args.checkpoint)
-    if not isinstance(system.model, AcousticModel) or isinstance(system.model, TransducerModel):
+    if "graph" not in system.model.searches:
         raise InputError(
             f"{args.checkpoint}: a {system.spec['kind']} model cannot decode through a graph. "
             "Give a chain or CTC model."

@@ -40,7 +40,7 @@ class Segment:
 
 
 @dataclass(frozen=True)
-class Alignment:
+class FrameAlignment:
     """`phones` has every token, silence included. `score` is the mean over all the frames."""
 
     words: list[Segment]
@@ -50,7 +50,7 @@ class Alignment:
 
 def align(
     lang: Lang, scores: torch.Tensor | NDArray[Any], text: str, *, backend: str = "auto"
-) -> Alignment:
+) -> FrameAlignment:
     """Align a transcript with one utterance's (frames, classes) scores."""
     values = torch.as_tensor(scores).detach().float()
     if values.dim() != 2 or values.shape[1] != lang.num_classes:
@@ -66,7 +66,7 @@ def align(
             f"{len(values)}. Check that they belong together."
         )
     if not len(values):
-        return Alignment([], [], 0.0)
+        return FrameAlignment([], [], 0.0)
     path = best_path(values[None], torch.tensor([len(values)]), graph, backend=backend)
     if path.score[0] == -torch.inf:
         raise InputError("No path spells the transcript. Check that it belongs to this audio.")
@@ -90,7 +90,7 @@ def align(
         if output > 1:
             members = list(group)
             words.append(segment(written[output - 2], members[0].start, members[-1].end))
-    return Alignment(words, phones, float(frame_scores.mean()))
+    return FrameAlignment(words, phones, float(frame_scores.mean()))
 
 
 def _log_posteriors(lang: Lang, scores: torch.Tensor, tokens: Ints, backend: str) -> Floats:

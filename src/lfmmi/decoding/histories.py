@@ -17,7 +17,7 @@ import torch
 from torch import Tensor
 
 from lfmmi.decoding.arrays import Array, as_array
-from lfmmi.decoding.hypothesis import Selection
+from lfmmi.decoding.hypothesis import HypothesisBatch
 
 # Steps between two looks at the longest history, each of which waits for the device.
 _GROWTH = 16
@@ -86,11 +86,11 @@ class Histories:
         began = self._begins.reshape(-1)[self._place_offsets[sources][peers] + sources]
         self._begins = began & (tokens[self._starts + self.counts[peers]] == self.last[peers])
 
-    def select(self, rows: Tensor, scores: Tensor) -> Selection:
+    def select(self, rows: Tensor, scores: Tensor) -> HypothesisBatch:
         """Copy out the hypotheses in `rows` (rows,), giving them `scores` (rows,)."""
         parts = self._tokens[:, 1:], self._frames[:, 1:], self.counts
         tokens, frames, counts = (torch.as_tensor(part, device=rows.device)[rows] for part in parts)
-        return Selection(rows // self.beam, tokens, frames, counts, scores)
+        return HypothesisBatch(rows // self.beam, tokens, frames, counts, scores)
 
     def _grow(self) -> None:
         xp, room = self._xp, self._tokens.shape[1]

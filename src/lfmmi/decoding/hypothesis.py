@@ -24,7 +24,7 @@ class Hypothesis:
     finished: bool = True
 
 
-class Selection(NamedTuple):
+class HypothesisBatch(NamedTuple):
     """Hypotheses of any of a batch's utterances, one a row."""
 
     utterances: Tensor  # (rows,)
@@ -33,9 +33,9 @@ class Selection(NamedTuple):
     counts: Tensor  # (rows,)
     scores: Tensor  # (rows,)
 
-    def take(self, rows: Tensor) -> "Selection":
+    def take(self, rows: Tensor) -> "HypothesisBatch":
         """Keep `rows`, which are indices or a mask."""
-        return Selection(*(part[rows] for part in self))
+        return HypothesisBatch(*(part[rows] for part in self))
 
     def to_lists(self, batch: int, *, finished: bool = True) -> list[list[Hypothesis]]:
         """Each utterance's hypotheses, in the order of their rows."""

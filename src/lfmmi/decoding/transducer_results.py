@@ -5,7 +5,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from lfmmi.decoding.histories import Histories
-from lfmmi.decoding.hypothesis import Hypothesis, Selection
+from lfmmi.decoding.hypothesis import Hypothesis, HypothesisBatch
 
 
 class Results:
@@ -63,16 +63,16 @@ class Results:
         partial = self._partial.take(self.best == -torch.inf).to_lists(batch, finished=False)
         return [whole or part for whole, part in zip(finished, partial, strict=True)]
 
-    def _joined(self, parts: list[Selection]) -> Selection:
+    def _joined(self, parts: list[HypothesisBatch]) -> HypothesisBatch:
         """Concatenate selections, which were made while histories had different room."""
         room = max(part.tokens.shape[1] for part in parts)
 
-        def widened(part: Selection) -> Selection:
+        def widened(part: HypothesisBatch) -> HypothesisBatch:
             extra = (0, room - part.tokens.shape[1])
             tokens = functional.pad(part.tokens, extra, value=self._histories.blank)
             return part._replace(tokens=tokens, frames=functional.pad(part.frames, extra))
 
-        return Selection(*map(torch.cat, zip(*map(widened, parts), strict=True)))
+        return HypothesisBatch(*map(torch.cat, zip(*map(widened, parts), strict=True)))
 
 
 def _first_of_each(rows: Tensor) -> Tensor:

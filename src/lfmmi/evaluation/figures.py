@@ -37,6 +37,7 @@ def compute_figures(result: Result, resample: str = "utterances") -> Figures:
         "unreadable": len(header.skipped),
         "impossible": impossible,
         "log_prob": log_prob / frames if frames else None,
+        "log_prob_unit": "frame" if header.takes_audio else "token",
         "frames": frames,
         **{name: None if reason else value for name, value in totals.perplexities().items()},
         "no_perplexity": reason,

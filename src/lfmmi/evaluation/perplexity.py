@@ -85,7 +85,7 @@ def why_no_perplexity(result: Result) -> str | None:
 
 def caveat(header: Header) -> str:
     """What a reader must know about the perplexity of this kind of model."""
-    if header.model == "lm":
+    if not header.takes_audio:
         return "With subwords, word perplexity is an upper bound: one segmentation is scored."
     given_audio = "The perplexity is given the audio, so never compare it with a language model's."
     if header.units == "phones":

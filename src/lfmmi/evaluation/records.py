@@ -66,6 +66,7 @@ class Header:
         skipped: the reason for each utterance that has no record, by id.
         diagnostics: Kaldi's lines, for a chain model.
         settings: plain values that the report shows, such as the decoder's.
+        takes_audio: False for a language model, whose log-probability is of the text alone.
     """
 
     model: str | None
@@ -76,6 +77,7 @@ class Header:
     skipped: dict[str, str] = field(default_factory=dict)
     diagnostics: list[str] = field(default_factory=list)
     settings: dict[str, Any] = field(default_factory=dict)
+    takes_audio: bool = True
 
 
 @dataclass
@@ -112,6 +114,8 @@ def read_records(path: StrPath) -> Result:
     if first.get("format") != _FORMAT or not isinstance(first.get("version"), int):
         raise InputError(f"{path}: not a file of records. Give an evaluation's {RECORDS_FILE}.")
     check_format(path, first["version"], _VERSION)
+    # Older files lack the key, and were written when only one kind took no audio.
+    first.setdefault("takes_audio", first.get("model") != "lm")
     header: Header = _build(Header, first, where)
     records = []
     for where, entry in entries:

@@ -114,7 +114,7 @@ def _tiles(figures: Figures) -> _Html:
         unknown = f"{show(figures['unknown_rate'])}% unknown"
         tiles.append(["Word perplexity", show(figures["word_ppl"], 3), others, unknown])
     if figures["log_prob"] is not None:
-        unit = "token" if figures["model"] == "lm" else "frame"
+        unit = figures["log_prob_unit"]
         over = f"over {figures['frames']:,} {unit}s"
         tiles.append([f"Log-prob per {unit}", show(figures["log_prob"], 4), over])
     sizes = [f"{figures['words']:,} words", f"{figures['skipped']:,} skipped"]

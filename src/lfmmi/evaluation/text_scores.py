@@ -99,11 +99,10 @@ def score_with_checkpoint(path: StrPath, sentences: list[Sentence]) -> TextScore
 
     from lfmmi.checkpoint import load_checkpoint
     from lfmmi.data.normalize import normalize_text
-    from lfmmi.models.lm import LanguageModel
 
     system = load_checkpoint(path)
-    model, lang = system.model, system.lang
-    if not isinstance(model, LanguageModel) or lang is None:
+    model, lang = system.model.token_lm(), system.lang
+    if model is None or lang is None:
         raise InputError(
             f"{path}: a {system.spec['kind']} model needs audio. Run `lfmmi evaluate` with it, "
             "and give that folder with --records."
@@ -119,7 +118,7 @@ def score_with_checkpoint(path: StrPath, sentences: list[Sentence]) -> TextScore
         if not unspelt:
             kept.append(text)
     tokens = [lang.encode(text) for text in kept]
-    model.to("cuda" if torch.cuda.is_available() else "cpu")
+    system.model.to("cuda" if torch.cuda.is_available() else "cpu")
     log_probs: list[float] = []
     with progress("Scoring", len(tokens), "sentences") as advance:
         for first in range(0, len(tokens), _SENTENCES_AT_ONCE):

@@ -1,14 +1,21 @@
-"""What a model is."""
+"""What a model is, and all that the rest of the package may ask of one."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, field
-from typing import ClassVar, Literal
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar, Literal, Protocol
 
 from torch import Tensor, nn
 
 from lfmmi.batch import Batch
+from lfmmi.decoding.alignment import Segment, align
+from lfmmi.decoding.ctc_beam import ctc_beam_search
+from lfmmi.decoding.greedy import ctc_greedy_search
+from lfmmi.decoding.hypothesis import Hypothesis
+from lfmmi.decoding.protocols import TokenLm
+from lfmmi.lang.lang import Lang
 from lfmmi.losses.objective import Objective
-from lfmmi.models.encoders.base import Encoder, output_lengths
+from lfmmi.models.encoders.base import Encoder, call_after_step
 
 
 @dataclass
@@ -20,15 +27,57 @@ class Outputs:
     others: dict[str, Tensor] = field(default_factory=dict)  # Further named outputs, like `scores`.
 
 
+class SentenceLm(TokenLm, Protocol):
+    """A `TokenLm` that also scores whole sentences. See `LanguageModel`."""
+
+    def sentence_log_probs(self, sentences: Sequence[Sequence[int]]) -> list[float]: ...
+
+    def rescore(
+        self,
+        n_best: Sequence[Sequence[Hypothesis]],
+        *,
+        lm_weight: float,
+        insertion_bonus: float,
+        respell: Callable[[list[int]], list[int] | None],
+    ) -> list[list[Hypothesis]]: ...
+
+
 class Model(nn.Module, ABC):
-    """A network and its training criterion."""
+    """A network and its training criterion.
 
-    # The field of a `Batch` that it learns from.
+    A subclass writes `infer` and `objectives`. Every default suits a model whose scores are
+    CTC log-probabilities, with the blank in column 0.
+
+    It is built as `cls(encoder, num_classes, **options)`, with the plain values of `model.*` as
+    options. There is no `encoder` unless it takes audio. If its supervision is "numerators", the
+    denominator `Graph`, and whether the graphs were imported, follow `num_classes`.
+
+    Attributes:
+        supervision: the field of a `Batch` that it learns from.
+        takes_audio: whether it has an encoder. If so its log-probability is of a text given the
+            audio, and is reported per frame; if not, of the text alone, per token.
+        searches: its choices of `decode.method`. The first that suits its units is the default.
+        beam_settings: the further `decode.*` keys that its `beam_search` takes.
+        scores_classes: whether `Outputs.scores` has a column for each class.
+        needs_frame_per_token: whether an utterance with fewer output frames than its shortest
+            path is too short to train on. If not, one frame is enough.
+        trains_on_chunks: whether its loss takes parts of utterances, with `frame_weights`.
+    """
+
     supervision: ClassVar[Literal["numerators", "targets"]] = "targets"
+    takes_audio: ClassVar[bool] = True
+    searches: ClassVar[tuple[Literal["greedy", "beam", "graph"], ...]] = ("greedy", "beam", "graph")
+    beam_settings: ClassVar[tuple[str, ...]] = ()
+    scores_classes: ClassVar[bool] = True
+    needs_frame_per_token: ClassVar[bool] = True
+    trains_on_chunks: ClassVar[bool] = False
 
-    @property
-    def output_names(self) -> list[str]:
-        return ["output"]
+    encoder: Encoder
+
+    def __init__(self, encoder: Encoder | None = None) -> None:
+        super().__init__()
+        if encoder is not None:
+            self.encoder = encoder
 
     @abstractmethod
     def infer(self, batch: Batch) -> Outputs:
@@ -36,14 +85,49 @@ class Model(nn.Module, ABC):
 
     @abstractmethod
     def objectives(self, outputs: Outputs, batch: Batch) -> dict[str, Objective]:
-        """The objective of each named output. The first is the one that is decoded."""
+        """The objective of each named output, already weighted. The first is the one decoded."""
 
     def forward(self, batch: Batch) -> Objective:
-        """The first output's objective, with the losses of any others added."""
-        first, *others = self.objectives(self.infer(batch), batch).values()
-        for other in others:
-            first.loss = first.loss + other.loss
-        return first
+        return self.total(self.objectives(self.infer(batch), batch))
+
+    def total(self, objectives: Mapping[str, Objective]) -> Objective:
+        """The first objective, with the losses of the others added.
+
+        Its `terms` are for logging: detached scalars, summed over the batch. They are the first
+        objective's own, then `<name>_loss` and `<name>_<term>` of each other.
+        """
+        (_, first), *others = objectives.items()
+        loss, terms = first.loss, dict(first.terms)
+        for name, other in others:
+            loss = loss + other.loss
+            terms[f"{name}_loss"] = other.loss
+            terms |= {f"{name}_{key}": term for key, term in other.terms.items()}
+        return replace(first, loss=loss, terms={key: term.detach() for key, term in terms.items()})
+
+    def encode(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        """Return (batch, output frames, dims) and their lengths (batch,)."""
+        encoder = self.encoder
+        # An encoder may be any module that has `subsampling` and `output_dim`.
+        cls = type(encoder) if isinstance(encoder, Encoder) else Encoder
+        return encoder(batch.features, batch.lengths), cls.output_lengths(encoder, batch.lengths)
+
+    def after_step(self, step: int) -> None:
+        """Called after each update, with the number made so far. It passes this to the encoder."""
+        call_after_step(self, step)
+
+    @property
+    def subsampling(self) -> int:
+        """Input frames to one output frame."""
+        return self.encoder.subsampling if self.takes_audio else 1
+
+    @property
+    def output_names(self) -> list[str]:
+        """The objectives that get Kaldi's diagnostics, if the supervision is "numerators"."""
+        return ["output"]
+
+    def describe_memory(self, batch_size: int, frames: int) -> str | None:
+        """A line for the log on what the loss needs for a batch of so many output frames."""
+        return None
 
     def log_posterior(self, outputs: Outputs, batch: Batch, objective: Objective) -> Tensor:
         """(batch,) the term behind the perplexity, given the first output's objective."""
@@ -53,23 +137,37 @@ class Model(nn.Module, ABC):
         """Why `log_posterior` is not the log of a probability, if it is not."""
         return None
 
+    def frame_scores(self, outputs: Outputs) -> Tensor | None:
+        """(batch, frames, classes), whose softmax a report plots, if the model has such scores."""
+        return outputs.scores if self.scores_classes and self.takes_audio else None
 
-class AcousticModel(Model):
-    def __init__(self, encoder: Encoder) -> None:
-        super().__init__()
-        self.encoder = encoder
+    def greedy_search(self, scores: Tensor, lengths: Tensor) -> list[Hypothesis]:
+        """Search the `scores` (batch, frames, dims) and `lengths` (batch,) of `infer`."""
+        return ctc_greedy_search(scores, lengths)
 
-    def encode(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        """Return (batch, output frames, dims) and their lengths (batch,)."""
-        encoded = self.encoder(batch.features, batch.lengths)
-        return encoded, output_lengths(batch.lengths, self.encoder.subsampling)
+    def beam_search(
+        self, scores: Tensor, lengths: Tensor, **options: Any
+    ) -> list[list[Hypothesis]]:
+        """Like `greedy_search`. `options` are those of `ctc_beam_search`, and `beam_settings`."""
+        return ctc_beam_search(scores, lengths, **options)
+
+    def align_text(
+        self, lang: Lang, scores: Tensor, text: str
+    ) -> tuple[list[Segment], list[Segment]]:
+        """The words and the tokens of `text` in one utterance's `scores` (frames, dims)."""
+        found = align(lang, scores.cpu(), text)
+        return found.words, found.phones
+
+    def token_lm(self) -> SentenceLm | None:
+        """This model as a language model to score text and to decode with, if it is one."""
+        return None
 
 
 def scorable_targets(batch: Batch, lengths: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """Return frame lengths (batch,), targets (batch, tokens) and target lengths (batch,).
 
-    A transcript that cannot be spelt becomes one token in no frames, which has no path. Left
-    empty, it would be scored as silence.
+    A transcript with an OOV word becomes one token in no frames, which has no path. Left empty,
+    it would be scored as silence.
     """
     assert batch.targets is not None and batch.target_lengths is not None
     targets = nn.functional.pad(batch.targets, (0, 1)).masked_fill(~batch.scorable[:, None], 1)

@@ -1,5 +1,6 @@
 """An encoder trained with lattice-free MMI."""
 
+import math
 from collections.abc import Mapping
 from typing import Literal
 
@@ -13,7 +14,7 @@ from lfmmi.losses.chain import ChainLoss
 from lfmmi.losses.denominator import Denominator
 from lfmmi.losses.likelihood import log_likelihood
 from lfmmi.losses.objective import Objective
-from lfmmi.models.base import AcousticModel, Outputs
+from lfmmi.models.base import Model, Outputs
 from lfmmi.models.encoders.base import Encoder
 from lfmmi.models.encoders.packing import FrameNorm, Packing
 
@@ -29,7 +30,7 @@ class Head(nn.Sequential):
         super().__init__(FrameNorm(dim, affine=False), linear)
 
 
-class ChainModel(AcousticModel):
+class ChainModel(Model):
     """Each named output has its own head and cross-entropy head, `<name>-xent`, on one encoder.
 
     Args:
@@ -40,6 +41,8 @@ class ChainModel(AcousticModel):
     """
 
     supervision = "numerators"
+    searches = ("graph",)
+    trains_on_chunks = True
 
     def __init__(
         self,
@@ -116,6 +119,14 @@ class ChainModel(AcousticModel):
             if not self.xent_regularize:
                 objective.terms.pop("xent", None)
         return objectives
+
+    def describe_memory(self, batch_size: int, frames: int) -> str | None:
+        denominator = self.utterance_loss.denominator
+        graph, memory = denominator.graph, denominator.working_memory(batch_size, frames)
+        return (
+            f"Denominator: {graph.num_states} states, {graph.num_arcs} arcs; an estimated "
+            f"{math.ceil(memory / 1e6)} MB for the largest batch."
+        )
 
     def log_posterior(self, outputs: Outputs, batch: Batch, objective: Objective) -> Tensor:
         assert batch.numerators is not None

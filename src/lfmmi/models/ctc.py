@@ -6,11 +6,13 @@ from lfmmi.batch import Batch
 from lfmmi.graphs.ctc import ctc_graphs
 from lfmmi.losses.ctc import CtcLoss
 from lfmmi.losses.objective import Objective
-from lfmmi.models.base import AcousticModel, Outputs, scorable_targets
+from lfmmi.models.base import Model, Outputs, scorable_targets
 from lfmmi.models.encoders.base import Encoder
 
 
-class CtcModel(AcousticModel):
+class CtcModel(Model):
+    """A linear `head` on the encoder."""
+
     def __init__(
         self,
         encoder: Encoder,

@@ -12,7 +12,7 @@ from lfmmi.decoding.hypothesis import Hypothesis
 from lfmmi.decoding.protocols import State
 from lfmmi.errors import InputError
 from lfmmi.losses.objective import Objective
-from lfmmi.models.base import Model, Outputs
+from lfmmi.models.base import Model, Outputs, SentenceLm
 
 _TOKENS_AT_ONCE = 4096
 
@@ -25,6 +25,10 @@ class LanguageModel(Model):
         heads: a Transformer's attention heads.
         context: how many earlier tokens each Transformer layer sees. Sentences can be longer.
     """
+
+    takes_audio = False
+    searches = ()
+    needs_frame_per_token = False
 
     def __init__(
         self,
@@ -69,6 +73,9 @@ class LanguageModel(Model):
         frames = outputs.lengths.to(log_prob.device)
         return {"output": Objective(loss, log_prob.detach(), frames, valid)}
 
+    def token_lm(self) -> SentenceLm:
+        return self
+
     def initial_state(self, count: int, device: torch.device) -> State:
         return self.body.initial_state(self.head.weight.new_zeros(count, device=device))
 
@@ -109,15 +116,15 @@ class LanguageModel(Model):
             respell: turns those into this model's tokens, if the two have different units.
                 Where it gives None the hypothesis is dropped, unless that would leave none.
         """
-        spelt = [[(old, respell(old.tokens)) for old in row] for row in n_best]
-        sentences = [tokens for row in spelt for _, tokens in row if tokens is not None]
+        encoded = [[(old, respell(old.tokens)) for old in row] for row in n_best]
+        sentences = [tokens for row in encoded for _, tokens in row if tokens is not None]
         scores = iter(self.sentence_log_probs(sentences))
 
         def rescored(old: Hypothesis) -> Hypothesis:
             gain = lm_weight * next(scores) + insertion_bonus * len(old.tokens)
             return replace(old, score=old.score + gain)
 
-        lists = ([rescored(old) for old, tokens in row if tokens is not None] for row in spelt)
+        lists = ([rescored(old) for old, tokens in row if tokens is not None] for row in encoded)
         return [
             sorted(new, key=lambda each: -each.score) or list(old)
             for new, old in zip(lists, n_best, strict=True)

@@ -5,11 +5,11 @@ A `kind` is only ever looked up in these tables, so a description cannot name co
 
 import inspect
 from collections.abc import Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 from lfmmi.errors import InputError
 from lfmmi.graphs.graph import Graph
-from lfmmi.models.base import AcousticModel, Model
+from lfmmi.models.base import Model
 from lfmmi.models.chain import ChainModel
 from lfmmi.models.ctc import CtcModel
 from lfmmi.models.encoders.base import Encoder
@@ -17,27 +17,47 @@ from lfmmi.models.encoders.conformer import Conformer
 from lfmmi.models.encoders.tdnnf import Tdnnf
 from lfmmi.models.lm import LanguageModel
 from lfmmi.models.transducer import TransducerModel
-from lfmmi.settings import configured, suggestion
+from lfmmi.registry import Registry
+from lfmmi.settings import check_choice, configured
 
-Entry = TypeVar("Entry")
+MODELS: Registry[type[Model]] = Registry(
+    "model.kind",
+    "lfmmi.models.register_model",
+    {"chain": ChainModel, "ctc": CtcModel, "transducer": TransducerModel, "lm": LanguageModel},
+)
+ENCODERS: Registry[type[Encoder]] = Registry(
+    "model.encoder.kind", "lfmmi.models.register_encoder", {"tdnnf": Tdnnf, "conformer": Conformer}
+)
 
-_MODELS: dict[str, type[Model]] = {
-    "chain": ChainModel,
-    "ctc": CtcModel,
-    "transducer": TransducerModel,
-    "lm": LanguageModel,
-}
-_ENCODERS: dict[str, type[Encoder]] = {"tdnnf": Tdnnf, "conformer": Conformer}
+
+def register_model(kind: str, model: type[Model]) -> None:
+    """Make `model.kind=<kind>` build this class. See `Model` for what it must do."""
+    if not (inspect.isclass(model) and issubclass(model, Model)):
+        raise InputError("register_model takes a name, and then a subclass of lfmmi.models.Model.")
+    name = model.__name__
+    if missing := sorted(model.__abstractmethods__):
+        raise InputError(f"{name} has no {' and no '.join(missing)}. Write that method.")
+    check_choice(f"{name}.supervision", model.supervision, ["targets", "numerators"])
+    for search in model.searches:
+        check_choice(f"An entry of {name}.searches", search, Model.searches)
+    MODELS.register(kind, model)
 
 
 def register_encoder(kind: str, encoder: type[Encoder]) -> None:
     """Make `model.encoder.kind=<kind>` build this class. See `Encoder` for what it must do."""
-    if _ENCODERS.setdefault(kind, encoder) is not encoder:
-        raise InputError(f"There is already an encoder of kind {kind!r}. Choose another name.")
+    ENCODERS.register(kind, encoder)
 
 
 def model_class(description: Mapping[str, Any]) -> type[Model]:
-    return _look_up(_MODELS, "model", description)
+    return MODELS[description.get("kind")]
+
+
+def build_encoder(description: Mapping[str, Any], input_dim: int) -> tuple[Encoder, dict[str, Any]]:
+    """Return the encoder, and its description with today's defaults written out."""
+    cls = ENCODERS[description.get("kind")]
+    options = _options(cls, description)
+    encoder = configured(cls, "model.encoder", options, input_dim)
+    return encoder, {"kind": description["kind"], **options}
 
 
 def build_model(
@@ -56,25 +76,12 @@ def build_model(
     options = _options(cls, description)
     complete = {"kind": description["kind"]}
     arguments: list[Any] = [num_classes]
-    if issubclass(cls, AcousticModel):
-        encoder = options.pop("encoder", {})
-        encoder_class = _look_up(_ENCODERS, "model.encoder", encoder)
-        encoder_options = _options(encoder_class, encoder)
-        arguments.insert(0, configured(encoder_class, "model.encoder", encoder_options, input_dim))
-        complete["encoder"] = {"kind": encoder["kind"], **encoder_options}
+    if cls.takes_audio:
+        encoder, complete["encoder"] = build_encoder(options.pop("encoder", None) or {}, input_dim)
+        arguments.insert(0, encoder)
     if cls.supervision == "numerators":
         arguments += [denominator, imported]
     return configured(cls, "model", options, *arguments), complete | options
-
-
-def _look_up(table: Mapping[str, Entry], section: str, description: Mapping[str, Any]) -> Entry:
-    kind = str(description.get("kind"))
-    if kind not in table:
-        raise InputError(
-            f"There is no {section} of kind {kind!r}. {suggestion(kind, table)} "
-            "An encoder of your own must be registered first, with lfmmi.models.register_encoder."
-        )
-    return table[kind]
 
 
 def _options(cls: type, description: Mapping[str, Any]) -> dict[str, Any]:

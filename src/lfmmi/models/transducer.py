@@ -1,13 +1,20 @@
 """An encoder, a predictor and a joint network, trained with the transducer's full-sum loss."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from lfmmi.batch import Batch
+from lfmmi.decoding.alignment import Segment
+from lfmmi.decoding.greedy import transducer_greedy_search
+from lfmmi.decoding.hypothesis import Hypothesis
 from lfmmi.decoding.protocols import State
+from lfmmi.decoding.transducer_beam import transducer_beam_search
 from lfmmi.errors import InputError
 from lfmmi.kernels import check_backend_name
+from lfmmi.lang.lang import Lang
 from lfmmi.losses.checks import check_coefficient
 from lfmmi.losses.ctc import CtcLoss
 from lfmmi.losses.objective import Objective
@@ -17,7 +24,7 @@ from lfmmi.losses.transducer import (
     transducer_best_path,
     transducer_objective,
 )
-from lfmmi.models.base import AcousticModel, Outputs, scorable_targets
+from lfmmi.models.base import Model, Outputs, scorable_targets
 from lfmmi.models.encoders.base import Encoder
 
 
@@ -63,7 +70,7 @@ class LstmPredictor(nn.Module):
         return outputs, tuple(part.transpose(0, 1) for part in after)
 
 
-class TransducerModel(AcousticModel):
+class TransducerModel(Model):
     """A transducer. It is also the `TransducerScorer` of the frames that `infer` returns.
 
     Args:
@@ -74,6 +81,11 @@ class TransducerModel(AcousticModel):
         joint_dim: the joint's width, to which the time and memory of the loss are proportional.
         ctc_weight: the weight of a CTC loss on the encoder, which finds alignments sooner.
     """
+
+    searches = ("beam", "greedy")
+    beam_settings = ("merge", "force_final_blank", "length_normalization")
+    scores_classes = False
+    needs_frame_per_token = False
 
     def __init__(
         self,
@@ -134,6 +146,45 @@ class TransducerModel(AcousticModel):
             ctc.loss = self.ctc_weight * ctc.loss
             objectives["ctc"] = ctc
         return objectives
+
+    def frame_scores(self, outputs: Outputs) -> Tensor | None:
+        """Its own posteriors depend on the tokens so far, so its CTC head's stand in."""
+        return outputs.others.get("ctc")
+
+    def greedy_search(self, scores: Tensor, lengths: Tensor) -> list[Hypothesis]:
+        return transducer_greedy_search(self, scores, lengths)
+
+    def beam_search(
+        self, scores: Tensor, lengths: Tensor, *, force_final_blank: bool = True, **options: Any
+    ) -> list[list[Hypothesis]]:
+        return transducer_beam_search(
+            self, scores, lengths, force_last_chunk_eoc_in_top_k=force_final_blank, **options
+        )
+
+    def align_text(
+        self, lang: Lang, scores: Tensor, text: str
+    ) -> tuple[list[Segment], list[Segment]]:
+        tokens = lang.encode(text)
+        sizes = torch.tensor([len(scores)]), torch.tensor([len(tokens)])
+        path = self.align(
+            scores[None], sizes[0], torch.tensor([tokens], dtype=torch.int64), sizes[1]
+        )
+        if not path.score.isfinite().all():
+            raise InputError("The audio is too short to align. Check the recording.")
+        frames, log_probs = path.token_starts[0].tolist(), path.token_scores[0].tolist()
+        units = [
+            Segment(lang.tokens[token], frame, frame + 1, score)
+            for token, frame, score in zip(tokens, frames, log_probs, strict=True)
+        ]
+        words: list[Segment] = []
+        first = 0
+        for word in text.split():
+            first += bool(words and lang.units.separator)
+            own = units[first : first + len(lang.encode(word))]
+            score = sum(unit.score for unit in own) / len(own)
+            words.append(Segment(word, own[0].start, own[-1].end, score))
+            first += len(own)
+        return words, units
 
     @torch.no_grad()
     def align(

@@ -11,7 +11,8 @@ from lfmmi.data.corpus import Split
 from lfmmi.errors import InputError
 from lfmmi.files.atomic import atomic_path, write_text
 from lfmmi.progress import progress
-from lfmmi.recognizer.recognizer import Alignment, Interval, Recognizer
+from lfmmi.recognizer.recognizer import Recognizer
+from lfmmi.recognizer.results import Alignment, Interval
 from lfmmi.recognizer.times import ctm_lines, textgrid
 
 logger = logging.getLogger(__name__)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -18,57 +18,23 @@ from lfmmi.data.audio import Samples
 from lfmmi.data.features import Extractor
 from lfmmi.data.normalize import normalize_text
 from lfmmi.data.sources.load import load_corpus
-from lfmmi.decoding.alignment import Segment, align
 from lfmmi.errors import InputError
 from lfmmi.files.text import StrPath
 from lfmmi.graphs.batch import GraphBatch
 from lfmmi.lang.lang import Lang
-from lfmmi.models.base import AcousticModel, Model
-from lfmmi.models.transducer import TransducerModel
+from lfmmi.models.base import Model
 from lfmmi.progress import logged_progress
 from lfmmi.recognizer.recording import AudioLike, load_samples, pieces
-from lfmmi.recognizer.search import Search, decode_config
+from lfmmi.recognizer.results import Alignment, Interval, Transcription
+from lfmmi.recognizer.searches import Search, decode_config, make_search
 
 logger = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class Interval:
-    """A word or phone, in seconds. An aligned one has a `score`: near 0 if it fits, else below."""
-
-    label: str
-    start: float
-    end: float
-    score: float | None = None
-
-
-@dataclass(frozen=True)
-class Transcription:
-    """`alternatives` are a token search's (text, log score) pairs, best first. Graph decoding
-    gives none, nor does a recording that is decoded in pieces.
-    """
-
-    text: str
-    words: list[Interval]
-    alternatives: list[tuple[str, float]]
-
-    def __str__(self) -> str:
-        return self.text
-
-
-@dataclass(frozen=True)
-class Alignment:
-    """`phones` are the model's units, whether phones, characters or pieces."""
-
-    words: list[Interval]
-    phones: list[Interval]
-    duration: float
 
 
 def load(checkpoint: StrPath, *, device: str | torch.device = "cpu", **decode: Any) -> Recognizer:
     """Load a checkpoint. Keywords, such as `lm="other.arpa"`, override its `decode.*` settings."""
     system = load_checkpoint(checkpoint)
-    if not isinstance(system.model, AcousticModel):
+    if not system.model.takes_audio:
         raise InputError(f"{checkpoint}: a language model. Give an acoustic model's checkpoint.")
     try:
         system.model.to(device)
@@ -88,7 +54,6 @@ class Recognizer:
     def __init__(self, system: System, decode: dict[str, Any]) -> None:
         self._system = system
         self._decode = decode_config(system, decode)
-        self._frame_seconds = system.features.frame_shift * system.subsampling
 
     @property
     def model(self) -> Model:
@@ -105,8 +70,7 @@ class Recognizer:
             outputs = self.model.infer(self._batch(samples, rate))
             (decoded,) = search(outputs)
             end = offset + len(samples) / rate
-            for word, span in zip(decoded.words, decoded.spans, strict=True):
-                words.append(Interval(word, *self._seconds(*span, offset, end)))
+            words += [_placed(word, offset, end) for word in decoded.words]
             results.append(decoded)
             advance(round(end - offset))
             if not decoded.finished and outputs.lengths[0]:
@@ -116,7 +80,8 @@ class Recognizer:
                     *(name, offset, end),
                 )
         alternatives = results[0].alternatives if len(results) == 1 else []
-        return Transcription(" ".join(word.label for word in words), words, alternatives)
+        text = " ".join(word.label for word in words)
+        return Transcription(text, words, alternatives, all(each.finished for each in results))
 
     @torch.no_grad()
     def align(self, audio: AudioLike, text: str, *, sample_rate: int | None = None) -> Alignment:
@@ -125,14 +90,13 @@ class Recognizer:
         text, duration = self._normalized(text), len(samples) / rate
         outputs = self.model.infer(self._batch(samples, rate))
         scores = outputs.scores[0, : outputs.lengths[0]]
-        if isinstance(self.model, TransducerModel):
-            tiers = _align_transducer(self.model, self._lang, scores, text)
-        else:
-            found = align(self._lang, scores.cpu(), text)
-            tiers = found.words, found.phones
+        seconds = self._system.frame_seconds
         words, phones = (
-            [Interval(s.label, *self._seconds(s.start, s.end, 0, duration), s.score) for s in tier]
-            for tier in tiers
+            [
+                _placed(Interval(s.label, s.start * seconds, s.end * seconds, s.score), 0, duration)
+                for s in tier
+            ]
+            for tier in self.model.align_text(self._lang, scores, text)
         )
         return Alignment(words, phones, duration)
 
@@ -174,7 +138,7 @@ class Recognizer:
 
     @cached_property
     def _search(self) -> Search:
-        search = Search(self._system, self._decode)
+        search = make_search(self._system, self._decode)
         if search.method == "none":
             raise InputError(
                 "This checkpoint has no search to give words with. Set its method, or for imported "
@@ -204,31 +168,8 @@ class Recognizer:
         batch = Batch.of_one(self._extract(samples, rate))
         return batch.to(next(self.model.parameters()).device)
 
-    def _seconds(self, first: int, end: int, offset: float, limit: float) -> tuple[float, float]:
-        start, stop = (min(offset + frame * self._frame_seconds, limit) for frame in (first, end))
-        return round(start, 3), round(stop, 3)
 
-
-def _align_transducer(
-    model: TransducerModel, lang: Lang, encoded: torch.Tensor, text: str
-) -> tuple[list[Segment], list[Segment]]:
-    """The words and tokens of the best path through `encoded` (frames, dims)."""
-    tokens = lang.encode(text)
-    sizes = torch.tensor([len(encoded)]), torch.tensor([len(tokens)])
-    path = model.align(encoded[None], sizes[0], torch.tensor([tokens], dtype=torch.int64), sizes[1])
-    if not path.score.isfinite().all():
-        raise InputError("The audio is too short to align. Check the recording.")
-    frames, scores = path.token_starts[0].tolist(), path.token_scores[0].tolist()
-    units = [
-        Segment(lang.tokens[token], frame, frame + 1, score)
-        for token, frame, score in zip(tokens, frames, scores, strict=True)
-    ]
-    words: list[Segment] = []
-    first = 0
-    for word in text.split():
-        first += bool(words and lang.units.separator)
-        own = units[first : first + len(lang.encode(word))]
-        score = sum(unit.score for unit in own) / len(own)
-        words.append(Segment(word, own[0].start, own[-1].end, score))
-        first += len(own)
-    return words, units
+def _placed(interval: Interval, offset: float, limit: float) -> Interval:
+    """Move it `offset` seconds later, to end by `limit`, and round to milliseconds."""
+    start, end = (round(min(offset + time, limit), 3) for time in (interval.start, interval.end))
+    return replace(interval, start=start, end=end)

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from lfmmi.recognizer.recognizer import Alignment, Interval
+from lfmmi.recognizer.results import Alignment, Interval
 
 
 def recording_names(paths: Sequence[str]) -> list[str]:

@@ -13,7 +13,6 @@ from lfmmi.data.batching.chunks import ChunkConfig, chunk_split
 from lfmmi.data.corpus import Corpus
 from lfmmi.data.loader_config import LoaderConfig
 from lfmmi.errors import InputError
-from lfmmi.models.chain import ChainModel
 from lfmmi.settings import configured
 from lfmmi.training.preparation import Settings
 
@@ -26,7 +25,7 @@ def chunked(corpus: Corpus, system: System, settings: Settings, device: torch.de
         if source is not None:
             raise InputError("chunks.checkpoint needs a size too, such as chunks.frames=150.")
         return corpus
-    if not isinstance(system.model, ChainModel):
+    if not system.model.trains_on_chunks:
         raise InputError(
             "Only chain models train on chunks. Use model=chain, or drop chunks.frames."
         )

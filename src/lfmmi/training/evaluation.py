@@ -29,7 +29,7 @@ from lfmmi.metrics import WordErrorRate
 from lfmmi.metrics.diagnostics import ChainDiagnostics
 from lfmmi.models.base import Model, Outputs
 from lfmmi.progress import logged_progress, progress
-from lfmmi.recognizer.search import SWEEPABLE, DecodeConfig, Search, decode_config
+from lfmmi.recognizer.searches import SWEEPABLE, DecodeConfig, Search, decode_config, make_search
 from lfmmi.settings import configured, suggestion
 from lfmmi.training.preparation import Settings, corpus_for, data_module, with_corpus_files
 from lfmmi.training.ranks import gathered, running
@@ -73,7 +73,7 @@ def _evaluate(trainer: pl.Trainer, settings: Settings) -> None:
         headers = [Header(None, checkpoint, name) for checkpoint in paths for name in names]
         folders = result_dirs(out_dir, headers)[index * len(names) :]
         evaluation = Evaluation(trainer, system, data_module(system, corpus, settings), path)
-        search = Search(
+        search = make_search(
             system, decode_config(system, with_corpus_files(settings["decode"], corpus))
         )
         for folder in folders[: len(names)] if trainer.is_global_zero else []:
@@ -106,7 +106,7 @@ class Evaluation:
     def run(self, name: str, search: Search, outputs_dir: Path | None = None) -> Result:
         """Score and decode a split, where "train" is the fixed subset that validation uses."""
         system, model = self.system, self.system.model
-        if outputs_dir is not None and system.spec["kind"] not in ("chain", "ctc"):
+        if outputs_dir is not None and not (model.takes_audio and model.scores_classes):
             raise InputError("save_outputs is for chain and CTC models, which score each frame.")
         diagnostics = ChainDiagnostics(model.output_names).to(self.trainer.strategy.root_device)
         records: list[Record] = []
@@ -128,7 +128,8 @@ class Evaluation:
                 examples[:] = sorted(examples, key=lambda example: example.id)[:_EXAMPLES]
                 if batch.numerators is not None:
                     for output, objective in scored.objectives.items():
-                        diagnostics.update(objective, output)
+                        if output in diagnostics.outputs:
+                            diagnostics.update(objective, output)
                 if outputs_dir is not None:
                     scores, lengths = scored.outputs.scores.cpu(), scored.outputs.lengths.tolist()
                     for key, rows, length in zip(batch.ids, scores, lengths, strict=True):
@@ -147,6 +148,7 @@ class Evaluation:
             )
         header = Header(
             model=system.spec["kind"],
+            takes_audio=model.takes_audio,
             checkpoint=self.checkpoint,
             data=name,
             units=system.lang.kind if system.lang else None,

@@ -15,8 +15,7 @@ from lfmmi.batch import Batch
 from lfmmi.checkpoint import System
 from lfmmi.data.datamodule import SpeechDataModule
 from lfmmi.errors import InputError
-from lfmmi.models.encoders.tdnnf import SemiOrthogonal
-from lfmmi.recognizer.search import Search
+from lfmmi.recognizer.searches import Search
 from lfmmi.training.history import History
 from lfmmi.training.optim import OptimConfig
 from lfmmi.training.position import Batches, Position
@@ -26,7 +25,6 @@ from lfmmi.training.validation import Validation
 
 logger = logging.getLogger(__name__)
 
-CONSTRAINT_INTERVAL = 4  # Kaldi's: updates between steps towards semi-orthogonality.
 _LOSS_SCALE = 2.0**-10  # Undone exactly, with the division by the frames.
 _HEADLINE = ("train/log_prob", "val/log_prob", "val/word_ppl", "val/wer")
 
@@ -144,10 +142,7 @@ class SpeechModule(pl.LightningModule):
 
     def optimizer_step(self, *args: Any, **kwargs: Any) -> None:
         super().optimizer_step(*args, **kwargs)
-        if self.global_step % CONSTRAINT_INTERVAL == 0:
-            for module in self.model.modules():
-                if isinstance(module, SemiOrthogonal):
-                    module.constrain()
+        self.model.after_step(self.global_step)
 
     def validation_step(self, batch: Batch, batch_idx: int, dataloader_idx: int = 0) -> None:
         if batch.filler:

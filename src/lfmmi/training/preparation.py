@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 from functools import partial
@@ -25,11 +24,8 @@ from lfmmi.lang.arpa import ArpaLm
 from lfmmi.lang.config import LangConfig
 from lfmmi.lang.lang import Lang
 from lfmmi.lang.ngram_estimate import estimate_lm
-from lfmmi.models.base import AcousticModel
-from lfmmi.models.chain import ChainModel
 from lfmmi.models.table import model_class
-from lfmmi.models.transducer import TransducerModel
-from lfmmi.recognizer.search import FILE_SETTINGS, DecodeConfig
+from lfmmi.recognizer.searches import FILE_SETTINGS, DecodeConfig
 from lfmmi.settings import configured
 from lfmmi.training.differences import differences
 from lfmmi.training.state_cache import cached_state, file_digest, text_digest
@@ -43,8 +39,7 @@ def new_system(settings: Settings, corpus: Corpus) -> System:
     """Build the units, graphs, word LM and freshly initialised model of a run."""
     assert corpus.train is not None
     cls = model_class(settings["model"])
-    acoustic = issubclass(cls, AcousticModel)
-    if acoustic and corpus.train.is_text:
+    if cls.takes_audio and corpus.train.is_text:
         raise InputError("This data is plain text, with no audio. Use model=lm.")
     cache_dir, init_from = settings["cache_dir"], settings["init_from"]
     # Before the graphs, which can take minutes.
@@ -58,7 +53,7 @@ def new_system(settings: Settings, corpus: Corpus) -> System:
         denominator = Graph.from_state_dict(state)
     decode = configured(DecodeConfig, "decode", with_corpus_files(settings["decode"], corpus))
     word_lm = None
-    if decode.lm is not None or (lang is not None and acoustic and cls is not TransducerModel):
+    if decode.lm is not None or (lang is not None and "graph" in cls.searches):
         word_lm = _word_lm(decode, corpus.train.texts, cache_dir)
     if decode.lm is not None and decode.graph is None and decode.method in ("auto", "graph"):
         # From here on the LM is the checkpoint's own, not a file.
@@ -82,7 +77,8 @@ def new_system(settings: Settings, corpus: Corpus) -> System:
 def new_lang(settings: Settings, corpus: Corpus, cache_dir: str | None = None) -> Lang | None:
     """The run's units, or None if the corpus brings its own graphs."""
     assert corpus.train is not None
-    mmi = model_class(settings["model"]).supervision == "numerators"
+    cls = model_class(settings["model"])
+    mmi = cls.supervision == "numerators"
     if corpus.denominator is not None:
         if not mmi:
             raise InputError("data.denominator is for LF-MMI. Use model=chain, or drop it.")
@@ -112,8 +108,11 @@ def new_lang(settings: Settings, corpus: Corpus, cache_dir: str | None = None) -
         sources = [text_digest(texts), repr((config, mmi)), *files]
         state = cached_state(cache_dir, "lang", sources, lambda: build().state_dict())
         lang = Lang.from_state_dict(state)
-    if settings["model"]["kind"] == "transducer" and not lang.spells_words:
-        raise InputError("A transducer needs units that spell words. Set lang.units=characters.")
+    if cls.searches and "graph" not in cls.searches and not lang.spells_words:
+        raise InputError(
+            f"A {settings['model']['kind']} model needs units that spell words. "
+            "Set lang.units=characters."
+        )
     return lang
 
 
@@ -148,7 +147,7 @@ def data_module(system: System, corpus: Corpus, settings: Settings) -> SpeechDat
         subsampling=system.subsampling,
         cache_dir=Path(settings["cache_dir"]),
         seed=settings.get("seed", 0),
-        min_frames=not isinstance(system.model, TransducerModel),
+        min_frames=system.model.needs_frame_per_token,
     )
 
 
@@ -161,16 +160,9 @@ def log_size(system: System, data: SpeechDataModule) -> None:
         parameters / 1e6,
         system.num_classes,
     )
-    if isinstance(model, ChainModel):
-        denominator = model.utterance_loss.denominator
-        batch, frames = data.largest_batch().features.shape[:2]
-        memory = denominator.working_memory(batch, -(-frames // system.subsampling))
-        logger.info(
-            "Denominator: %d states, %d arcs; an estimated %d MB for the largest batch.",
-            denominator.graph.num_states,
-            denominator.graph.num_arcs,
-            math.ceil(memory / 1e6),
-        )
+    batch, frames = data.largest_batch().features.shape[:2]
+    if line := model.describe_memory(batch, -(-frames // system.subsampling)):
+        logger.info("%s", line)
 
 
 def _word_lm(decode: DecodeConfig, texts: Sequence[str], cache_dir: str) -> ArpaLm:
@@ -184,7 +176,7 @@ def _word_lm(decode: DecodeConfig, texts: Sequence[str], cache_dir: str) -> Arpa
 
 
 def _copy_encoder(source: System, system: System, path: str) -> None:
-    if not (isinstance(source.model, AcousticModel) and isinstance(system.model, AcousticModel)):
+    if not (source.model.takes_audio and system.model.takes_audio):
         raise InputError("init_from copies an encoder, which a language model does not have.")
     theirs, ours = (
         {

@@ -6,12 +6,12 @@ from lfmmi.batch import Batch
 from lfmmi.checkpoint import System
 from lfmmi.evaluation.examples import Example
 from lfmmi.evaluation.records import Record
-from lfmmi.recognizer.search import Decoded
+from lfmmi.recognizer.results import Transcription
 from lfmmi.training.scoring import Scored
 
 
 def records_of(
-    system: System, batch: Batch, scored: Scored, decoded: list[Decoded] | None
+    system: System, batch: Batch, scored: Scored, decoded: list[Transcription] | None
 ) -> Iterator[Record]:
     lang, first = system.lang, scored.first
     log_probs, frames = first.log_prob.tolist(), first.num_frames.tolist()
@@ -41,9 +41,8 @@ def records_of(
 
 def examples_of(system: System, batch: Batch, scored: Scored, count: int) -> Iterator[Example]:
     """The posteriors of the `count` utterances whose ids come first, if the model has any."""
-    outputs, kind = scored.outputs, system.spec["kind"]
-    # A transducer's own posteriors depend on the tokens so far. Its CTC head's stand in.
-    scores = outputs.scores if kind in ("chain", "ctc") else outputs.others.get("ctc")
+    outputs = scored.outputs
+    scores = system.model.frame_scores(outputs)
     if scores is None:
         return
     lang = system.lang

@@ -21,8 +21,8 @@ from lfmmi.evaluation.records import read_records
 from lfmmi.evaluation.results import find_records, write_results
 from lfmmi.evaluation.tables import print_table
 from lfmmi.kernels.selfcheck import check_backend
-from lfmmi.models.base import AcousticModel
-from lfmmi.recognizer.search import Search, decode_config
+from lfmmi.models.base import Model
+from lfmmi.recognizer.searches import Search, decode_config, make_search
 from lfmmi.settings import configured
 from lfmmi.training.chunking import chunked
 from lfmmi.training.combine import combine
@@ -91,7 +91,7 @@ class _Run:
         position = self._position(system) if resuming else None
         corpus = chunked(corpus, system, settings, trainer.strategy.root_device)
         data = data_module(system, corpus, settings)
-        search = Search(system, decode_config(system, {}))
+        search = make_search(system, decode_config(system, {}))
         # A fault in the test data should not wait for the end of training.
         data.prepare("train", *(["val"] if corpus.val else []), *corpus.tests)
         self._set_epochs(data, position)
@@ -116,7 +116,7 @@ class _Run:
         if not self.report.exists():
             system = load_checkpoint(self.final)
             data = data_module(system, self._corpus(), self.settings)
-            search = Search(system, decode_config(system, {}))
+            search = make_search(system, decode_config(system, {}))
             self._test(Evaluation(self.trainer, system, data, str(self.final)), search)
         elif self.trainer.is_global_zero:
             results = map(read_records, find_records(self.folder))
@@ -202,13 +202,13 @@ class _Run:
             print_table(write_results(results, self.folder))
 
 
-def _compile(model: nn.Module) -> None:
+def _compile(model: Model) -> None:
     """Compile the encoder's repeated blocks, or all of an encoder that has none.
 
     The blocks share their compiled code, and do most of the work. Inductor fails on the strides
     of the subsampling convolutions before them when the number of frames varies.
     """
-    encoder = model.encoder if isinstance(model, AcousticModel) else model
+    encoder = model.encoder if model.takes_audio else model
     stacks = (child for child in encoder.children() if isinstance(child, nn.ModuleList))
     for part in [block for stack in stacks for block in stack] or [encoder]:
         part.compile(dynamic=True)

@@ -32,7 +32,8 @@ class Validation(nn.Module):
             self.wer.update(hypotheses, batch.texts)
         if batch.numerators is not None:
             for name, objective in scored.objectives.items():
-                self.diagnostics.update(objective, name)
+                if name in self.diagnostics.outputs:
+                    self.diagnostics.update(objective, name)
 
     def finish(self) -> tuple[dict[str, float], list[str]]:
         """Return the defined figures over all ranks, and Kaldi's lines, and start afresh."""

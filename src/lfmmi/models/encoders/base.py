@@ -15,6 +15,26 @@ class Encoder(nn.Module):
     subsampling: int
     output_dim: int
 
+    def output_lengths(self, lengths: Tensor) -> Tensor:
+        """(batch,) frames in, (batch,) frames out. Override it if `forward` gives fewer."""
+        return output_lengths(lengths, self.subsampling)
+
+    def after_step(self, step: int) -> None:
+        """Called after each update, with the number made so far.
+
+        By default it only passes the call to the layers that have such a method.
+        """
+        call_after_step(self, step)
+
+
+def call_after_step(module: nn.Module, step: int) -> None:
+    """Call `after_step` on the outermost of the modules within `module` that have one."""
+    for child in module.children():
+        if hasattr(child, "after_step"):
+            child.after_step(step)  # type: ignore[operator]
+        else:
+            call_after_step(child, step)
+
 
 def output_lengths(lengths: Tensor, subsampling: int) -> Tensor:
     """(batch,) frames in, (batch,) frames out."""

@@ -21,6 +21,10 @@ class SemiOrthogonal(nn.Module):
         super().__init__()
         self.weight = nn.Parameter(nn.init.orthogonal_(torch.empty(rows, columns)))
 
+    def after_step(self, step: int) -> None:
+        if step % CONSTRAINT_INTERVAL == 0:
+            self.constrain()
+
     @torch.no_grad()
     def constrain(self) -> None:
         """Take one step towards the constraint, leaving the scale free. Call it between updates."""
@@ -123,13 +127,6 @@ class Tdnnf(Encoder):
         for block in self.blocks:
             rows = block(rows, packing)
         return packing.unpack(rows)
-
-    def after_step(self, step: int) -> None:
-        """Call this after each update, with the number of updates made so far."""
-        if step % CONSTRAINT_INTERVAL == 0:
-            for module in self.modules():
-                if isinstance(module, SemiOrthogonal):
-                    module.constrain()
 
     def _convolve(self, image: Tensor, frames: int) -> Tensor:
         """(batch, input frames, input_dim), zero-padded, to (batch, frames, dims).
