@@ -221,4 +221,4 @@ def test_format_1_opens_and_a_newer_one_is_refused():
         found = paths(lang.numerator(text), 5)
         assert sum(map(sum, found.values())) == pytest.approx(weight, rel=1e-5)
     with pytest.raises(InputError, match="Upgrade"):
-        Lang.from_state_dict({**state, "format": 2})
+        Lang.from_state_dict({**state, "format": 3})

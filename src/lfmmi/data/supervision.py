@@ -73,6 +73,7 @@ def compile_supervision(
         )
     if lang is None:
         raise InputError("Token targets need a Lang. Imported graphs train only model=chain.")
+    lang.units.log_guesses((word for text in split.texts for word in text.split()), split.name)
     shards = Shards.of(split.ids, split.texts, _SHARD_SIZES[kind])
     records = Records(
         shards.bounds,

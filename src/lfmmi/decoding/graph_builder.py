@@ -42,6 +42,7 @@ def build_decoding_graph(
     names = dict(zip(lm_words, _in_model_case(lm_words, lang), strict=True))
     new = dict.fromkeys(_in_model_case(new_words, lang))
     spellings = {word: speller.spell(word) for word in chain(names.values(), new)}
+    lang.units.log_guesses((word for word in spellings if not speller.lists(word)), "the LM")
     if unspelt := [word for word in new if not spellings[word]]:
         raise InputError(
             f"No spelling for the added words {', '.join(unspelt[:10])}. Give them in a lexicon."
@@ -101,6 +102,9 @@ class _Speller:
         self.entries = Lexicon.read(path).entries if path else {}
         self.case = letter_case(self.entries)
         self.used: set[str] = {BOS, EOS}
+
+    def lists(self, word: str) -> bool:
+        return word in self.entries or in_case(word, self.case) in self.entries
 
     def spell(self, word: str) -> Sequence[Spelling]:
         key = word if word in self.entries else in_case(word, self.case)

@@ -1,7 +1,7 @@
 """The settings of a `Lang`."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 
 from lfmmi.errors import InputError
 from lfmmi.settings import check_choice, check_flag, check_integer, check_number
@@ -35,6 +35,7 @@ class LangConfig:
     phone_lm_order: int = 4
     phone_lm_extra_states: int = 2000
     phone_lm_smoothing: bool = True
+    g2p: bool = False
 
     def __post_init__(self) -> None:
         for name in ("lexicon", "sentencepiece_model", "unknown_word", "silence_phone"):
@@ -51,7 +52,8 @@ class LangConfig:
                 check_integer(f"lang.{name}", getattr(self, name), 1)
         for name in ("silence_prob", "edge_silence_prob"):
             check_number(f"lang.{name}", getattr(self, name), 0, 1)
-        check_flag("lang.phone_lm_smoothing", self.phone_lm_smoothing)
+        for name in ("phone_lm_smoothing", "g2p"):
+            check_flag(f"lang.{name}", getattr(self, name))
         for name in ("phone_lm_order", "phone_lm_extra_states", "phone_lm_smoothing"):
             if self.denominator == "word_loop" and getattr(self, name) != getattr(LangConfig, name):
                 raise InputError(
@@ -63,3 +65,8 @@ class LangConfig:
             raise InputError(
                 f"lang.sentencepiece_model cannot give lang.units={self.units}. Set only one."
             )
+
+    def __repr__(self) -> str:
+        # This is part of a cache key, which a setting that is off must leave as it was.
+        names = [each.name for each in fields(self) if each.name != "g2p" or self.g2p]
+        return f"LangConfig({', '.join(f'{name}={getattr(self, name)!r}' for name in names)})"

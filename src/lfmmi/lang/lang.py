@@ -25,7 +25,7 @@ from lfmmi.lang.topology import Topology, choose_biphones
 from lfmmi.lang.units import Characters, Phones, Units, UnknownWordError, Words
 from lfmmi.lang.word_loop import WordLoop
 
-FORMAT = 1
+FORMAT = 2  # Adds G2P. A Lang without it is still written as format 1, and keeps its fingerprint.
 _UNITS: dict[str, type[Units]] = {each.kind: each for each in (Phones, Characters, Words, Subwords)}
 
 logger = logging.getLogger(__name__)
@@ -69,19 +69,18 @@ class Lang:
         if not words:
             raise InputError("The training transcripts hold no words. Check the corpus's text.")
         units = _build_units(texts, words, config, topology)
-        if config.homophone_min_count is not None and units.kind != "phones":
-            raise InputError(
-                "lang.homophone_min_count is for phones. Set lang.lexicon, or drop it."
-            )
-        unspelt = _check_coverage(words, units, config)
+        for name in ("homophone_min_count", "g2p"):
+            if getattr(config, name) and units.kind != "phones":
+                raise InputError(f"lang.{name} is for phones. Set lang.lexicon, or drop it.")
+        oov = _check_coverage(words, units, config)
         size = len(units.tokens)
         biphones = np.zeros(0, np.int64)
         grammar: PhoneLm | WordLoop | None = None
         if mmi:
-            usable = [text for text in texts if not unspelt or unspelt.isdisjoint(text.split())]
+            usable = [text for text in texts if not oov or oov.isdisjoint(text.split())]
             if not usable:
                 raise UnknownWordError(
-                    sorted(unspelt)[:10], f"Every transcript has such a word. {units.remedy}"
+                    sorted(oov)[:10], f"Every transcript has such a word. {units.remedy}"
                 )
             order = config.phone_lm_order
             counts = TokenCounts.count(sample_streams(usable, units, config), max(order, 2), size)
@@ -140,12 +139,12 @@ class Lang:
         return _digest([self.tokens, self.topology, self.hmm.biphones.tolist()])
 
     def unknown_words(self, text: str) -> list[str]:
-        """The words that cannot be spelt at all, or that a word loop lacks."""
+        """The OOV words that nothing stands for, and those that a word loop lacks."""
         known = self.grammar.has if isinstance(self.grammar, WordLoop) else self.units.spellings
         return [word for word in text.split() if not known(word)]
 
     def replaced_words(self, text: str) -> list[str]:
-        """The words that are spelt with the unknown word or piece."""
+        """The OOV words that the unknown word or piece stands for."""
         units = self.units
         return [w for w in text.split() if not units.own_spellings(w) and units.spellings(w)]
 
@@ -158,7 +157,7 @@ class Lang:
         remedy = self.units.remedy
         for case, recase in (("upper", str.upper), ("lower", str.lower)):
             if all(self.units.own_spellings(recase(word)) for word in unknown):
-                remedy = f"They can in {case} case: change the text to match."
+                remedy = f"They are known in {case} case: change the text to match."
         raise UnknownWordError(unknown, remedy)
 
     def encode(self, text: str) -> list[int]:
@@ -205,11 +204,11 @@ class Lang:
 
     def state_dict(self) -> dict[str, Any]:
         """Plain values and tensors, for a checkpoint. No file is needed to restore it."""
-        grammar = self.grammar
+        grammar, units = self.grammar, self.units.state_dict()
         return {
-            "format": FORMAT,
+            "format": FORMAT if "g2p" in units else 1,
             "kind": self.kind,
-            "units": self.units.state_dict(),
+            "units": units,
             "topology": self.topology,
             "biphones": torch.tensor(self.hmm.biphones),
             "phone_lm": grammar.state_dict() if isinstance(grammar, PhoneLm) else None,
@@ -246,7 +245,7 @@ def _build_units(texts: list[str], words: Counter[str], config: LangConfig, topo
 
 
 def _check_coverage(words: Counter[str], units: Units, config: LangConfig) -> set[str]:
-    """Report the words that have no spelling of their own, and return those with none at all."""
+    """Report the OOV words, and return those that no unknown word or piece stands for."""
     missing = Counter({word: n for word, n in words.items() if not units.own_spellings(word)})
     if not missing:
         return set()
@@ -268,16 +267,20 @@ def _check_coverage(words: Counter[str], units: Units, config: LangConfig) -> se
             f"{source}: covers no word of the transcripts, such as {commonest}. "
             "Check that it belongs to this corpus."
         )
-    unspelt = {word for word in missing if not units.spellings(word)}
+    oov = {word for word in missing if not units.spellings(word)}
+    advice = ""
+    if units.kind == "phones":
+        advice = f". {units.remedy}" if config.g2p else ". lang.g2p=true guesses pronunciations."
     logger.warning(
-        "%s lacks %d of the transcripts' words (%.2f%% of the text); %s. Commonest: %s",
+        "%s lacks %d of the transcripts' words (%.2f%% of the text); %s. Commonest: %s%s",
         source,
         len(missing),
         100 * missing.total() / words.total(),
-        "utterances with them are not trained on" if unspelt else "they are trained as unknown",
+        "utterances with them are not trained on" if oov else "they are trained as unknown",
         commonest,
+        advice,
     )
-    return unspelt
+    return oov
 
 
 def _digest(value: Any) -> str:

@@ -51,12 +51,14 @@ class Subwords(Units):
     def unknown_token(self) -> int:
         return self._processor.unk_id() + 1
 
-    def _stand_in(self, word: str) -> tuple[Spelling, ...]:
+    def _oov_spellings(self, word: str) -> tuple[Spelling, ...]:
         tokens = tuple([piece + 1 for piece in self._processor.encode(word)])
         return (Spelling(tokens),) if tokens else ()
 
     def own_spellings(self, word: str) -> tuple[Spelling, ...]:
-        return tuple(each for each in self._stand_in(word) if self.unknown_token not in each.tokens)
+        return tuple(
+            each for each in self._oov_spellings(word) if self.unknown_token not in each.tokens
+        )
 
     def decode(self, tokens: Sequence[int]) -> str:
         pieces = [token - 1 for token in tokens if token != self.silence]

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import logging
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from lfmmi.errors import InputError
 from lfmmi.lang.config import LangConfig
-from lfmmi.lang.homophones import plain_phone, split_homophones
+from lfmmi.lang.g2p import G2p
+from lfmmi.lang.homophones import Entries, plain_phone, split_homophones
 from lfmmi.lang.lexicon import Lexicon, in_case, letter_case
 
 BLANK = "<blank>"
@@ -17,16 +20,18 @@ SILENCE = "<sil>"
 SPACE = "<space>"
 UNKNOWN_WORDS = ("<unk>", "<UNK>")
 
+logger = logging.getLogger(__name__)
+
 
 class UnknownWordError(InputError):
-    """A transcript holds `words` that the model's units cannot spell."""
+    """A transcript holds `words` that are out of vocabulary (OOV), and nothing stands for them."""
 
     def __init__(self, words: Sequence[str], remedy: str = "") -> None:
         super().__init__(list(words), remedy)  # As arguments, so that it pickles.
         self.words = list(words)
 
     def __str__(self) -> str:
-        return f"The model's units cannot spell {', '.join(map(repr, self.words))}. {self.args[1]}"
+        return f"Out-of-vocabulary (OOV) words: {', '.join(map(repr, self.words))}. {self.args[1]}"
 
 
 class Spelling(NamedTuple):
@@ -52,24 +57,27 @@ class Units(ABC):
         self.tokens = list(tokens)
         self.silence = silence
         self.ids = {token: index for index, token in enumerate(tokens) if index}
-        self._spelt: dict[str, tuple[Spelling, ...]] = {}
+        self._cache: dict[str, tuple[Spelling, ...]] = {}
 
     @abstractmethod
     def own_spellings(self, word: str) -> tuple[Spelling, ...]:
         """The word's spellings, likeliest first, without resort to the unknown word or piece."""
 
     def spellings(self, word: str) -> tuple[Spelling, ...]:
-        if word not in self._spelt:
-            self._spelt[word] = self.own_spellings(word) or self._stand_in(word)
-        return self._spelt[word]
+        if word not in self._cache:
+            self._cache[word] = self.own_spellings(word) or self._oov_spellings(word)
+        return self._cache[word]
 
     @property
     def words(self) -> list[str]:
         """Every word with a spelling of its own. Empty for units that spell words out."""
         return []
 
-    def _stand_in(self, word: str) -> tuple[Spelling, ...]:
+    def _oov_spellings(self, word: str) -> tuple[Spelling, ...]:
         return self.unknown
+
+    def log_guesses(self, words: Iterable[str], source: str) -> None:  # noqa: B027
+        """Say how many of these words have a pronunciation from G2P, if any do."""
 
     @property
     def unknown_token(self) -> int | None:
@@ -157,17 +165,31 @@ class Phones(Units):
     Args:
         lexicon: one line a word: the word, then for each pronunciation a tab, its probability
             and its token ids. One string loads far faster than 200,000 lists.
+        g2p: the state of a model that pronounces any other word. Its guesses never join `words`
+            or the stored state, so a test set's words cannot reach a vocabulary through them.
     """
 
     kind = "phones"
-    remedy = "Add the missing words to the lexicon, or set lang.unknown_word."
+    remedy = "Add them to the lexicon, or train with lang.g2p=true or lang.unknown_word."
 
     def __init__(
-        self, tokens: Sequence[str], silence: int | None, lexicon: str, unknown: str | None
+        self,
+        tokens: Sequence[str],
+        silence: int | None,
+        lexicon: str,
+        unknown: str | None,
+        g2p: dict[str, Any] | None = None,
     ) -> None:
         super().__init__(tokens, silence)
         self._lines = dict(line.split("\t", 1) for line in lexicon.split("\n"))
         self.case = letter_case(self._lines)
+        self.g2p = G2p.from_state_dict(g2p) if g2p else None
+        self._guesses: dict[str, tuple[Spelling, ...]] = {}
+        if self.g2p:
+            self.remedy = (
+                "G2P pronounces no tags, and no letters that the lexicon lacks. Write them out "
+                "in its letters, or add them to it."
+            )
         self.unknown_word = unknown
         self.unknown = self.own_spellings(unknown) if unknown else ()
 
@@ -187,7 +209,11 @@ class Phones(Units):
                 f"{config.lexicon}: has no entry for lang.unknown_word, {unknown!r}. "
                 f"Add a line such as '{unknown} SPN'."
             )
-        entries = lexicon.entries
+        entries, g2p = lexicon.entries, None
+        if config.g2p:
+            logger.info("Training G2P on the lexicon's %d words.", len(entries))
+            g2p = G2p.train(entries)
+            entries = entries | _guess_entries(g2p, entries, counts, config.lexicon)
         if (least := config.homophone_min_count) is not None:
             entries = split_homophones(entries, counts, least, silence_phone)
             phones = {*phones, *(p for word in entries.values() for each in word for p in each)}
@@ -198,7 +224,7 @@ class Phones(Units):
             ranked = sorted(options.items(), key=lambda option: -option[1])
             fields = (" ".join([repr(p), *(ids[phone] for phone in each)]) for each, p in ranked)
             lines.append("\t".join([word, *fields]))
-        return cls(tokens, silence_id, "\n".join(lines), unknown)
+        return cls(tokens, silence_id, "\n".join(lines), unknown, g2p.state_dict() if g2p else None)
 
     @property
     def words(self) -> list[str]:
@@ -208,14 +234,62 @@ class Phones(Units):
         return plain_phone(self.tokens[token])
 
     def own_spellings(self, word: str) -> tuple[Spelling, ...]:
-        line = self._lines.get(word) or self._lines.get(in_case(word, self.case))
+        line = self._line(word)
         if line is None:
-            return ()
+            return self._guess(word)
         return tuple(
             Spelling(tuple(map(int, tokens)), float(probability))
             for probability, *tokens in map(str.split, line.split("\t"))
         )
 
+    def log_guesses(self, words: Iterable[str], source: str) -> None:
+        if self.g2p is None:
+            return
+        if guessed := [w for w in dict.fromkeys(words) if not self._line(w) and self._guess(w)]:
+            examples = ", ".join(guessed[:5]) + ", ..." * (len(guessed) > 5)
+            logger.info("G2P guessed %d of the words of %s: %s", len(guessed), source, examples)
+
+    def _line(self, word: str) -> str | None:
+        line = self._lines.get(word) or self._lines.get(in_case(word, self.case))
+        if line is None and self.g2p:
+            return self._lines.get(self._headwords.get(self.g2p.letters(word), ""))
+        return line
+
+    @cached_property
+    def _headwords(self) -> dict[str, str]:
+        return self.g2p.headwords(self._lines) if self.g2p else {}
+
+    def _guess(self, word: str) -> tuple[Spelling, ...]:
+        if self.g2p and word not in self._guesses:
+            tokens = tuple(self.ids[phone] for phone in self.g2p.pronounce(word))
+            self._guesses[word] = (Spelling(tokens),) if tokens else ()
+        return self._guesses.get(word, ())
+
     def state_dict(self) -> dict[str, Any]:
         lexicon = "\n".join(f"{word}\t{line}" for word, line in self._lines.items())
-        return {**super().state_dict(), "lexicon": lexicon, "unknown": self.unknown_word}
+        state = {**super().state_dict(), "lexicon": lexicon, "unknown": self.unknown_word}
+        return state | ({"g2p": self.g2p.state_dict()} if self.g2p else {})
+
+
+def _guess_entries(g2p: G2p, entries: Entries, counts: Counter[str], path: str) -> Entries:
+    """Entries for the training words that the lexicon lacks, stored as they were trained."""
+    headwords, case = g2p.headwords(entries), letter_case(entries)
+    missing: Counter[str] = Counter()
+    for word, count in sorted(counts.items()):
+        if (letters := g2p.letters(word)) not in headwords:
+            # In the lexicon's case, since a word in another would make it one of mixed case.
+            headwords[letters] = in_case(word, case)
+        if (headword := headwords[letters]) not in entries:
+            missing[headword] += count
+    guesses = {word: {phones: 1.0} for word in missing if (phones := g2p.pronounce(word))}
+    if guesses:
+        guessed = Counter({word: missing[word] for word in guesses})
+        logger.warning(
+            "G2P guessed %d of the transcripts' words (%.2f%% of the text), which %s lacks. "
+            "Commonest: %s",
+            len(guessed),
+            100 * guessed.total() / counts.total(),
+            path,
+            ", ".join(f"{word} ({count})" for word, count in guessed.most_common(10)),
+        )
+    return guesses

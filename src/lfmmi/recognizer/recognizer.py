@@ -90,6 +90,7 @@ class Recognizer:
         text, duration = self._normalized(text), len(samples) / rate
         outputs = self.model.infer(self._batch(samples, rate))
         scores = outputs.scores[0, : outputs.lengths[0]]
+        self._lang.units.log_guesses(text.split(), "the text")
         seconds = self._system.frame_seconds
         words, phones = (
             [

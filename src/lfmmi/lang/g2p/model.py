@@ -114,6 +114,9 @@ class G2p:
     def _trie(self) -> Trie:
         return estimate(self.stream, self.order)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.graphones, self.stream, self.order, self.cased)  # No n-gram.
+
     def state_dict(self) -> dict[str, Any]:
         """Plain values and one tensor."""
         narrow = len(self.graphones) <= np.iinfo(np.int16).max
