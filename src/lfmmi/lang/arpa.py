@@ -7,7 +7,6 @@ bytes, and a whole text is scored by one binary search for each order.
 
 from __future__ import annotations
 
-import gzip
 import math
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
@@ -15,11 +14,10 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 
 from lfmmi.errors import InputError, check_format
 from lfmmi.files.atomic import atomic_path
-from lfmmi.files.text import StrPath
+from lfmmi.files.text import StrPath, open_text
 from lfmmi.lang.arpa_text import LOG10_ZERO, parse_arpa
 
 BOS = "<s>"
@@ -27,6 +25,7 @@ EOS = "</s>"
 
 _STATE_VERSION = 1
 _LN_10 = math.log(10)
+_LINES_AT_ONCE = 1 << 16
 
 
 class Level(NamedTuple):
@@ -67,11 +66,14 @@ class ArpaLm:
     def ngrams(self, n: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Return the n-grams' ids (ngrams, n), log-probabilities and back-off weights."""
         level = self._levels[n - 1]
-        ids = np.empty((len(level.keys), n), dtype=np.int64)
-        nodes = np.arange(len(level.keys))
+        return self._words_of(n, np.arange(len(level.keys))), level.log_probs, level.backoffs
+
+    def _words_of(self, n: int, nodes: np.ndarray) -> np.ndarray:
+        """Return the ids (nodes, n) of the n-grams at these positions (nodes,)."""
+        ids = np.empty((len(nodes), n), dtype=np.int64)
         for column in reversed(range(n)):
             nodes, ids[:, column] = divmod(self._levels[column].keys[nodes], len(self.vocabulary))
-        return ids, level.log_probs, level.backoffs
+        return ids
 
     def sentence_log_prob(self, words: Sequence[str]) -> float:
         """Return log P(words, `</s>`), in nats."""
@@ -109,7 +111,7 @@ class ArpaLm:
 
     @classmethod
     def read(cls, path: StrPath) -> ArpaLm:
-        """Read an ARPA file, which may be gzipped and may have prose before `\\data\\`."""
+        """Read an ARPA file, which may be compressed and may have prose before `\\data\\`."""
         vocabulary, sections = parse_arpa(path)
         if absent := [symbol for symbol in (BOS, EOS) if symbol not in vocabulary]:
             raise InputError(
@@ -148,27 +150,34 @@ class ArpaLm:
         return scores.reshape(ids.shape)[:, -1]
 
     def write(self, path: StrPath) -> None:
-        """Write an ARPA file, gzipped if its name ends in `.gz`."""
-        with atomic_path(path) as partial:
-            opener = gzip.open if partial.suffix == ".gz" else open
-            with opener(partial, "wt", encoding="utf-8", newline="\n") as file:
-                file.writelines(self._lines())
+        """Write an ARPA file, compressed if its name ends in `.gz`, `.xz` or `.bz2`."""
+        with (
+            atomic_path(path) as partial,
+            open_text(partial, "wt", encoding="utf-8", newline="\n") as file,
+        ):
+            file.writelines(self._text())
 
-    def _lines(self) -> Iterator[str]:
+    def _text(self) -> Iterator[str]:
         yield "\\data\\\n"
         yield from (f"ngram {n}={count}\n" for n, count in enumerate(self.counts, 1))
         symbols = np.array(self.vocabulary, dtype=object)
-        for n in range(1, self.order + 1):
+        for n, (keys, *weights) in enumerate(self._levels, 1):
             yield f"\n\\{n}-grams:\n"
-            ids, *weights = self.ngrams(n)
-            log_probs, backoffs = (np.maximum(w / _LN_10, LOG10_ZERO).tolist() for w in weights)
-            for words, log_prob, backoff in zip(symbols[ids], log_probs, backoffs, strict=True):
-                tail = f"\t{backoff:.7g}" if backoff and n < self.order else ""
-                yield f"{log_prob:.7g}\t{' '.join(words)}{tail}\n"
+            line = "%.7g\t" + " ".join(["%s"] * n) + "%s\n"
+            for start in range(0, len(keys), _LINES_AT_ONCE):
+                nodes = np.arange(start, min(start + _LINES_AT_ONCE, len(keys)))
+                log_probs, backoffs = (
+                    np.maximum(each[nodes] / _LN_10, LOG10_ZERO).tolist() for each in weights
+                )
+                tails = [f"\t{each:.7g}" if each and n < self.order else "" for each in backoffs]
+                words = symbols[self._words_of(n, nodes).T].tolist()
+                yield "".join(map(line.__mod__, zip(log_probs, *words, tails, strict=True)))
         yield "\n\\end\\\n"
 
     def state_dict(self) -> dict[str, Any]:
         """Return plain values and tensors, which load with `weights_only=True`."""
+        import torch  # Here, so that `lfmmi lm` starts without it.
+
         return {
             "version": _STATE_VERSION,
             "vocabulary": "\n".join(self.vocabulary),

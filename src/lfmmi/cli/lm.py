@@ -1,0 +1,86 @@
+"""Estimate a word n-gram LM by interpolated modified Kneser-Ney, and write it as an ARPA file.
+
+Any file may be compressed, with a name that ends in .gz, .xz or .bz2. Words are taken as they are
+written, so give text in the case and spelling of your transcripts.
+
+examples:
+  lfmmi lm books.txt.xz --out lm.arpa.gz --max-ngrams 2000000
+  lfmmi lm books.txt.xz --transcripts LibriSpeech/train-clean-5 --out lm.arpa.gz --order 4
+  lfmmi lm --transcripts data/train --lexicon lexicon.txt --out lm.arpa
+"""
+
+import argparse
+import logging
+import os
+from collections.abc import Callable
+from itertools import chain
+
+from lfmmi.cli.arguments import command_parser
+from lfmmi.errors import InputError
+from lfmmi.files.missing import unreadable
+from lfmmi.lang.lexicon import Lexicon, in_case, letter_case
+from lfmmi.lang.ngram_estimate import estimate_lm
+from lfmmi.lang.word_lm import read_text, read_transcripts, transcript_files
+
+logger = logging.getLogger(__name__)
+
+
+def _parse(argv: list[str]) -> argparse.Namespace:
+    parser = command_parser("lm", __doc__)
+    add = parser.add_argument
+    add("text", nargs="*", metavar="TEXT", help="a file with one sentence a line")
+    add(
+        "--transcripts",
+        action="append",
+        default=[],
+        metavar="PATH",
+        help="a file whose lines start with an utterance id, a Kaldi data directory, or a part of "
+        "LibriSpeech; may be repeated",
+    )
+    add("--out", required=True, metavar="FILE", help="the ARPA file to write")
+    add("--order", type=int, default=3, metavar="N", help="the longest n-gram (default: 3)")
+    add(
+        "--max-ngrams", type=int, metavar="N", help="prune to this many n-grams (default: keep all)"
+    )
+    add("--lexicon", metavar="FILE", help="drop the words that this lexicon lacks")
+    args = parser.parse_intermixed_args(argv)
+    if not args.text and not args.transcripts:
+        parser.error("give a TEXT file, or --transcripts")
+    return args
+
+
+def main(argv: list[str]) -> int:
+    args = _parse(argv)
+    transcripts = [file for path in args.transcripts for file in transcript_files(path)]
+    _check_paths([*args.text, *transcripts, *filter(None, [args.lexicon])], args.out)
+    keep_word = None if args.lexicon is None else _in_lexicon(args.lexicon)
+    sentences = chain(*map(read_text, args.text), *map(read_transcripts, transcripts))
+    try:
+        lm = estimate_lm(sentences, args.order, max_ngrams=args.max_ngrams, keep_word=keep_word)
+    except MemoryError:
+        raise InputError(
+            "The n-grams do not fit in memory. Lower --order, or give less text."
+        ) from None
+    lm.write(args.out)
+    counts = ", ".join(f"{count:,} {n}-grams" for n, count in enumerate(lm.counts, 1))
+    logger.info("Wrote %s: %s.", args.out, counts)
+    return 0
+
+
+def _check_paths(inputs: list[str | os.PathLike[str]], out: str) -> None:
+    """Fail now, not after minutes of counting."""
+    if os.path.isdir(out):
+        raise InputError(f"--out {out} is a folder. Give a file name, such as lm.arpa.gz.")
+    for path in inputs:
+        try:
+            status = os.stat(path)
+        except OSError as error:
+            raise unreadable(path, error) from None
+        if os.path.exists(out) and os.path.samestat(status, os.stat(out)):
+            raise InputError(f"--out {out} is also an input. Give another name.")
+
+
+def _in_lexicon(path: str) -> Callable[[str], bool]:
+    words = Lexicon.read(path).entries
+    case = letter_case(words)
+    return lambda word: word in words or in_case(word, case) in words
