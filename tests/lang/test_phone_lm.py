@@ -27,7 +27,7 @@ def log_prob(lm, sequence):
     for token in sequence:
         state, weight = lm.arcs(state)[token]
         total += weight
-    return total + float(lm.automaton.final[state])
+    return total - float(lm.fst.final_cost[state])
 
 
 def read_sequences(path):
@@ -65,8 +65,8 @@ def test_a_budget_does_as_well_as_kaldis(shared, name):
     sequences = read_sequences(shared / "kaldi_exp/exp" / name / "phone_lm_input.int")
     lm = estimate(sequences, extra_states=50)
     states, arcs, likelihood = KALDI_WITH_50_EXTRA[name]
-    assert lm.automaton.num_states <= states
-    assert len(lm.automaton.src) <= arcs
+    assert lm.fst.num_states <= states
+    assert len(lm.fst.src) <= arcs
     assert sum(log_prob(lm, each) for each in sequences) == pytest.approx(likelihood, rel=0.01)
 
 
@@ -84,13 +84,13 @@ def test_with_no_budget_it_is_the_maximum_likelihood_ngram(order):
 @pytest.mark.parametrize("smoothed", [True, False])
 def test_a_larger_budget_buys_likelihood_and_every_state_sums_to_one(smoothed):
     sequences = markov_sequences(0)
-    basic = estimate(sequences, 5, 0, smoothed).automaton.num_states
+    basic = estimate(sequences, 5, 0, smoothed).fst.num_states
     likelihoods = []
     for budget in (0, 4, 12, 40):
         lm = estimate(sequences, 5, budget, smoothed)
-        a = lm.automaton
+        a = lm.fst
         assert a.num_states <= basic + budget
-        sums = np.bincount(a.src, np.exp(a.weight), a.num_states) + np.exp(a.final)
+        sums = np.bincount(a.src, np.exp(-a.cost), a.num_states) + np.exp(-a.final_cost)
         np.testing.assert_allclose(sums[[0, *a.dst]], 1, atol=1e-6)
         likelihoods.append(sum(log_prob(lm, each) for each in sequences))
     assert (np.diff(likelihoods) > 0).all()
@@ -99,7 +99,7 @@ def test_a_larger_budget_buys_likelihood_and_every_state_sums_to_one(smoothed):
 def test_smoothing_keeps_no_history_that_tells_nothing():
     random = np.random.default_rng(0)
     sequences = [random.integers(1, 40, random.geometric(0.05)) for _ in range(100)]
-    assert estimate(sequences, smoothed=True).automaton.num_states == 40
+    assert estimate(sequences, smoothed=True).fst.num_states == 40
 
 
 def test_counts_do_not_depend_on_where_a_stream_is_cut():

@@ -58,8 +58,8 @@ def align(
     if not (values < torch.inf).all():
         raise InputError("The scores hold NaN or +inf. Check the audio and the model.")
     # The phone LM is left out: unsmoothed, it could forbid what was said.
-    automaton = lang.hmm.expand(Sentence.build(lang.spell(text), lang.units).automaton())
-    graph = automaton.graph()
+    fst = lang.hmm.expand(Sentence.build(lang.spell(text), lang.units).fst())
+    graph = fst.to_graph("The transcript")
     if len(values) < (graph.min_frames or 0):
         raise InputError(
             f"The transcript needs {graph.min_frames} output frames and the audio gives "
@@ -77,7 +77,7 @@ def align(
     def segment(label: str, start: int, end: int) -> Segment:
         return Segment(label, start, end, float(frame_scores[start:end].mean()))
 
-    outputs = automaton.output[arcs]  # Word + 2 on a token's first frame; 1 between words.
+    outputs = fst.olabel[arcs]  # Word + 2 on a token's first frame; 1 between words.
     starts = np.flatnonzero(outputs)
     bounds = np.append(np.flatnonzero((outputs > 0) | (tokens == 0)), len(tokens))
     ends = bounds[np.searchsorted(bounds, starts, side="right")]

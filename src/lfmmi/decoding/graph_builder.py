@@ -20,7 +20,7 @@ from lfmmi.errors import InputError
 from lfmmi.files.text import StrPath
 from lfmmi.graphs.fst import Fst
 from lfmmi.lang.arpa import BOS, EOS, ArpaLm
-from lfmmi.lang.automaton import Automaton, Floats, Ints, ranges
+from lfmmi.lang.automaton import Floats, Ints, ranges, select_arcs
 from lfmmi.lang.lang import Lang
 from lfmmi.lang.lexicon import Lexicon, in_case, letter_case
 from lfmmi.lang.units import Spelling
@@ -60,8 +60,7 @@ def build_decoding_graph(
         np.array([label.get(names.get(word, ""), 0) for word in word_lm.vocabulary]),
         np.array([label[word] for word in new if word not in listed], np.int64),
     )
-    frames = lang.hmm.expand(_spell_out(word_graph, [spellings[word] for word in words], lang))
-    fst = Fst(0, frames.src, frames.dst, frames.label, frames.output, -frames.weight, -frames.final)
+    fst = lang.hmm.expand(_spell_out(word_graph, [spellings[word] for word in words], lang))
     gaps = [0, lang.units.silence or 0, lang.units.separator or 0]
     graph = DecodingGraph(
         fst,
@@ -133,25 +132,25 @@ class _Speller:
         return [word for word in self.entries if word not in self.used]
 
 
-def _spell_out(words: Automaton, spellings: Sequence[Sequence[Spelling]], lang: Lang) -> Automaton:
+def _spell_out(words: Fst, spellings: Sequence[Sequence[Spelling]], lang: Lang) -> Fst:
     """Replace each word by its spellings, and allow the silence or demand the separator."""
     silence, separator = lang.units.silence, lang.units.separator
     states = np.arange(words.num_states)
     # With a separator, a word ends in a twin of its LM state, which the separator then leaves.
     twin = len(states) if separator else 0
     builder = _TreeBuilder(spellings, len(states) + twin)
-    moves, backs = words.select(words.label > 0), words.select(words.label == 0)
-    builder.add_words(moves.src, moves.dst + twin, moves.label, moves.weight)
-    builder.add(backs.src, backs.dst, 0, 0, backs.weight)
-    final = np.full(builder.num_states, -np.inf, np.float32)
-    final[states] = final[states + twin] = words.final
+    moves, backs = select_arcs(words, words.ilabel > 0), select_arcs(words, words.ilabel == 0)
+    builder.add_words(moves.src, moves.dst + twin, moves.ilabel, -moves.cost)
+    builder.add(backs.src, backs.dst, 0, 0, -backs.cost)
+    final = np.full(builder.num_states, np.inf, np.float32)
+    final[states] = final[states + twin] = words.final_cost
     if separator:
         builder.add(states + twin, states, separator, 0, 0)
     if silence:
         pauses = states[:1] if separator else states
         builder.add(pauses, pauses, silence, 0, 0)
     src, dst, label, output, weight = map(np.concatenate, zip(*builder.arcs, strict=True))
-    return Automaton(src, dst, label, output, weight, final)
+    return Fst(0, src, dst, label, output, -weight, final)
 
 
 class _TreeBuilder:

@@ -9,9 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lfmmi.errors import InputError
+from lfmmi.graphs.fst import Fst
 from lfmmi.lang.arpa import BOS, EOS, ArpaLm, Level
 from lfmmi.lang.arpa_text import LOG10_ZERO
-from lfmmi.lang.automaton import Automaton, Ints
+from lfmmi.lang.automaton import Ints, select_arcs
 
 _IMPOSSIBLE = (LOG10_ZERO + 1) * math.log(10)
 
@@ -25,7 +26,7 @@ def word_list_lm(words: Iterable[str]) -> ArpaLm:
     return ArpaLm(vocabulary, [Level(np.arange(size), log_probs, np.zeros(size, np.float32))])
 
 
-def grammar(lm: ArpaLm, labels: Ints, added: Ints) -> Automaton:
+def grammar(lm: ArpaLm, labels: Ints, added: Ints) -> Fst:
     """Build the acceptor.
 
     Args:
@@ -70,7 +71,7 @@ def grammar(lm: ArpaLm, labels: Ints, added: Ints) -> Automaton:
     final = np.where(final[states] > _IMPOSSIBLE, final[states], -np.inf)
     if final.max() == -np.inf:
         raise InputError(f"The LM gives {EOS} no probability, so no sentence can end. Give it one.")
-    return Automaton(src, dst, label, label, weight, final).select(weight > _IMPOSSIBLE)
+    return select_arcs(Fst(0, src, dst, label, label, -weight, -final), weight > _IMPOSSIBLE)
 
 
 class _Trie:

@@ -31,6 +31,11 @@ class Fst:
     input_symbols: dict[int, str] | None = None
     output_symbols: dict[int, str] | None = None
 
+    def __post_init__(self) -> None:
+        for name in ("src", "dst", "ilabel", "olabel", "cost", "final_cost"):
+            dtype = np.float32 if name.endswith("cost") else np.int32
+            object.__setattr__(self, name, np.asarray(getattr(self, name), dtype))
+
     @property
     def num_states(self) -> int:
         return len(self.final_cost)

@@ -1,68 +1,43 @@
-"""Weighted transducers as flat arrays, on the way from text to a `Graph`."""
+"""Operations on an `Fst`, on the way from text to a `Graph`.
+
+Here state 0 is always the start, and epsilons form no cycle. Input labels are tokens or units, and
+after a topology, score columns + 1.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from lfmmi.graphs.graph import Graph
+from lfmmi.graphs.fst import Fst
 
 Ints = NDArray[Any]
 Floats = NDArray[Any]
-ARC_FIELDS = ("src", "dst", "label", "output", "weight")
+_ARC_FIELDS = ("src", "dst", "ilabel", "olabel", "cost")
 
 
-@dataclass(frozen=True, eq=False)
-class Automaton:
-    """State 0 is the start. Label 0 is an epsilon, output 0 is none, and weights are logs.
+def from_arcs(arcs: Sequence[tuple[int, int, int, int, float]], final: Sequence[float]) -> Fst:
+    """Each arc is (src, dst, ilabel, olabel, weight). Weights and `final` are log-probabilities."""
+    src, dst, ilabel, olabel, weight = np.array(arcs, np.float64).reshape(-1, 5).T
+    return Fst(0, src, dst, ilabel, olabel, -weight, -np.array(final))
 
-    Epsilons form no cycle. Labels are tokens or units, and after a topology, score columns + 1.
-    """
 
-    src: Ints  # (arcs,)
-    dst: Ints  # (arcs,)
-    label: Ints  # (arcs,)
-    output: Ints  # (arcs,)
-    weight: Floats  # (arcs,)
-    final: Floats  # (states,)
+def select_arcs(fst: Fst, arcs: NDArray[Any]) -> Fst:
+    """Keep the arcs that an index or a mask picks."""
+    return replace(fst, **{name: getattr(fst, name)[arcs] for name in _ARC_FIELDS})
 
-    def __post_init__(self) -> None:
-        for name in (*ARC_FIELDS, "final"):
-            dtype = np.float32 if name in ("weight", "final") else np.int32
-            object.__setattr__(self, name, np.asarray(getattr(self, name), dtype))
 
-    @classmethod
-    def from_arcs(
-        cls, arcs: Sequence[tuple[int, int, int, int, float]], final: Sequence[float]
-    ) -> Automaton:
-        """Each arc is (src, dst, label, output, weight)."""
-        src, dst, label, output, weight = np.array(arcs, np.float64).reshape(-1, 5).T
-        return cls(src, dst, label, output, weight, np.array(final))
-
-    @property
-    def num_states(self) -> int:
-        return len(self.final)
-
-    def select(self, arcs: NDArray[Any]) -> Automaton:
-        """Keep the arcs that an index or a mask picks."""
-        return replace(self, **{name: getattr(self, name)[arcs] for name in ARC_FIELDS})
-
-    def with_arcs(self, src: Ints, dst: Ints, label: Ints | int) -> Automaton:
-        """Add arcs with no output and no cost."""
-        added = zip(ARC_FIELDS, (src, dst, label, 0, 0), strict=True)
-        return replace(
-            self, **{name: _append(getattr(self, name), new, len(src)) for name, new in added}
-        )
-
-    def graph(self) -> Graph:
-        """The acceptor, for an automaton with no epsilons whose labels are columns + 1."""
-        initial = np.full(self.num_states, -np.inf, np.float32)
-        initial[0] = 0
-        return Graph(self.src, self.dst, self.label - 1, self.weight, initial, self.final)
+def add_arcs(fst: Fst, src: Ints, dst: Ints, ilabel: Ints | int) -> Fst:
+    """Add arcs with no output and no cost."""
+    added = zip(_ARC_FIELDS, (src, dst, ilabel, 0, 0), strict=True)
+    arrays: dict[str, Any] = {
+        name: _append(getattr(fst, name), new, len(src)) for name, new in added
+    }
+    return replace(fst, **arrays)
 
 
 def _append(array: NDArray[Any], values: NDArray[Any] | int, count: int) -> NDArray[Any]:
@@ -81,17 +56,15 @@ def distinct(values: Ints) -> Ints:
     return values[np.diff(values, prepend=values[:1] - 1) != 0]
 
 
-def remember_labels(
-    automaton: Automaton, carry: Callable[[Ints, Ints], Ints]
-) -> tuple[Automaton, Ints]:
+def remember_labels(fst: Fst, carry: Callable[[Ints, Ints], Ints]) -> tuple[Fst, Ints]:
     """Copy each state once for every label that enters it. Return each copy's label as well.
 
     Args:
         carry: given the states that epsilons enter and what their sources remember, returns
             what these states are to remember: 0 for nothing, as at the start, or minus a label.
     """
-    a = automaton.select(np.argsort(automaton.src, kind="stable"))
-    top = int(a.label.max(initial=0))
+    a = select_arcs(fst, np.argsort(fst.src, kind="stable"))
+    top = int(a.ilabel.max(initial=0))
     width = 2 * top + 1
 
     def code(state: Ints, memory: Ints) -> Ints:
@@ -105,18 +78,18 @@ def remember_labels(
         arc = ranges((np.cumsum(degree) - degree)[state], degree[state])
         return copy, arc, ((codes + top) % width - top).astype(np.int32)
 
-    real = a.label > 0
-    codes = frontier = distinct(np.append(code(a.dst[real], a.label[real]), 0))
-    epsilons = a.select(~real)
+    real = a.ilabel > 0
+    codes = frontier = distinct(np.append(code(a.dst[real], a.ilabel[real]), 0))
+    epsilons = select_arcs(a, ~real)
     while len(epsilons.src) and len(frontier):
         copy, arc, memory = leaving(frontier, epsilons.src)
         frontier = distinct(code(epsilons.dst[arc], carry(epsilons.dst[arc], memory[copy])))
         codes = distinct(np.concatenate([codes, frontier]))
 
     copy, arc, memory = leaving(codes, a.src)
-    copied = a.select(arc)
-    entered = copied.label.copy()
+    copied = select_arcs(a, arc)
+    entered = copied.ilabel.copy()
     empty = entered == 0
     entered[empty] = carry(copied.dst[empty], memory[copy[empty]])
     dst = np.searchsorted(codes, code(copied.dst, entered))
-    return replace(copied, src=copy, dst=dst, final=a.final[codes // width]), memory
+    return replace(copied, src=copy, dst=dst, final_cost=a.final_cost[codes // width]), memory

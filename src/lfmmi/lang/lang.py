@@ -184,7 +184,9 @@ class Lang:
             tokens = self.grammar.paths(self.spell(text))
         else:
             tokens = Sentence.build(self.spell(text), self.units).weighted_by(self.grammar)
-        return self.hmm.expand(tokens).graph() if tokens.final.max() > -np.inf else Graph.empty()
+        if tokens.final_cost.min() == np.inf:
+            return Graph.empty()
+        return self.hmm.expand(tokens).to_graph("The numerator")
 
     def min_frames(self, text: str) -> int:
         """The numerator's shortest path. An unsmoothed phone LM or a word loop may lack it."""
@@ -200,7 +202,7 @@ class Lang:
     def _denominator(self) -> Graph:
         if self.grammar is None:
             raise InputError("This Lang has no denominator. Build it with mmi=True.")
-        return self.hmm.expand(self.grammar.automaton).graph()
+        return self.hmm.expand(self.grammar.fst).to_graph("The denominator")
 
     def state_dict(self) -> dict[str, Any]:
         """Plain values and tensors, for a checkpoint. No file is needed to restore it."""

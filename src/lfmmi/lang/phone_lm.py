@@ -21,7 +21,8 @@ import numpy as np
 import torch
 
 from lfmmi.errors import InputError
-from lfmmi.lang.automaton import Automaton, Floats, Ints, distinct
+from lfmmi.graphs.fst import Fst
+from lfmmi.lang.automaton import Floats, Ints, distinct
 from lfmmi.lang.token_counts import TokenCounts, sum_by_key
 
 MOST_ARCS = 50_000_000
@@ -65,7 +66,7 @@ class PhoneLm:
         )
 
     @cached_property
-    def automaton(self) -> Automaton:
+    def fst(self) -> Fst:
         """The LM as a deterministic acceptor, with its arcs sorted by state."""
         size, states = self.num_tokens, len(self.histories)
         if self.smoothed:
@@ -80,15 +81,15 @@ class PhoneLm:
         length = self._lengths[src]
         extended = (self.histories[src] - size**length) * size + token
         dst = _longest_suffix(self.histories, extended, length + 1, size)
-        return Automaton(src, dst, token, np.zeros_like(src), np.log(probability), final)
+        return Fst(0, src, dst, token, np.zeros_like(src), -np.log(probability), -final)
 
     def arcs(self, state: int) -> dict[int, tuple[int, float]]:
         """Each token's next state and log-probability."""
         if state not in self._rows:
-            a = self.automaton
+            a = self.fst
             row = slice(*np.searchsorted(a.src, np.array([state, state + 1], a.src.dtype)))
-            arcs = zip(a.dst[row].tolist(), a.weight[row].tolist(), strict=True)
-            self._rows[state] = dict(zip(a.label[row].tolist(), arcs, strict=True))
+            arcs = zip(a.dst[row].tolist(), (-a.cost[row]).tolist(), strict=True)
+            self._rows[state] = dict(zip(a.ilabel[row].tolist(), arcs, strict=True))
         return self._rows[state]
 
     @cached_property

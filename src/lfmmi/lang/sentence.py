@@ -6,7 +6,8 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from lfmmi.lang.automaton import Automaton
+from lfmmi.graphs.fst import Fst
+from lfmmi.lang.automaton import from_arcs
 from lfmmi.lang.phone_lm import PhoneLm
 from lfmmi.lang.topology import Topology
 from lfmmi.lang.units import Spelling, Units
@@ -55,7 +56,7 @@ class Sentence:
                     leaving[start].append((tokens[0], state, index, math.log(probability)))
         return cls(leaving, frozenset(after_gap(end, None)))
 
-    def automaton(self) -> Automaton:
+    def fst(self) -> Fst:
         """The acceptor as it stands, with word + 2 as the output of every arc."""
         arcs = [
             (src, dst, token, word + 2, weight)
@@ -63,9 +64,9 @@ class Sentence:
             for token, dst, word, weight in row
         ]
         final = [0.0 if state in self.finals else -math.inf for state in range(len(self.leaving))]
-        return Automaton.from_arcs(arcs, final)
+        return from_arcs(arcs, final)
 
-    def weighted_by(self, lm: PhoneLm) -> Automaton:
+    def weighted_by(self, lm: PhoneLm) -> Fst:
         """Return each token sequence once, with the LM's weight and no other.
 
         That makes every path a path of the denominator, so the objective is a log posterior. A
@@ -76,7 +77,7 @@ class Sentence:
         arcs, final = [], []
         for src, (members, history) in enumerate(states):
             ends = not self.finals.isdisjoint(members)
-            final.append(lm.automaton.final[history] if ends else -math.inf)
+            final.append(-lm.fst.final_cost[history] if ends else -math.inf)
             targets: dict[int, tuple[int, ...]] = {}
             for member in members:
                 for token, dst, _, _ in self.leaving[member]:
@@ -90,7 +91,7 @@ class Sentence:
                     if dst == len(states):
                         states.append((reached, following))
                     arcs.append((src, dst, token, 0, weight))
-        return Automaton.from_arcs(arcs, final)
+        return from_arcs(arcs, final)
 
 
 def fewest_frames(words: Spellings, units: Units, topology: Topology) -> int:

@@ -14,7 +14,8 @@ from functools import cached_property
 
 import numpy as np
 
-from lfmmi.lang.automaton import Automaton, Ints, distinct, remember_labels
+from lfmmi.graphs.fst import Fst
+from lfmmi.lang.automaton import Ints, add_arcs, distinct, remember_labels, select_arcs
 
 _WIDE = 128  # Arcs out of one state, past which a CTC decoding graph groups them.
 
@@ -55,17 +56,17 @@ class Topology:
     def unit(self, left: int, token: int) -> int:
         return self._biphone_units.get(left * self.num_tokens + token, token)
 
-    def expand(self, tokens: Automaton) -> Automaton:
-        """Return the automaton over columns + 1. An output lands on its token's first frame."""
+    def expand(self, tokens: Fst) -> Fst:
+        """Return the transducer over columns + 1. An output lands on its token's first frame."""
         units = self._in_context(tokens) if len(self.biphones) else tokens
         return _chain(units) if self.name == "chain" else _ctc(units, self.num_units + 1)
 
-    def _in_context(self, tokens: Automaton) -> Automaton:
+    def _in_context(self, tokens: Fst) -> Fst:
         split, left = remember_labels(tokens, lambda _, memory: -np.abs(memory))
-        pair = np.abs(left)[split.src].astype(np.int64) * self.num_tokens + split.label
+        pair = np.abs(left)[split.src].astype(np.int64) * self.num_tokens + split.ilabel
         index = np.searchsorted(self.biphones, pair).clip(max=len(self.biphones) - 1)
         own = self.biphones[index] == pair
-        return replace(split, label=np.where(own, self.num_tokens + index, split.label))
+        return replace(split, ilabel=np.where(own, self.num_tokens + index, split.ilabel))
 
 
 def choose_biphones(pairs: Ints, counts: Ints, num_tokens: int, min_count: int) -> Ints:
@@ -88,17 +89,17 @@ def continues(name: str, columns: Ints) -> Ints:
     return columns % 2 == 1 if name == "chain" else np.diff(columns, prepend=-1) == 0
 
 
-def _chain(units: Automaton) -> Automaton:
+def _chain(units: Fst) -> Fst:
     split, unit = remember_labels(units, lambda _, memory: np.zeros_like(memory))
     inside = np.flatnonzero(unit)
-    first = replace(split, label=np.maximum(2 * split.label - 1, 0))
-    return first.with_arcs(inside, inside, 2 * unit[inside])
+    first = replace(split, ilabel=np.maximum(2 * split.ilabel - 1, 0))
+    return add_arcs(first, inside, inside, 2 * unit[inside])
 
 
-def _ctc(units: Automaton, blank: int) -> Automaton:
+def _ctc(units: Fst, blank: int) -> Fst:
     """Treat the blank as one more unit, which may follow any other, and forbid every repeat."""
-    rests = distinct(np.append(units.dst[units.label > 0], 0))
-    if not units.label.all():
+    rests = distinct(np.append(units.dst[units.ilabel > 0], 0))
+    if not units.ilabel.all():
         units = _group_wide_states(units)
     low, high = _next_label_bounds(units)
 
@@ -106,23 +107,23 @@ def _ctc(units: Automaton, blank: int) -> Automaton:
         last = np.abs(memory)
         return np.where((low[state] <= last) & (last <= high[state]), -last, 0)
 
-    split, unit = remember_labels(units.with_arcs(rests, rests, blank), carry)
+    split, unit = remember_labels(add_arcs(units, rests, rests, blank), carry)
     last = unit[split.src]
     # A blank after an epsilon could as well have come before it.
-    late_blank = (split.label == blank) & (last <= 0) & (split.src > 0)
-    split = split.select((split.label == 0) | ((split.label != np.abs(last)) & ~late_blank))
+    late_blank = (split.ilabel == blank) & (last <= 0) & (split.src > 0)
+    split = select_arcs(split, (split.ilabel == 0) | ((split.ilabel != np.abs(last)) & ~late_blank))
     inside = np.flatnonzero(unit > 0)
-    looped = split.with_arcs(inside, inside, unit[inside])
-    return replace(looped, label=np.where(looped.label > 0, looped.label % blank + 1, 0))
+    looped = add_arcs(split, inside, inside, unit[inside])
+    return replace(looped, ilabel=np.where(looped.ilabel > 0, looped.ilabel % blank + 1, 0))
 
 
-def _next_label_bounds(a: Automaton) -> tuple[Ints, Ints]:
+def _next_label_bounds(a: Fst) -> tuple[Ints, Ints]:
     """(states,) each: the least and the greatest label that can be read next."""
     low = np.full(a.num_states, np.iinfo(np.int32).max, np.int32)
     high = np.zeros_like(low)
-    real = a.label > 0
-    np.minimum.at(low, a.src[real], a.label[real])
-    np.maximum.at(high, a.src[real], a.label[real])
+    real = a.ilabel > 0
+    np.minimum.at(low, a.src[real], a.ilabel[real])
+    np.maximum.at(high, a.src[real], a.ilabel[real])
     src, dst = a.src[~real], a.dst[~real]
     while ((low[dst] < low[src]) | (high[dst] > high[src])).any():
         np.minimum.at(low, src, low[dst])
@@ -130,18 +131,18 @@ def _next_label_bounds(a: Automaton) -> tuple[Ints, Ints]:
     return low, high
 
 
-def _group_wide_states(a: Automaton) -> Automaton:
+def _group_wide_states(a: Fst) -> Fst:
     """Put a wide state's arcs behind epsilons, a range of labels each.
 
     The state is copied for each of the V units that can come before it, but a group only for the
     units in its range, which takes 2 V^1.5 arcs in place of V^2.
     """
     degree = np.bincount(a.src, minlength=a.num_states)
-    moved = (degree[a.src] > _WIDE) & (a.label > 0)
-    size = int(a.label.max(initial=0) ** 0.5) + 1
-    codes = a.src[moved].astype(np.int64) * size + a.label[moved] // size
+    moved = (degree[a.src] > _WIDE) & (a.ilabel > 0)
+    size = int(a.ilabel.max(initial=0) ** 0.5) + 1
+    codes = a.src[moved].astype(np.int64) * size + a.ilabel[moved] // size
     groups, group = np.unique(codes, return_inverse=True)
     src = a.src.copy()
     src[moved] = a.num_states + group
-    grouped = replace(a, src=src, final=np.append(a.final, np.full(len(groups), -np.inf)))
-    return grouped.with_arcs(groups // size, a.num_states + np.arange(len(groups)), 0)
+    grouped = replace(a, src=src, final_cost=np.append(a.final_cost, np.full(len(groups), np.inf)))
+    return add_arcs(grouped, groups // size, a.num_states + np.arange(len(groups)), 0)

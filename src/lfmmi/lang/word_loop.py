@@ -16,7 +16,8 @@ from functools import cached_property
 import numpy as np
 
 from lfmmi.errors import InputError
-from lfmmi.lang.automaton import Automaton
+from lfmmi.graphs.fst import Fst
+from lfmmi.lang.automaton import from_arcs
 from lfmmi.lang.sentence import Sentence, Spellings
 from lfmmi.lang.units import Units
 
@@ -51,7 +52,7 @@ class WordLoop:
         return cls(units, kept)
 
     @cached_property
-    def automaton(self) -> Automaton:
+    def fst(self) -> Fst:
         """The acceptor of tokens. Its gaps between words are those of a `Sentence`."""
         units = self.units
         arcs = []
@@ -72,16 +73,16 @@ class WordLoop:
                 arcs += [(entry, state, tokens[0], 0, weight) for entry in entries]
         final = np.full(states, -np.inf)
         final[[_START, _WORD_END, *([_GAP] if units.silence else [])]] = 0
-        return Automaton.from_arcs(arcs, final.tolist())
+        return from_arcs(arcs, final.tolist())
 
     def has(self, word: str) -> bool:
         return self.units.spellings(word) in self._spellings
 
-    def paths(self, words: Spellings) -> Automaton:
+    def paths(self, words: Spellings) -> Fst:
         """The loop's paths that spell these words. None is final if the loop lacks a word."""
-        sentence = Sentence.build(words, self.units).automaton()
+        sentence = Sentence.build(words, self.units).fst()
         weight = len(words) * self._word_weight if self._spellings.issuperset(words) else -np.inf
-        return replace(sentence, final=sentence.final + weight)
+        return replace(sentence, final_cost=sentence.final_cost - weight)
 
     @cached_property
     def _spellings(self) -> frozenset[object]:
