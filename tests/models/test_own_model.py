@@ -12,6 +12,7 @@ from torch.nn import functional
 import lfmmi
 from lfmmi.models import (
     Batch,
+    ChainModel,
     CtcModel,
     Encoder,
     Model,
@@ -119,6 +120,30 @@ def test_a_direct_subclass_is_searched_as_it_declares(tiny, tmp_path):
     assert '"method": "beam"' in (tmp_path / "records.jsonl").read_text()
     with pytest.raises(lfmmi.InputError, match="Its searches are: beam"):
         lfmmi.load(tmp_path / "final.ckpt", method="graph").transcribe([0.0], sample_rate=8000)
+
+
+class ChainWithCopy(ChainModel):
+    def __init__(self, *args, share: float, **options):
+        super().__init__(*args, **options)
+        self.share = share
+
+    def objectives(self, outputs, batch):
+        copy = super().objectives(outputs, batch)["output"]
+        copy.loss = self.share * copy.loss
+        return super().objectives(outputs, batch) | {"copy": copy}
+
+
+def test_a_chain_subclass_passes_settings_on_and_adds_an_objective(tiny, tmp_path, capsys):
+    register_model("with_copy", ChainWithCopy)
+    own = ["model=custom", "model.kind=with_copy", *SMALL_ENCODER, "trainer.max_epochs=1"]
+    train = ["train", *tiny, *BRIEF, *own, f"run_dir={tmp_path}"]
+    assert "model.share is not set" in refusal(capsys, *train)
+    train.append("model.share=0.5")
+    assert "mean model.l2_regularize?" in refusal(capsys, *train, "model.l2_regularise=0")
+    assert "type float" in refusal(capsys, *train, "model.xent_regularize=no")
+    commands.lfmmi(*train, "model.xent_regularize=0.25")
+    assert lfmmi.load(tmp_path / "final.ckpt").model.xent_regularize == 0.25
+    assert len(metrics(tmp_path)["diagnostics"]) == 2
 
 
 @pytest.mark.parametrize(

@@ -97,7 +97,7 @@ def test_rescoring_with_an_lm_of_other_characters_and_case(caplog):
     found = search(token_lm=save("lm", LM, ["AB BA"]), token_lm_use="rescoring")
     assert sorted(text for text, _ in heard(found, "abt").alternatives) == ["a", "b"]
     assert heard(found, "t").text == "t"
-    assert caplog.text.count("cannot spell") == 1
+    assert caplog.text.count("is OOV") == 1
     with pytest.raises(lfmmi.InputError, match="finite weight"):
         heard(found.varied(token_lm_weight=math.nan), "a")
 

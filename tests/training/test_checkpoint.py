@@ -64,7 +64,7 @@ def test_an_older_format_is_migrated(monkeypatch):
         (lambda c: c.pop("lfmmi"), "not an lfmmi checkpoint"),
         (lambda c: c["lfmmi"].pop("lang"), "damaged"),
         (lambda c: c["state_dict"].popitem(), "damaged"),
-        (lambda c: c["lfmmi"]["model"].update(kind="os.system"), "no model of kind"),
+        (lambda c: c["lfmmi"]["model"].update(kind="os.system"), "no model.kind"),
         (lambda c: c["lfmmi"]["denominator"]["dst"].fill_(10**6), "dst must hold"),
     ],
 )

@@ -45,7 +45,7 @@ _SOURCES = {
 
 def _parser() -> argparse.ArgumentParser:
     parser = command_parser("perplexity", __doc__)
-    parser.add_argument("--json", action="store_true", help="print the figures as JSON")
+    parser.add_argument("--json", action="store_true", help="print the metrics as JSON")
     add_imports(parser)
     sources = parser.add_argument_group("the source")
     add = sources.add_mutually_exclusive_group(required=True).add_argument
@@ -187,14 +187,14 @@ def _from_loss(args: argparse.Namespace) -> dict[str, Any]:
 
 
 def _row(source: str, score: TextScore, reason: str | None = None) -> dict[str, Any]:
-    figures = score.totals.perplexities()
+    perplexities = score.totals.perplexities()
     if not score.totals.sentences:
         reason = reason or "no sentence could be scored"
-    elif figures["word_ppl"] is None:
+    elif perplexities["word_ppl"] is None:
         reason = reason or "it is not a finite floating-point number"
     return {
         "source": source,
-        **{name: None if reason else value for name, value in figures.items()},
+        **{name: None if reason else value for name, value in perplexities.items()},
         "known_word_ppl": score.known_word_ppl,
         "no_perplexity": reason,
         **score.totals.counts(),

@@ -4,8 +4,8 @@ A `kind` is only ever looked up in these tables, so a description cannot name co
 """
 
 import inspect
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, get_type_hints
 
 from lfmmi.errors import InputError
 from lfmmi.graphs.graph import Graph
@@ -81,7 +81,35 @@ def build_model(
         arguments.insert(0, encoder)
     if cls.supervision == "numerators":
         arguments += [denominator, imported]
-    return configured(cls, "model", options, *arguments), complete | options
+    return configured(_builder(cls, arguments), "model", options), complete | options
+
+
+def _builder(cls: type[Model], arguments: list[Any]) -> Callable[..., Model]:
+    """`cls(*arguments, **options)`, with a signature of its options to check settings against.
+
+    A subclass that takes `**options` is taken to pass them on, so its bases' options count too.
+    """
+    parameters: dict[str, inspect.Parameter] = {}
+    hints: dict[str, Any] = {}
+    for init in (vars(base)["__init__"] for base in cls.__mro__ if "__init__" in vars(base)):
+        own = list(inspect.signature(init).parameters.values())
+        for index, each in enumerate(own):
+            unfilled = each.kind is each.POSITIONAL_OR_KEYWORD and index > len(arguments)
+            if unfilled or each.kind is each.KEYWORD_ONLY:
+                parameters.setdefault(each.name, each.replace(kind=each.KEYWORD_ONLY))
+        hints = get_type_hints(init) | hints
+        if own[-1].kind is not inspect.Parameter.VAR_KEYWORD:
+            break
+
+    def build(**options: Any) -> Model:
+        for name, each in parameters.items():
+            if each.default is each.empty and name not in options:
+                raise InputError(f"model.{name} is not set. Add model.{name}=...")
+        return cls(*arguments, **options)
+
+    build.__signature__ = inspect.Signature(list(parameters.values()))  # type: ignore[attr-defined]
+    build.__annotations__ = hints
+    return build
 
 
 def _options(cls: type, description: Mapping[str, Any]) -> dict[str, Any]:

@@ -58,7 +58,7 @@ class BeamSearch(TokenSearch):
             return theirs.encode(text)
         if not self._warned:
             logger.warning(
-                "%s cannot spell %r. Such hypotheses are dropped, unless there is no other.",
+                "%s: %r is OOV. Such hypotheses are dropped, unless there is no other.",
                 *(self.config.token_lm, unknown[0]),
             )
         self._warned = True
