@@ -1,14 +1,16 @@
 """Print lexicon lines for words, with a G2P model learnt from a lexicon.
 
-Words that the lexicon has keep its pronunciations. Those that cannot be pronounced are named on
-standard error, and the exit status is then 1.
+Words that the lexicon has keep its pronunciations, without probabilities. Those that cannot be
+pronounced are named on standard error, and the exit status is then 1.
 
 examples:
   lfmmi g2p lexicon.txt names.txt > names.dict
   lfmmi g2p lexicon.txt book.txt --oov-only > new.dict
 """
 
+import io
 import logging
+import sys
 
 from lfmmi.cli.arguments import command_parser
 from lfmmi.errors import InputError
@@ -33,6 +35,8 @@ def main(argv: list[str]) -> int:
     entries = Lexicon.read(args.lexicon).entries
     model = G2p.train(entries)
     headwords = model.headwords(entries)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # A lexicon is UTF-8, whatever the locale.
     guessed, failed = 0, []
     for word in words:
         if (

@@ -177,7 +177,11 @@ class Lang:
         return self.units.decode([token for token in ids if token])
 
     def numerator(self, text: str) -> Graph:
-        """The denominator's paths that spell the text. Without MMI, the CTC graph of `encode`."""
+        """The denominator's paths that spell the text. Without MMI, the CTC graph of `encode`.
+
+        With a phone LM each token sequence is there once, so sentences that sound the same each
+        get the whole of their shared mass. In a word loop they have separate paths, and divide it.
+        """
         if self.grammar is None:
             return ctc_graphs([self.encode(text)])[0]
         if isinstance(self.grammar, WordLoop):

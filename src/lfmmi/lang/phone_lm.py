@@ -6,7 +6,7 @@ states. Longer ones are added within a budget, those that raise the likelihood m
 
 Unsmoothed, as in Kaldi, a state has an arc for each token seen there, and every history of two
 tokens is a state. Smoothed, a state has an arc for every token, so only histories of one token
-are free, and a longer one must gain enough to pay for its arcs.
+are free, and a longer one must gain half a nat for each arc that it adds.
 
 A history of n tokens is coded as V^n plus its digits in base V, for V tokens.
 """

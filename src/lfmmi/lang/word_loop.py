@@ -27,7 +27,11 @@ _START, _WORD_END, _GAP = range(3)
 
 @dataclass(frozen=True, eq=False)
 class WordLoop:
-    """A path for each choice of words, spellings and silences. Homophones have a path each."""
+    """A path for each choice of words, spellings and silences. Homophones have a path each.
+
+    Entries that are only silence are left out unless the transcripts use them. A word outside the
+    loop gets a low score in an alignment.
+    """
 
     units: Units
     words: tuple[str, ...]

@@ -8,6 +8,7 @@ With alpha[i, j] the probability that the first i letters give the first j phone
 
     alpha[i + 1, j + k] += alpha[i, j] * p(phones j to j + k | letter i).
 
+A letter gives at most twice the lexicon's mean number of phones, or what its entry needs.
 Entries with equal numbers of letters and phones go through this together, along the last axis.
 """
 
