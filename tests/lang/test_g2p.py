@@ -24,7 +24,6 @@ from lfmmi.lang.g2p.search import best_graphones
 from lfmmi.lang.lang import Lang
 from lfmmi.lang.lexicon import Lexicon
 from lfmmi.lang.units import UnknownWordError
-
 from tests.commands import SMALL_ENCODER, lfmmi
 from tests.lang.languages import write_lexicon
 

@@ -22,7 +22,8 @@ _ARC_FIELDS = ("src", "dst", "ilabel", "olabel", "cost")
 
 def from_arcs(arcs: Sequence[tuple[int, int, int, int, float]], final: Sequence[float]) -> Fst:
     """Each arc is (src, dst, ilabel, olabel, weight). Weights and `final` are log-probabilities."""
-    src, dst, ilabel, olabel, weight = np.array(arcs, np.float64).reshape(-1, 5).T
+    columns: NDArray[Any] = np.array(arcs, np.float64).reshape(-1, 5).T
+    src, dst, ilabel, olabel, weight = columns
     return Fst(0, src, dst, ilabel, olabel, -weight, -np.array(final))
 
 
@@ -91,5 +92,5 @@ def remember_labels(fst: Fst, carry: Callable[[Ints, Ints], Ints]) -> tuple[Fst,
     entered = copied.ilabel.copy()
     empty = entered == 0
     entered[empty] = carry(copied.dst[empty], memory[copy[empty]])
-    dst = np.searchsorted(codes, code(copied.dst, entered))
+    dst: Ints = np.searchsorted(codes, code(copied.dst, entered))
     return replace(copied, src=copy, dst=dst, final_cost=a.final_cost[codes // width]), memory

@@ -38,7 +38,7 @@ def estimate(stream: Ints, order: int) -> Trie:
 
     # Lists by order. Parents and suffixes count from the start of the order below.
     symbols, parents, suffixes = [np.arange(size)], [np.zeros(size, int)], [np.zeros(size, int)]
-    counts = [np.zeros(size)]
+    counts: list[Ints] = [np.zeros(size, int)]
     ending_at = stream.astype(np.int64)
     for n in range(2, order + 1):
         position = position[context[position] >= n - 1]
