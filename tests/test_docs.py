@@ -14,6 +14,7 @@ import torch
 from lhotse import CutSet, Recording, SupervisionSegment
 
 from lfmmi.data import features
+from lfmmi.data.sources.load import CORPORA
 from lfmmi.lang import estimate_lm
 from lfmmi.models import table
 from tests.commands import lfmmi
@@ -100,9 +101,8 @@ def test_the_examples_run(page, workspace, tiny, tmp_path, monkeypatch):
     folder, brief = workspace
     monkeypatch.chdir(shutil.copytree(folder, tmp_path / "work", symlinks=True))
     monkeypatch.setattr(sys, "path", list(sys.path))
-    for registry in (table.MODELS, table.ENCODERS):
+    for registry in (table.MODELS, table.ENCODERS, features.FEATURES, CORPORA):
         monkeypatch.setattr(registry, "entries", dict(registry.entries))
-    monkeypatch.setattr(features, "_TRANSFORMS", dict(features._TRANSFORMS))
     for run_dir in RUNS:
         if f"run_dir={run_dir}" in page.read_text():
             shutil.rmtree(run_dir)

@@ -55,7 +55,7 @@ def test_silence_is_finite_and_fifty_samples_have_no_frames():
 
 
 def test_a_registered_kind_is_found_by_its_name(monkeypatch):
-    monkeypatch.setattr(features_module, "_TRANSFORMS", dict(features_module._TRANSFORMS))
+    monkeypatch.setattr(features_module.FEATURES, "entries", dict(features_module.FEATURES.entries))
     with pytest.raises(InputError, match=r"features\.kind"):
         FeatureConfig("raw")
     register_features("raw", lambda config: lambda samples: samples.view(-1, config.dims))

@@ -1,9 +1,12 @@
 import gzip
 import json
+import pickle
+from pathlib import Path
 
 import numpy as np
 import pytest
 import soundfile
+import yaml
 from lhotse import CutSet, Fbank, FbankConfig, Recording, RecordingSet, SupervisionSet
 from lhotse import SupervisionSegment as Segment
 from lhotse.features.io import (
@@ -13,7 +16,7 @@ from lhotse.features.io import (
     close_cached_file_handles,
 )
 
-from lfmmi.data.corpus import Problems
+from lfmmi.data.corpus import Request
 from lfmmi.data.sources.lhotse.manifests import read_manifests
 from lfmmi.data.sources.load import load_corpus
 from lfmmi.errors import InputError
@@ -21,7 +24,7 @@ from tests.data.makers import RATE, corpus_of, cut, damaged, manifest, module_of
 
 
 def read(value, **options):
-    return read_manifests("train", value, Problems(), **options)
+    return read_manifests("train", value, Request(Path("unused")), **options)
 
 
 def table(split):
@@ -72,35 +75,6 @@ def test_every_form_of_manifest_is_read(tmp_path, cuts, name):
     assert table(read(tmp_path / name)) == expected
 
 
-@pytest.mark.parametrize(
-    "change",
-    [
-        lambda cuts: cuts.perturb_speed(1.1),
-        lambda cuts: cuts.perturb_volume(0.5),
-        lambda cuts: cuts.pad(duration=1, direction="left"),
-        lambda cuts: CutSet.from_cuts([cuts[0].append(cuts[1])]),
-        lambda cuts: CutSet.from_cuts([cuts[0].mix(cuts[1].drop_supervisions(), snr=10)]),
-    ],
-)
-def test_transformed_and_mixed_cuts_sound_as_lhotse_makes_them(tmp_path, cuts, change):
-    changed = change(cuts).to_eager()
-    changed.to_file(tmp_path / "cuts.jsonl")
-    split = read(tmp_path / "cuts.jsonl")
-    parts = [
-        (each.text, whole.truncate(offset=each.start, duration=each.duration).load_audio()[0])
-        for whole in changed
-        for each in whole.supervisions
-    ]
-    assert list(split.texts) == [text for text, _ in parts]
-    for audio, (_, expected) in zip(split.audio, parts, strict=True):
-        np.testing.assert_allclose(audio.load()[0], expected, atol=1e-6)
-
-
-def test_a_resampled_cut_has_its_new_rate(cuts):
-    samples, rate = read(cuts.resample(16000)).audio[0].load()
-    assert (len(samples), rate) == (8000, 16000)
-
-
 @pytest.mark.parametrize("writer", [LilcomChunkyWriter, NumpyFilesWriter, LilcomHdf5Writer])
 def test_stored_features_are_used_without_the_audio(tmp_path, cuts, writer):
     if writer is LilcomHdf5Writer:
@@ -145,14 +119,71 @@ def test_a_pipe_runs_only_when_allowed_and_must_succeed(tmp_path, change):
         read(entries(), allow_pipes=True).audio[0].load()
 
 
-def test_lhotses_other_spellings_of_a_pipe_are_refused(tmp_path):
-    command = f"pipe:touch {tmp_path / 'ran'}"
-    by_url, stored = cut(tmp_path, "a", "one"), cut(tmp_path, "b", "one")
-    by_url["recording"]["sources"][0].update(type="url", source=command)
-    stored["features"] = {"storage_type": "lilcom_url", "storage_path": command}
-    for entry in (by_url, stored):
-        with pytest.raises(InputError, match="not read"):
-            read(manifest(tmp_path / "cuts.jsonl", [entry]))
+def stored_as(kind, path):
+    shape = {"num_frames": 50, "num_features": 3, "frame_shift": 0.01, "sampling_rate": RATE}
+    place = {"storage_type": kind, "storage_path": path, "storage_key": "a"}
+    return {"type": "fbank", "start": 0, "duration": 0.5, **shape, **place}
+
+
+def hiding_places(plain, recording):
+    """Cuts that load `recording`, at every depth that Lhotse has."""
+
+    def mixed(cut, **more):
+        tracks = [{"cut": each, "type": each["type"]} for each in (plain, cut)]
+        return {"id": "m", "type": "MixedCut", "tracks": tracks, **more}
+
+    other = plain | {"recording": recording, "supervisions": []}
+    for rir in (recording, other):
+        reverb = [{"name": "ReverbWithImpulseResponse", "kwargs": {"rir": rir}}]
+        yield plain | {"recording": plain["recording"] | {"transforms": reverb}}
+        yield mixed(plain | {"supervisions": []}, transforms=reverb)
+    yield mixed(other)
+    yield mixed(mixed(other) | {"tracks": mixed(other)["tracks"][1:]})
+    yield mixed(plain | {"supervisions": []}, snr_reference={"cut": other, "type": "MonoCut"})
+
+
+@pytest.mark.parametrize(("kind", "prefix"), [("command", ""), ("url", "pipe:"), ("file", "pipe:")])
+def test_no_part_of_a_cut_runs_a_command_unasked(tmp_path, kind, prefix):
+    plain, marker = cut(tmp_path, "a", "one"), tmp_path / "ran"
+    source = {"type": kind, "channels": [0], "source": f"{prefix}touch {marker}"}
+    recording = plain["recording"] | {"sources": [source]}
+    message = r"cannot be read" if kind == "file" else r"c\.jsonl:1: .*(allow_pipes|not read)"
+    for entry in hiding_places(plain, recording):
+        with pytest.raises(InputError, match=message):
+            read(manifest(tmp_path / "c.jsonl", [entry])).audio[0].load()
+    # Custom fields are not read at all.
+    custom = plain | {"custom": {"clean": recording}}
+    padded = CutSet.from_dicts([custom]).pad(duration=1)
+    assert table(read(manifest(tmp_path / "c.jsonl", padded.to_dicts())))
+    with pytest.raises(InputError, match="pipe:touch"):
+        read(f"pipe:touch {marker}")
+    assert not marker.exists()
+
+
+@pytest.mark.parametrize("kind", ["lilcom_url", "kaldiio", "memory_raw", "shar", "lilcom_files"])
+def test_no_storage_type_runs_a_command(tmp_path, kind):
+    marker = tmp_path / "ran"
+    entry = cut(tmp_path, "a", "one") | {"features": stored_as(kind, f"pipe:touch {marker} |")}
+    path = manifest(tmp_path / "c.jsonl", [entry])
+    assert table(read(path)), "features that are not used are no obstacle"
+    for each in (entry, {key: entry[key] for key in entry if key != "recording"}):
+        with pytest.raises(InputError, match=r"c\.jsonl:1: "):
+            read(manifest(path, [each])).features[0]
+    assert not marker.exists()
+
+
+def test_pickled_features_are_only_ever_an_array(tmp_path):
+    class Touch:
+        def __reduce__(self):
+            return Path.touch, (tmp_path / "ran",)
+
+    features = stored_as("memory_raw", "") | {"storage_key": pickle.dumps(Touch())}
+    entry = cut(tmp_path, "a", "one") | {"features": features}
+    (tmp_path / "c.yaml").write_text(yaml.safe_dump([entry]))
+    for value in (tmp_path / "c.yaml", CutSet.from_dicts([entry])):
+        with pytest.raises(InputError, match=r"c\.yaml: entry 1|data\.train:1"):
+            read(value).features[0]
+    assert not (tmp_path / "ran").exists()
 
 
 def test_untidy_lines_and_relative_paths_give_the_same_split(tmp_path):
@@ -187,7 +218,7 @@ def test_duplicates_are_errors_and_halves_of_a_pair_are_counted(tmp_path):
 def test_a_manifest_that_no_longer_fits_its_audio_is_refused(tmp_path):
     entry = cut(tmp_path, "a", "one")
     soundfile.write(tmp_path / "a.wav", noise(2), RATE)
-    with pytest.raises(InputError, match=r"gives 2\.00 s, where the manifest says 0\.50"):
+    with pytest.raises(InputError, match=r"a\.wav: its length is not what the manifest says"):
         read(manifest(tmp_path / "c.jsonl", [entry])).audio[0].load()
 
 

@@ -7,12 +7,14 @@ if TYPE_CHECKING:
     from lfmmi.data.batching.sampler import LengthSampler
     from lfmmi.data.features import register_features
     from lfmmi.data.sources.kaldi.dataset import ScpDataset
+    from lfmmi.data.sources.load import register_corpus
 
-__all__ = ["LengthSampler", "ScpDataset", "register_features"]
+__all__ = ["LengthSampler", "ScpDataset", "register_corpus", "register_features"]
 
 _MODULES = {
     "LengthSampler": "batching.sampler",
     "ScpDataset": "sources.kaldi.dataset",
+    "register_corpus": "sources.load",
     "register_features": "features",
 }
 

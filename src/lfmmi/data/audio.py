@@ -26,6 +26,10 @@ MIN_SAMPLE_RATE, MAX_SAMPLE_RATE = 1_000, 768_000
 MAX_OVERSHOOT_SECONDS = 0.5
 # libsndfile gives at least this for a stream that does not state its length.
 UNKNOWN_FRAMES = 1 << 62
+PIPE_REFUSAL = (
+    "this entry is a shell command, which is not run by default. "
+    "If you trust the file, pass data.allow_pipes=true."
+)
 _BLOCK_SAMPLES = 1 << 20
 # Programs that write WAV to a pipe cannot know its size, and put 0 or about 2^31 or 2^32.
 _UNKNOWN_WAV_SIZE = 0x7FFF0000
@@ -51,7 +55,7 @@ class AudioFile:
     channel: int | None = None
 
     def load(self) -> tuple[Samples, int]:
-        channels, rate = _read_file(self.path, self.start, self.end)
+        channels, rate = read_file(self.path, self.start, self.end)
         return _mono(channels, self.channel, str(self.path)), rate
 
     def fingerprint(self) -> str:
@@ -68,13 +72,8 @@ class AudioPipe:
     channel: int | None = None
 
     def load(self) -> tuple[Samples, int]:
-        if self.start or self.end is not None:
-            output = _last_output(self.command, command_stamp(self.command))
-        else:
-            output = run_pipe(self.command)
-        name = f"the output of `{self.command}`"
-        channels, rate = _decode(io.BytesIO(output), name, self.start, self.end)
-        return _mono(channels, self.channel, name), rate
+        channels, rate = read_pipe(self.command, self.start, self.end)
+        return _mono(channels, self.channel, f"the output of `{self.command}`"), rate
 
     def fingerprint(self) -> str:
         return f"{command_stamp(self.command)} {self.start} {self.end} {self.channel}"
@@ -96,20 +95,11 @@ def check_exists(path: StrPath) -> None:
         raise InputError(f"{str(path)!r} is not a path.") from None
 
 
-def read_channels(
-    source: StrPath | BinaryIO, start: float, end: float | None
-) -> tuple[Samples, int]:
-    """Part of a file or stream with its channels apart: (channels, samples), and their rate."""
-    if isinstance(source, str | os.PathLike):
-        return _read_file(source, start, end)
-    return _decode(source, "the command's output", start, end)
-
-
-def pipe_refusal(where: str) -> str:
-    return (
-        f"{where}: this entry is a shell command, which is not run by default. "
-        "If you trust the file, pass data.allow_pipes=true."
-    )
+def read_pipe(command: str, start: float, end: float | None) -> tuple[Samples, int]:
+    """Part of what a command prints: (channels, samples), and their rate."""
+    whole = not start and end is None
+    output = run_pipe(command) if whole else _last_output(command, command_stamp(command))
+    return decode(io.BytesIO(output), f"the output of `{command}`", start, end)
 
 
 def run_pipe(command: str) -> bytes:
@@ -170,20 +160,22 @@ def _mono(channels: Samples, channel: int | None, name: str) -> Samples:
     return np.ascontiguousarray(channels[channel])
 
 
-def _read_file(path: StrPath, start: float, end: float | None) -> tuple[Samples, int]:
+def read_file(path: StrPath, start: float, end: float | None) -> tuple[Samples, int]:
+    """Part of a file: (channels, samples), and their rate."""
     if "\0" in str(path):
         raise InputError(f"{str(path)!r} is not a path.")
     try:
         with open(path, "rb") as file:
             if not file.seekable():
-                return _decode(io.BytesIO(file.read()), str(path), start, end)
+                return decode(io.BytesIO(file.read()), str(path), start, end)
             _check_wav_size(file, str(path))
-            return _decode(file, str(path), start, end)
+            return decode(file, str(path), start, end)
     except OSError as error:
         raise InputError(f"{path}: cannot be read ({error.strerror}). Check the path.") from None
 
 
-def _decode(file: BinaryIO, name: str, start: float, end: float | None) -> tuple[Samples, int]:
+def decode(file: BinaryIO, name: str, start: float, end: float | None) -> tuple[Samples, int]:
+    """Part of an open file: (channels, samples), and their rate."""
     import soundfile
 
     try:

@@ -19,6 +19,7 @@ from torch import Tensor
 from lfmmi.data.audio import MAX_SAMPLE_RATE, MIN_SAMPLE_RATE, Samples, resample
 from lfmmi.data.corpus import Split
 from lfmmi.errors import InputError
+from lfmmi.registry import Registry
 from lfmmi.settings import check_choice, check_integer, check_number
 
 logger = logging.getLogger(__name__)
@@ -31,6 +32,7 @@ WINDOW_SECONDS = 0.025
 _DEFAULT_DIMS = 40
 _HIGHEST_DEFAULT_RATE = 16_000
 _PROBES = 9
+_NOT_COMPUTED = ("auto", "stored", "none")
 
 
 @dataclass(frozen=True)
@@ -56,7 +58,8 @@ class FeatureConfig:
     options: dict[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        check_choice("features.kind", self.kind, ["auto", "stored", "none", *_TRANSFORMS])
+        if self.kind not in _NOT_COMPUTED:
+            FEATURES[self.kind]  # Refuses an unknown kind.
         check_choice(
             "features.normalize",
             self.normalize,
@@ -116,7 +119,7 @@ class Extractor:
             dims=self.dims,
             sample_rate=self.sample_rate,
         )
-        self._transform = _TRANSFORMS[self.config.kind](self.config)
+        self._transform = FEATURES[self.config.kind](self.config)
 
     def __call__(self, samples: Samples | Tensor, sample_rate: int) -> Tensor:
         """(samples,) in [-1, 1] to (frames, dims). Audio shorter than a window has no frames."""
@@ -148,8 +151,9 @@ def register_features(kind: str, build: Callable[[FeatureConfig], Transform]) ->
 
     The samples are at `config.sample_rate`, on the scale of 16-bit integers.
     """
-    if kind in ("auto", "stored", "none") or _TRANSFORMS.setdefault(kind, build) is not build:
-        raise InputError(f"There are already features of kind {kind!r}. Choose another name.")
+    if kind in _NOT_COMPUTED:
+        raise InputError(f"There is already a features.kind {kind!r}. Choose another name.")
+    FEATURES.register(kind, build)
 
 
 def normalize(features: Matrix, how: str) -> Matrix:
@@ -221,7 +225,14 @@ def _corpus_rate(split: Split) -> int:
     return min(median_high(rates or [_HIGHEST_DEFAULT_RATE]), _HIGHEST_DEFAULT_RATE)
 
 
-_TRANSFORMS: dict[str, Callable[[FeatureConfig], Transform]] = {
-    "fbank": partial(_kaldi_transform, cepstra=False),
-    "mfcc": partial(_kaldi_transform, cepstra=True),
-}
+def _fbank(config: FeatureConfig) -> Transform:
+    return _kaldi_transform(config, cepstra=False)
+
+
+def _mfcc(config: FeatureConfig) -> Transform:
+    return _kaldi_transform(config, cepstra=True)
+
+
+FEATURES: Registry[Callable[[FeatureConfig], Transform]] = Registry(
+    "features.kind", "lfmmi.data.register_features", {"fbank": _fbank, "mfcc": _mfcc}
+)

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+import inspect
 import logging
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from hashlib import blake2b
-from importlib import import_module
 from itertools import groupby
 from pathlib import Path
 from typing import Any, Literal
@@ -15,24 +15,41 @@ import numpy as np
 
 from lfmmi.data.corpus import Corpus, Problems, Request, Split, log_skips, set_key
 from lfmmi.data.normalize import normalize_text
+from lfmmi.data.sources.lhotse.cutsets import fixed_seed
 from lfmmi.errors import InputError
 from lfmmi.files.strings import Strings
 from lfmmi.files.text import StrPath
-from lfmmi.settings import check_choice, check_flag, check_number
+from lfmmi.registry import Registry
+from lfmmi.settings import check_flag, check_number
 
 logger = logging.getLogger(__name__)
 
-# The module of each kind's `load_<kind>(options, request)`.
-_KINDS = {
-    "digits": "lfmmi.data.sources.corpora.digits",
-    "an4": "lfmmi.data.sources.corpora.an4",
-    "librispeech": "lfmmi.data.sources.corpora.librispeech",
-    "kaldi": "lfmmi.data.sources.kaldi.load",
-    "lhotse": "lfmmi.data.sources.lhotse.manifests",
-    "text": "lfmmi.data.sources.text",
+# Each is `load(options, request)`. A registered kind is a function of its settings instead.
+_BUILT_IN = {
+    "auto": "lfmmi.data.sources.auto:load_auto",
+    "digits": "lfmmi.data.sources.corpora.digits:load_digits",
+    "an4": "lfmmi.data.sources.corpora.an4:load_an4",
+    "librispeech": "lfmmi.data.sources.corpora.librispeech:load_librispeech",
+    "kaldi": "lfmmi.data.sources.kaldi.load:load_kaldi",
+    "lhotse": "lfmmi.data.sources.lhotse.manifests:load_lhotse",
+    "text": "lfmmi.data.sources.text:load_text",
 }
+CORPORA: Registry[Callable[..., Any]] = Registry(
+    "data.kind", "lfmmi.data.register_corpus", _BUILT_IN
+)
 _SOURCES: dict[str, Literal["auto", "audio", "features"]] = {"auto": "auto", "stored": "features"}
 _MIN_SPEAKERS = 20
+
+
+def register_corpus(kind: str, prepare: Callable[..., Mapping[str, Any]]) -> None:
+    """Add a `data.kind`.
+
+    `prepare` is called with the other `data` settings as keywords, on every rank and at every
+    start. It returns a mapping with any of "train", "val" and "test": each a `CutSet`, a manifest,
+    a Shar folder or a Kaldi data directory, and "test" may be a mapping of names to these. It may
+    add options of `data=kaldi`, such as "allow_pipes".
+    """
+    CORPORA.register(kind, prepare)
 
 
 def load_corpus(
@@ -52,16 +69,18 @@ def load_corpus(
     kind = options.pop("kind", None)
     fraction = options.pop("val_fraction", 0.05)
     normalize = options.pop("normalize_text", False)
-    check_choice("data.kind", kind, _KINDS)
+    load = CORPORA[kind]
     check_number("data.val_fraction", fraction, 0, 0.5)
     check_flag("data.normalize_text", normalize)
 
+    if kind not in _BUILT_IN:
+        load, options = CORPORA["auto"], _registered_sets(kind, options)
     hold = bool(fraction) and options.get("val") is None and not {"train", "val"}.isdisjoint(wanted)
     to_read = tuple({*wanted, "train"}) if hold else wanted
     request = Request(
         Path(cache_dir), to_read, problems or Problems(), _SOURCES.get(feature_kind, "audio")
     )
-    corpus = getattr(import_module(_KINDS[kind]), f"load_{kind}")(options, request)
+    corpus = load(options, request)
     if "train" in wanted and corpus.train is None and not request.problems.errors:
         raise InputError("There is no training data. Set data.train.")
 
@@ -86,6 +105,29 @@ def load_corpus(
     )
 
 
+def _registered_sets(kind: str, options: dict[str, Any]) -> dict[str, Any]:
+    prepare = CORPORA[kind]
+    # `data=auto` lists the sets, as null.
+    unset = [name for name in ("train", "val", "test") if options.get(name) is None]
+    settings = {key: value for key, value in options.items() if key not in unset}
+    signature = inspect.signature(prepare)
+    try:
+        signature.bind(**settings)
+    except TypeError as error:
+        known = ", ".join(f"data.{name}" for name in signature.parameters) or "no settings"
+        raise InputError(
+            f"data.kind={kind}: {error}. It takes {known}; start from data=auto."
+        ) from None
+    with fixed_seed(kind):
+        sets = prepare(**settings)
+    if not isinstance(sets, Mapping):
+        raise InputError(
+            f"data.kind={kind}: its function returned a {type(sets).__name__}. "
+            'Return a mapping, such as {"train": cuts, "test": more_cuts}.'
+        )
+    return dict(sets)
+
+
 def hold_out(split: Split, fraction: float) -> tuple[Split, Split | None]:
     """Divide off about `fraction` for validation: whole speakers, if there are 20 or more.
 
@@ -96,7 +138,7 @@ def hold_out(split: Split, fraction: float) -> tuple[Split, Split | None]:
         return split, None
     goal = fraction * len(split)
     speakers, speaker_of, sizes = np.unique(
-        _lots(split.speakers), return_inverse=True, return_counts=True
+        _hashes(split.speakers), return_inverse=True, return_counts=True
     )
     held = np.zeros(len(split), bool)
     if len(speakers) >= _MIN_SPEAKERS:
@@ -107,14 +149,14 @@ def hold_out(split: Split, fraction: float) -> tuple[Split, Split | None]:
             held = np.isin(speaker_of, candidates[:count])
     if held.sum() < goal / 2:
         held[:] = False
-        held[np.argsort(_lots(split.ids))[: max(1, round(goal))]] = True
+        held[np.argsort(_hashes(split.ids))[: max(1, round(goal))]] = True
     return split.take(np.flatnonzero(~held)), split.take(np.flatnonzero(held), name="val")
 
 
-def _lots(names: Iterable[str]) -> np.ndarray:
+def _hashes(names: Iterable[str]) -> np.ndarray:
     """A fixed, random-looking number for each name."""
-    lots = bytearray()
+    hashes = bytearray()
     for name, run in groupby(names):
-        lot = blake2b(name.encode(errors="surrogatepass"), digest_size=8).digest()
-        lots += lot * len(list(run))
-    return np.frombuffer(lots, "<u8")
+        digest = blake2b(name.encode(errors="surrogatepass"), digest_size=8).digest()
+        hashes += digest * len(list(run))
+    return np.frombuffer(hashes, "<u8")

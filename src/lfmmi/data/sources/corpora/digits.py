@@ -61,7 +61,7 @@ def load_digits(options: dict[str, Any], request: Request) -> Corpus:
                     logger.info("Synthesising %d %s utterances in %s", size, name, manifest.parent)
                     with progress("Synthesising", size, "utterances") as advance:
                         _write_split(name, size, manifest, advance)
-            splits[name] = read_manifests(name, manifest, request.problems)
+            splits[name] = read_manifests(name, manifest, request)
     lexicon = folder / "lexicon.txt"
     if not lexicon.exists():
         with atomic_path(lexicon) as partial:

@@ -1,24 +1,25 @@
-"""`data=librispeech` and `data=mini_librispeech`, through Lhotse's download and preparation."""
+"""`data=librispeech` and `data=mini_librispeech`, downloaded by Lhotse and read as they lie."""
 
 import hashlib
 import http.client
 import logging
 import os
 import tarfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from lfmmi.data.audio import file_stamp
-from lfmmi.data.batching.workers import usable_cores
+from lfmmi.data.audio import AudioFile, file_stamp
 from lfmmi.data.cache import locked
-from lfmmi.data.corpus import Corpus, Request, Split, as_path
+from lfmmi.data.columns import Mapped
+from lfmmi.data.corpus import Corpus, Problems, Request, Skip, Split, as_path
 from lfmmi.data.sources.corpora.download import BY_HAND, download_folder, fetch
-from lfmmi.data.sources.lhotse.manifests import read_manifests
+from lfmmi.data.sources.lhotse.cuts import describe
 from lfmmi.errors import InputError
-from lfmmi.files.atomic import atomic_path, write_text
+from lfmmi.files.atomic import write_text
 from lfmmi.files.missing import path_advice
+from lfmmi.files.strings import Strings
 from lfmmi.files.text import read_lines
 from lfmmi.progress import progress
 from lfmmi.settings import check_choice, configured
@@ -40,7 +41,10 @@ PARTS = (
 
 @dataclass(frozen=True)
 class LibriSpeechOptions:
-    """`train`, `val` and `test` name parts of the corpus. Each test part is a set of its own."""
+    """`train`, `val` and `test` name parts of the corpus. Each test part is a set of its own.
+
+    With a `root`, a part is any folder in it that is laid out as the official ones are.
+    """
 
     root: Any = None
     train: str | Sequence[str] | None = PARTS[:3]
@@ -66,8 +70,7 @@ def load_librispeech(options: dict[str, Any], request: Request) -> Corpus:
     folder = request.cache_dir.absolute() / "librispeech"
 
     def read(name: str, names: list[str]) -> Split:
-        manifests = [_manifest(root, part, folder) for part in names]
-        return read_manifests(name, manifests, request.problems)
+        return _read_split(name, [root / part for part in names], request.problems)
 
     lexicon = _official_file(root, LEXICON)
     return Corpus(
@@ -83,7 +86,12 @@ def _parts(given: LibriSpeechOptions, name: str, request: Request) -> list[str]:
     value = getattr(given, name) if name in request.splits else None
     parts = [value] if isinstance(value, str) else list(value or ())
     for part in parts:
-        check_choice(f"A part in data.{name}", part, PARTS)
+        if given.root is None:
+            check_choice(f"A part in data.{name}", part, PARTS)
+        elif (
+            part in ("", ".", "..") or "/" in part or (name == "test" and part in ("train", "val"))
+        ):
+            raise InputError(f"data.{name}: {part!r} cannot name a part. Give a folder's name.")
     return parts
 
 
@@ -127,48 +135,73 @@ def _with_unknown_word(lexicon: Path, folder: Path) -> Path:
     return path
 
 
-def _manifest(root: Path, part: str, folder: Path) -> Path:
-    """The part's CutSet, made again if any of its files has changed."""
-    stamps = {}
-    with progress(f"Listing {part}", None, "files") as advance:
-        for parent, _, names in os.walk(root / part, followlinks=True):
-            wanted = (name for name in names if name.endswith((".flac", ".trans.txt")))
-            for file in (os.path.join(parent, name) for name in wanted):
-                stamps[file] = file_stamp(file)
-                advance(1)
-    files = sorted(stamps)
-    if not any(name.endswith(".trans.txt") for name in files):
-        raise InputError(
-            f"{root / part}: no such part of LibriSpeech here. Set data.root to the folder that "
-            "holds the parts, and name those you have in data.train, data.val and data.test."
+def _digest(stamp: str) -> str:
+    return hashlib.sha256(os.fsencode(stamp)).hexdigest()[:16]
+
+
+def _read_split(name: str, parts: list[Path], problems: Problems) -> Split:
+    """Each part in turn, sorted by id."""
+    ids, texts, origins, paths = Strings(), Strings(), Strings(), Strings()
+    skipped = []
+    for part in parts:
+        files: dict[str, str] = {}
+        lines = sorted(_walk(part, files))
+        if not lines:
+            advice = "Set data.root to the folder that holds the parts, and name those you have."
+            raise InputError(
+                f"{part}: no such part of LibriSpeech here. {path_advice(part, advice)}"
+            )
+        for key, where, text in lines:
+            if key not in files:
+                skipped.append(Skip(key, "no audio", where))
+                continue
+            for column, value in ((ids, key), (texts, text), (origins, where), (paths, files[key])):
+                column.append(value)
+        untranscribed = sorted(files.keys() - {key for key, _, _ in lines})
+        skipped += [Skip(key, "no transcript", files[key]) for key in untranscribed]
+    for row, first in ids.repeats():
+        problems.error(
+            f"{origins[row]}: duplicate id {ids[row]}, first at {origins[first]}. Remove one."
         )
-    key = _digest("\0".join(stamps[file] for file in files))
-    path = folder / f"{part}-{key}.jsonl.gz"
-    with locked(path):
-        if not path.exists():
-            _prepare(root, part, path)
-    return path
+    speakers = Strings(key.partition("-")[0] for key in ids)
+    audio = Mapped(_Utterance, paths)
+    return Split(name, ids, texts, speakers, audio=audio, origins=origins, skipped=skipped)
 
 
-def _digest(stamps: str) -> str:
-    return hashlib.sha256(os.fsencode(stamps)).hexdigest()[:16]
+def _walk(part: Path, files: dict[str, str]) -> Iterator[tuple[str, str, str]]:
+    """Yield each transcript's id, `file:line` and text, and put each id's audio in `files`."""
+    with progress(f"Listing {part.name}", None, "files") as advance:
+        for parent, _, names in os.walk(part, followlinks=True):
+            for name in names:
+                path = os.path.join(parent, name)
+                if name.endswith(".flac"):
+                    files[name.removesuffix(".flac")] = path
+                elif name.endswith(".trans.txt"):
+                    for number, line in read_lines(path):
+                        key, *words = line.split()
+                        yield key, f"{path}:{number}", " ".join(words)
+            advance(len(names))
 
 
-def _prepare(root: Path, part: str, path: Path) -> None:
-    from lhotse import CutSet
-    from lhotse.recipes.librispeech import prepare_librispeech
+class _Utterance(AudioFile):
+    def fingerprint(self) -> str:
+        """That of the cut which Lhotse's recipe makes, so the two share their cached features."""
+        import soundfile
 
-    try:
-        made = prepare_librispeech(root, dataset_parts=[part], num_jobs=usable_cores())[part]
-    except Exception as error:
-        said = " ".join(str(error).split())[:400]
-        raise InputError(f"{root / part}: Lhotse cannot prepare it ({said}). {BY_HAND}") from None
-    recordings: Any = made["recordings"]
-    by_id = {recording.id: recording for recording in recordings}
-    # `CutSet.from_manifests` would rename the utterances.
-    cuts = [
-        by_id[each.id].to_cut().copy(supervisions=[each])
-        for each in sorted(made["supervisions"], key=lambda each: each.id)
-    ]
-    with atomic_path(path) as partial:
-        CutSet.from_cuts(cuts).to_file(partial)
+        try:
+            with soundfile.SoundFile(self.path) as sound:
+                rate, frames = sound.samplerate, sound.frames
+        except soundfile.SoundFileError:
+            return super().fingerprint()  # It is reported when it is loaded.
+        key, duration = Path(self.path).stem, frames / rate
+        recording = {
+            "id": key,
+            "sources": [{"type": "file", "channels": [0], "source": self.path}],
+            "sampling_rate": rate,
+            "num_samples": frames,
+            "duration": duration,
+            "channel_ids": [0],
+        }
+        cut = {"id": key, "start": 0.0, "duration": duration, "channel": 0, "supervisions": []}
+        cut |= {"recording": recording, "type": "MonoCut"}
+        return f"{describe(cut, 0.0, duration, 0)} {file_stamp(self.path)}"

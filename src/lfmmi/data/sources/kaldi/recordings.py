@@ -9,7 +9,7 @@ import shlex
 from contextlib import suppress
 from pathlib import Path
 
-from lfmmi.data.audio import Audio, AudioFile, AudioPipe, pipe_refusal
+from lfmmi.data.audio import PIPE_REFUSAL, Audio, AudioFile, AudioPipe
 from lfmmi.errors import InputError
 from lfmmi.files.keyed import KeyedFile, Report
 from lfmmi.files.scp import is_pipe, resolve_path
@@ -85,7 +85,7 @@ class Recordings:
         if not entry:
             return f"{self._wav.where(row)}: no file follows the key. Add one, or remove the line."
         if is_pipe(entry) and not self._allow_pipes:
-            return pipe_refusal(self._wav.where(row))
+            return f"{self._wav.where(row)}: {PIPE_REFUSAL}"
         if _IN_ARCHIVE.search(entry):
             return (
                 f"{self._wav.where(row)}: audio inside an archive is not read directly. Write "

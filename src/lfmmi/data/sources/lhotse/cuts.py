@@ -1,15 +1,11 @@
-"""Reading the audio and stored features of a Lhotse cut, given as its manifest's dictionary.
-
-Left to itself, Lhotse runs commands without checking their exit status, opens `pipe:` paths as
-commands, and puts file names into shell lines. So every place that a cut names is vetted when the
-manifest is read, and every audio file is decoded by `lfmmi.data.audio`.
-"""
+"""Loading part of a vetted cut. Lhotse mixes and transforms; `lfmmi.data.audio` decodes."""
 
 from __future__ import annotations
 
+import io
 import json
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -17,147 +13,113 @@ from typing import Any
 import numpy as np
 
 from lfmmi.data import audio
-from lfmmi.data.audio import AudioFile, AudioPipe, Samples
+from lfmmi.data.audio import Samples
 from lfmmi.data.features import Matrix
+from lfmmi.data.sources.lhotse import shar
+from lfmmi.data.sources.lhotse.entries import Entry, audible_tracks, check_storage, nested, to_cut
 from lfmmi.errors import InputError
 
-Entry = dict[str, Any]
-
-_FILE_STORES = {
-    *("lilcom_chunky", "lilcom_files", "numpy_files"),
-    *("lilcom_hdf5", "chunked_lilcom_hdf5", "numpy_hdf5"),
-}
+Channels = int | list[int] | None
 
 
-def vet_cut(cut: Entry, resolve: Callable[[str], str], allow_pipes: bool, where: str) -> None:
-    """Make the cut's paths absolute, in place, and refuse what would run or fetch anything."""
-    for entry in _entries(cut):
-        if "source" in entry:
-            if entry["type"] == "file":
-                entry["source"] = resolve(entry["source"])
-            elif entry["type"] != "command":
-                raise InputError(
-                    f"{where}: audio of type {entry['type']!r} is not read. Save it as files."
-                )
-            elif not allow_pipes:
-                raise InputError(audio.pipe_refusal(where))
-        if "storage_type" in entry:
-            if entry["storage_type"] not in _FILE_STORES:
-                raise InputError(
-                    f"{where}: features stored as {entry['storage_type']!r} are not read. Use "
-                    f"data=kaldi for Kaldi's archives, or one of {', '.join(sorted(_FILE_STORES))}."
-                )
-            entry["storage_path"] = resolve(entry["storage_path"])
+def describe(cut: Entry, start: float, duration: float, channels: Channels) -> str:
+    """Part of a cut, as JSON. The feature cache's keys hold this text, so it must not change."""
+    return json.dumps([cut, start, duration, channels], default=_plain)
 
 
 @dataclass(frozen=True)
 class CutPart:
-    """Part of a vetted cut, as JSON: `[cut, start, duration, channel]`. It is an `Audio`."""
+    """The `Audio` that `describe` described."""
 
     description: str
 
     def load(self) -> tuple[Samples, int]:
-        cut, start, duration, channel = json.loads(self.description)
-        with _explained():
-            if cut.get("type") == "MonoCut" and _is_plain(cut["recording"]):
-                return _load_plain(cut, start, duration)
-            return _load_with_lhotse(cut, start, duration, channel)
+        return load_audio(*json.loads(self.description))
 
     def fingerprint(self) -> str:
-        stamps = [
-            (audio.file_stamp if entry["type"] == "file" else audio.command_stamp)(entry["source"])
-            for entry in _entries(json.loads(self.description)[0])
-            if "source" in entry
-        ]
-        return " ".join([self.description, *stamps])
+        cut = json.loads(self.description)[0]
+        stamps = [_stamp(each) for each in nested(cut, skip=()) if _is_source(each)]
+        # Older caches hold such a mix without its transforms.
+        marks = ["transformed"] if cut.get("transforms") else []
+        return " ".join([self.description, *stamps, *marks])
+
+
+def load_audio(
+    entry: Entry, start: float, duration: float, channels: Channels
+) -> tuple[Samples, int]:
+    """The samples of part of a cut, and their rate. It uses `entry` up."""
+    from lfmmi.data.sources.lhotse.transforms import REPLACEMENTS
+
+    with _explained():
+        files = [each["source"] for each in nested(entry) if "source" in each]
+        for each in nested(entry):
+            if "sources" in each:
+                _use_our_sources(each)
+            if "kwargs" in each:
+                each["name"] = REPLACEMENTS.get(each["name"], each["name"])
+        whole = to_cut(entry)
+        rate = _checked_rate(whole.sampling_rate)
+        with _our_backend(files):
+            if entry.get("transforms"):
+                # Truncating a mix would drop its transforms.
+                first = round(start * rate)
+                samples = whole.load_audio()[:, first : first + round(duration * rate)]
+            else:
+                samples = _truncated(whole, start, duration).load_audio()
+        return _downmix(samples, whole, channels), rate
 
 
 def load_stored(description: str) -> Matrix:
-    """The (frames, dims) stored features of a `CutPart`'s description."""
-    cut, start, duration, channel = json.loads(description)
-    paths = [entry["storage_path"] for entry in _entries(cut) if "storage_path" in entry]
-    with _explained(f"{', '.join(paths)}: "):
-        for path in paths:
-            os.stat(path)
-        part = _deserialize(cut, start, duration)
-        matrix = np.asarray(part.load_features(), np.float32)
-        return _one_channel(matrix, part, channel) if matrix.ndim == 3 else matrix
+    """The (frames, dims) stored features of what `describe` described."""
+    entry, start, duration, channels = json.loads(description)
+    stores = [each for each in nested(entry) if "storage_type" in each]
+    for each in stores:
+        check_storage(each)
+    with _explained(f"{', '.join(each['storage_path'] for each in stores)}: "):
+        for each in stores:
+            os.stat(each["storage_path"])
+            if each["storage_type"] == "shar":
+                shar.fill_features(each)
+        whole = to_cut(entry)
+        matrix = np.asarray(_truncated(whole, start, duration).load_features(), np.float32)
+        return _downmix(matrix, whole, channels) if matrix.ndim == 3 else matrix
 
 
-def _entries(value: Any) -> Iterator[Entry]:
-    """Every dictionary within, however deep: tracks and transforms hold recordings too."""
-    if isinstance(value, dict):
-        yield value
-    for child in value.values() if isinstance(value, dict) else value:
-        if isinstance(child, dict | list):
-            yield from _entries(child)
+def _plain(value: Any) -> Any:
+    if isinstance(value, np.generic):
+        return value.item()
+    raise TypeError(f"it holds a value of type {type(value).__name__}")
 
 
-def _is_plain(recording: Entry) -> bool:
-    return all(each["name"] == "Resample" for each in recording.get("transforms") or ())
+def _is_source(entry: Entry) -> bool:
+    return isinstance(entry.get("source"), str) and entry.get("type") in ("file", "command", "shar")
 
 
-def _load_plain(cut: Entry, start: float, duration: float) -> tuple[Samples, int]:
-    recording, channel = cut["recording"], cut["channel"]
-    source = next((each for each in recording["sources"] if channel in each["channels"]), None)
-    if source is None:
-        raise InputError(f"its recording has no channel {channel}.")
-    start += cut["start"]
-    whole = start == 0 and abs(duration - recording["duration"]) < 1e-3
-    reader = AudioFile if source["type"] == "file" else AudioPipe
-    end = None if whole else start + duration
-    samples, rate = reader(source["source"], start, end, source["channels"].index(channel)).load()
-    if abs(len(samples) / rate - duration) > audio.MAX_OVERSHOOT_SECONDS:
-        raise InputError(
-            f"{source['source']}: gives {len(samples) / rate:.2f} s, where the manifest says "
-            f"{duration:.2f} s. Make the manifest again."
-        )
-    if not recording.get("transforms"):
-        return samples, rate
-    new_rate = _checked_rate(recording["sampling_rate"])
-    return audio.resample(samples, rate, new_rate), new_rate
+def _stamp(source: Entry) -> str:
+    if source["type"] == "command":
+        return audio.command_stamp(source["source"])
+    # A member of a tar file is `offset:size:path`.
+    path = source["source"].split(":", 2)[-1] if source["type"] == "shar" else source["source"]
+    return audio.file_stamp(path)
 
 
-def _load_with_lhotse(
-    cut: Entry, start: float, duration: float, channel: int | None
-) -> tuple[Samples, int]:
-    from lhotse.audio import backend
-
-    class Reader:
-        def read_audio(
-            self, path_or_fd: Any, offset: float = 0.0, duration: float | None = None, **_: Any
-        ) -> tuple[Samples, int]:
-            end = None if duration is None else offset + duration
-            return audio.read_channels(path_or_fd, offset, end)
-
-    for entry in _entries(cut):
-        if "source" in entry and entry["type"] == "command":
-            entry.update(type="memory", source=audio.run_pipe(entry["source"]))
-    part = _deserialize(cut, start, duration)
-    rate = _checked_rate(part.sampling_rate)
-    # Lhotse's own context manager does not restore its backend after an error.
-    previous, backend.CURRENT_AUDIO_BACKEND = backend.CURRENT_AUDIO_BACKEND, Reader()
-    try:
-        channels = part.load_audio()
-    finally:
-        backend.CURRENT_AUDIO_BACKEND = previous
-    return _one_channel(channels, part, channel), rate
+def _truncated(cut: Any, start: float, duration: float) -> Any:
+    if start == 0 and duration >= cut.duration:
+        return cut
+    return cut.truncate(offset=start, duration=duration, preserve_id=True)
 
 
-def _one_channel(channels: np.ndarray, part: Any, channel: int | None) -> np.ndarray:
-    """The supervision's own channel of (channels, ...), or else their mean."""
-    if channel is not None and len(channels) > 1:
-        return channels[part.channel.index(channel)].astype(np.float32)
-    return channels.mean(0, dtype=np.float32)
-
-
-def _deserialize(cut: Entry, start: float, duration: float) -> Any:
-    from lhotse.cut.set import deserialize_cut
-
-    whole = deserialize_cut(cut)
-    if start == 0 and duration >= whole.duration:
-        return whole
-    return whole.truncate(offset=start, duration=duration)
+def _downmix(values: np.ndarray, cut: Any, channels: Channels) -> np.ndarray:
+    """The mean, over the supervision's channels, of (channels, ...)."""
+    if channels is not None and len(values) > 1:
+        tracks = (getattr(track, "channel", 0) for track, _ in audible_tracks(cut))
+        present = sorted(next((each for each in tracks if isinstance(each, list)), ()))
+        wanted = channels if isinstance(channels, list) else [channels]
+        if rows := [row for row, channel in enumerate(present) if channel in wanted]:
+            values = values[rows]
+        elif type(cut).__name__ == "MultiCut":
+            raise InputError(f"its cut has no channel {channels}. Correct the manifest.")
+    return values.mean(0, dtype=np.float32)
 
 
 def _checked_rate(rate: int) -> int:
@@ -166,16 +128,78 @@ def _checked_rate(rate: int) -> int:
     return rate
 
 
+@dataclass(frozen=True)
+class _Source:
+    """Lhotse hands a file's name to its audio backend unread, so this stands in for one."""
+
+    kind: str
+    location: str
+    channels: int
+    rate: int
+
+    def read(self, start: float, duration: float | None) -> tuple[Samples, int]:
+        # From a whole sample, so that rounding cannot change the length.
+        start = round(start * self.rate) / self.rate
+        end = None if duration is None else start + duration
+        if self.kind == "file":
+            samples, rate = audio.read_file(self.location, start, end)
+        elif self.kind == "command":
+            samples, rate = audio.read_pipe(self.location, start, end)
+        else:
+            data = io.BytesIO(shar.read_member(self.location))
+            samples, rate = audio.decode(data, self.location.split(":", 2)[-1], start, end)
+        if len(samples) < self.channels:
+            raise InputError(
+                f"{self.location}: has {len(samples)} channels, where the manifest says "
+                f"{self.channels}. Make the manifest again."
+            )
+        resampled = [audio.resample(each, rate, self.rate) for each in samples[: self.channels]]
+        return np.stack(resampled), self.rate
+
+
+def _use_our_sources(recording: Entry) -> None:
+    arguments = (each["kwargs"] for each in recording.get("transforms") or ())
+    rates = [each["source_sampling_rate"] for each in arguments if "source_sampling_rate" in each]
+    rate = _checked_rate(rates[0] if rates else recording["sampling_rate"])
+    for each in recording["sources"]:
+        source = _Source(each["type"], each["source"], len(each["channels"]), rate)
+        each.update(type="file", source=source)
+
+
+class _Backend:
+    def read_audio(
+        self, path_or_fd: _Source, offset: float = 0.0, duration: float | None = None, **_: Any
+    ) -> tuple[Samples, int]:
+        return path_or_fd.read(offset, duration)
+
+
+@contextmanager
+def _our_backend(files: list[str]) -> Iterator[None]:
+    from lhotse.audio import backend
+    from lhotse.audio.utils import AudioLoadingError, DurationMismatchError
+
+    # Lhotse's own context manager does not restore its backend after an error.
+    previous, backend.CURRENT_AUDIO_BACKEND = backend.CURRENT_AUDIO_BACKEND, _Backend()
+    try:
+        yield
+    except (AudioLoadingError, DurationMismatchError):
+        raise InputError(
+            f"{', '.join(files)}: its length is not what the manifest says. Remake the manifest."
+        ) from None
+    finally:
+        backend.CURRENT_AUDIO_BACKEND = previous
+
+
 @contextmanager
 def _explained(prefix: str = "") -> Iterator[None]:
     """Lhotse and its storage libraries raise every kind of error on a bad entry or file."""
     try:
         yield
-    except InputError:
-        raise
     except Exception as error:
-        said = str(error).split("\n[extra info]")[0].strip()[:300]
+        said = str(error).split("\n[extra info]")[0].strip()
+        if isinstance(error, InputError):
+            raise InputError(said) from None
         remedy = "Install it." if isinstance(error, ImportError) else "Make it again."
         raise InputError(
-            f"{prefix}the cut cannot be loaded ({type(error).__name__}: {said}). {remedy}"
+            f"{prefix}the cut cannot be loaded ({type(error).__name__}: {said[:300]}). {remedy}"
         ) from None

@@ -1,4 +1,7 @@
-"""Finding and reading Lhotse's manifest files, as plain dictionaries."""
+"""Finding and reading Lhotse's manifest files, as plain dictionaries.
+
+Lhotse's own reader would run a path such as `pipe:...`, and names no line in its errors.
+"""
 
 from __future__ import annotations
 
@@ -10,6 +13,9 @@ from pathlib import Path
 from typing import Any
 
 from lfmmi.data.corpus import Problems, as_path
+from lfmmi.data.sources.lhotse import shar
+from lfmmi.data.sources.lhotse.cutsets import cutset_entries
+from lfmmi.data.sources.lhotse.entries import checked
 from lfmmi.errors import InputError
 from lfmmi.files.missing import unreadable
 from lfmmi.files.text import read_lines
@@ -17,25 +23,30 @@ from lfmmi.files.text import read_lines
 _SUFFIXES = (".jsonl", ".json", ".yaml", ".yml")
 
 
-def manifest_entries(value: Any, key: str, problems: Problems) -> Iterator[tuple[Path, str, Any]]:
+def manifest_entries(
+    value: Any, key: str, cache_dir: Path, problems: Problems
+) -> Iterator[tuple[Path, str, Any]]:
     """Yield the file, `file:line` and value of each entry.
 
-    `value` is a manifest, a folder of them, a Lhotse `CutSet`, or a list of these.
+    `value` is a manifest, a folder of them, a Shar folder, a `CutSet`, or a list of these.
     """
     parts = value if isinstance(value, list | tuple) else [value]
-    paths: list[Path] = []
     for part in parts:
         if hasattr(part, "to_dicts"):
-            for number, entry in enumerate(part.to_dicts(), 1):
-                yield Path(key), f"{key}:{number}", entry
-        else:
-            paths += _files(as_path(part, key), alone=len(parts) == 1)
-    for path in paths:
-        try:
-            for where, entry in _read(path, problems):
-                yield path, where, entry
-        except InputError as error:
-            problems.error(str(error))
+            yield from ((Path(key), *each) for each in cutset_entries(part, key, cache_dir))
+            continue
+        place = as_path(part, key)
+        shards = shar.shards(place) if place.is_dir() else []
+        for path in shards or _files(place, alone=len(parts) == 1):
+            try:
+                shard = shar.Shard(path) if shar.is_shard(path) else None
+                for where, entry in _read(path, problems):
+                    if shard is not None:
+                        with checked(where, problems):
+                            shard.fill(entry)
+                    yield path, where, entry
+            except InputError as error:
+                problems.error(str(error))
 
 
 def _suffix(path: Path) -> str:
@@ -51,8 +62,9 @@ def _files(path: Path, alone: bool) -> list[Path]:
             if all(name in found for name in names):
                 return [found[name] for name in names]
         raise InputError(
-            f"{path}: holds neither cuts.jsonl.gz nor recordings.jsonl.gz and "
-            "supervisions.jsonl.gz. Name the manifests themselves."
+            f"{path}: holds neither cuts.jsonl.gz, nor recordings.jsonl.gz and "
+            "supervisions.jsonl.gz, nor a Shar archive. Name the manifests themselves. A Kaldi "
+            "data directory needs wav.scp or feats.scp, and data=kaldi or data=auto."
         )
     # Lhotse's recipes name the two halves alike.
     for this, other in (("supervisions", "recordings"), ("recordings", "supervisions")):

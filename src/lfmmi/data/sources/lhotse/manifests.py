@@ -1,7 +1,7 @@
-"""`data=lhotse`: CutSets, or recordings and supervisions.
+"""`data=lhotse`: CutSets, Shar folders, or recordings and supervisions.
 
-Each supervision is one utterance, trimmed from its cut. Entries are kept as JSON, and become
-Lhotse objects only when they are loaded: 300,000 of those would take a minute and gigabytes.
+Each supervision is one utterance, trimmed from its cut. Lhotse reads one entry at a time, which is
+then kept as packed JSON until it is loaded: as objects, cuts take 3.3 times the memory.
 """
 
 from __future__ import annotations
@@ -9,8 +9,8 @@ from __future__ import annotations
 import json
 import logging
 from array import array
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -18,7 +18,7 @@ from typing import Any
 
 import numpy as np
 
-from lfmmi.data.audio import MAX_OVERSHOOT_SECONDS
+from lfmmi.data.audio import MAX_OVERSHOOT_SECONDS, PIPE_REFUSAL
 from lfmmi.data.columns import Lazy, Mapped
 from lfmmi.data.corpus import (
     Corpus,
@@ -31,21 +31,29 @@ from lfmmi.data.corpus import (
     set_key,
 )
 from lfmmi.data.features import Matrix
-from lfmmi.data.sources.lhotse.cuts import CutPart, Entry, load_stored, vet_cut
+from lfmmi.data.sources.lhotse.cuts import Channels, CutPart, describe, load_stored
+from lfmmi.data.sources.lhotse.cutsets import fixed_seed
+from lfmmi.data.sources.lhotse.entries import (
+    MAX_UTTERANCE_SECONDS,
+    Entry,
+    audible_tracks,
+    checked,
+    nested,
+    seconds,
+    to_cut,
+    vet,
+    whole_cut,
+)
 from lfmmi.data.sources.lhotse.manifest_files import manifest_entries
 from lfmmi.errors import InputError
-from lfmmi.files.scp import resolve_path
 from lfmmi.files.strings import Strings
 from lfmmi.progress import Advance, progress
 from lfmmi.settings import configured
 
 logger = logging.getLogger(__name__)
 
-# Limits on what a manifest can make us allocate.
-MAX_UTTERANCE_SECONDS = 3600
-_MAX_SECONDS = 1e7
-
-_DUPLICATE = "{}: duplicate id {}, first at {}. Remove or rename one of them."
+_DUPLICATE = "duplicate id {}, first at {}. Remove or rename one of them."
+_OUTSIDE = "a transcript that reaches beyond its cut"
 
 
 @dataclass(frozen=True)
@@ -55,17 +63,16 @@ class LhotseOptions(SetOptions):
 
 def load_lhotse(options: dict[str, Any], request: Request) -> Corpus:
     given = configured(LhotseOptions, "data", options)
-    read = partial(read_manifests, problems=request.problems, allow_pipes=given.allow_pipes)
-    places = given.requested(request)
-    splits = {name: read(name, value) for name, value in places.items()}
-    stored = [split.features is not None for split in splits.values()]
-    if request.source == "auto" and any(stored) and all(map(_has_audio, splits.values())):
-        log_audio_preferred()
-        splits = {name: replace(s, features=None, num_frames=None) for name, s in splits.items()}
+    splits = {
+        name: read_manifests(name, value, request, allow_pipes=given.allow_pipes)
+        for name, value in given.requested(request).items()
+    }
+    if request.source == "auto" and any(split.features is not None for split in splits.values()):
+        splits = without_features(splits) if all(map(has_audio, splits.values())) else splits
     return Corpus().with_splits(splits)
 
 
-def _has_audio(split: Split) -> bool:
+def has_audio(split: Split) -> bool:
     """Whether its first utterance can be read. Features are often kept after the audio is gone."""
     if split.audio is None or not len(split):
         return False
@@ -76,23 +83,32 @@ def _has_audio(split: Split) -> bool:
     return True
 
 
-def read_manifests(
-    name: str, value: Any, problems: Problems, *, allow_pipes: bool = False
-) -> Split:
+def without_features(splits: Mapping[str, Split]) -> dict[str, Split]:
+    if any(split.features is not None for split in splits.values()):
+        log_audio_preferred()
+    return {name: replace(each, features=None, num_frames=None) for name, each in splits.items()}
+
+
+def read_manifests(name: str, value: Any, request: Request, *, allow_pipes: bool = False) -> Split:
     """One split from a manifest, a folder of them, a `CutSet`, or a list of these."""
-    reader = _Reader(problems, allow_pipes)
-    with progress(f"Reading {name}", None, "entries") as advance:
-        reader.read(manifest_entries(value, set_key(name), problems), advance)
+    reader = _Reader(request.problems, None if allow_pipes else PIPE_REFUSAL)
+    entries = manifest_entries(value, set_key(name), request.cache_dir, request.problems)
+    with fixed_seed(name), progress(f"Reading {name}", None, "entries") as advance:
+        reader.read(entries, advance)
     return reader.split(name)
 
 
 class _Reader:
-    def __init__(self, problems: Problems, allow_pipes: bool) -> None:
-        self._problems, self._allow_pipes = problems, allow_pipes
+    def __init__(self, problems: Problems, pipe_refusal: str | None) -> None:
+        self._problems, self._pipe_refusal = problems, pipe_refusal
         self._ids, self._texts, self._speakers = Strings(), Strings(), Strings()
         self._origins, self._parts = Strings(), Strings()
+        # To tell apart utterances of the same id: their cuts' ids, and hashes of what is said
+        # and of where it lies in the cut.
+        self._cut_ids, self._speech, self._windows = Strings(), array("q"), array("q")
         self._num_frames = array("q")
         self._skipped: list[Skip] = []
+        self._outside: list[tuple[int, Skip]] = []
         self._renamed = 0
         # The first utterance that lacks each.
         self._no_audio: str | None = None
@@ -103,36 +119,33 @@ class _Reader:
         recordings: dict[str, tuple[str, str]] = {}
         supervisions, places = Strings(), Strings()
         for path, where, entry in entries:
-            with self._checked(where):
+            with checked(where, self._problems):
+                entry.pop("custom", None)
                 if "recording_id" in entry and "storage_type" not in entry:
                     entry.pop("alignment", None)
                     supervisions.append(json.dumps(entry))
                     places.append(where)
                     continue
                 advance(1)
-                entry.pop("custom", None)
-                vet = partial(vet_cut, resolve=partial(resolve_path, listed_in=path), where=where)
+                vet(entry, path, self._pipe_refusal)
                 if "sources" not in entry:
-                    spoken = list(_take_supervisions(entry))
-                    vet(entry, allow_pipes=self._allow_pipes)
-                    self._add_cut(entry, spoken, where)
+                    self._add_cut(entry, where)
                 elif (key := _name(entry["id"])) in recordings:
-                    raise InputError(_DUPLICATE.format(where, key, recordings[key][0]))
+                    raise InputError(_DUPLICATE.format(key, recordings[key][0]))
                 else:
-                    vet(entry, allow_pipes=self._allow_pipes)
                     recordings[key] = where, json.dumps(entry)
         unused = set(recordings)
         for where, text in zip(places, supervisions, strict=True):
             advance(1)
-            with self._checked(where):
-                supervision = json.loads(text)
-                key = _name(supervision["recording_id"])
-                if key in recordings:
+            with checked(where, self._problems):
+                said = json.loads(text)
+                if (key := _name(said["recording_id"])) in recordings:
                     unused.discard(key)
-                    cut = _whole_cut(json.loads(recordings[key][1]), supervision)
-                    self._add_cut(cut, [supervision], where)
+                    recording = json.loads(recordings[key][1])
+                    cut = whole_cut(recording, said["id"], said.get("channel", 0))
+                    self._add_cut(cut | {"supervisions": [said]}, where, offset=0)
                 else:
-                    self._skipped.append(Skip(_name(supervision["id"]), "no recording", where))
+                    self._skipped.append(Skip(_name(said["id"]), "no recording", where))
         self._skipped += [Skip(key, "no transcript", recordings[key][0]) for key in sorted(unused)]
 
     def split(self, name: str) -> Split:
@@ -146,6 +159,10 @@ class _Reader:
                 f"{self._no_audio} has no recording, and {self._no_features} has no features. "
                 "Give every cut the one, or every cut the other."
             )
+        unwanted = self._settle_repeats(name)
+        # Where speech overlaps, one cut holds a supervision whole and its neighbour holds a part.
+        whole = np.isin([speech for speech, _ in self._outside], self._speech)
+        outside = [skip for (_, skip), found in zip(self._outside, whole, strict=True) if not found]
         only_features = self._no_audio and not self._no_features
         split = Split(
             name,
@@ -154,31 +171,86 @@ class _Reader:
             self._speakers,
             audio=None if only_features else Mapped(CutPart, self._parts),
             origins=self._origins,
-            skipped=self._skipped,
+            skipped=self._skipped + outside,
         )
         if not self._no_features:
             stored = Lazy(len(split), partial(_stored, split, self._parts))
             split = replace(split, features=stored, num_frames=np.array(self._num_frames))
-        if repeats := self._ids.repeats():
-            for row, first in repeats:
-                where = self._origins[row]
-                self._problems.error(_DUPLICATE.format(where, self._ids[row], self._origins[first]))
-            split = split.take(np.delete(np.arange(len(split)), [row for row, _ in repeats]))
-        return split
+        return split.take(np.delete(np.arange(len(split)), unwanted)) if unwanted else split
 
-    def _add_cut(self, cut: Entry, supervisions: list[Entry], where: str) -> None:
-        length, shift, has_audio = _describe(cut)
-        if not supervisions:
-            self._skipped.append(Skip(_name(cut["id"]), "no transcript", where))
-        for supervision in supervisions:
-            given = _name((cut if len(supervisions) == 1 else supervision)["id"])
+    def _settle_repeats(self, name: str) -> list[int]:
+        """Give each utterance an id of its own, and return the rows to leave out.
+
+        Overlapping cuts share a supervision, which is used once. Repeating or augmenting cuts
+        renames them but not their supervisions, whose copies are named after their cuts too.
+        """
+        groups = defaultdict(list)
+        for row, first in self._ids.repeats():
+            groups[first].append(row)
+        shared, renamed = set(), {}
+        for first, others in groups.items():
+            rows = [first, *others]
+            longest = sorted(rows, key=lambda row: -json.loads(self._parts[row])[2])
+            windows: dict[int, int] = {}
+            for row in longest:
+                windows.setdefault(self._speech[row], self._windows[row])
+            cut_ids: set[str] = set()
+            for row in rows:
+                if (cut_id := self._cut_ids[row]) in cut_ids:
+                    shared.discard(row)  # A true duplicate, which is reported below.
+                elif windows[self._speech[row]] != self._windows[row]:
+                    shared.add(row)
+                elif any(other not in shared for other in rows if other < row):
+                    renamed[row] = f"{cut_id}-{self._ids[row]}"
+                cut_ids.add(cut_id)
+        if not groups:
+            return []
+        if shared:
+            logger.info(
+                "%s: %d supervisions are used once, though cuts share them.", name, len(shared)
+            )
+        self._ids = Strings(renamed.get(row, key) for row, key in enumerate(self._ids))
+        firsts: dict[str, int] = {}
+        duplicates = []
+        for row in sorted({row for pair in self._ids.repeats() for row in pair} - shared):
+            if (first := firsts.setdefault(self._ids[row], row)) != row:
+                duplicates.append(row)
+                message = _DUPLICATE.format(self._ids[row], self._origins[first])
+                self._problems.error(f"{self._origins[row]}: {message}")
+        return sorted([*shared, *duplicates])
+
+    def _add_cut(self, entry: Entry, where: str, offset: float = 0.0) -> None:
+        _drop_old_spelling(entry)
+        cut = to_cut(entry)
+        # Without its supervisions, so that a new transcript leaves the cached features valid.
+        for each in nested(entry):
+            if "supervisions" in each:
+                each["supervisions"] = []
+        # Lhotse's `duration` and `supervisions` are these, but rounded, which would change keys.
+        tracks = list(audible_tracks(cut, offset))
+        length = max(begin + seconds(track.duration) for track, begin in tracks)
+        spoken = [(each, begin) for track, begin in tracks for each in track.supervisions]
+        if "tracks" not in entry:
+            length = cut.duration
+        elif length > MAX_UTTERANCE_SECONDS:
+            raise ValueError(f"a mix of {length:.0f} s, over the limit of {MAX_UTTERANCE_SECONDS}")
+        shifts = [track.frame_shift for track, _ in tracks]
+        shift = shifts[0] if all(shifts) else None
+        if shift is not None and not 0.001 <= shift <= 1:
+            raise ValueError(f"a frame shift of {shift} s")
+        cut_id = _kaldi_key(_name(cut.id))
+        if not spoken:
+            self._skipped.append(Skip(cut_id, "no transcript", where))
+        for said, begin in spoken:
+            given = _name((cut if len(spoken) == 1 else said).id)
             key = _kaldi_key(given)
-            start, duration = _seconds(supervision["start"]), _seconds(supervision["duration"])
-            if supervision.get("text") is None:
+            start, duration = seconds(said.start) + begin, seconds(said.duration)
+            if said.text is None:
                 self._skipped.append(Skip(key, "no transcript", where))
                 continue
+            speech = hash((said.id, said.recording_id, said.text, duration))
             if start < -0.01 or start + duration > length + MAX_OVERSHOOT_SECONDS:
-                self._skipped.append(Skip(key, "a transcript that reaches beyond its cut", where))
+                self._outside.append((speech, Skip(key, _OUTSIDE, where)))
                 continue
             start = max(start, 0)
             duration = min(duration, length - start)
@@ -187,14 +259,13 @@ class _Reader:
                 continue
             if duration > MAX_UTTERANCE_SECONDS:
                 raise InputError(
-                    f"{where}: {key} lasts {duration:.0f} s, and the limit is "
-                    f"{MAX_UTTERANCE_SECONDS} s. Divide it into segments."
+                    f"{key} lasts {duration:.0f} s, and the limit is {MAX_UTTERANCE_SECONDS} s. "
+                    "Divide it into segments."
                 )
-            channel = supervision.get("channel")
             # Everything that can fail comes first, so that the columns stay in step.
-            text = " ".join(_name(supervision["text"]).split())
-            speaker = _name(supervision.get("speaker") or key)
-            part = json.dumps([cut, start, duration, channel if isinstance(channel, int) else None])
+            text = " ".join(_name(said.text).split())
+            speaker = _name(said.speaker or key)
+            part = describe(entry, start, duration, _channels(said, cut))
             self._num_frames.append(round(duration / shift) if shift else 0)
             self._ids.append(key)
             self._renamed += key != given
@@ -202,21 +273,12 @@ class _Reader:
             self._speakers.append(speaker)
             self._origins.append(where)
             self._parts.append(part)
-            self._no_audio = self._no_audio or (None if has_audio else where)
+            self._cut_ids.append(cut_id)
+            self._speech.append(speech)
+            self._windows.append(hash((start, length)))
+            if not all(track.has_recording for track, _ in tracks):
+                self._no_audio = self._no_audio or where
             self._no_features = self._no_features or (None if shift else where)
-
-    @contextmanager
-    def _checked(self, where: str) -> Iterator[None]:
-        try:
-            yield
-        except InputError as error:
-            self._problems.error(str(error))
-        except (LookupError, TypeError, ValueError, AttributeError, RecursionError) as error:
-            said = f"it has no {error}" if isinstance(error, KeyError) else error
-            self._problems.error(
-                f"{where}: not a Lhotse cut, recording or supervision ({said}). "
-                "Write the manifest again with Lhotse."
-            )
 
 
 def _stored(split: Split, parts: Strings, row: int) -> Matrix:
@@ -226,61 +288,21 @@ def _stored(split: Split, parts: Strings, row: int) -> Matrix:
         raise split.utterance_error(row, error) from None
 
 
-def _take_supervisions(cut: Entry, offset: float = 0.0) -> Iterator[Entry]:
-    """Remove the cut's supervisions, so that a new transcript leaves its cached features valid."""
+def _drop_old_spelling(cut: Entry) -> None:
+    """Before Lhotse 0.8 a MonoCut was a Cut, and only a track named its cut's type."""
     if cut["type"] == "Cut":
         cut["type"] = "MonoCut"
     for track in cut.get("tracks") or ():
-        inner = track["cut"]
-        inner.setdefault("type", track.get("type"))
-        yield from _take_supervisions(inner, offset + _seconds(track.get("offset", 0)))
-    if "supervisions" in cut:
-        supervisions, cut["supervisions"] = cut["supervisions"], []
-        for each in supervisions:
-            yield each | {"start": _seconds(each["start"]) + offset}
+        track["cut"].setdefault("type", track.get("type"))
+        _drop_old_spelling(track["cut"])
 
 
-def _describe(cut: Entry) -> tuple[float, float | None, bool]:
-    """Its seconds, the frame shift of its stored features, and whether it has audio."""
-    if cut["type"] == "MixedCut":
-        tracks = [
-            (_seconds(each.get("offset", 0)), _describe(each["cut"])) for each in cut["tracks"]
-        ]
-        shifts = [shift for _, (_, shift, _) in tracks]
-        length = max(offset + seconds for offset, (seconds, _, _) in tracks)
-        if length > MAX_UTTERANCE_SECONDS:
-            raise ValueError(f"a mix of {length:.0f} s, over the limit of {MAX_UTTERANCE_SECONDS}")
-        return length, shifts[0] if all(shifts) else None, all(each[2] for _, each in tracks)
-    if cut["type"] == "PaddingCut":
-        shift, has_audio = cut.get("frame_shift"), cut.get("num_samples") is not None
-    elif cut["type"] in ("MonoCut", "MultiCut"):
-        _seconds(cut["start"])
-        shift = (cut.get("features") or {}).get("frame_shift")
-        has_audio = bool(cut.get("recording"))
-    else:
-        raise ValueError(f"its type is {cut['type']!r}")
-    if shift is not None and not 0.001 <= shift <= 1:
-        raise ValueError(f"a frame shift of {shift} s")
-    return _seconds(cut["duration"]), shift, has_audio
-
-
-def _whole_cut(recording: Entry, supervision: Entry) -> Entry:
-    channel = supervision.get("channel", 0)
-    return {
-        "id": supervision["id"],
-        "type": "MultiCut" if isinstance(channel, list) else "MonoCut",
-        "start": 0,
-        "duration": recording["duration"],
-        "channel": channel,
-        "supervisions": [],
-        "recording": recording,
-    }
-
-
-def _seconds(value: Any) -> float:
-    if not isinstance(value, int | float) or not abs(value) < _MAX_SECONDS:
-        raise ValueError(f"{value!r} is not a time in seconds")
-    return value
+def _channels(supervision: Any, cut: Any) -> Channels:
+    """Those that it is spoken on. None stands for all of the cut's."""
+    channels = supervision.channel
+    if isinstance(channels, list) and len(channels) >= cut.num_channels:
+        return None
+    return channels
 
 
 def _kaldi_key(name: str) -> str:

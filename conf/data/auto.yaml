@@ -1,0 +1,8 @@
+# Each set is a Lhotse manifest, a Shar folder or a Kaldi data directory.
+# For a corpus that register_corpus added, set data.kind to its name, and add its own settings.
+kind: auto
+train: null
+val: null
+test: null  # Or several, by name: {clean: a.jsonl.gz, other: data/other}
+val_fraction: 0.05  # Held out of training when there is no validation set; 0 for none.
+normalize_text: false  # Lower-case, and remove punctuation and bracketed noises.

@@ -1,0 +1,138 @@
+"""A manifest's entries, as dictionaries: making them safe, and handing them to Lhotse.
+
+Left to itself, Lhotse runs commands without checking their exit status, opens `pipe:` paths as
+commands, downloads URLs and unpickles features. So every place that an entry names is vetted
+first. Custom fields are never handed over.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from lfmmi.data.corpus import Problems
+from lfmmi.errors import InputError
+from lfmmi.files.scp import resolve_path
+
+if TYPE_CHECKING:
+    from lhotse.cut import Cut
+
+Entry = dict[str, Any]
+
+# Limits on what a manifest can make us allocate.
+MAX_UTTERANCE_SECONDS = 3600
+_MAX_SECONDS = 1e7
+
+_UNREAD = ("custom", "alignment")
+_STORAGE_TYPES = (
+    *("lilcom_chunky", "lilcom_files", "numpy_files"),
+    *("lilcom_hdf5", "chunked_lilcom_hdf5", "numpy_hdf5"),
+)
+_LOOSE_SHARD = "is in a Shar archive. Put its tar files beside it, under their own names."
+
+
+def nested(value: Any, skip: tuple[str, ...] = _UNREAD) -> Iterator[Entry]:
+    """Every dictionary within, however deep: tracks and transforms hold recordings too."""
+    if isinstance(value, dict):
+        yield value
+        value = [child for key, child in value.items() if key not in skip]
+    for child in value:
+        if isinstance(child, dict | list | tuple):
+            yield from nested(child, skip)
+
+
+def vet(entry: Entry, manifest: Path, pipe_refusal: str | None) -> None:
+    """Make the entry's paths absolute, in place, and refuse what would run or fetch anything.
+
+    Features beside a recording may never be used, so they are refused only when they are loaded.
+    """
+    for each in nested(entry):
+        if "source" in each:
+            kind = each["type"]
+            if kind == "file":
+                each["source"] = resolve_path(os.fspath(each["source"]), manifest)
+            elif kind == "command":
+                if pipe_refusal is not None:
+                    raise InputError(pipe_refusal)
+            elif kind != "shar":
+                raise InputError(f"audio of type {kind!r} is not read. Save it as files.")
+            elif not each["source"]:
+                raise InputError(f"its audio {_LOOSE_SHARD}")
+        if each.get("storage_type") in _STORAGE_TYPES:
+            each["storage_path"] = resolve_path(os.fspath(each["storage_path"]), manifest)
+        if each.get("features") and not each.get("recording"):
+            check_storage(each["features"])
+
+
+def check_storage(features: Entry) -> None:
+    kind = features["storage_type"]
+    if kind not in (*_STORAGE_TYPES, "shar"):
+        raise InputError(
+            f"features stored as {kind!r} are not read. Use data=kaldi for Kaldi's archives, "
+            f"or one of {', '.join(_STORAGE_TYPES)}."
+        )
+    if kind == "shar" and not features["storage_path"]:
+        raise InputError(f"its feature matrix {_LOOSE_SHARD}")
+
+
+def to_cut(entry: Entry) -> Cut:
+    from lhotse.cut.set import deserialize_cut
+
+    return deserialize_cut(for_lhotse(entry))
+
+
+def for_lhotse(value: Any) -> Any:
+    """A copy, since Lhotse takes an entry apart as it reads it."""
+    if isinstance(value, dict):
+        return {
+            key: for_lhotse(child) if isinstance(child, dict | list) else child
+            for key, child in value.items()
+            if child is not None and key not in _UNREAD
+        }
+    return [for_lhotse(each) if isinstance(each, dict | list) else each for each in value]
+
+
+def whole_cut(recording: Entry, key: str, channel: int | list[int]) -> Entry:
+    """Those channels of a recording, from end to end."""
+    return {
+        "id": key,
+        "type": "MultiCut" if isinstance(channel, list) else "MonoCut",
+        "start": 0,
+        "duration": recording["duration"],
+        "channel": channel,
+        "supervisions": [],
+        "recording": recording,
+    }
+
+
+def audible_tracks(cut: Any, offset: float = 0.0) -> Iterator[tuple[Any, float]]:
+    """The cuts that are heard in a mix, with their offsets. Any other cut is its only track."""
+    if type(cut).__name__ != "MixedCut":
+        yield cut, offset
+        return
+    for track in [each for each in cut.tracks if not each.mute] or cut.tracks:
+        yield from audible_tracks(track.cut, offset + seconds(track.offset))
+
+
+def seconds(value: Any) -> float:
+    if not isinstance(value, int | float) or not abs(value) < _MAX_SECONDS:
+        raise ValueError(f"{value!r} is not a time in seconds")
+    return value
+
+
+@contextmanager
+def checked(where: str, problems: Problems) -> Iterator[None]:
+    """Lhotse raises every kind of error on a bad entry."""
+    try:
+        yield
+    except InputError as error:
+        problems.error(f"{where}: {error}")
+    except Exception as error:
+        said = f"it has no {error}" if isinstance(error, KeyError) else str(error)[:300]
+        problems.error(
+            f"{where}: not a Lhotse cut, recording or supervision ({said}). "
+            "Write the manifest again with Lhotse."
+        )
