@@ -8,8 +8,9 @@ import numpy as np
 import pytest
 
 from lfmmi.errors import InputError
+from lfmmi.graphs.fst_file import read_fst, write_fst
 from lfmmi.graphs.graph import Graph
-from lfmmi.graphs.openfst import read_fst, read_graphs, write_fst, write_graphs
+from lfmmi.graphs.openfst import read_graphs, write_graphs
 from lfmmi.graphs.openfst_binary import write_const
 from tests.files.damage import assert_survives_damage
 from tests.graphs.plain_sums import forward, random_graph, sequences

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from lfmmi.errors import InputError
-from lfmmi.graphs.openfst import read_fst
+from lfmmi.graphs.fst_file import read_fst
 from lfmmi.lang.config import LangConfig
 from lfmmi.lang.lang import Lang
 from lfmmi.lang.phone_lm import PhoneLm

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 
+from lfmmi.graphs.graph import graph_from_fst
 from lfmmi.lang.automaton import from_arcs
 from lfmmi.lang.config import LangConfig
 from lfmmi.lang.lang import Lang
@@ -128,7 +129,7 @@ def test_the_ctc_topology_gives_k2s_denominator_totals(shared):
     size = len(bigram)
     arcs = [(h, p, p, 0, bigram[h, p]) for h in range(size) for p in range(1, size)]
     hmm = Topology("ctc", size, np.zeros(0, np.int64))
-    graph = hmm.expand(from_arcs(arcs, bigram[:, 0])).to_graph("bigram")
+    graph = graph_from_fst(hmm.expand(from_arcs(arcs, bigram[:, 0])), "bigram")
     lengths = torch.tensor(json.loads((folder / "mmi_cases.json").read_text())["lengths"])
     scores = torch.tensor(np.load(folder / "mmi_log_probs.npy"), dtype=torch.float64)
     scores.requires_grad_()

@@ -19,6 +19,7 @@ import torch
 from numpy.typing import NDArray
 
 from lfmmi.errors import InputError
+from lfmmi.graphs.graph import graph_from_fst
 from lfmmi.kernels import get_backend
 from lfmmi.kernels.interface import LeakyHmm
 from lfmmi.lang.automaton import Floats, Ints
@@ -59,7 +60,7 @@ def align(
         raise InputError("The scores hold NaN or +inf. Check the audio and the model.")
     # The phone LM is left out: unsmoothed, it could forbid what was said.
     fst = lang.hmm.expand(Sentence.build(lang.spell(text), lang.units).fst())
-    graph = fst.to_graph("The transcript")
+    graph = graph_from_fst(fst, "The transcript")
     if len(values) < (graph.min_frames or 0):
         raise InputError(
             f"The transcript needs {graph.min_frames} output frames and the audio gives "

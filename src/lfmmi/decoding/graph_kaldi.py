@@ -7,7 +7,7 @@ import numpy as np
 from lfmmi.decoding.graph_store import DecodingGraph
 from lfmmi.errors import InputError
 from lfmmi.files.text import StrPath, read_lines
-from lfmmi.graphs.openfst import read_fst
+from lfmmi.graphs.fst_file import read_fst
 from lfmmi.lang.transition_model import TransitionModel
 
 

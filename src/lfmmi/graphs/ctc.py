@@ -18,7 +18,7 @@ from torch import Tensor
 
 from lfmmi.errors import InputError
 from lfmmi.graphs.batch import GraphBatch, PackedArcs
-from lfmmi.graphs.uncompiled import uncompiled
+from lfmmi.torch_compat import uncompiled
 
 Targets = Tensor | Sequence[Sequence[int]]
 

@@ -1,4 +1,4 @@
-"""One weighted acceptor."""
+"""One weighted acceptor, and its conversion to and from an `Fst`."""
 
 from __future__ import annotations
 
@@ -12,6 +12,9 @@ from numpy.typing import NDArray
 
 from lfmmi.errors import InputError
 from lfmmi.files.text import StrPath
+from lfmmi.graphs.fst import Fst
+from lfmmi.graphs.fst_file import read_fst, write_fst
+from lfmmi.graphs.sparse import sparse_arrays
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -106,20 +109,14 @@ class Graph:
         index, weight = np.zeros(0, np.int32), np.zeros(0, np.float32)
         return cls(index, index, index, weight, weight, weight)
 
-    # These import on use, since the modules that do the work import this one.
-
     @classmethod
     def read(cls, path: StrPath) -> Graph:
         """Read an OpenFst file, binary or text. Its input label k scores column k - 1."""
-        from lfmmi.graphs.openfst import read_fst
-
-        return read_fst(path).to_graph(str(path))
+        return graph_from_fst(read_fst(path), str(path))
 
     def write(self, path: StrPath, *, text: bool = False) -> None:
         """Write an OpenFst file, binary or text, in which column k has the label k + 1."""
-        from lfmmi.graphs.openfst import write_fst
-
-        write_fst(self, path, text=text)
+        write_fst(fst_from_graph(self), path, text=text)
 
     @classmethod
     def from_sparse(
@@ -140,9 +137,7 @@ class Graph:
             log: whether both hold natural logs. Initial probabilities that are non-negative and
                 add up to 1 cannot be log-probabilities, and are still taken as they are.
         """
-        from lfmmi.graphs.sparse import graph_from_sparse
-
-        return graph_from_sparse(transitions, initial_probs, log=log)
+        return Graph(*sparse_arrays(transitions, initial_probs, log=log))
 
     def state_dict(self) -> dict[str, torch.Tensor]:
         """The graph as tensors, for a checkpoint."""
@@ -154,3 +149,45 @@ class Graph:
 
     def __repr__(self) -> str:
         return f"Graph(states={self.num_states}, arcs={self.num_arcs})"
+
+
+def input_acceptor(fst: Fst) -> Graph:
+    """The input side with its labels as they are, so that label 0 still means epsilon."""
+    return _labelled(fst, fst.ilabel)
+
+
+def graph_from_fst(fst: Fst, where: str) -> Graph:
+    """The input side, where label k scores column k - 1."""
+    if not fst.ilabel.all():
+        raise InputError(
+            f"{where}: an arc from state {fst.src[fst.ilabel.argmin()]} has the label 0, "
+            "epsilon, where labels must be pdf + 1. Remove epsilons first; if this is a Kaldi "
+            "training graph or normalization.fst, see data.transition_model."
+        )
+    return _labelled(fst, fst.ilabel - 1)
+
+
+def _labelled(fst: Fst, label: NDArray[np.int32]) -> Graph:
+    initial = np.where(np.arange(fst.num_states) == fst.start, 0, -np.inf)
+    return Graph(fst.src, fst.dst, label, -fst.cost, initial, -fst.final_cost)
+
+
+def fst_from_graph(graph: Graph) -> Fst:
+    """An acceptor with the same scores and no epsilons."""
+    src, dst, label = graph.src, graph.dst, graph.label
+    weight, final = graph.weight, graph.final
+    starts = np.flatnonzero(graph.initial > -np.inf)
+    if len(starts) == 0:
+        start = -1
+    elif len(starts) == 1 and graph.initial[starts[0]] == 0:
+        start = int(starts[0])
+    else:
+        # OpenFst has no initial weights, so a new state takes every possible first arc.
+        start = graph.num_states
+        first = graph.initial[src] > -np.inf
+        weight = np.append(weight, (graph.initial[src] + weight)[first])
+        dst, label = np.append(dst, dst[first]), np.append(label, label[first])
+        src = np.append(src, np.full(first.sum(), start, np.int32))
+        final = np.append(final, np.logaddexp.reduce(graph.initial + final))
+    # Negating would write a weight of 0 as the cost -0.
+    return Fst(start, src, dst, label + 1, label + 1, 0 - weight, 0 - final)

@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from lfmmi.errors import InputError
-from lfmmi.graphs.graph import Graph
+from lfmmi.torch_compat import uncoalesced_entries
 
 
-def graph_from_sparse(
+def sparse_arrays(
     transitions: Tensor, initial_probs: Tensor | Sequence[float], *, log: bool
-) -> Graph:
-    """See `Graph.from_sparse`."""
+) -> tuple[NDArray[Any], ...]:
+    """The fields of a `Graph`, in order. See `Graph.from_sparse`."""
     if not isinstance(transitions, Tensor):
         raise InputError(f"transitions must be a torch tensor, not {type(transitions).__name__}.")
     if transitions.dim() != 3 or transitions.shape[0] != transitions.shape[1]:
@@ -35,7 +37,7 @@ def graph_from_sparse(
     is_arc = weight != -torch.inf
     src, dst, label = index[:, is_arc].numpy()
     final = torch.zeros_like(initial)
-    return Graph(src, dst, label, weight[is_arc].numpy(), initial.numpy(), final.numpy())
+    return src, dst, label, weight[is_arc].numpy(), initial.numpy(), final.numpy()
 
 
 def _entries(transitions: Tensor, log: bool) -> tuple[Tensor, Tensor]:
@@ -46,7 +48,7 @@ def _entries(transitions: Tensor, log: bool) -> tuple[Tensor, Tensor]:
         transitions = transitions.to_sparse_coo()
         # Coalescing adds repeated entries up, which is wrong for logs: they stay parallel arcs.
         transitions = transitions if log else transitions.coalesce()
-        outer, values = transitions._indices(), transitions._values()
+        outer, values = uncoalesced_entries(transitions)
     # `values` has an axis of stored entries, and then any axes that are dense.
     stored = values != (-torch.inf if log else 0)
     entry, *inner = stored.nonzero(as_tuple=True)

@@ -14,7 +14,7 @@ import torch
 
 from lfmmi.errors import InputError, check_format
 from lfmmi.graphs.ctc import ctc_graphs
-from lfmmi.graphs.graph import Graph
+from lfmmi.graphs.graph import Graph, graph_from_fst
 from lfmmi.lang.config import LangConfig
 from lfmmi.lang.lexicon import letter_case
 from lfmmi.lang.phone_lm import PhoneLm
@@ -190,7 +190,7 @@ class Lang:
             tokens = Sentence.build(self.spell(text), self.units).weighted_by(self.grammar)
         if tokens.final_cost.min() == np.inf:
             return Graph.empty()
-        return self.hmm.expand(tokens).to_graph("The numerator")
+        return graph_from_fst(self.hmm.expand(tokens), "The numerator")
 
     def min_frames(self, text: str) -> int:
         """The numerator's shortest path. An unsmoothed phone LM or a word loop may lack it."""
@@ -206,7 +206,7 @@ class Lang:
     def _denominator(self) -> Graph:
         if self.grammar is None:
             raise InputError("This Lang has no denominator. Build it with mmi=True.")
-        return self.hmm.expand(self.grammar.fst).to_graph("The denominator")
+        return graph_from_fst(self.hmm.expand(self.grammar.fst), "The denominator")
 
     def state_dict(self) -> dict[str, Any]:
         """Plain values and tensors, for a checkpoint. No file is needed to restore it."""

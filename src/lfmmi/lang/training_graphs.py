@@ -13,7 +13,7 @@ import numpy as np
 from lfmmi.errors import InputError
 from lfmmi.graphs.algorithms import ArcIndex, intersect, remove_epsilons
 from lfmmi.graphs.fst import Fst
-from lfmmi.graphs.graph import Graph
+from lfmmi.graphs.graph import Graph, input_acceptor
 from lfmmi.kernels.interface import LeakyHmm
 from lfmmi.lang.transition_model import TransitionModel
 
@@ -45,7 +45,7 @@ def training_graph_numerator(
     """What `chain-make-num-fst-e2e` makes of a graph whose input labels are transition ids."""
     transitions.to_pdfs(fst.ilabel[fst.ilabel != 0], where)  # Refuses ids that the model lacks.
     try:
-        graph = remove_epsilons(fst.acceptor())
+        graph = remove_epsilons(input_acceptor(fst))
         return intersect(replace(graph, label=transitions.pdfs[graph.label]), normalization)
     except InputError as error:
         raise InputError(f"{where}: {error}") from None

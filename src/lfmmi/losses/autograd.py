@@ -10,10 +10,10 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from lfmmi.graphs.uncompiled import uncompiled
 from lfmmi.kernels import check_backend_name, get_backend
 from lfmmi.kernels.interface import Backend, CompactOccupancy, Sums
 from lfmmi.losses.objective import Objective
+from lfmmi.torch_compat import backward_retains_graph, uncompiled
 
 Args = ParamSpec("Args")
 Result = TypeVar("Result")
@@ -88,7 +88,7 @@ def take_state(ctx: Any) -> Any:
     state = ctx.state
     if state is None:
         raise RuntimeError("To call backward twice on a loss, pass retain_graph=True at first.")
-    if not torch._C._autograd._get_current_graph_task_keep_graph():
+    if not backward_retains_graph():
         ctx.state = None
     return state
 

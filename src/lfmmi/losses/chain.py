@@ -28,7 +28,6 @@ from torch.nn.functional import softshrink
 
 from lfmmi.errors import InputError
 from lfmmi.graphs.graph import Graph
-from lfmmi.graphs.uncompiled import uncompiled
 from lfmmi.kernels.interface import CompactOccupancy, Occupancy
 from lfmmi.losses.autograd import (
     backend_for,
@@ -50,6 +49,7 @@ from lfmmi.losses.checks import (
 )
 from lfmmi.losses.denominator import Denominator
 from lfmmi.losses.objective import Objective
+from lfmmi.torch_compat import uncompiled
 
 logger = logging.getLogger(__name__)
 

@@ -23,6 +23,7 @@ from lfmmi.kernels.triton.slices import LANES, Scales, slice_denominator
 from lfmmi.kernels.triton.tables import arc_tables
 from lfmmi.kernels.triton.upload import upload
 from lfmmi.kernels.triton.windows import plan, windows
+from lfmmi.torch_compat import tensor_version
 
 _MAX_BLOCKS = 65535  # CUDA's limit on a grid's second dimension.
 
@@ -31,20 +32,16 @@ def sums(scores: Tensor, lengths: NDArray[np.int32], hmm: LeakyHmm, occupancy: b
     if not occupancy:
         return Sums(_totals(scores, lengths, hmm, None), None)
 
-    version = _version(scores)
+    version = tensor_version(scores)
 
     def compute() -> tuple[Tensor, Tensor]:
-        if _version(scores) != version:
+        if tensor_version(scores) != version:
             raise RuntimeError("The scores were changed in place before a second backward pass.")
         out = scores.new_zeros(scores.shape, dtype=torch.float32)
         return _totals(scores, lengths, hmm, out), out
 
     total, values = compute()
     return Sums(total, _HandedOver(values, lambda: compute()[1]))
-
-
-def _version(scores: Tensor) -> int:
-    return 0 if scores.is_inference() else scores._version
 
 
 class _HandedOver:

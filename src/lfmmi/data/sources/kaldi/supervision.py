@@ -24,8 +24,8 @@ from lfmmi.files.missing import path_advice
 from lfmmi.files.strings import Strings
 from lfmmi.graphs.algorithms import ArcIndex
 from lfmmi.graphs.fst import Fst
-from lfmmi.graphs.graph import Graph
-from lfmmi.graphs.openfst import read_fst_entry
+from lfmmi.graphs.fst_file import read_fst_entry
+from lfmmi.graphs.graph import Graph, graph_from_fst
 from lfmmi.lang.chunk_graphs import Segments, segments_from_transition_ids, untimed_numerator
 from lfmmi.lang.training_graphs import normalization_graph, training_graph_numerator
 from lfmmi.lang.transition_model import MAX_PDFS, TransitionModel
@@ -176,7 +176,7 @@ class Numerators:
         elif not _is_acceptor(fst):
             problem = "has epsilons or output labels, which a numerator does not"
         else:
-            return fst.to_graph(where)
+            return graph_from_fst(fst, where)
         raise InputError(
             f"{where}: {problem}. If these are training graphs, with transition ids, give them "
             "alone and add data.transition_model=0.trans_mdl; else give their own den.fst."

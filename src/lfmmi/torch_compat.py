@@ -1,0 +1,46 @@
+"""Every use of a private API of torch. tests/test_private_apis.py fails when one moves."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from functools import wraps
+from typing import ParamSpec, TypeVar
+
+import torch
+from torch import Tensor
+
+Args = ParamSpec("Args")
+Result = TypeVar("Result")
+
+
+def uncompiled(function: Callable[Args, Result]) -> Callable[Args, Result]:
+    """`torch.compiler.disable`, without the seconds that it spends importing the compiler.
+
+    It is for code that works on the host's arrays or launches its own kernels.
+    """
+    lazily_disabled = torch._disable_dynamo(function)
+
+    def call(*args: Args.args, **kwargs: Args.kwargs) -> Result:
+        if "torch._dynamo" in sys.modules:  # Otherwise nothing is being compiled.
+            return lazily_disabled(*args, **kwargs)
+        return function(*args, **kwargs)
+
+    # The compiler counts recompilations by code object, so each wrapper needs its own.
+    call.__code__ = call.__code__.replace(co_name=function.__name__)
+    return wraps(function)(call)
+
+
+def backward_retains_graph() -> bool:
+    """Within a backward pass, whether it was called with `retain_graph=True`."""
+    return torch._C._autograd._get_current_graph_task_keep_graph()
+
+
+def tensor_version(tensor: Tensor) -> int:
+    """A number that rises when `tensor` is changed in place. Inference tensors keep none: 0."""
+    return 0 if tensor.is_inference() else tensor._version
+
+
+def uncoalesced_entries(sparse: Tensor) -> tuple[Tensor, Tensor]:
+    """A COO tensor's (sparse axes, entries) indices and its values, with repeats kept apart."""
+    return sparse._indices(), sparse._values()
