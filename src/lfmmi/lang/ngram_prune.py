@@ -14,7 +14,7 @@ import numpy as np
 from lfmmi.lang.ngram_counts import NgramCounts, Smoothed, smooth
 
 _BLOCK = 1 << 16
-_ROUNDS = (0.7, 0.7, 1.0)  # The share of the excess that each removes.
+_ROUNDS = (0.7, 0.7, 0.7, 0.7, 0.7, 1.0)  # The share of the excess that each removes.
 
 
 def prune(tables: list[NgramCounts], max_ngrams: int) -> None:
