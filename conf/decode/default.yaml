@@ -3,8 +3,8 @@
 method: auto
 
 # Graph decoding.
-lm: null  # An ARPA file, or `corpus` for the corpus's own. Null: estimated from the training text.
-lm_order: 3  # Of that estimate.
+lm: null  # An ARPA or text file, or `corpus` for the corpus's own. Null: the training text.
+lm_order: 3  # Of an LM that is estimated from text.
 graph: null  # A graph from `lfmmi graph`, or Kaldi's HCLG.fst with the next two.
 transition_model: null
 words: null  # Null: the words.txt beside HCLG.fst.

@@ -23,7 +23,7 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("checkpoint", help="the model that will decode with the graph")
     parser.add_argument("output", help="the file to write")
     add = parser.add_mutually_exclusive_group().add_argument
-    add("--lm", metavar="FILE", help="an ARPA word LM, in place of the checkpoint's")
+    add("--lm", metavar="FILE", help="an ARPA word LM or a text, in place of the checkpoint's")
     add("--words", metavar="FILE", help="a word a line, all equally likely, in place of an LM")
     add = parser.add_argument
     add("--add-words", metavar="FILE", help="a word a line, to add to the LM")
@@ -47,7 +47,7 @@ def main(argv: list[str]) -> None:
     from lfmmi.cli.config import import_modules
     from lfmmi.decoding.graph_builder import build_decoding_graph
     from lfmmi.decoding.graph_grammar import word_list_lm
-    from lfmmi.lang.arpa import ArpaLm
+    from lfmmi.lang.word_lm import read_word_lm
 
     import_modules(vars(args))
     system = load_checkpoint(args.checkpoint)
@@ -63,7 +63,7 @@ def main(argv: list[str]) -> None:
         )
     word_lm = system.word_lm
     if args.lm:
-        word_lm = ArpaLm.read(args.lm)
+        word_lm = read_word_lm(args.lm)
     elif args.words:
         word_lm = word_list_lm(_read_word_list(args.words))
     if word_lm is None:

@@ -7,7 +7,6 @@ bytes, and a whole text is scored by one binary search for each order.
 
 from __future__ import annotations
 
-import math
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
@@ -18,13 +17,12 @@ import numpy as np
 from lfmmi.errors import InputError, check_format
 from lfmmi.files.atomic import atomic_path
 from lfmmi.files.text import StrPath, open_text
-from lfmmi.lang.arpa_text import LOG10_ZERO, parse_arpa
+from lfmmi.lang.arpa_text import LN_10, LOG10_ZERO, parse_arpa
 
 BOS = "<s>"
 EOS = "</s>"
 
 _STATE_VERSION = 1
-_LN_10 = math.log(10)
 _LINES_AT_ONCE = 1 << 16
 
 
@@ -117,28 +115,32 @@ class ArpaLm:
             raise InputError(
                 f"{path}: {absent[0]} is not among the 1-grams. Add it, in lower case."
             )
-        # Pruning can drop an n-gram and keep its extensions, so each level is made of the
-        # prefixes of all longer n-grams. A restored one gets the probability of backing off.
         levels: list[Level] = []
+        # For each section, the position in the last level of each n-gram's first words.
         nodes = [np.zeros(len(section.ids), dtype=np.int64) for section in sections]
         for column, section in enumerate(sections):
-            prefixes = [
-                nodes[n] * len(vocabulary) + sections[n].ids[:, column]
-                for n in range(column, len(sections))
-            ]
-            keys, inverse = np.unique(np.concatenate(prefixes), return_inverse=True)
-            nodes[column:] = np.split(inverse, np.cumsum([len(part) for part in prefixes[:-1]]))
-            listed = np.bincount(nodes[column], minlength=len(keys))
-            if (listed > 1).any():
-                row = np.flatnonzero(listed[nodes[column]] > 1)[-1]
+            for prefixes, longer in zip(nodes[column:], sections[column:], strict=True):
+                prefixes *= len(vocabulary)
+                prefixes += longer.ids[:, column]
+            keys = np.sort(nodes[column], kind="stable")  # Most files are nearly sorted.
+            if len(twice := keys[1:][keys[1:] == keys[:-1]]):
+                row = np.flatnonzero(np.isin(nodes[column], twice))[-1]
                 ngram = " ".join(vocabulary[index] for index in section.ids[row])
                 raise InputError(f"{path}:{section.lines[row]}: {ngram!r} is listed twice.")
+            # Pruning can drop an n-gram and keep its extensions. It is restored, with the
+            # probability of backing off. A 1-gram cannot be missing, and its key is its position.
+            lost = keys[:0]
+            if column:
+                lost = _absent(keys, nodes[column + 1 :])
+                keys = np.insert(keys, keys.searchsorted(lost), lost) if len(lost) else keys
+                nodes[column:] = [keys.searchsorted(prefixes) for prefixes in nodes[column:]]
             level = Level(keys, np.zeros(len(keys), np.float32), np.zeros(len(keys), np.float32))
-            level.log_probs[nodes[column]] = section.log_probs * _LN_10
-            level.backoffs[nodes[column]] = section.backoffs * _LN_10
-            if not listed.all():
-                restored = cls(vocabulary, [*levels, level]).ngrams(column + 1)[0][listed == 0]
-                level.log_probs[listed == 0] = cls(vocabulary, levels)._back_off(restored)
+            level.log_probs[nodes[column]] = section.log_probs
+            level.backoffs[nodes[column]] = section.backoffs
+            if len(lost):
+                positions = keys.searchsorted(lost)
+                restored = cls(vocabulary, [*levels, level])._words_of(column + 1, positions)
+                level.log_probs[positions] = cls(vocabulary, levels)._back_off(restored)
             levels.append(level)
         return cls(vocabulary, levels)
 
@@ -167,7 +169,7 @@ class ArpaLm:
             for start in range(0, len(keys), _LINES_AT_ONCE):
                 nodes = np.arange(start, min(start + _LINES_AT_ONCE, len(keys)))
                 log_probs, backoffs = (
-                    np.maximum(each[nodes] / _LN_10, LOG10_ZERO).tolist() for each in weights
+                    np.maximum(each[nodes] / LN_10, LOG10_ZERO).tolist() for each in weights
                 )
                 tails = [f"\t{each:.7g}" if each and n < self.order else "" for each in backoffs]
                 words = symbols[self._words_of(n, nodes).T].tolist()
@@ -199,3 +201,10 @@ class ArpaLm:
                 raise InputError("The stored word LM is damaged. Restore the file that holds it.")
             contexts = len(keys)
         return cls(vocabulary, levels)
+
+
+def _absent(keys: np.ndarray, wanted: list[np.ndarray]) -> np.ndarray:
+    """Return, sorted, the values in `wanted` that the sorted `keys` lack."""
+    if len(keys):
+        wanted = [each[keys.take(keys.searchsorted(each), mode="clip") != each] for each in wanted]
+    return np.unique(np.concatenate([keys[:0], *wanted]))

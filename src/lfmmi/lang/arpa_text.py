@@ -1,29 +1,31 @@
 """Parsing ARPA's text: a count for each order, then that order's n-grams, one a line."""
 
+import math
 import re
-from collections.abc import Iterator
-from itertools import compress
-from operator import itemgetter
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from lfmmi.errors import InputError
 from lfmmi.files.text import StrPath, read_line_blocks
+from lfmmi.lang.arpa_fields import Fields, WordIndex
 
 LOG10_ZERO = -99.0  # What ARPA files write for it.
+LN_10 = math.log(10)
 
 _COUNT = re.compile(r"ngram\s+(\d{1,3})\s*=\s*(\d{1,18})")
-_BLANKS = re.compile(r"[ \t]+")
-_OTHER_SPACE = re.compile(r"[^\S \t]")
+
+_Find = Callable[[Fields, np.ndarray], np.ndarray]  # From fields to word ids.
 
 
 class Section(NamedTuple):
-    """The n-grams of one order, as the file has them. Weights are log10."""
+    """The n-grams of one order, as the file has them. Weights are natural logs."""
 
     ids: np.ndarray  # (ngrams, n)
-    log_probs: np.ndarray  # (ngrams,)
-    backoffs: np.ndarray  # (ngrams,)
+    log_probs: np.ndarray  # (ngrams,) float32
+    backoffs: np.ndarray  # (ngrams,) float32
     lines: np.ndarray  # (ngrams,) line numbers, for messages
 
 
@@ -90,13 +92,16 @@ def parse_arpa(path: StrPath) -> tuple[list[str], list[Section]]:
         raise InputError(f"{path}:{number}: expected 'ngram 1=COUNT', not {line[:80]!r}.")
 
     ids: dict[str, int] = {}
+    find: _Find = partial(_add_words, ids)
     sections = []
     for n, count in enumerate(counts, 1):
         if count == 0 and line == "\\end\\":
             continue
         if line != f"\\{n}-grams:":
             raise InputError(f"{path}:{number}: expected \\{n}-grams:, not {line[:80]!r}.")
-        section = _parse_section(path, lines, n, ids)
+        section = _parse_section(path, lines, n, find)
+        if n == 1:
+            find = WordIndex(ids).find
         number, line = lines.take()
         if len(section.ids) != count:
             raise InputError(
@@ -109,24 +114,22 @@ def parse_arpa(path: StrPath) -> tuple[list[str], list[Section]]:
     return list(ids), sections
 
 
-def _parse_section(path: StrPath, lines: _Lines, n: int, ids: dict[str, int]) -> Section:
-    """Read n-grams up to the next heading, adding 1-grams to `ids`."""
-    parts = [_parse_block([], np.empty(0, np.int64), n, ids)]
+def _parse_section(path: StrPath, lines: _Lines, n: int, find: _Find) -> Section:
+    """Read n-grams up to the next heading."""
+    parts = [_parse_block(0, [], n, find)]
     for first, block in lines.until_heading():
-        numbers = np.flatnonzero(np.fromiter(map(bool, block), bool, len(block))) + first
-        block = list(filter(None, block))
         try:
-            parts.append(_parse_block(block, numbers, n, ids))
+            parts.append(_parse_block(first, block, n, find))
         except (ValueError, KeyError):
-            for number, line in zip(numbers, block, strict=True):
-                _check_line(path, number, line, n, ids)
+            for number, line in enumerate(block, first):
+                _check_line(path, number, line, n, find)
             raise
     return Section(*map(np.concatenate, zip(*parts, strict=True)))
 
 
-def _check_line(path: StrPath, number: int, line: str, n: int, ids: dict[str, int]) -> None:
+def _check_line(path: StrPath, number: int, line: str, n: int, find: _Find) -> None:
     try:
-        _parse_block([line], np.array([number]), n, ids)
+        _parse_block(number, [line], n, find)
     except ValueError:
         raise InputError(
             f"{path}:{number}: expected a log10 probability of at most 0, {n} word(s) and "
@@ -136,30 +139,23 @@ def _check_line(path: StrPath, number: int, line: str, n: int, ids: dict[str, in
         raise InputError(f"{path}:{number}: {error} is not among the 1-grams. Add it.") from None
 
 
-def _parse_block(lines: list[str], numbers: np.ndarray, n: int, ids: dict[str, int]) -> Section:
-    """Convert lines a column at a time, so that no Python code runs for each of them."""
-    text = "".join(lines)
-    if text.isascii() or not _OTHER_SPACE.search(text):
-        rows = list(map(str.split, lines))
-    else:  # Other toolkits keep a no-break space inside a word.
-        rows = [line.split() if line.isascii() else _BLANKS.split(line) for line in lines]
-    widths = np.fromiter(map(len, rows), np.int64, len(rows))
+def _parse_block(first: int, lines: list[str], n: int, find: _Find) -> Section:
+    """Raises ValueError for a malformed line, and KeyError for an unknown word."""
+    fields = Fields(lines)
+    rows = np.flatnonzero(fields.widths)
+    firsts, widths = fields.firsts[rows], fields.widths[rows]
     has_backoff = widths == n + 2
     if not (has_backoff | (widths == n + 1)).all():
         raise ValueError
-    log_probs = np.fromiter(map(float, map(itemgetter(0), rows)), float, len(rows))
-    backoffs = np.zeros(len(rows))
-    backoffs[has_backoff] = list(
-        map(float, map(itemgetter(-1), compress(rows, has_backoff.tolist())))
-    )
+    log_probs, backoffs = fields.floats(firsts), np.zeros(len(rows))
+    backoffs[has_backoff] = fields.floats(firsts[has_backoff] + n + 1)
     # SRILM's rounding can leave a certain word's log-probability just above zero.
     if not ((log_probs < 1e-3) & (backoffs < -LOG10_ZERO + 1)).all():
         raise ValueError
-    if n == 1:
-        for row in rows:
-            ids.setdefault(row[1], len(ids))
-    words = np.empty((len(rows), n), np.int32)
-    for column in range(n):
-        found = map(ids.__getitem__, map(itemgetter(column + 1), rows))
-        words[:, column] = np.fromiter(found, np.int32, len(rows))
-    return Section(words, log_probs, backoffs, numbers)
+    ids = find(fields, (firsts[:, None] + np.arange(1, n + 1)).ravel())
+    log_probs, backoffs = ((each * LN_10).astype(np.float32) for each in (log_probs, backoffs))
+    return Section(ids.reshape(-1, n), log_probs, backoffs, rows + first)
+
+
+def _add_words(ids: dict[str, int], source: Fields, fields: np.ndarray) -> np.ndarray:
+    return np.array([ids.setdefault(word, len(ids)) for word in source.strings(fields)], np.int32)

@@ -24,6 +24,7 @@ from lfmmi.lang.arpa import ArpaLm
 from lfmmi.lang.config import LangConfig
 from lfmmi.lang.lang import Lang
 from lfmmi.lang.ngram_estimate import estimate_lm
+from lfmmi.lang.word_lm import read_word_lm
 from lfmmi.models.table import model_class
 from lfmmi.recognizer.searches import FILE_SETTINGS, DecodeConfig
 from lfmmi.settings import configured
@@ -167,7 +168,8 @@ def log_size(system: System, data: SpeechDataModule) -> None:
 
 def _word_lm(decode: DecodeConfig, texts: Sequence[str], cache_dir: str) -> ArpaLm:
     if decode.lm is not None:
-        sources, make = [file_digest(decode.lm)], partial(ArpaLm.read, decode.lm)
+        sources = [file_digest(decode.lm), f"order {decode.lm_order}"]
+        make = partial(read_word_lm, decode.lm, order=decode.lm_order)
     else:
         sources = [text_digest(texts), str(decode.lm_order)]
         make = partial(estimate_lm, texts, decode.lm_order)

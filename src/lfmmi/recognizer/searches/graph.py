@@ -11,7 +11,7 @@ from lfmmi.decoding.graph_decoder import GraphDecoder
 from lfmmi.decoding.graph_kaldi import read_kaldi_graph
 from lfmmi.decoding.graph_store import DecodingGraph
 from lfmmi.errors import InputError
-from lfmmi.lang.arpa import ArpaLm
+from lfmmi.lang.word_lm import read_word_lm
 from lfmmi.recognizer.results import Transcription
 from lfmmi.recognizer.searches.base import Search
 from lfmmi.recognizer.searches.config import SWEEPABLE, DecodeConfig
@@ -56,7 +56,9 @@ class GraphSearch(Search):
 
 def _graph(system: System, config: DecodeConfig) -> DecodingGraph:
     if config.graph is None:
-        word_lm = system.word_lm if config.lm is None else ArpaLm.read(config.lm)
+        word_lm = system.word_lm
+        if config.lm is not None:
+            word_lm = read_word_lm(config.lm, order=config.lm_order)
         if word_lm is None:
             raise InputError("The checkpoint holds no word LM. Give decode.lm=FILE.arpa.")
         assert system.lang is not None
