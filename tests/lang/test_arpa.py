@@ -130,3 +130,37 @@ def test_stored_state_of_version_1():
     state["levels"][1][0][-1] = 10**6
     with pytest.raises(InputError, match="damaged"):
         ArpaLm.from_state_dict(state)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_any_words_numbers_and_spacing_are_read_across_blocks(tmp_path, monkeypatch, seed):
+    rng = random.Random(seed)
+    monkeypatch.setattr("lfmmi.files.text._BLOCK", rng.choice([40, 300, 1 << 16]))
+    # Words that share their first 32 bytes, look like numbers, or hold a no-break space.
+    stems = ["", "x" * 30, "x" * 31, "я" * 16, "-1.", "a\u00a0", "\\"]
+    ends = ["".join(rng.choices("ab1é語", k=rng.randint(1, 3))) for _ in range(400)]
+    words = sorted({"<s>", "</s>", "x" * 32, *(rng.choice(stems) + end for end in ends)})
+    pairs = sorted({tuple(rng.choices(words, k=2)) for _ in range(300)})
+    rng.shuffle(pairs)
+    table, rows = {}, {}
+    lines = ["\\data\\", f"ngram 1={len(words)}", f"ngram 2={len(pairs)}"]
+    for n, ngrams in enumerate([[(word,) for word in words], pairs], 1):
+        lines.append(f"\\{n}-grams:")
+        for ngram in ngrams:
+            style = rng.choice([".0f", ".7g", ".3e", ".40f"])
+            numbers = [format(rng.uniform(-9, 0), style) for _ in range(rng.randint(1, 2))]
+            table[ngram] = [*map(float, numbers), 0][:2]
+            lines += [" "] * (rng.random() < 0.1)
+            lines.append(rng.choice([" ", "\t", " \t "]).join([numbers[0], *ngram, *numbers[1:]]))
+            rows[ngram] = len(lines)
+    lm = read(tmp_path, "\n".join([*lines, "\\end\\"]))
+    assert lm.counts == [len(words), len(pairs)]
+    for n in (1, 2):
+        for ids, *weights in zip(*lm.ngrams(n), strict=True):
+            expected = table[tuple(lm.vocabulary[i] for i in ids)]
+            assert [weight / math.log(10) for weight in weights] == pytest.approx(expected, 1e-6)
+
+    row = rows[rng.choice(pairs)]
+    for line, message in [("-1 <s>", "expected a log10"), (f"-1 <s> {'x' * 40}", "'x+' is not")]:
+        with pytest.raises(InputError, match=f":{row}: {message}"):
+            read(tmp_path, "\n".join([*lines[: row - 1], line, "?", *lines[row:], "\\end\\"]))

@@ -32,7 +32,7 @@ def read_word_lm(path: StrPath, *, order: int = 3, max_ngrams: int | None = 2_00
     Args:
         order, max_ngrams: for a text, as in `estimate_lm`.
     """
-    if _ARPA_NAME.search(os.fspath(path)) or not os.path.isfile(path):
+    if has_arpa_name(path) or not os.path.isfile(path):
         return ArpaLm.read(path)
     try:
         lm = estimate_lm(read_text(path), order, max_ngrams=max_ngrams)
@@ -47,6 +47,10 @@ def read_word_lm(path: StrPath, *, order: int = 3, max_ngrams: int | None = 2_00
         f"{sum(lm.counts):,}",
     )
     return lm
+
+
+def has_arpa_name(path: StrPath) -> bool:
+    return bool(_ARPA_NAME.search(os.fspath(path)))
 
 
 def read_text(path: StrPath) -> Iterator[str]:

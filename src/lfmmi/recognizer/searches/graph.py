@@ -11,7 +11,7 @@ from lfmmi.decoding.graph_decoder import GraphDecoder
 from lfmmi.decoding.graph_kaldi import read_kaldi_graph
 from lfmmi.decoding.graph_store import DecodingGraph
 from lfmmi.errors import InputError
-from lfmmi.lang.word_lm import read_word_lm
+from lfmmi.lang.word_lm import has_arpa_name, read_word_lm
 from lfmmi.recognizer.results import Transcription
 from lfmmi.recognizer.searches.base import Search
 from lfmmi.recognizer.searches.config import SWEEPABLE, DecodeConfig
@@ -35,6 +35,7 @@ class GraphSearch(Search):
     def _keys(self) -> list[str]:
         config = self.config
         files = ["lm"] if config.graph is None else ["graph"]
+        files += ["lm_order"] if config.lm and not has_arpa_name(config.lm) else []
         files += ["transition_model", "words"] if config.graph and config.transition_model else []
         return [*(key for key in files if getattr(config, key)), *SWEEPABLE["graph"]]
 
