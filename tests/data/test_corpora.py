@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import yaml
 from lhotse import CutSet, validate
+from lhotse.recipes.librispeech import prepare_librispeech
 
 from lfmmi.data.sources.corpora.digits import audio_folder, word_times
 from lfmmi.data.sources.load import load_corpus
@@ -117,6 +118,39 @@ def test_librispeech_keeps_its_ids_and_follows_its_files(tmp_path):
     assert list(changed.texts) == ["NEW WORDS"]
     with pytest.raises(InputError, match="train-clean-5: no such part"):
         load("mini_librispeech", tmp_path, root=root)
+
+
+def test_any_folder_under_librispeechs_root_is_a_part(tmp_path):
+    texts = write_librispeech(tmp_path, ["mine"])
+    files = sorted(tmp_path.rglob("*.flac"))
+    (tmp_path / "tune").mkdir()
+    (tmp_path / "tune" / "wav.scp").write_text(f"x {files[0]}\n")
+    (tmp_path / "tune" / "text").write_text("x ONE\n")
+    files[1].rename(files[1].with_name("stray.flac"))
+    parts = {"root": tmp_path, "train": "mine", "val": "tune", "test": ["tune"]}
+    corpus = load("mini_librispeech", tmp_path, **parts)
+    assert list(corpus.val.texts) == list(corpus.tests["tune"].texts) == ["ONE"]
+    assert list(corpus.train.ids) == list(texts)[::2]
+    assert [skip.reason for skip in corpus.train.skipped] == ["no audio", "no transcript"]
+    for change, message in (({"train": ["mine", "tune"]}, "joined"), ({"test": ".."}, "name")):
+        with pytest.raises(InputError, match=message):
+            load("mini_librispeech", tmp_path, **parts | change)
+
+
+def test_librispeech_has_the_cache_keys_of_lhotses_recipe(tmp_path):
+    write_librispeech(tmp_path, ["dev-clean"])
+    made = prepare_librispeech(tmp_path, dataset_parts="dev-clean")["dev-clean"]
+    cuts = CutSet.from_cuts(
+        made["recordings"][each.id].to_cut().copy(supervisions=[each])
+        for each in made["supervisions"]
+    )
+    ours = load("librispeech", tmp_path, ["test"], root=tmp_path, test="dev-clean")
+    theirs = load("lhotse", tmp_path, ["test"], test={"dev-clean": cuts})
+    first, second = (
+        [each.fingerprint() for each in corpus.tests["dev-clean"].audio]
+        for corpus in (ours, theirs)
+    )
+    assert first == second
 
 
 def test_mini_librispeech_is_downloaded_with_its_lexicon_and_lm(server, tmp_path):

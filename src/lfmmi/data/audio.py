@@ -145,11 +145,27 @@ def resample(samples: Samples, rate: int, new_rate: int) -> Samples:
     import torch
     from lhotse.augmentation.torchaudio import get_or_create_resampler
 
-    # The filter's size is the product of the ratio's terms. The usual rates stay exact.
-    ratio = Fraction(min(rate, new_rate), max(rate, new_rate)).limit_denominator(1000)
-    terms = ratio.as_integer_ratio()
-    resampler = get_or_create_resampler(*(terms if rate < new_rate else terms[::-1]))
+    resampler = get_or_create_resampler(*_ratio(rate, new_rate))
     return resampler(torch.tensor(samples)[None])[0].numpy()
+
+
+def resampled_lengths(
+    lengths: NDArray[np.int64], rates: NDArray[np.integer], new_rate: int
+) -> NDArray[np.int64]:
+    """The lengths that `resample` gives for (utterances,) lengths at (utterances,) rates."""
+    result = lengths.copy()
+    for rate in set(np.unique(rates).tolist()) - {new_rate}:
+        old, new = _ratio(rate, new_rate)
+        # Lhotse rounds up in single precision.
+        result[rates == rate] = np.ceil((new * lengths[rates == rate] / old).astype(np.float32))
+    return result
+
+
+def _ratio(rate: int, new_rate: int) -> tuple[int, int]:
+    """The filter's size is the product of the ratio's terms. The usual rates stay exact."""
+    ratio = Fraction(min(rate, new_rate), max(rate, new_rate)).limit_denominator(1000)
+    low, high = ratio.as_integer_ratio()
+    return (low, high) if rate < new_rate else (high, low)
 
 
 def _mono(channels: Samples, channel: int | None, name: str) -> Samples:

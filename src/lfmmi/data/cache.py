@@ -20,10 +20,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
-from lfmmi.data.batching.workers import TaskLoader, worker_count
+from lfmmi.data.batching.workers import TaskLoader, one_thread, worker_count
 from lfmmi.errors import InputError, check_format
 from lfmmi.files.atomic import atomic_path
 from lfmmi.progress import progress
@@ -57,8 +56,8 @@ class Shards:
         bounds, digests, digest, row = [0], [], hashlib.sha256(), 0
         for row, (key, source) in enumerate(zip(ids, sources, strict=True), 1):
             digest.update(source.encode(errors="surrogatepass") + b"\0")
-            lot = zlib.crc32(key.encode(errors="surrogatepass"))
-            if lot % typical_size == 0 or row - bounds[-1] == 3 * typical_size:
+            key_hash = zlib.crc32(key.encode(errors="surrogatepass"))
+            if key_hash % typical_size == 0 or row - bounds[-1] == 3 * typical_size:
                 bounds.append(row)
                 digests.append(digest.hexdigest())
                 digest = hashlib.sha256()
@@ -205,18 +204,12 @@ def _make_shards(
         return
     workers = worker_count(len(tasks), jobs)
     total = sum(len(task.rows) for task in tasks)
-    threads = torch.get_num_threads()
-    # As in a worker, so that the bits do not depend on who computes them.
-    torch.set_num_threads(1)
-    try:
-        with progress(description, total, "utterances") as advance:
-            # Pass over the shards that another process is making, and wait for them at the end.
-            for wait, processes in ((False, workers), (True, 0)):
-                pending, tasks = tasks, []
-                for task, done in TaskLoader(_Maker(make, wait), pending, workers=processes):
-                    if done:
-                        advance(len(task.rows))
-                    else:
-                        tasks.append(task)
-    finally:
-        torch.set_num_threads(threads)
+    with one_thread(), progress(description, total, "utterances") as advance:
+        # Pass over the shards that another process is making, and wait for them at the end.
+        for wait, processes in ((False, workers), (True, 0)):
+            pending, tasks = tasks, []
+            for task, done in TaskLoader(_Maker(make, wait), pending, workers=processes):
+                if done:
+                    advance(len(task.rows))
+                else:
+                    tasks.append(task)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -13,13 +12,15 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from lfmmi.batch import Batch
-from lfmmi.data.augment import AugmentConfig, fit_length, spec_augment
+from lfmmi.data.augment import AugmentConfig, fit_length, spec_augment, utterance_rng
 from lfmmi.data.corpus import Split
 from lfmmi.data.features import FeatureConfig, Matrix
 from lfmmi.data.inputs.cached import Features
 from lfmmi.data.supervision import Supervision
 from lfmmi.graphs.batch import GraphBatch
 from lfmmi.graphs.graph import Graph
+
+_MASK_STREAM = 3
 
 
 class BatchSpec(NamedTuple):
@@ -29,7 +30,7 @@ class BatchSpec(NamedTuple):
         rows: the utterances, as rows of the split.
         versions: which of `BatchDataset.versions` each is to use; by default the first.
         lengths: the frames that each is to be padded to, with silence.
-        epoch: None for no masking.
+        epoch: None for no augmentation.
     """
 
     rows: list[int]
@@ -93,7 +94,8 @@ class BatchDataset:
             return torch.zeros(len(ids), 0, 0), torch.zeros(len(ids), dtype=torch.int64), usable
         matrices: list[Matrix] = []
         for place, row in enumerate(spec.rows):
-            matrix = self.versions[spec.versions[place] if spec.versions else 0].matrices[row]
+            version = self.versions[spec.versions[place] if spec.versions else 0]
+            matrix = version.matrix(row, spec.epoch)
             if not len(matrix) or not np.isfinite(matrix).all():
                 # Batch normalisation would spread a NaN to the other utterances.
                 usable[place] = False
@@ -103,8 +105,7 @@ class BatchDataset:
         features = _padded(matrices, max(lengths))
         if spec.epoch is not None:
             for key, matrix, length in zip(ids, features.numpy(), lengths, strict=True):
-                lot = zlib.crc32(key.encode(errors="surrogatepass"))
-                random = np.random.default_rng([self.seed, spec.epoch, 3, lot])
+                random = utterance_rng(self.seed, spec.epoch, _MASK_STREAM, key)
                 spec_augment(matrix[:length], self.augment, self.config.frame_shift, random)
         return features, torch.tensor(lengths), usable
 

@@ -119,6 +119,7 @@ class Extractor:
             dims=self.dims,
             sample_rate=self.sample_rate,
         )
+        self.min_samples = max(WINDOW_SECONDS, config.frame_shift) * self.sample_rate
         self._transform = FEATURES[self.config.kind](self.config)
 
     def __call__(self, samples: Samples | Tensor, sample_rate: int) -> Tensor:
@@ -131,7 +132,7 @@ class Extractor:
                 f"{tuple(wave.shape)}."
             )
         scaled = resample(wave.float().numpy(), sample_rate, self.sample_rate) * np.float32(32768)
-        if len(scaled) < max(WINDOW_SECONDS, self.config.frame_shift) * self.sample_rate:
+        if len(scaled) < self.min_samples:
             return torch.zeros(0, self.dims)
         if self.config.dither:
             noise = np.random.default_rng(0).standard_normal(len(scaled), np.float32)

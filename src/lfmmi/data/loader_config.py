@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from lfmmi.data.batching.limits import BatchLimits, Integers
 from lfmmi.data.batching.sampler import LengthSampler
 from lfmmi.errors import InputError
-from lfmmi.settings import check_choice, check_integer
+from lfmmi.settings import check_choice, check_flag, check_integer
 
 _DEFAULT_MAX_FRAMES = 5000
 # With no size given, a small corpus gets smaller batches, so that an epoch has enough updates.
@@ -26,6 +26,7 @@ class LoaderConfig:
         workers: processes that load batches.
         prepare_jobs: processes that fill the caches; by default one a core.
         train_subset: the training utterances that diagnostics are computed on.
+        on_the_fly: compute features for every batch, and cache none. Augmenting audio implies it.
     """
 
     max_frames: int | None = None
@@ -35,6 +36,7 @@ class LoaderConfig:
     workers: int = 0
     prepare_jobs: int | None = None
     train_subset: int = 200
+    on_the_fly: bool = False
 
     def __post_init__(self) -> None:
         try:
@@ -54,6 +56,7 @@ class LoaderConfig:
         if self.prepare_jobs is not None:
             check_integer("loader.prepare_jobs", self.prepare_jobs, 1)
         check_integer("loader.train_subset", self.train_subset, 1)
+        check_flag("loader.on_the_fly", self.on_the_fly)
 
     def limits(self) -> BatchLimits:
         if self.max_frames is None and self.batch_size is None:

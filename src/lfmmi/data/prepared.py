@@ -15,12 +15,16 @@ from lfmmi.data.corpus import Skip, Split, log_skips
 from lfmmi.data.dataset import BatchDataset
 from lfmmi.data.features import FeatureConfig
 from lfmmi.data.inputs.cached import TOO_SHORT, FeatureSource
+from lfmmi.data.inputs.on_the_fly import OnTheFlySource
 from lfmmi.data.loader_config import LoaderConfig
 from lfmmi.data.supervision import compile_supervision
+from lfmmi.data.transforms import AudioAugmenter
 from lfmmi.errors import InputError
 
 if TYPE_CHECKING:
     from lfmmi.lang.lang import Lang
+
+_AUDIO_SETTINGS = "augment.noise, reverb, volume and transforms"
 
 
 @dataclass(frozen=True)
@@ -52,7 +56,7 @@ def prepare_split(
     text, jobs = features.kind == "none", loader.prepare_jobs
     if text and supervision == "numerators":
         raise InputError(f"{split.name} is plain text, which trains only model=lm.")
-    source = None if text else FeatureSource(split, features, cache_dir, jobs)
+    source = _feature_source(split, train, features, loader, augment, cache_dir, seed)
     versions = [] if source is None else [source.at_speed(compact=train)]
     compiled = compile_supervision(
         split, lang, supervision, cache_dir, count_tokens=text, num_classes=num_classes, jobs=jobs
@@ -72,3 +76,37 @@ def prepare_split(
     if not len(rows):
         raise InputError(f"{split.name}: every utterance is {TOO_SHORT}. Check the audio.")
     return PreparedSplit(dataset, lengths, rows, [*split.skipped, *skipped], training)
+
+
+def check_chunks(loader: LoaderConfig, augment: AugmentConfig) -> None:
+    """Every chunk would need the features of its whole utterance, to be normalised."""
+    if loader.on_the_fly or augment.changes_audio:
+        raise InputError(
+            "Chunks are cut from cached features, so they cannot go with loader.on_the_fly or "
+            f"{_AUDIO_SETTINGS}. Drop chunks.frames, or augment the CutSet beforehand."
+        )
+
+
+def _feature_source(
+    split: Split,
+    train: bool,
+    features: FeatureConfig,
+    loader: LoaderConfig,
+    augment: AugmentConfig,
+    cache_dir: Path,
+    seed: int,
+) -> FeatureSource | None:
+    jobs, augmented = loader.prepare_jobs, train and augment.changes_audio
+    if split.extracted:
+        check_chunks(loader, augment)
+    if features.kind in ("none", "stored"):
+        if augmented:
+            raise InputError(
+                f"{_AUDIO_SETTINGS} need audio, and this model reads "
+                f"{'text' if features.kind == 'none' else 'stored features'}. Unset them, or give "
+                "data with audio and features.kind=fbank."
+            )
+    elif loader.on_the_fly or augment.changes_audio:
+        augmenter = AudioAugmenter(augment, seed, cache_dir) if augmented else None
+        return OnTheFlySource(split, features, cache_dir, jobs, augmenter)
+    return None if features.kind == "none" else FeatureSource(split, features, cache_dir, jobs)

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -42,6 +43,17 @@ class TaskLoader(DataLoader):
             if isinstance(result, InputError):
                 raise result
             yield self._finish(result)
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """Compute as a worker does, so that the bits do not depend on who computes them."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
 
 
 def usable_cores() -> int:

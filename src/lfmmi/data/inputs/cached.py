@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property, partial
 from pathlib import Path
@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from lfmmi.data.audio import resample
+from lfmmi.data.audio import Samples, resample
 from lfmmi.data.cache import Record, Records, Shards
 from lfmmi.data.columns import Lazy
 from lfmmi.data.corpus import Split
@@ -33,10 +33,20 @@ _HALF_LIMIT = 128
 
 @dataclass(frozen=True)
 class Features:
-    """A (frames, dims) matrix for each utterance, and their (utterances,) lengths."""
+    """A (frames, dims) matrix for each utterance, and their (utterances,) lengths.
+
+    Attributes:
+        augmented: the matrix of a row in an epoch, if that differs from epoch to epoch.
+    """
 
     matrices: Sequence[Matrix]
     lengths: NDArray[np.int64]
+    augmented: Callable[[int, int], Matrix] | None = None
+
+    def matrix(self, row: int, epoch: int | None) -> Matrix:
+        if epoch is None or self.augmented is None:
+            return self.matrices[row]
+        return self.augmented(row, epoch)
 
 
 class FeatureSource:
@@ -67,7 +77,7 @@ class FeatureSource:
         if not self.from_audio:
             assert split.num_frames is not None
             return Features(Lazy(len(split), self._stored), split.num_frames)
-        percents = np.broadcast_to(np.round(np.multiply(speeds, 100)), len(split)).astype("<i4")
+        percents = speed_percents(speeds, len(split))
         recipe = json.dumps([asdict(config), compact], sort_keys=True)
         records = Records(
             self._shards.bounds,
@@ -105,6 +115,18 @@ class FeatureSource:
         if self._statistics is not None:
             return self._statistics.apply(matrix, row, config.normalize == "corpus_mean_variance")
         return matrix if split.extracted else normalize(matrix, config.normalize)
+
+
+def speed_percents(speeds: ArrayLike, count: int) -> NDArray[np.int32]:
+    return np.broadcast_to(np.round(np.multiply(speeds, 100)), count).astype("<i4")
+
+
+def load_samples(split: Split, row: int) -> tuple[Samples, int]:
+    assert split.audio is not None
+    try:
+        return split.audio[row].load()
+    except InputError as error:
+        raise split.utterance_error(row, error) from None
 
 
 def check_compatible(split: Split, config: FeatureConfig) -> None:
@@ -159,11 +181,7 @@ class _Computation:
         return Extractor(self.config)
 
     def __call__(self, row: int) -> Record:
-        assert self.split.audio is not None
-        try:
-            samples, rate = self.split.audio[row].load()
-        except InputError as error:
-            raise self.split.utterance_error(row, error) from None
+        samples, rate = load_samples(self.split, row)
         # Played at 110%, 110 samples take the time of 100.
         matrix = self._extractor(resample(samples, self.percents.item(row), 100), rate).numpy()
         half = self.compact and bool(np.abs(matrix).max(initial=0) < _HALF_LIMIT)

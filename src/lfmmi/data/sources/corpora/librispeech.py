@@ -15,6 +15,8 @@ from lfmmi.data.cache import locked
 from lfmmi.data.columns import Mapped
 from lfmmi.data.corpus import Corpus, Problems, Request, Skip, Split, as_path
 from lfmmi.data.sources.corpora.download import BY_HAND, download_folder, fetch
+from lfmmi.data.sources.kaldi.directory import find_files, read_split
+from lfmmi.data.sources.kaldi.options import KaldiOptions
 from lfmmi.data.sources.lhotse.cuts import describe
 from lfmmi.errors import InputError
 from lfmmi.files.atomic import write_text
@@ -43,7 +45,7 @@ PARTS = (
 class LibriSpeechOptions:
     """`train`, `val` and `test` name parts of the corpus. Each test part is a set of its own.
 
-    With a `root`, a part is any folder in it that is laid out as the official ones are.
+    With a `root`, a part is any folder in it: laid out as the official ones, or as Kaldi's.
     """
 
     root: Any = None
@@ -70,7 +72,13 @@ def load_librispeech(options: dict[str, Any], request: Request) -> Corpus:
     folder = request.cache_dir.absolute() / "librispeech"
 
     def read(name: str, names: list[str]) -> Split:
-        return _read_split(name, [root / part for part in names], request.problems)
+        folders = [root / part for part in names]
+        if not any((each / "wav.scp").exists() for each in folders):
+            return _read_split(name, folders, request.problems)
+        if len(folders) > 1:
+            raise InputError(f"data.{name}: a Kaldi data directory cannot be joined with others.")
+        files = find_files(folders[0], "audio")
+        return read_split(name, files, KaldiOptions(), None, request.problems.error)
 
     lexicon = _official_file(root, LEXICON)
     return Corpus(
