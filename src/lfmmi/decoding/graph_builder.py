@@ -14,6 +14,7 @@ from itertools import chain
 
 import numpy as np
 
+from lfmmi.decoding.arc_table import ArcTable
 from lfmmi.decoding.graph_grammar import grammar
 from lfmmi.decoding.graph_store import DecodingGraph
 from lfmmi.errors import InputError
@@ -63,7 +64,7 @@ def build_decoding_graph(
     fst = lang.hmm.expand(_spell_out(word_graph, [spellings[word] for word in words], lang))
     gaps = [0, lang.units.silence or 0, lang.units.separator or 0]
     graph = DecodingGraph(
-        fst,
+        ArcTable.from_fst(fst),
         words,
         lang.num_classes,
         lang.topology,

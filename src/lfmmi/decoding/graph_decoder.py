@@ -1,63 +1,39 @@
-"""Viterbi beam search over a decoding graph, with kaldi-decoder."""
+"""Decoding through a graph, to the best path or to a lattice. `token_passing` has the search."""
 
 from __future__ import annotations
 
 import logging
 import math
-import tempfile
-from dataclasses import dataclass, replace
-from pathlib import Path
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
-from weakref import WeakKeyDictionary
 
-import kaldi_decoder
-import kaldifst
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from lfmmi.decoding.determinize import determinize
 from lfmmi.decoding.graph_store import DecodingGraph
+from lfmmi.decoding.lattice import Lattice, Transcript, within_beam
+from lfmmi.decoding.token_passing import Links, PhraseTrie, TokenPassing
 from lfmmi.errors import InputError
-from lfmmi.graphs.fst import Fst
-from lfmmi.graphs.openfst_binary import write_const
-from lfmmi.lang.automaton import Ints
-from lfmmi.lang.topology import continues
+from lfmmi.lang.automaton import ranges
 
 logger = logging.getLogger(__name__)
 
+Scores = torch.Tensor | NDArray[Any]
+
 _LEAST_SCORE = -1e6  # Stands for -inf, from which the search's beam arithmetic makes NaN.
-# Each graph as the search last read it, with those weights. A large one takes seconds to load.
-_LOADED: WeakKeyDictionary[DecodingGraph, tuple[tuple[float, float], Any]] = WeakKeyDictionary()
-
-
-@dataclass(frozen=True)
-class Transcript:
-    """The best path.
-
-    Attributes:
-        spans: each word's first output frame, and the frame after its last.
-        graph_cost: minus the graph's weight, with the LM weight and insertion penalty applied.
-        acoustic_cost: minus the sum of the scores.
-        reached_final: False if no whole sentence survived the beam, and this is the best part.
-    """
-
-    words: list[str]
-    spans: list[tuple[int, int]]
-    graph_cost: float
-    acoustic_cost: float
-    reached_final: bool
-
-    @property
-    def text(self) -> str:
-        return " ".join(self.words)
+_ARCS_A_FRAME = 500  # Before pruning. A lattice that needs more gets a narrower beam.
 
 
 class GraphDecoder:
-    """Finds the path of least `acoustic cost + lm_weight * LM cost + insertion_penalty * words`.
+    """Ranks paths by `acoustic cost + lm_weight * LM cost + insertion_penalty * words`.
 
     Args:
         beam: how far a hypothesis may fall behind the best, in nats.
         max_active: the most hypotheses that a frame keeps, which bounds the time.
+        lattice_beam: how far a lattice's word sequences may be behind the best. At 0 it has one.
     """
 
     def __init__(
@@ -66,14 +42,18 @@ class GraphDecoder:
         *,
         beam: float = 15.0,
         max_active: int = 2000,
+        lattice_beam: float = 8.0,
         lm_weight: float = 1.0,
         insertion_penalty: float = 0.0,
+        phrases: PhraseTrie | None = None,
     ) -> None:
         if not (beam > 0 and isinstance(max_active, int) and 1 < max_active < 2**31):
             raise InputError(
                 f"beam is {beam} and max_active is {max_active}. "
                 "Give a positive beam, and a whole number of at least 2."
             )
+        if not 0 <= lattice_beam < math.inf:
+            raise InputError(f"lattice_beam is {lattice_beam}. Give a finite number, at least 0.")
         if not (0 <= lm_weight < math.inf and math.isfinite(insertion_penalty)):
             raise InputError(
                 f"lm_weight is {lm_weight} and insertion_penalty is {insertion_penalty}. "
@@ -82,103 +62,115 @@ class GraphDecoder:
         self.graph = graph
         self.beam = beam
         self.max_active = max_active
+        self.lattice_beam = lattice_beam
         self.lm_weight = lm_weight
         self.insertion_penalty = insertion_penalty
+        self.phrases = phrases or PhraseTrie.empty()
 
-    def _fst(self) -> kaldifst.StdConstFst:
-        settings = (self.lm_weight, self.insertion_penalty)
-        loaded = _LOADED.get(self.graph)
-        if loaded is None or loaded[0] != settings:
-            fst = self.graph.fst
-            cost = self._weighted(fst.cost)
-            cost[fst.olabel > 0] += self.insertion_penalty
-            weighted = replace(fst, cost=cost, final_cost=self._weighted(fst.final_cost))
-            loaded = _LOADED[self.graph] = settings, _const_fst(weighted)
-        return loaded[1]
+    def decode(self, scores: Scores) -> Transcript:
+        """The best path for (frames, classes) scores. With NaN in them, the costs are NaN."""
+        return Stream(self, 0.0).advance(scores).lattice().best()
 
-    def _weighted(self, cost: NDArray[np.float32]) -> NDArray[np.float32]:
-        return np.multiply(cost, self.lm_weight, out=cost.copy(), where=cost < np.inf)
+    def stream(self) -> Stream:
+        return Stream(self, self.lattice_beam)
 
-    def decode(self, scores: torch.Tensor | NDArray[Any]) -> Transcript:
-        """Decode one utterance's (frames, classes) scores. With NaN in them, the costs are NaN."""
+    def lattice(self, scores: Scores) -> Lattice:
+        return self.stream().advance(scores).lattice()
+
+    def lattices(self, utterances: Iterable[Scores]) -> list[Lattice]:
+        """Decode on as many threads as torch uses."""
+        if torch.get_num_threads() == 1:
+            return list(map(self.lattice, utterances))
+        with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+            return list(pool.map(self.lattice, utterances))
+
+
+class Stream:
+    """An utterance that is decoded a chunk of frames at a time, with the same result as whole."""
+
+    def __init__(self, decoder: GraphDecoder, lattice_beam: float) -> None:
+        self._decoder, self._lattice_beam = decoder, lattice_beam
+        self._frames, self._finite = 0, True
+        self._search = TokenPassing(
+            decoder.graph.table,
+            decoder.phrases,
+            beam=decoder.beam,
+            max_active=decoder.max_active,
+            lattice_beam=lattice_beam,
+            lm_weight=decoder.lm_weight,
+            insertion_penalty=decoder.insertion_penalty,
+        )
+
+    def advance(self, scores: Scores) -> Stream:
+        """Read the next (frames, classes) scores."""
         if isinstance(scores, torch.Tensor):
             scores = scores.detach().to("cpu", torch.float32).numpy()
         if scores.ndim != 2:
             raise InputError(f"Scores must be (frames, classes), not {scores.shape}.")
-        self.graph.check_model(scores.shape[1])
-        if not (scores < np.inf).all():
+        self._decoder.graph.check_model(scores.shape[1])
+        if self._finite and not (scores < np.inf).all():
             logger.warning("An utterance's scores hold NaN or +inf, so it has no words.")
-            return Transcript([], [], math.nan, math.nan, False)
-        matrix = np.ascontiguousarray(np.maximum(scores, _LEAST_SCORE, dtype=np.float32))
+            self._finite = False
+        if self._finite:
+            self._search.advance(np.clip(scores, _LEAST_SCORE, -_LEAST_SCORE, dtype=np.float32))
+            self._frames += len(scores)
+        return self
 
-        options = kaldi_decoder.FasterDecoderOptions(beam=self.beam, max_active=self.max_active)
-        options.min_active = min(200, self.max_active - 1)
-        fst = self._fst()  # Named, since the search does not keep it alive.
-        search = kaldi_decoder.FasterDecoder(fst, options)
-        search.decode(kaldi_decoder.DecodableCtc(matrix))
-        found, path = search.get_best_path()
-        if not found:
-            return Transcript([], [], math.inf, math.inf, False)
-        columns, labels, frames, graph_cost = _read_path(path)
-        return Transcript(
-            [self.graph.words[label - 1] for label in labels],
-            _spans(self.graph, columns, frames),
-            graph_cost,
-            -float(scores[np.arange(len(columns)), columns].sum(dtype=np.float64)),
-            search.reached_final(),
+    def lattice(self) -> Lattice:
+        """The lattice if the utterance ended here. More frames may still follow."""
+        if not self._finite or (found := self._search.links()) is None:
+            return Lattice.empty(math.inf if self._finite else math.nan)
+        links, reached_final = found
+        beam, max_arcs = self._lattice_beam, _ARCS_A_FRAME * (self._frames + 100)
+        while True:
+            if beam == 0:
+                links = _best_path(links)
+            if (words := determinize(links, beam, max_arcs)) is not None:
+                return self._word_lattice(links, *words, beam, reached_final)
+            beam, max_arcs = (0.7 * beam, max_arcs) if beam > 0.5 else (0, len(links.src))
+            links = _subset(links, within_beam(links.src, links.dst, links.slack, beam))
+
+    def _word_lattice(
+        self, links: Links, states: Any, bounds: Any, runs: Any, beam: float, reached_final: bool
+    ) -> Lattice:
+        decoder, graph = self._decoder, self._decoder.graph
+        begin, end = bounds
+        sums = np.append(0, np.cumsum(links.slack[runs[: end.max()]]))
+        kept = within_beam(states[0], states[1], sums[end] - sums[begin], beam)
+        size = (end - begin)[kept]
+        run = runs[ranges(begin[kept][::-1], size[::-1])[::-1]]
+        last = np.cumsum(size) - 1
+        first = last + 1 - size
+        column = links.column[run]
+        frames = np.append(0, np.cumsum(column >= 0))
+        labels, label = np.unique(links.word[run[last]], return_inverse=True)
+        names = [graph.words[each - 1] if each > 0 else "" for each in labels.tolist()]
+        src, dst = np.unique(states[:, kept], return_inverse=True)[1].reshape(2, -1)
+        return Lattice(
+            src,
+            dst,
+            np.array(names, object)[label],
+            np.add.reduceat(links.graph_cost[run], first),
+            np.add.reduceat(links.acoustic_cost[run], first),
+            np.add.reduceat(links.phrase_cost[run], first),
+            frames[first],
+            frames[last + 1],
+            column[column >= 0].astype(np.min_scalar_type(graph.num_classes)),
+            beam,
+            reached_final,
+            graph.topology,
+            graph.fillers,
+            decoder.lm_weight,
+            decoder.insertion_penalty,
         )
 
 
-def _const_fst(fst: Fst) -> kaldifst.StdConstFst:
-    """Hand the arcs over in a file, laid out as they will be in memory: no call for each arc."""
-    try:
-        with tempfile.TemporaryDirectory() as folder:
-            path = Path(folder, "graph.fst")
-            with path.open("wb") as file:
-                write_const(fst, file)
-            loaded = kaldifst.StdConstFst.read(str(path))
-    except OSError as error:
-        raise InputError(
-            f"The decoding graph cannot be written to the temporary folder ({error}). "
-            "Free some space there, or set TMPDIR."
-        ) from None
-    assert loaded is not None
-    return loaded
+def _subset(links: Links, kept: NDArray[Any]) -> Links:
+    return Links(*(each[kept] for each in links))
 
 
-def _read_path(path: kaldifst.Lattice) -> tuple[Ints, list[int], list[int], float]:
-    """Return each frame's column, the output labels, their frames, and the graph's cost."""
-    # kaldifst gives a lattice's arcs only as text, with "graph cost,acoustic cost" last.
-    lines = path.to_str(show_weight_one=True, fst_field_separator=" ").splitlines()
-    rows = {state: rest for state, *rest in map(str.split, filter(None, lines))}
-    columns: list[int] = []
-    labels: list[int] = []
-    frames: list[int] = []
-    state, cost = str(path.start), 0.0
-    while True:
-        *arc, weight = rows[state]
-        cost += float(weight.split(",")[0])
-        if not arc:
-            return np.array(columns, np.int64), labels, frames, cost
-        state, ilabel, olabel = arc
-        if olabel != "0":
-            labels.append(int(olabel))
-            frames.append(len(columns))
-        if ilabel != "0":
-            columns.append(int(ilabel) - 1)
-
-
-def _spans(graph: DecodingGraph, columns: Ints, frames: list[int]) -> list[tuple[int, int]]:
-    if graph.topology == "kaldi":
-        return list(zip(frames, [*frames[1:], len(columns)], strict=False))
-    prolongs = [*continues(graph.topology, columns).tolist(), False]
-    filler = np.isin(columns, graph.fillers).tolist()
-    spans, end = [], 0
-    for last_token in frames:
-        start, end = end, last_token + 1
-        while start < last_token and filler[start]:
-            start += 1
-        while prolongs[end]:
-            end += 1
-        spans.append((start, end))
-    return spans
+def _best_path(links: Links) -> Links:
+    """Break ties: keep one best link into each token."""
+    exact = np.flatnonzero(links.slack == 0)
+    tree = _subset(links, np.sort(exact[np.unique(links.dst[exact], return_index=True)[1]]))
+    return _subset(tree, within_beam(tree.src, tree.dst, tree.slack, 0))

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from lfmmi.decoding.arc_table import ArcTable
 from lfmmi.decoding.graph_store import DecodingGraph
 from lfmmi.errors import InputError
 from lfmmi.files.text import StrPath, read_lines
@@ -38,7 +39,10 @@ def read_kaldi_graph(hclg: StrPath, transition_model: StrPath, words: StrPath) -
         output_symbols=None,
     )
     names = [symbols[label] for label in used[1:].tolist()]
-    return DecodingGraph(relabelled, names, model.num_pdfs, "kaldi")
+    try:
+        return DecodingGraph(ArcTable.from_fst(relabelled), names, model.num_pdfs, "kaldi")
+    except InputError as error:
+        raise InputError(f"{hclg}: {error}") from None
 
 
 def _read_symbols(path: StrPath) -> dict[int, str]:

@@ -5,10 +5,10 @@ from __future__ import annotations
 import json
 import zipfile
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
+from lfmmi.decoding.arc_table import ARC, ArcTable
 from lfmmi.errors import InputError, check_format
 from lfmmi.files.atomic import atomic_path
 from lfmmi.files.missing import unreadable
@@ -16,9 +16,9 @@ from lfmmi.files.text import StrPath
 from lfmmi.graphs.fst import Fst
 from lfmmi.lang.lang import Lang
 
-FORMAT = 1
-_INDICES = ("src", "dst", "ilabel", "olabel")
-_ARRAYS = (*_INDICES, "cost", "final_cost")
+FORMAT = 2
+_ARRAYS = {"first": np.uint32, "arcs": ARC, "final_cost": np.float32}
+_FORMAT_1_ARRAYS = ("src", "dst", "ilabel", "olabel", "cost", "final_cost")
 _HEADER = ("words", "num_classes", "topology", "fillers", "fingerprint", "missing_words")
 
 
@@ -27,7 +27,7 @@ class DecodingGraph:
     """A transducer from score columns to words.
 
     Attributes:
-        fst: input label k reads column k - 1, and output label k is `words[k - 1]`.
+        table: input label k reads column k - 1, and output label k is `words[k - 1]`.
         topology: "chain" or "ctc", where a word's label is on its last token's first frame, or
             "kaldi", where it is somewhere near the word.
         fillers: the columns that belong to no word: silence, the separator and the blank.
@@ -35,7 +35,7 @@ class DecodingGraph:
         missing_words: the LM's words that could not be spelt, and so are left out.
     """
 
-    fst: Fst
+    table: ArcTable
     words: list[str]
     num_classes: int
     topology: str
@@ -44,24 +44,19 @@ class DecodingGraph:
     missing_words: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        # The decoder indexes with these unchecked.
-        fst = self.fst
-        limits = (fst.num_states, fst.num_states, self.num_classes + 1, len(self.words) + 1)
-        if not 0 <= fst.start < fst.num_states:
-            raise InputError("The decoding graph is empty. Build it again.")
-        for name, limit in zip(_INDICES, limits, strict=True):
-            values = getattr(fst, name)
-            in_range = values.min(initial=0) >= 0 and values.max(initial=0) < limit
-            if values.shape != fst.cost.shape or not in_range:
-                raise InputError(f"The decoding graph's {name} is out of range. Build it again.")
+        self.table.check(self.num_classes, len(self.words))
+
+    @property
+    def fst(self) -> Fst:
+        return self.table.to_fst()
 
     @property
     def num_states(self) -> int:
-        return self.fst.num_states
+        return len(self.table.final_cost)
 
     @property
     def num_arcs(self) -> int:
-        return self.fst.num_arcs
+        return len(self.table.arcs)
 
     @property
     def coverage(self) -> str:
@@ -86,9 +81,9 @@ class DecodingGraph:
             )
 
     def save(self, path: StrPath) -> None:
-        header = {"format": FORMAT, "start": self.fst.start}
+        header = {"format": FORMAT, "start": self.table.start}
         header.update({name: getattr(self, name) for name in _HEADER})
-        arrays = {name: getattr(self.fst, name) for name in _ARRAYS}
+        arrays = {name: getattr(self.table, name) for name in _ARRAYS}
         with atomic_path(path) as partial, partial.open("wb") as file:
             np.savez(file, header=np.frombuffer(json.dumps(header).encode(), np.uint8), **arrays)
 
@@ -98,9 +93,13 @@ class DecodingGraph:
             with open(path, "rb") as file, np.lib.npyio.NpzFile(file) as archive:
                 header = json.loads(archive["header"].tobytes())
                 check_format("It", header["format"], FORMAT)
-                arrays: dict[str, Any] = {name: archive[name] for name in _ARRAYS}
-                fst = Fst(header["start"], **arrays)
-            return cls(fst, **{name: header[name] for name in _HEADER})
+                if header["format"] == 1:
+                    arrays = [archive[name] for name in _FORMAT_1_ARRAYS]
+                    table = ArcTable.from_fst(Fst(header["start"], *arrays))
+                else:
+                    arrays = [archive[name].view(dtype) for name, dtype in _ARRAYS.items()]
+                    table = ArcTable(header["start"], *arrays)
+            return cls(table, **{name: header[name] for name in _HEADER})
         except InputError as error:
             raise InputError(f"{path}: {error}") from None
         except OSError as error:
