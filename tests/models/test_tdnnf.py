@@ -11,9 +11,12 @@ def small(**options):
     return Tdnnf(13, dim=16, bottleneck=4, strides=[1, 0, 3], channels=4, **options).double()
 
 
+@pytest.mark.parametrize("options", [{}, {"front_end": "subsampled", "utterance_mean": True}])
 @pytest.mark.parametrize("subsampling", [1, 3, 4])
-def test_an_utterance_is_the_same_alone_and_in_a_batch(subsampling):
-    encoder = small(subsampling=subsampling)
+def test_an_utterance_is_the_same_alone_and_in_a_batch(subsampling, options):
+    encoder = small(subsampling=subsampling, **options)
+    for parameter in encoder.parameters():
+        torch.nn.init.normal_(parameter, std=0.3)  # Some start at zero.
     lengths = torch.tensor([7, 70, 1, 0, 9, 8])
     features = torch.randn(6, 70, 13, dtype=torch.float64)
     encoder(features, lengths)  # Gives the batch norms statistics of their own.
@@ -70,3 +73,38 @@ def test_dropout_drops_its_rate_and_keeps_the_mean():
     dropped = _dropout(torch.ones(20001, 7), 0.15)
     assert (dropped == 0).float().mean(0).tolist() == pytest.approx([0.15] * 7, abs=0.01)
     assert dropped.mean() == pytest.approx(1, abs=0.005)
+
+
+@pytest.mark.parametrize("offset", [-2, 1, 5])
+def test_a_shift_and_its_gradient_stay_within_utterances(offset):
+    torch.manual_seed(0)
+    lengths = [4, 0, 1, 7]
+    rows = torch.randn(12, 3, dtype=torch.float64, requires_grad=True)
+    packing = Packing(torch.tensor(lengths), 7, rows.device)
+    expected = [
+        each[t + offset] if 0 <= t + offset < len(each) else rows.new_zeros(3)
+        for each in rows.split(lengths)
+        for t in range(len(each))
+    ]
+    torch.testing.assert_close(packing.shift(rows, offset), torch.stack(expected))
+    assert torch.autograd.gradcheck(lambda rows: packing.shift(rows, offset), rows)
+
+
+@pytest.mark.parametrize("lengths", [[4, 1, 7], [7, 7]])
+def test_each_row_is_given_its_utterances_mean(lengths):
+    torch.manual_seed(0)
+    rows = torch.randn(sum(lengths), 3)
+    packing = Packing(torch.tensor(lengths), 7, rows.device)
+    expected = torch.cat([each.mean(0).expand_as(each) for each in rows.split(lengths)])
+    torch.testing.assert_close(packing.repeat(packing.mean(rows)), expected)
+
+
+def test_the_constraint_is_applied_every_fourth_step():
+    encoder = small()
+    weight = torch.nn.init.normal_(encoder.blocks[0].narrow.weight)
+    changed = []
+    for step in range(1, 9):
+        before = weight.clone()
+        encoder.after_step(step)
+        changed.append(not torch.equal(before, weight))
+    assert changed == [False, False, False, True] * 2

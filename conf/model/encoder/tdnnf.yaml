@@ -5,3 +5,5 @@ strides: [1, 1, 1, 2, 2, 2]  # One a block: how many output frames it looks back
 channels: 32  # Of the two convolutions in front.
 dropout: 0.15
 subsampling: 3
+front_end: full_rate  # Or subsampled, which is quicker: both convolutions run at the output rate.
+utterance_mean: false  # Each block also sees its mean over the utterance, in place of an i-vector.

@@ -3,6 +3,8 @@
 Layers that work on these rows spend nothing on padding, and batch statistics never see it.
 """
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -16,20 +18,60 @@ class Packing:
         table = torch.stack([utterance * frames + time, time, lengths[utterance] - 1 - time])
         self._rows, self._before, self._after = table.to(device, non_blocking=True)
         self._grid = (len(lengths), frames)
+        self._lengths = lengths.to(device, non_blocking=True)
+        self._edges: dict[int, Tensor] = {}
 
     def pack(self, padded: Tensor) -> Tensor:
         """(batch, frames, dims) to (rows, dims)."""
-        return padded.flatten(0, 1).index_select(0, self._rows)
+        rows = padded.flatten(0, 1)
+        return rows if self._is_full() else rows.index_select(0, self._rows)
 
     def unpack(self, rows: Tensor) -> Tensor:
         """(rows, dims) to (batch, frames, dims), with zeros as padding."""
+        if self._is_full():
+            return rows.unflatten(0, self._grid)
         padded = rows.new_zeros(self._grid[0] * self._grid[1], rows.shape[1])
         return padded.index_copy_(0, self._rows, rows).unflatten(0, self._grid)
 
     def shift(self, rows: Tensor, offset: int) -> Tensor:
         """Give each of (rows, dims) the frame `offset` later in its utterance, or zeros."""
-        room = self._after if offset > 0 else self._before
-        return torch.where((room >= abs(offset))[:, None], rows.roll(-offset, 0), 0)
+        if rows.is_cpu and not torch.compiler.is_compiling():
+            return _Shift.apply(rows, offset, self._edge(offset), self._edge(-offset))
+        return torch.where(self._has_frame(offset)[:, None], rows.roll(-offset, 0), 0)
+
+    def mean(self, rows: Tensor) -> Tensor:
+        """(rows, dims) to each utterance's mean, (batch, dims). Zeros if it has no frames."""
+        return self.unpack(rows).sum(1) / self._lengths.clamp(min=1)[:, None].to(rows.dtype)
+
+    def repeat(self, values: Tensor) -> Tensor:
+        """Give each row its utterance's (batch, dims) values: (rows, dims)."""
+        return self.pack(values[:, None].expand(-1, self._grid[1], -1))
+
+    def _is_full(self) -> bool:
+        return len(self._rows) == self._grid[0] * self._grid[1]
+
+    def _has_frame(self, offset: int) -> Tensor:
+        """(rows,) whether the utterance has a frame `offset` later."""
+        return (self._after if offset > 0 else self._before) >= abs(offset)
+
+    def _edge(self, offset: int) -> Tensor:
+        """(few,) the rows that have none. On a GPU, finding them would be a wait."""
+        if offset not in self._edges:
+            self._edges[offset] = (~self._has_frame(offset)).nonzero()[:, 0]
+        return self._edges[offset]
+
+
+class _Shift(torch.autograd.Function):
+    """A roll that zeroes a few rows. On CPU, a mask over all of them costs several times more."""
+
+    @staticmethod
+    def forward(ctx: Any, rows: Tensor, offset: int, edge: Tensor, other_edge: Tensor) -> Tensor:
+        ctx.inverse = -offset, other_edge, edge
+        return rows.roll(-offset, 0).index_fill_(0, edge, 0)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None, None]:
+        return _Shift.apply(gradient, *ctx.inverse), None, None, None
 
 
 class FrameNorm(nn.BatchNorm1d):

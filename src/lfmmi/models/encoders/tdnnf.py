@@ -1,6 +1,7 @@
 """The factorised time-delay network of Povey et al. (2018), behind two small convolutions."""
 
 from collections.abc import Sequence
+from typing import Literal
 
 import torch
 from torch import Tensor, nn
@@ -12,6 +13,7 @@ from lfmmi.models.encoders.packing import FrameNorm, Packing
 
 BYPASS_SCALE = 0.66
 CONSTRAINT_INTERVAL = 4  # Kaldi's: updates between steps towards semi-orthogonality.
+_OVERLAP = 2  # The frames on each side of its own that a stacked output frame takes in.
 
 
 class SemiOrthogonal(nn.Module):
@@ -41,7 +43,9 @@ class SemiOrthogonal(nn.Module):
 class Block(nn.Module):
     """Looks `stride` frames back into the bottleneck, and `stride` frames ahead out of it."""
 
-    def __init__(self, dim: int, bottleneck: int, stride: int, dropout: float) -> None:
+    def __init__(
+        self, dim: int, bottleneck: int, stride: int, dropout: float, utterance_mean: bool = False
+    ) -> None:
         super().__init__()
         self.stride = stride
         taps = 2 if stride else 1
@@ -49,6 +53,9 @@ class Block(nn.Module):
         self.widen = nn.Linear(taps * bottleneck, dim)
         self.norm = FrameNorm(dim)
         self.dropout = dropout
+        self.adapt = nn.Linear(bottleneck, bottleneck, bias=False) if utterance_mean else None
+        if self.adapt is not None:
+            nn.init.zeros_(self.adapt.weight)
 
     def forward(self, rows: Tensor, packing: Packing) -> Tensor:
         """(rows, dim) to (rows, dim)."""
@@ -57,13 +64,16 @@ class Block(nn.Module):
             taps = torch.cat(self.narrow.weight.chunk(2, dim=1))
             past, present = functional.linear(rows, taps).chunk(2, dim=1)
             narrow = present + packing.shift(past, -self.stride)
-            narrow = torch.cat([narrow, packing.shift(narrow, self.stride)], dim=1)
         else:
             narrow = functional.linear(rows, self.narrow.weight)
+        if self.adapt is not None:
+            narrow = narrow + packing.repeat(self.adapt(packing.mean(narrow)))
+        if self.stride:
+            narrow = torch.cat([narrow, packing.shift(narrow, self.stride)], dim=1)
         wide = self.norm(self.widen(narrow).relu_())
         if self.training and self.dropout:
             wide = _dropout(wide, self.dropout)
-        return wide.add(rows, alpha=BYPASS_SCALE)
+        return wide.add_(rows, alpha=BYPASS_SCALE)
 
 
 def _dropout(rows: Tensor, rate: float) -> Tensor:
@@ -85,6 +95,10 @@ class Tdnnf(Encoder):
         bottleneck: their inner width.
         strides: for each block, how many output frames it looks back and ahead.
         channels: the width of the two convolutions, which subsample.
+        front_end: "full_rate" convolves every input frame and then subsamples. "subsampled"
+            stacks the frames around each output frame and convolves along frequency: less work.
+        utterance_mean: each block also sees its bottleneck's mean over the utterance. Like an
+            i-vector, that tells it of the speaker, but every output then depends on every input.
     """
 
     def __init__(
@@ -97,6 +111,8 @@ class Tdnnf(Encoder):
         channels: int = 32,
         dropout: float = 0.15,
         subsampling: int = 3,
+        front_end: Literal["full_rate", "subsampled"] = "full_rate",
+        utterance_mean: bool = False,
     ) -> None:
         super().__init__()
         if not 0 < bottleneck <= dim or min(channels, subsampling) < 1 or min([0, *strides]) < 0:
@@ -109,13 +125,20 @@ class Tdnnf(Encoder):
         self.subsampling = subsampling
         self.output_dim = dim
         self.input_norm = FrameNorm(input_dim, affine=False)
-        self.first = nn.Linear(3 * 3, channels)
-        self.second = nn.Conv2d(
-            channels, channels, (subsampling, 3), stride=(subsampling, 2), padding=(0, 1)
-        )
+        self.front_end = front_end
+        self.first: nn.Module
+        if front_end == "subsampled":
+            window = subsampling + 2 * _OVERLAP
+            self.first = nn.Conv2d(window, channels, (1, 5), stride=(1, 2), padding=(0, 2))
+        else:
+            self.first = nn.Linear(3 * 3, channels)
+        step = 1 if front_end == "subsampled" else subsampling
+        self.second = nn.Conv2d(channels, channels, (step, 3), stride=(step, 2), padding=(0, 1))
         self.project = nn.Linear(channels * ((input_dim + 3) // 4), dim)
         self.norm = FrameNorm(dim)
-        self.blocks = nn.ModuleList(Block(dim, bottleneck, stride, dropout) for stride in strides)
+        self.blocks = nn.ModuleList(
+            Block(dim, bottleneck, stride, dropout, utterance_mean) for stride in strides
+        )
 
     def forward(self, features: Tensor, lengths: Tensor) -> Tensor:
         """(batch, frames, input_dim) and (batch,) to (batch, output frames, dim)."""
@@ -131,14 +154,19 @@ class Tdnnf(Encoder):
     def _convolve(self, image: Tensor, frames: int) -> Tensor:
         """(batch, input frames, input_dim), zero-padded, to (batch, frames, dims).
 
-        An output frame reads at most `subsampling` frames past its utterance's end, and those are
-        zeros whether the batch or this padding supplied them.
+        What an output frame reads past its utterance's end is zeros, whether the batch or this
+        padding supplied them.
         """
-        wanted = max(frames, 1) * self.subsampling
-        image = functional.pad(image, (1, 1, 1, 1 + wanted - image.shape[1]))
-        # A one-channel convolution is quicker as a product over 3 x 3 patches, which also leaves
-        # the channels last, as the second one wants them.
-        patches = image.unfold(1, 3, 1).unfold(2, 3, 2)
-        image = self.first(patches.reshape(-1, 3 * 3)).relu_().unflatten(0, patches.shape[:3])
-        image = self.second(image.permute(0, 3, 1, 2)).relu_()
-        return image.permute(0, 2, 3, 1).flatten(2)[:, :frames]
+        missing = max(frames, 1) * self.subsampling - image.shape[1]
+        if self.front_end == "subsampled":
+            image = functional.pad(image, (0, 0, _OVERLAP, _OVERLAP + missing))
+            windows = image.unfold(1, self.subsampling + 2 * _OVERLAP, self.subsampling)
+            image = self.first(windows.contiguous().permute(0, 3, 1, 2)).relu_()
+        else:
+            image = functional.pad(image, (1, 1, 1, 1 + missing))
+            # A one-channel convolution is quicker as a product over 3 x 3 patches, which also
+            # leaves the channels last, as the second one wants them.
+            patches = image.unfold(1, 3, 1).unfold(2, 3, 2)
+            image = self.first(patches.reshape(-1, 3 * 3)).relu_().unflatten(0, patches.shape[:3])
+            image = image.permute(0, 3, 1, 2)
+        return self.second(image).relu_().permute(0, 2, 3, 1).flatten(2)[:, :frames]
