@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from lfmmi.decoding.determinize import determinize
 from lfmmi.decoding.graph_store import DecodingGraph
-from lfmmi.decoding.lattice import Lattice, Transcript, within_beam
+from lfmmi.decoding.lattice import Lattice, LatticePath, within_beam
 from lfmmi.decoding.token_passing import Links, PhraseTrie, TokenPassing
 from lfmmi.errors import InputError
 from lfmmi.lang.automaton import ranges
@@ -67,7 +67,7 @@ class GraphDecoder:
         self.insertion_penalty = insertion_penalty
         self.phrases = phrases or PhraseTrie.empty()
 
-    def decode(self, scores: Scores) -> Transcript:
+    def decode(self, scores: Scores) -> LatticePath:
         """The best path for (frames, classes) scores. With NaN in them, the costs are NaN."""
         return Stream(self, 0.0).advance(scores).lattice().best()
 

@@ -21,7 +21,7 @@ _ROUNDING = 1e-3
 
 
 @dataclass(frozen=True)
-class Transcript:
+class LatticePath:
     """A path through the graph.
 
     Attributes:
@@ -54,7 +54,7 @@ class Lattice:
 
     Arcs are sorted by `src`, and lead to higher states. State 0 is the start. The arcs into the
     last state end the sentence, and their word is "". An arc runs up to its word's label in the
-    decoding graph; `Transcript.spans` are the words' own frames.
+    decoding graph; `LatticePath.spans` are the words' own frames.
 
     Attributes:
         src, dst, word: (arcs,)
@@ -120,21 +120,21 @@ class Lattice:
         copied = {name: getattr(self, name)[arcs] for name in _ARC_FIELDS}
         return replace(self, src=src, dst=dst, **copied)
 
-    def best(self, confidence_scale: float | None = None) -> Transcript:
+    def best(self, confidence_scale: float | None = None) -> LatticePath:
         """The best path. With a scale, its words have confidences: see `posteriors`."""
         arcs = next(self._paths())
-        best = self._transcript(arcs)
+        best = self._path_of(arcs)
         if confidence_scale is None:
             return best
         return replace(best, confidences=self._confidences(arcs[:-1], confidence_scale))
 
-    def nbest(self, count: int) -> list[Transcript]:
+    def nbest(self, count: int) -> list[LatticePath]:
         """Up to `count` distinct word sequences, best first."""
-        found: dict[tuple[str, ...], Transcript] = {}
+        found: dict[tuple[str, ...], LatticePath] = {}
         for arcs in self._paths():
             # A word that was spelt out can equal one of the LM's.
             if (words := tuple(self.word[arcs])) not in found:
-                found[words] = self._transcript(arcs)
+                found[words] = self._path_of(arcs)
             if len(found) >= count:
                 break
         return list(found.values())
@@ -176,15 +176,15 @@ class Lattice:
                 for other in order[first[state] + 1 : first[state + 1]].tolist():
                     heapq.heappush(queue, (lost + loss[other], depth, path, other))
 
-    def _transcript(self, arcs: list[int]) -> Transcript:
+    def _path_of(self, arcs: list[int]) -> LatticePath:
         acoustic_cost = float(self.acoustic_cost[arcs].sum())
         if not math.isfinite(acoustic_cost):
-            return Transcript([], [], acoustic_cost, acoustic_cost, False)
+            return LatticePath([], [], acoustic_cost, acoustic_cost, False)
         pieces = [self.columns[self.begin[arc] : self.end[arc]] for arc in arcs]
         ends = np.cumsum([len(piece) for piece in pieces[:-1]], dtype=np.int64)
         words = self.word[arcs[:-1]].tolist()
         graph_cost = self.lm_weight * self.graph_cost[arcs].sum() + self.phrase_cost[arcs].sum()
-        return Transcript(
+        return LatticePath(
             words,
             self._spans(np.concatenate(pieces), (ends - 1).clip(0).tolist()),
             float(graph_cost + self.insertion_penalty * len(words)),
