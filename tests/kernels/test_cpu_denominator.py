@@ -13,6 +13,7 @@ from lfmmi.kernels import cpu, reference
 from lfmmi.kernels.cpu import denominator
 from lfmmi.kernels.cpu.lanes import pack_lanes
 from lfmmi.kernels.cpu.occupancy import HandedOverOccupancy
+from lfmmi.kernels.cpu.sliced_matrix import order_rows, sliced_matrix
 from lfmmi.kernels.interface import LeakyHmm
 from tests.kernels.cpu_cases import (
     assert_matches_reference,
@@ -154,7 +155,7 @@ def test_a_small_budget_gives_the_same_bits_in_less_memory(spread):
     hmm = replace(chain_hmm(rng, states=1000, classes=6), clamp=None, leak=0.0)
     scores, lengths = random_scores(rng, [400, 333], 6, spread)
     results, peaks = [], []
-    for each in hmm, replace(hmm, memory_budget=1 << 20):
+    for each in hmm, replace(hmm, memory_budget=1 << 19):
         run(cpu, scores[:, :20], torch.tensor([20, 20]), each)  # Compile, and arrange the arcs.
         cpu.release_memory()
         tracemalloc.start()
@@ -200,3 +201,41 @@ def test_a_large_shared_graph_is_summed_in_lanes(build):
     assert total.isfinite().tolist() == [True, False, True, False, True]
     occupancy = cpu.graph_sums(scores, lengths, graphs, occupancy=True).occupancy
     assert isinstance(occupancy, HandedOverOccupancy)
+
+
+def phone_lm_like_graph(rng, phones):
+    """Histories that share their neighbours, and a hub for each phone. Some arcs repeat."""
+    before, last, phone = np.indices((phones + 1, phones, phones)).reshape(3, -1)
+    known = rng.random((phones, phones)) < 0.6
+    src, dst = before * phones + last, np.where(known[last, phone], last, phones) * phones + phone
+    arcs = rng.integers(len(src), size=len(src))
+    every = np.arange((phones + 1) * phones)
+    weight = np.r_[rng.normal(-np.log(2 * phones), 1, len(arcs)), np.full(len(every), -0.7)]
+    label = np.r_[2 * phone[arcs], 2 * (every % phones) + 1]
+    ends = np.zeros(len(every))
+    return Graph(np.r_[src[arcs], every], np.r_[dst[arcs], every], label, weight, ends, ends)
+
+
+@pytest.mark.parametrize("lengths", [[41], [30, 41], [41, 8, 25], [40, 41, 0, 33], [9, 4] * 11])
+def test_an_utterance_gives_the_same_bits_in_any_batch(lengths, slow_paths):
+    rng = np.random.default_rng(11)
+    hmm = LeakyHmm(phone_lm_like_graph(rng, 24), 0.1, "stationary", 30.0)
+    assert hmm.layout(denominator.arrange, np.float32).rows.entering.slices[:, 1].any()
+    scores, lengths = random_scores(rng, lengths, 50, spread=4)
+    assert_matches_reference(scores, lengths, hmm)
+    together = run(cpu, scores, lengths, hmm)
+    for index in range(len(lengths)):
+        alone = run(cpu, scores[index : index + 1], lengths[index : index + 1], hmm)
+        assert all(
+            torch.equal(one[0], each[index]) for one, each in zip(alone, together, strict=True)
+        )
+    assert not slow_paths
+
+
+def test_rows_with_the_same_columns_are_stored_without_padding():
+    rng = np.random.default_rng(12)
+    columns = rng.permutation(64).reshape(8, 8)[rng.permutation(64) % 8]
+    row, column = np.repeat(np.arange(64), 8), columns.ravel()
+    row = np.argsort(order_rows(row, column, 64))[row]
+    matrix = sliced_matrix(row, column, np.ones(len(row)), 64, np.float32)
+    assert matrix.weights.all() and len(matrix.columns) == len(row) // 4

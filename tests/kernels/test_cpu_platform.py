@@ -15,7 +15,8 @@ import lfmmi
 from lfmmi.graphs.batch import GraphBatch
 from lfmmi.graphs.ctc import ctc_graphs
 from lfmmi.kernels import cpu
-from lfmmi.kernels.cpu import ctc, denominator, schedule, vector_math
+from lfmmi.kernels.cpu import ctc, denominator, schedule
+from lfmmi.kernels.cpu.jit import vector_math
 from lfmmi.kernels.interface import LeakyHmm
 from tests.kernels.cpu_cases import (
     assert_matches_reference,
@@ -78,7 +79,7 @@ def test_the_callers_denormals_survive():
     assert np.float32(1e-38) / np.float32(16) > 0
 
 
-@pytest.mark.parametrize("width", [4, 8, 16])
+@pytest.mark.parametrize("width", [2, 4, 8, 16])
 def test_each_vector_width(width, monkeypatch):
     scores, lengths, (hmm, targets, _) = problem()
     usual = run(cpu, scores, lengths, hmm)
@@ -128,7 +129,7 @@ def test_the_cache_is_used_until_an_intrinsic_changes(installed):
     folder, environment = installed
     assert python(COMPILE_ONE, **environment).stdout.split() == ["2.718", "0"]
     assert python(COMPILE_ONE, **environment).stdout.split() == ["2.718", "1"]
-    source = folder / "vector_math.py"
+    source = folder / "jit/vector_math.py"
     source.write_text(source.read_text().replace("7 if self.single else 11", "1"))
     assert python(COMPILE_ONE, **environment).stdout.split() == ["2.614", "0"]
 

@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import math
 from functools import partial
+from itertools import accumulate, pairwise
 
 import numpy as np
 import torch
@@ -18,7 +19,7 @@ from lfmmi.kernels.cpu import hmm_sweeps as sweeps
 from lfmmi.kernels.cpu.buffers import Array, Scores, lanes_of
 from lfmmi.kernels.cpu.general import general_sums
 from lfmmi.kernels.cpu.hmm_layout import MASS, arrange, as_plain_graph
-from lfmmi.kernels.cpu.lanes import Timeline, pack_lanes, step_costs
+from lfmmi.kernels.cpu.lanes import Timeline, pack_lanes, step_costs, steps_of
 from lfmmi.kernels.cpu.memory import aligned
 from lfmmi.kernels.cpu.occupancy import SparseOccupancy
 from lfmmi.kernels.cpu.schedule import (
@@ -28,6 +29,7 @@ from lfmmi.kernels.cpu.schedule import (
     in_threads,
     thread_count,
 )
+from lfmmi.kernels.cpu.sliced_matrix import indices
 from lfmmi.kernels.interface import LeakyHmm
 
 _LOST = 5e-6  # The share of the total that underflow may take.
@@ -64,6 +66,14 @@ def leaky_sums(
     return totals, values
 
 
+def _column_slots(hmm: LeakyHmm, dtype: type, classes: int) -> Array:
+    """(classes,) `indices` of each column's first slot, or of a blank one if no arc reads it."""
+    layout = hmm.layout(arrange, dtype)
+    slots = np.full(classes, layout.rows.slots.size - 1)
+    slots[layout.columns] = layout.column_slots
+    return indices(slots, max(layout.rows.slots.size, len(layout.rows.start)))
+
+
 class _ScaledPass:
     """One attempt at a batch, in one precision."""
 
@@ -81,13 +91,12 @@ class _ScaledPass:
         self.dtype, self.totals, self.out = dtype, totals, out
         self.layout = layout = hmm.layout(arrange, dtype)
         self.tiny = float(np.finfo(dtype).tiny)
-        self.size, self.slots = len(layout.rows.start), len(layout.columns) + 1
-        self.column_slots = np.full(shape[2], self.slots - 1, np.uint32)
-        self.column_slots[layout.columns] = np.arange(self.slots - 1)
+        self.size, self.slots = len(layout.rows.start), layout.rows.slots.size
+        self.column_slots = hmm.layout(_column_slots, dtype, shape[2])
 
     def run(self, utterances: Array) -> Array:
         """Fill in the totals and occupancies. Return the utterances whose results are in doubt."""
-        steps = (self.lengths[utterances] + 1).tolist()
+        steps = steps_of(self.lengths[utterances]).tolist()
         arcs = self.hmm.graph.num_arcs
         threads = thread_count(sum(steps) * arcs / 8)
         width, blocks = pack_lanes(steps, step_costs(self.dtype, arcs), threads)
@@ -104,47 +113,57 @@ class _ScaledPass:
         doubtful: list[int] = []
 
         def work(share: list[int]) -> None:
-            alpha = aligned((span + 1, self.size, width), self.dtype)
-            emissions = aligned((span, self.slots, width), self.dtype)
+            memory = self._allocate(span, width)
             with np.errstate(all="ignore"):
                 for block in share:
-                    doubtful.extend(self._block(timelines[block], alpha, emissions))
+                    doubtful.extend(self._block(timelines[block], memory))
 
         in_threads(work, balance(costs, threads))
         return np.array(sorted(doubtful), np.int64)
 
-    def _block(self, timeline: Timeline, alpha: Array, emissions: Array) -> list[int]:
+    def _allocate(self, span: int, width: int) -> list[Array]:
+        """The first fields of a `Block`. As one allocation, all are reused and on huge pages."""
+        size, slots = self.size, self.slots
+        shapes = (span + 1, size), (span, slots), (2, size), (2, size), (slots,), (slots,)
+        bounds = [0, *accumulate(map(math.prod, shapes))]
+        memory = aligned((bounds[-1], width), self.dtype)
+        parts = zip(pairwise(bounds), shapes, strict=True)
+        return [memory[first:stop].reshape(*shape, width) for (first, stop), shape in parts]
+
+    def _block(self, timeline: Timeline, memory: list[Array]) -> list[int]:
         steps, width = timeline.frame.shape
         rows, lanes = self.layout.rows, lanes_of(self.dtype, width)
         trace: Array = np.zeros((steps, sweeps.TRACE_ROWS, width), self.dtype)
         trace[:, sweeps.BEGINS], trace[:, sweeps.ENDS] = timeline.begins, timeline.ends
         trace[:, sweeps.ACTIVE] = timeline.active
-        block = sweeps.Block(trace, alpha, emissions, self.column_slots)
+        block = sweeps.Block._make((*memory, self.column_slots, trace))
         floors: Array = np.zeros((steps, width), self.dtype)
         reads = timeline.offsets(self.scores.batch_stride, self.scores.frame_stride, idle=0)
-        inputs = self.scores.flat, reads, self.hmm.score_limit, floors, lanes
-        # Without a backward pass, two rows are enough, and stay in the cache.
-        brief = block._replace(alpha=alpha[:2], emissions=emissions[:1])
-        forward_only = partial(sweeps.forward, 0, steps, rows, brief, *inputs)
+        scores = sweeps.Frames(self.scores.flat, reads)
+        clamp = self.hmm.score_limit
+        forward = partial(sweeps.forward, rows, block, scores, clamp, floors, lanes)
+        nowhere = sweeps.Frames(np.empty(0, np.float32), reads)
+        forward_only = partial(forward, False, nowhere, 0, steps)
 
-        alpha[0] = 0
+        block.alpha[:] = 0
         if self.out is None:
             forward_only()
             sound = np.ones(len(timeline.members), bool)
         else:
             _, frames, classes = self.shape
             writes = timeline.offsets(frames * classes, classes, idle=len(self.out) - classes)
-            state = aligned((2 * self.size + self.slots + 1, width), self.dtype)
-            state[:] = 0
-            outputs = state, self.out, writes, lanes
+            count = partial(forward, True, sweeps.Frames(self.out, writes))
+            backward = partial(sweeps.backward, rows, block, scores, clamp, lanes)
+            block.betas[0] = block.occupied[:] = 0
+            # Here the backward pass is the one that is stored, so time is reversed.
             forward_backward(
                 steps,
-                len(emissions),
-                lambda first, stop: sweeps.forward(first, stop, rows, block, *inputs),
-                lambda first, stop: sweeps.backward(first, stop, rows, block, *outputs),
-                alpha,
+                len(block.emissions),
+                lambda first, stop: backward(steps - stop, steps - first),
+                lambda first, stop: count(steps - stop, steps - first),
+                block.betas,
             )
-            sound = timeline.summed(~(abs(trace[:, sweeps.OCCUPIED] - 1) < _UNOCCUPIED)) == 0
+            sound = self._fully_occupied(timeline, trace)
 
         totals = self._totals(timeline, trace)
         invalid = timeline.summed(np.isnan(trace[:, sweeps.TOP])) > 0
@@ -152,7 +171,7 @@ class _ScaledPass:
         # End weights can underflow too.
         least_final = self.tiny / _LOST * (sums * (2 + rows.leak) + self.size)
         sound &= np.isfinite(totals) & (trace[:, sweeps.FINAL] > least_final)[timeline.ends]
-        lost = self._most_lost(timeline, sums)
+        lost = self._most_lost(timeline, trace)
         unproven = sound & ~self._leak_outweighs(timeline, lost / sums)
         if unproven.any():
             floors[:] = lost
@@ -161,6 +180,14 @@ class _ScaledPass:
         self.totals[timeline.members] = np.where(invalid, np.nan, totals)
         return timeline.members[~sound & ~invalid].tolist()
 
+    def _fully_occupied(self, timeline: Timeline, trace: Array) -> Array:
+        """Whether every frame's occupancies add up to the same, and that is the total."""
+        found, expected = trace[:, sweeps.OCCUPIED], trace[:, sweeps.EXPECTED]
+        total = trace[:, sweeps.FINAL] * MASS  # The last betas are the end weights, times MASS.
+        right = (abs(found / expected - 1) < _UNOCCUPIED) & (found > self.tiny / _LOST)
+        right &= ~timeline.ends | (abs(total / expected - 1) < _UNOCCUPIED)
+        return timeline.summed(~right) == 0
+
     def _totals(self, timeline: Timeline, trace: Array) -> Array:
         scale, top, final = (
             trace[:, row].astype(np.float64) for row in (sweeps.SCALE, sweeps.TOP, sweeps.FINAL)
@@ -168,13 +195,13 @@ class _ScaledPass:
         frames = timeline.summed(top - np.log(scale) + self.layout.log_step)
         return frames + np.log(final[timeline.ends]) + self.layout.log_boundary
 
-    def _most_lost(self, timeline: Timeline, sums: Array) -> Array:
+    def _most_lost(self, timeline: Timeline, trace: Array) -> Array:
         """(steps, lanes) the most that underflow can take from one alpha at each step.
 
         A weight or an emission that underflows would have multiplied at most all the mass. A
         term of the product that underflows would then have been scaled up.
         """
-        scale = np.where(timeline.active, MASS / np.roll(sums, 1, axis=0), 1.0)
+        scale = np.where(timeline.active, trace[:, sweeps.SCALE].astype(np.float64), 1.0)
         terms = 4 * (self.layout.max_degree + 2)
         return self.tiny * (1 + self.hmm.leak) ** 2 * (8 * MASS + terms * (1 + scale))
 

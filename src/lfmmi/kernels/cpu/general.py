@@ -17,16 +17,7 @@ import numpy as np
 
 from lfmmi.kernels.cpu.buffers import Array, Scores, lanes_of, round_up
 from lfmmi.kernels.cpu.jit import helper, kernel
-from lfmmi.kernels.cpu.memory import aligned
-from lfmmi.kernels.cpu.occupancy import SparseOccupancy
-from lfmmi.kernels.cpu.schedule import (
-    balance,
-    fit_memory,
-    forward_backward,
-    in_threads,
-    thread_count,
-)
-from lfmmi.kernels.cpu.vector_math import (
+from lfmmi.kernels.cpu.jit.vector_math import (
     count,
     flush_denormals,
     maximum,
@@ -36,7 +27,16 @@ from lfmmi.kernels.cpu.vector_math import (
     restore_denormals,
     wide_exp,
 )
-from lfmmi.kernels.cpu.vectors import gather, scalars, vectors, zeros
+from lfmmi.kernels.cpu.jit.vectors import gather, scalars, vectors, zeros
+from lfmmi.kernels.cpu.memory import aligned
+from lfmmi.kernels.cpu.occupancy import SparseOccupancy
+from lfmmi.kernels.cpu.schedule import (
+    balance,
+    fit_memory,
+    forward_backward,
+    in_threads,
+    thread_count,
+)
 from lfmmi.kernels.interface import BASE_BUDGET
 
 _WIDTH = 4

@@ -15,29 +15,44 @@ import numpy as np
 
 from lfmmi.kernels.cpu.buffers import Array, round_up
 from lfmmi.kernels.cpu.general import WideGraph, wide_graph
+from lfmmi.kernels.cpu.memory import aligned_copy
+from lfmmi.kernels.cpu.sliced_matrix import (
+    SLICE,
+    TILE,
+    SlicedMatrix,
+    indices,
+    order_rows,
+    sliced_matrix,
+    zigzag,
+)
 from lfmmi.kernels.interface import LeakyHmm
 
-GROUP = 4  # Rows whose arcs are interleaved, so that their sums do not wait on each other.
 MASS = 2.0**40  # What alphas are scaled to add up to. It leaves room on both sides in float32.
-_WINDOW = 512  # Rows are sorted by degree only this many at a time, to keep neighbours together.
 
 
-class Product(NamedTuple):
-    """A sparse matrix in groups of rows, each padded with zeros to its longest."""
+class Slots(NamedTuple):
+    """The layout of a frame's emissions and occupancies.
 
-    ends: Array  # (groups,) where each group's entries stop
-    other: Array  # (entries,) the row that each one reads
-    weight: Array  # (entries,)
+    There are two adjacent slots for each pair of labels, entering and self-loop, that some row has.
+    So a row takes one access instead of two.
+    """
+
+    size: int  # A multiple of SLICE. The last slot is blank.
+    copies: Array  # (copies, 2) a slot that repeats a label, and the label's first slot
+    blanks: Array  # (blanks,) the slots that stand for no label
 
 
 class Rows(NamedTuple):
-    """What the kernels read. A slot numbers a column that the graph uses; the last is for none."""
+    """What the kernels read."""
 
-    entering: Product
-    leaving: Product
-    leaving_order: Array  # (rows,) the row that each row of `leaving` belongs to
-    slots: Array  # (rows, 2) entering, self-loop
-    factors: Array  # (rows, 3) self-loop weight, pi, and pi carried along the entering arcs
+    entering: SlicedMatrix
+    leaving: SlicedMatrix
+    leaving_order: Array  # (rows,) `indices` of the row that each row of `leaving` belongs to
+    visits: Array  # (2, slices) see `zigzag`
+    slots: Slots
+    entering_slot: Array  # (rows,) `indices`
+    # (slices, 3, rows of a tile, tiles) self-loop weight, pi, pi carried along the entering arcs
+    factors: Array
     start: Array  # (rows,) adding up to MASS
     end: Array  # (rows,) at most 1
     merges: Array  # (extra rows, 2) the row and its state's row
@@ -48,7 +63,8 @@ class Rows(NamedTuple):
 @dataclass(frozen=True)
 class HmmLayout:
     rows: Rows
-    columns: Array  # (slots - 1,)
+    columns: Array  # (labels,) those that the graph reads
+    column_slots: Array  # (labels,) the first slot of each
     log_step: float  # What the weights were divided by, so that no state's add up to more than 1.
     log_boundary: float  # The same for start and end together.
     max_degree: int
@@ -63,7 +79,7 @@ def boundary_logs(hmm: LeakyHmm) -> tuple[Array, Array]:
 
 def arrange(hmm: LeakyHmm, dtype: type) -> HmmLayout:
     graph, states = hmm.graph, hmm.graph.num_states
-    columns, slot = np.unique(graph.label, return_inverse=True)
+    columns, label = np.unique(graph.label, return_inverse=True)
     unused = len(columns)
     src, dst = graph.src.astype(np.int64), graph.dst.astype(np.int64)
     weight, log_step = _scaled(graph.weight.astype(np.float64))
@@ -76,31 +92,34 @@ def arrange(hmm: LeakyHmm, dtype: type) -> HmmLayout:
     (loops,) = (src == dst).nonzero()
     loops = loops[np.unique(src[loops], return_index=True)[1]]
     arcs = np.setdiff1d(np.arange(len(src)), loops, assume_unique=True)
-    pairs, pair_of_arc = np.unique(dst[arcs] * (unused + 1) + slot[arcs], return_inverse=True)
-    pair_state, pair_slot = np.divmod(pairs, unused + 1)
+    pairs, pair_of_arc = np.unique(dst[arcs] * (unused + 1) + label[arcs], return_inverse=True)
+    pair_state, pair_label = np.divmod(pairs, unused + 1)
     extra = np.bincount(pair_state, minlength=states)[pair_state] > 1
     pair_row = np.where(extra, states + extra.cumsum() - 1, pair_state)
-    size = round_up(max(states + int(extra.sum()), 1), GROUP)
+    size = round_up(max(states + int(extra.sum()), 1), SLICE)
     source, target = src[arcs], pair_row[pair_of_arc]
 
-    slots, factors = np.full((size, 2), unused, np.uint32), np.zeros((size, 3))
-    slots[pair_row, 0], slots[src[loops], 1] = pair_slot, slot[loops]
+    labels, factors = np.full((2, size), unused), np.zeros((size, 3))
+    labels[0, pair_row], labels[1, src[loops]] = pair_label, label[loops]
     pi = hmm.stationary
     factors[src[loops], 0], factors[:states, 1] = weight[loops], pi
     factors[:, 2] = np.bincount(target, pi[source] * weight[arcs], size)
+    slots, column_slots, entering_slot = _pair_labels(labels, unused)
 
-    order = _order_rows(target, source, size)
+    order = order_rows(target, source, size)
     rank = np.argsort(order)
     source, target = rank[source], rank[target]
-    leaving_order = _order_rows(source, target, size)
+    leaving_order = order_rows(source, target, size)
     rows = Rows(
-        entering=_product(target, source, weight[arcs].astype(dtype), size),
-        leaving=_product(
-            np.argsort(leaving_order)[source], target, weight[arcs].astype(dtype), size
+        entering=sliced_matrix(target, source, weight[arcs], size, dtype),
+        leaving=sliced_matrix(np.argsort(leaving_order)[source], target, weight[arcs], size, dtype),
+        leaving_order=indices(leaving_order, size),
+        visits=zigzag(size // SLICE),
+        slots=slots,
+        entering_slot=indices(entering_slot[order], max(slots.size, size)),
+        factors=aligned_copy(
+            factors[order].reshape(-1, TILE, TILE, 3).transpose(0, 3, 2, 1), dtype
         ),
-        leaving_order=leaving_order.astype(np.uint32),
-        slots=slots[order],
-        factors=factors[order].astype(dtype),
         start=np.pad(start * start_scale, (0, size - states))[order].astype(dtype),
         end=np.pad(end, (0, size - states))[order].astype(dtype),
         merges=rank[np.stack([pair_row[extra], pair_state[extra]], 1)].astype(np.uint32),
@@ -110,6 +129,7 @@ def arrange(hmm: LeakyHmm, dtype: type) -> HmmLayout:
     return HmmLayout(
         rows,
         columns,
+        column_slots,
         log_step,
         log_boundary=log_start + log_end - math.log(start_scale),
         max_degree=int(np.bincount(dst).max(initial=0)),
@@ -135,6 +155,25 @@ def as_plain_graph(hmm: LeakyHmm) -> WideGraph:
     return wide_graph(src, dst, label, weight, start, end)
 
 
+def _pair_labels(labels: Array, unused: int) -> tuple[Slots, Array, Array]:
+    """Return the slots, each label's first one, and each row's entering one.
+
+    Args:
+        labels: (2, rows) entering and self-loop. Each number below `unused` occurs.
+    """
+    pairs, pair_of_row = np.unique(labels[0] * (unused + 1) + labels[1], return_inverse=True)
+    label = np.full(round_up(2 * len(pairs) + 1, SLICE), unused)
+    label[: 2 * len(pairs)] = np.stack(np.divmod(pairs, unused + 1), 1).ravel()
+    first = np.unique(label, return_index=True)[1]
+    (copies,) = ((first[label] < np.arange(len(label))) & (label < unused)).nonzero()
+    slots = Slots(
+        len(label),
+        np.stack([copies, first[label[copies]]], 1).astype(np.uint32),
+        (label == unused).nonzero()[0].astype(np.uint32),
+    )
+    return slots, first[:unused], 2 * pair_of_row
+
+
 def _log(values: Array) -> Array:
     with np.errstate(divide="ignore"):
         return np.log(values)
@@ -154,28 +193,3 @@ def _inverse_pi(hmm: LeakyHmm) -> float:
         return math.inf
     with np.errstate(over="ignore"):
         return float((1 / pi[pi > 0]).sum())
-
-
-def _order_rows(row: Array, other: Array, size: int) -> Array:
-    """BatchSpec rows so that neighbours read the same others, and have about as many."""
-    degree = np.bincount(row, minlength=size)
-    # Rows that share most of their others very likely share the least of a random numbering.
-    numbering = np.random.default_rng(0).permutation(size)
-    signature = np.full(size, size)
-    np.minimum.at(signature, row, numbering[other])
-    window = np.argsort(np.argsort(signature, kind="stable")) // _WINDOW
-    return np.lexsort((signature, degree, window))
-
-
-def _product(row: Array, other: Array, weight: Array, size: int) -> Product:
-    order = np.lexsort((other, row))
-    row, other, weight = row[order], other[order], weight[order]
-    degree = np.bincount(row, minlength=size)
-    entries = GROUP * degree.reshape(-1, GROUP).max(1)
-    ends = entries.cumsum()
-    position = np.arange(len(row)) - (degree.cumsum() - degree)[row]
-    place = (ends - entries)[row // GROUP] + position * GROUP + row % GROUP
-    index = np.zeros(ends[-1], np.uint16 if size <= 1 << 16 else np.uint32)
-    weights = np.zeros(ends[-1], weight.dtype)
-    index[place], weights[place] = other, weight
-    return Product(ends, index, weights)

@@ -6,11 +6,16 @@ frame's emissions divided by the largest and multiplied by MASS / s, a step is
     stay[j]   = (alpha[j] + leak * s * pi[j]) * loop[j] * e[loop label of j]
     alpha'[j] = stay[j] + (W alpha + leak * s * W pi)[j] * e[entering label of j]
 
-Betas are scaled so that alpha . beta = 1. Then stay[j] * beta'[j] is the self-loop's occupancy,
-and (alpha'[j] - stay[j]) * beta'[j] that of the entering arcs.
+The backward pass runs first, and stores the betas, scaled by their own bound. The forward pass then
+has both terms of alpha' at hand: times beta', they are the occupancies of the self-loop and of the
+entering arcs, up to a factor for the frame.
+
+A vector is a *tile*: four rows, each with a lane for every utterance. So even a few utterances fill
+it. Sums are taken in the same order whatever the number of lanes.
 
 A lane runs its utterances one after another. Each begins with an idle step, at whose end the lane
-is overwritten with the start. Idle lanes compute on whatever they hold, and nothing reads them.
+is overwritten with the start. That step is even, so a frame's sums have the same order in any lane.
+Idle lanes compute on whatever they hold, and nothing reads them.
 """
 
 from __future__ import annotations
@@ -19,10 +24,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lfmmi.kernels.cpu.buffers import FLOATS_PER_LINE, Array
-from lfmmi.kernels.cpu.hmm_layout import GROUP, MASS, Rows
+from lfmmi.kernels.cpu.buffers import CACHE_LINE, FLOATS_PER_LINE, Array
+from lfmmi.kernels.cpu.hmm_layout import MASS, Rows, Slots
 from lfmmi.kernels.cpu.jit import helper, kernel
-from lfmmi.kernels.cpu.vector_math import (
+from lfmmi.kernels.cpu.jit.tiles import (
+    add_pairs,
+    join,
+    read_columns,
+    read_pairs,
+    split,
+    spread_columns,
+    take_four,
+    too_wide_for_four_tiles,
+    write_columns,
+)
+from lfmmi.kernels.cpu.jit.vector_math import (
     count,
     flush_denormals,
     fma,
@@ -34,14 +50,8 @@ from lfmmi.kernels.cpu.vector_math import (
     where,
     wide_exp,
 )
-from lfmmi.kernels.cpu.vectors import (
-    lane,
-    read_columns,
-    scalars,
-    vectors,
-    write_columns,
-    zeros,
-)
+from lfmmi.kernels.cpu.jit.vectors import lane, scalars, stream_line, vectors, zeros
+from lfmmi.kernels.cpu.sliced_matrix import SLICE, TILE, SlicedMatrix
 
 # The rows of `Block.trace[step]`. The caller sets the first three to 0 or 1.
 BEGINS, ENDS, ACTIVE = 0, 1, 2
@@ -49,243 +59,398 @@ SUM = 3  # Of the alphas after the step.
 SCALE = 4  # MASS / s.
 TOP = 5  # The largest score, or NaN if one is invalid.
 FINAL = 6  # leak(alpha) . end, where an utterance ends.
-OCCUPIED = 7  # The frame's total occupancy, before it is normalised.
-TRACE_ROWS = 8
+LEAKED = 7  # pi . beta, for the betas after the step.
+BOUND = 8  # None of those betas is larger.
+OCCUPIED = 9  # The frame's total occupancy, before it is normalised.
+EXPECTED = 10  # What that would be if nothing had underflowed since the first frame.
+TRACE_ROWS = 11
+
+_SLICES_AHEAD = 4  # How early the stored betas are fetched.
+_STEPS_AHEAD = 32  # And the weights.
 
 
 class Block(NamedTuple):
-    """The memory of one vector's worth of lanes."""
+    """The memory of one set of lanes."""
 
-    trace: Array  # (steps, TRACE_ROWS, lanes)
-    alpha: Array  # (span + 1, rows, lanes)
+    # Stored by the backward pass, from its last step to its first.
+    betas: Array  # (span + 1, rows, lanes)
     emissions: Array  # (span, slots, lanes)
-    column_slots: Array  # (classes,) uint32
+    # Used at every step, so they stay in the cache.
+    alpha: Array  # (2, rows, lanes) at even and odd steps
+    beta: Array  # (2, rows, lanes) as they are, and times their entering emissions
+    frame: Array  # (slots, lanes) emissions
+    occupied: Array  # (slots, lanes) zero between steps
+    column_slots: Array  # (classes,) `indices`
+    trace: Array  # (steps, TRACE_ROWS, lanes)
+
+
+class Frames(NamedTuple):
+    """Scores or occupancies."""
+
+    flat: Array
+    offsets: Array  # (steps, lanes) where each frame starts
 
 
 @helper
-def _four_sums(index: Any, weight: Any, first: int, stop: int, values: Any, zero: Any) -> Any:
-    a = b = c = d = zero
-    while first < stop:
-        a = fma(weight[first], values[index[first]], a)
-        b = fma(weight[first + 1], values[index[first + 1]], b)
-        c = fma(weight[first + 2], values[index[first + 2]], c)
-        d = fma(weight[first + 3], values[index[first + 3]], d)
-        first += GROUP
+def _repeat(row: Any) -> Any:
+    return join(row, row, row, row)
+
+
+@helper
+def _sum_rows(tile: Any) -> Any:
+    a, b, c, d = split(tile)
+    return (a + b) + (c + d)
+
+
+@helper
+def _gather(values: Any, indices: Any, first: int) -> Any:
+    a, b, c, d = take_four(values, scalars(indices, first))
+    return join(a[0], b[0], c[0], d[0])
+
+
+@helper
+def _scatter_add(values: Any, indices: Any, first: int, tile: Any) -> None:
+    a, b, c, d = take_four(values, scalars(indices, first))
+    parts = split(tile)
+    a[0] += parts[0]
+    b[0] += parts[1]
+    c[0] += parts[2]
+    d[0] += parts[3]
+
+
+@helper
+def _four_products(matrix: SlicedMatrix, k: int, values: Any, zero: Any) -> Any:
+    shape = scalars(matrix.slices, k)
+    columns, weights = scalars(matrix.columns, shape[2]), scalars(matrix.weights, shape[3])
+    a = b = c = d = _repeat(zero)
+    if shape[1]:
+        for _ in range(shape[0]):
+            prefetch(scalars(weights, _STEPS_AHEAD * SLICE))
+            weight, value = spread_columns(weights, zero), take_four(values, columns)
+            a = fma(weight[0], _repeat(value[0][0]), a)
+            b = fma(weight[1], _repeat(value[1][0]), b)
+            c = fma(weight[2], _repeat(value[2][0]), c)
+            d = fma(weight[3], _repeat(value[3][0]), d)
+            columns, weights = scalars(columns, SLICE // TILE), scalars(weights, SLICE)
+    else:
+        for _ in range(shape[0]):
+            prefetch(scalars(weights, _STEPS_AHEAD * SLICE))
+            weight = spread_columns(weights, zero)
+            a = fma(weight[0], _gather(values, columns, 0), a)
+            b = fma(weight[1], _gather(values, columns, TILE), b)
+            c = fma(weight[2], _gather(values, columns, 2 * TILE), c)
+            d = fma(weight[3], _gather(values, columns, 3 * TILE), d)
+            columns, weights = scalars(columns, SLICE), scalars(weights, SLICE)
     return a, b, c, d
+
+
+@helper
+def _multiply(matrix: SlicedMatrix, k: int, values: Any, zero: Any) -> Any:
+    """The four tiles of slice k times `values`."""
+    a, b, c, d = _four_products(matrix, k, values, zero)
+    if too_wide_for_four_tiles(zero):
+        # The compiler drops the unused results, which leaves two loops of two tiles each.
+        _, _, c, d = _four_products(matrix, k, values, zero)
+    return a, b, c, d
+
+
+@helper
+def _slice_factors(factors: Any, k: int, zero: Any) -> Any:
+    """For each tile of slice k: the self-loop weights, pi, and carried pi."""
+    loop = spread_columns(scalars(factors, 3 * k * SLICE), zero)
+    pi = spread_columns(scalars(factors, (3 * k + 1) * SLICE), zero)
+    carried = spread_columns(scalars(factors, (3 * k + 2) * SLICE), zero)
+    return (
+        (loop[0], pi[0], carried[0]),
+        (loop[1], pi[1], carried[1]),
+        (loop[2], pi[2], carried[2]),
+        (loop[3], pi[3], carried[3]),
+    )
+
+
+@helper
+def _prefetch_part(values: Any, part: int, size: int) -> None:
+    for at in range(part * size, (part + 1) * size, FLOATS_PER_LINE):
+        prefetch(scalars(values, at))
+
+
+@helper
+def _prefetch_frames(values: Array, offsets: Any, part: int, lines: int, width: int) -> None:
+    """Fetch some cache lines of the lanes' frames, taking the lanes in turn."""
+    for k in range(part * lines, (part + 1) * lines):
+        prefetch(scalars(values, offsets[k % width] + k // width * FLOATS_PER_LINE))
+
+
+@helper
+def _lines_a_slice(floats: int, rows: Rows) -> int:
+    """The cache lines to fetch with each slice, to have `floats` by the end of the product."""
+    return -(-floats // (FLOATS_PER_LINE * len(rows.entering.slices)))
+
+
+@helper
+def _store(target: Any, source: Any, first: int, stop: int, itemsize: int) -> None:
+    """Copy scalars to memory that will not be read for a long time."""
+    for at in range(first, stop, CACHE_LINE // itemsize):
+        stream_line(scalars(target, at), scalars(source, at))
 
 
 @helper
 def _read_frame(scores: Array, offsets: Any, slots: Array, out: Array, zero: Any) -> None:
     """Transpose each lane's row of scores into `out` (slots, lanes)."""
-    target, slot, whole = vectors(out, 0, zero), scalars(slots, 0), len(slots) // 4 * 4
+    target, whole = vectors(out, 0, zero), len(slots) // 4 * 4
     for k in range(0, whole, 4):
-        a, b, c, d = read_columns(scalars(scores, k), offsets, zero)
-        target[slot[k]], target[slot[k + 1]], target[slot[k + 2]], target[slot[k + 3]] = a, b, c, d
+        a, b, c, d = take_four(target, scalars(slots, k))
+        a[0], b[0], c[0], d[0] = read_columns(scalars(scores, k), offsets, zero)
     for k in range(whole, len(slots)):
-        source, row = scalars(scores, k), scalars(out, slot[k])
+        source, row = scalars(scores, k), scalars(out, slots[k] // 2)
         for position in range(out.shape[1]):
             row[position] = source[offsets[position]]
 
 
 @helper
-def _exponentiate(values: Any, size: int, clamp: float, scale: Any, zero: Any) -> Any:
+def _exponentiate(frame: Array, slots: Slots, clamp: float, zero: Any) -> Any:
     """Turn scores into emissions. Return the largest score, or NaN if one is invalid."""
-    top, valid = zero - np.inf, zero < np.inf
-    for k in range(size):
-        top, valid = maximum(values[k], top), valid & (values[k] < np.inf)
-    high, low = zero + clamp, zero - clamp
-    top = minimum(maximum(top, low), high)
-    for k in range(size):
-        mantissa, exponent = wide_exp(minimum(maximum(values[k], low), high) - top)
-        values[k] = mantissa * power_of_two(exponent) * scale
-    values[size] = zero
-    return where(valid, top, np.nan)
-
-
-@helper
-def _advance(
-    row: int, product: Any, leaked: Any, old: Any, emission: Any, slots: Any, factors: Any
-) -> Any:
-    stay = fma(leaked, factors[3 * row + 1], old[row]) * factors[3 * row]
-    entering = fma(leaked, factors[3 * row + 2], product)
-    return fma(entering, emission[slots[2 * row]], stay * emission[slots[2 * row + 1]])
-
-
-@kernel
-def forward(
-    first: int,
-    stop: int,
-    rows: Rows,
-    block: Block,
-    scores: Array,
-    offsets: Array,
-    clamp: float,
-    floors: Array,
-    lanes: tuple[Any, ...],
-) -> None:
-    """Advance from `alpha[0]`, wrapping around its rows.
-
-    Args:
-        offsets: (steps, lanes) where each frame starts in `scores`.
-        floors: (steps, lanes) what to add to every alpha.
-    """
-    mode = flush_denormals()
-    zero, size = zeros(lanes), len(rows.start)
-    slots, factors = scalars(rows.slots, 0), scalars(rows.factors, 0)
-    ends, index, weight = rows.entering
-    for step in range(first, stop):
-        trace = vectors(block.trace, step, zero)
-        old = vectors(block.alpha, (step - first) % len(block.alpha), zero)
-        new = vectors(block.alpha, (step - first + 1) % len(block.alpha), zero)
-        floor = vectors(floors, step, zero)[0]
-        total = zero
-        if count(trace[ACTIVE] > 0):
-            before = vectors(block.trace, step - 1, zero)[SUM]
-            scale, leaked = MASS / before, before * rows.leak
-            frame = block.emissions[(step - first) % len(block.emissions)]
-            emission = vectors(frame, 0, zero)
-            _read_frame(scores, scalars(offsets, step), block.column_slots, frame, zero)
-            trace[TOP] = _exponentiate(emission, len(frame) - 1, clamp, scale, zero)
-            trace[SCALE] = scale
-
-            entry, part = 0, zero
-            for group in range(len(ends)):
-                a, b, c, d = _four_sums(
-                    scalars(index, 0), scalars(weight, 0), entry, ends[group], old, zero
-                )
-                entry, row = ends[group], group * GROUP
-                a = _advance(row, a, leaked, old, emission, slots, factors) + floor
-                b = _advance(row + 1, b, leaked, old, emission, slots, factors) + floor
-                c = _advance(row + 2, c, leaked, old, emission, slots, factors) + floor
-                d = _advance(row + 3, d, leaked, old, emission, slots, factors) + floor
-                new[row], new[row + 1], new[row + 2], new[row + 3] = a, b, c, d
-                part += (a + b) + (c + d)
-                if group % 32 == 31:  # One long float32 sum would lose its small terms.
-                    total, part = total + part, zero
-            total += part
-            merges = scalars(rows.merges, 0)
-            for k in range(len(rows.merges)):
-                new[merges[2 * k + 1]] += new[merges[2 * k]]
-
-        begins = trace[BEGINS] > 0
-        if count(begins):
-            for row in range(size):
-                new[row] = where(begins, floor + rows.start[row], new[row])
-            total = where(begins, MASS, total)
-        trace[SUM] = total
-        if count(trace[ENDS] > 0):
-            final, part = total * rows.leak * rows.leaked_end, zero
-            for row in range(size):
-                part = fma(new[row], rows.end[row], part)
-                if row % 64 == 63:
-                    final, part = final + part, zero
-            trace[FINAL] = final + part
-    restore_denormals(mode)
+    rows, tiles = vectors(frame, 0, zero), vectors(frame, 0, _repeat(zero))
+    copies = scalars(slots.copies, 0)
+    for k in range(len(slots.copies)):
+        rows[copies[2 * k]] = rows[copies[2 * k + 1]]
+    for k in range(len(slots.blanks)):
+        rows[slots.blanks[k]] = zero - np.inf
+    tops, valid = _repeat(zero - np.inf), _repeat(zero) < np.inf
+    for k in range(len(frame) // TILE):
+        tops, valid = maximum(tiles[k], tops), valid & (tiles[k] < np.inf)
+    a, b, c, d = split(tops)
+    top = minimum(maximum(maximum(maximum(a, b), maximum(c, d)), -clamp), clamp)
+    tops = _repeat(top)
+    for k in range(len(frame) // TILE):
+        mantissa, exponent = wide_exp(minimum(maximum(tiles[k], -clamp), clamp) - tops)
+        tiles[k] = mantissa * power_of_two(exponent)
+    return top + _sum_rows(where(valid, _repeat(zero), np.nan))
 
 
 @helper
 def _write_frame(
-    occupied: Any, size: int, slots: Array, out: Array, offsets: Any, width: int, zero: Any
+    frame: Array, layout: Slots, slots: Array, out: Array, offsets: Any, zero: Any
 ) -> Any:
-    """Normalise `occupied`, transpose it into each lane's row, clear it, and return its sum."""
-    total, part = zero, zero
-    for k in range(size):
-        part += occupied[k]
+    """Normalise `frame`, transpose it into each lane's row, clear it, and return its sum."""
+    empty = _repeat(zero)
+    occupied, tiles = vectors(frame, 0, zero), vectors(frame, 0, empty)
+    for k in range(len(layout.blanks)):
+        occupied[layout.blanks[k]] = zero
+    sums = part = empty
+    for k in range(len(frame) // TILE):
+        part += tiles[k]
         if k % 64 == 63:
-            total, part = total + part, zero
-    total += part
-    occupied[size] = zero
-    scale, slot, whole = 1 / total, scalars(slots, 0), len(slots) // 4 * 4
+            sums, part = sums + part, empty
+    total = _sum_rows(sums + part)
+    copies = scalars(layout.copies, 0)
+    for k in range(len(layout.copies)):
+        occupied[copies[2 * k + 1]] += occupied[copies[2 * k]]
+    scale, whole = 1 / total, len(slots) // 4 * 4
     for k in range(0, whole, 4):
-        a, b = occupied[slot[k]] * scale, occupied[slot[k + 1]] * scale
-        c, d = occupied[slot[k + 2]] * scale, occupied[slot[k + 3]] * scale
-        write_columns(scalars(out, k), offsets, (a, b, c, d))
+        a, b, c, d = take_four(occupied, scalars(slots, k))
+        four = a[0] * scale, b[0] * scale, c[0] * scale, d[0] * scale
+        write_columns(scalars(out, k), offsets, four)
     for k in range(whole, len(slots)):
-        target, column = scalars(out, k), occupied[slot[k]] * scale
-        for position in range(width):
+        target, column = scalars(out, k), occupied[slots[k] // 2] * scale
+        for position in range(frame.shape[1]):
             target[offsets[position]] = lane(column, position)
-    for k in range(size):
-        occupied[k] = zero
+    for k in range(len(frame) // TILE):
+        tiles[k] = empty
     return total
+
+
+@helper
+def _advance(tile: int, product: Any, factors: Any, step: Any, counts: Any) -> Any:
+    """Store and return a tile's new alphas, and add up its occupancies if asked."""
+    (loop, pi, carried_pi), (old, new, emission, slots, leaked, floor) = factors, step
+    counting, occupied, beta, beta_scale, returned = counts
+    slot = scalars(slots, tile * TILE)
+    entering, looping = read_pairs(take_four(emission, slot))
+    stay = fma(leaked, pi, old[tile]) * loop * looping
+    entered = fma(leaked, carried_pi, product) * entering
+    if counting:
+        after = (beta[tile] + returned) * beta_scale
+        add_pairs(take_four(occupied, slot), entered * after, stay * after)
+    new[tile] = alpha = entered + stay + floor
+    return alpha
+
+
+@helper
+def _begin_and_end(rows: Rows, trace: Any, alpha: Any, total: Any, floor: Any, zero: Any) -> None:
+    """Start the lanes that begin an utterance, and total those that end one."""
+    begins = trace[BEGINS] > 0
+    if count(begins):
+        for row in range(len(rows.start)):
+            alpha[row] = where(begins, floor + rows.start[row], alpha[row])
+    trace[SUM] = where(begins, MASS, total)
+    if count(trace[ENDS] > 0):
+        final, part = trace[SUM] * rows.leak * rows.leaked_end, zero
+        for row in range(len(rows.end)):
+            part = fma(alpha[row], rows.end[row], part)
+            if row % 64 == 63:
+                final, part = final + part, zero
+        trace[FINAL] = final + part
+
+
+@kernel
+def forward(
+    rows: Rows,
+    block: Block,
+    scores: Frames,
+    clamp: float,
+    floors: Array,
+    lanes: tuple[Any, ...],
+    counting: bool,
+    out: Frames,
+    first: int,
+    stop: int,
+) -> None:
+    """Advance `block.alpha`.
+
+    Args:
+        floors: (steps, lanes) what to add to every alpha.
+        counting: whether to write occupancies to `out`. `backward` must just have run on the same
+            steps, and its emissions are used in place of the scores.
+    """
+    mode = flush_denormals()
+    zero, width, matrix, frame = zeros(lanes), len(lanes), rows.entering, block.frame
+    empty, merges = _repeat(zero), scalars(rows.merges, 0)
+    slots, factors = scalars(rows.entering_slot, 0), scalars(rows.factors, 0)
+    emission, occupied = vectors(frame, 0, zero), vectors(block.occupied, 0, zero)
+    frame_lines = _lines_a_slice(len(block.column_slots) * width, rows)
+    emission_floats = _lines_a_slice(frame.size, rows) * FLOATS_PER_LINE
+    for step in range(first, stop):
+        trace, stored = vectors(block.trace, step, zero), stop - 1 - step
+        last, this = step % 2, (step + 1) % 2
+        old, new = vectors(block.alpha, last, zero), vectors(block.alpha, this, zero)
+        floor, total = vectors(floors, step, zero)[0], zero
+        if count(trace[ACTIVE] > 0):
+            before, source = vectors(block.trace, step - 1, zero), vectors(frame, 0, empty)
+            if counting:
+                source = vectors(block.emissions, stored, empty)
+            else:
+                offsets = scalars(scores.offsets, step)
+                _read_frame(scores.flat, offsets, block.column_slots, frame, zero)
+                trace[TOP] = _exponentiate(frame, rows.slots, clamp, zero)
+            trace[SCALE] = MASS / before[SUM]
+            scale, scaled = _repeat(trace[SCALE]), vectors(frame, 0, empty)
+            for k in range(len(frame) // TILE):
+                scaled[k] = source[k] * scale
+
+            tiles = vectors(block.alpha, last, empty), vectors(block.alpha, this, empty)
+            leaked = _repeat(before[SUM] * rows.leak)
+            arrays = tiles[0], tiles[1], emission, slots, leaked, _repeat(floor)
+            betas, returned = vectors(block.betas, stored, empty), trace[LEAKED] * rows.leak
+            counts = counting, occupied, betas, _repeat(MASS / trace[BOUND]), _repeat(returned)
+            visits, slices = scalars(rows.visits, last), len(matrix.slices)
+            writes = scalars(out.offsets, step)
+            next_reads = scalars(scores.offsets, min(step + 1, stop - 1))
+            next_emissions = scalars(block.emissions, stored - 1)
+            beta_scalars, whole, part = scalars(block.betas, stored), empty, empty
+            for visit in range(slices):
+                # The product is bound by arithmetic, so memory is read meanwhile.
+                if counting:
+                    soon = visits[min(visit + _SLICES_AHEAD, slices - 1)]
+                    _prefetch_part(beta_scalars, soon, SLICE * width)
+                    _prefetch_part(next_emissions, visit, emission_floats)
+                    _prefetch_frames(out.flat, writes, visit, frame_lines, width)
+                else:
+                    _prefetch_frames(scores.flat, next_reads, visit, frame_lines, width)
+                k = visits[visit]
+                products = _multiply(matrix, k, old, zero)
+                of_tile = _slice_factors(factors, k, zero)
+                part += _advance(4 * k, products[0], of_tile[0], arrays, counts)
+                part += _advance(4 * k + 1, products[1], of_tile[1], arrays, counts)
+                part += _advance(4 * k + 2, products[2], of_tile[2], arrays, counts)
+                part += _advance(4 * k + 3, products[3], of_tile[3], arrays, counts)
+                if visit % 16 == 15:  # One long float32 sum would lose its small terms.
+                    whole, part = whole + part, empty
+            total = _sum_rows(whole + part)
+            for k in range(len(rows.merges)):
+                new[merges[2 * k + 1]] += new[merges[2 * k]]
+            if counting:
+                trace[OCCUPIED] = _write_frame(
+                    block.occupied, rows.slots, block.column_slots, out.flat, writes, zero
+                )
+                carried = before[EXPECTED] * (trace[SCALE] / (MASS / before[BOUND]))
+                trace[EXPECTED] = where(before[BEGINS] > 0, trace[OCCUPIED], carried)
+        _begin_and_end(rows, trace, new, total, floor, zero)
+    restore_denormals(mode)
+
+
+@helper
+def _retreat(tile: int, factors: Any, step: Any, sums: Any) -> Any:
+    """Multiply a tile's betas by their emissions. Add to the next step's LEAKED and BOUND."""
+    (loop, pi, carried_pi), (beta, emitted, emission, slots, scale, returned) = factors, step
+    entering, looping = read_pairs(take_four(emission, scalars(slots, tile * TILE)))
+    after = (beta[tile] + returned) * scale
+    emitted[tile] = entered = after * entering
+    beta[tile] = stayed = after * looping * loop
+    return sums[0] + fma(entered, carried_pi, stayed * pi), sums[1] + (entered + stayed)
 
 
 @kernel
 def backward(
-    first: int,
-    stop: int,
     rows: Rows,
     block: Block,
-    state: Array,
-    out: Array,
-    offsets: Array,
+    scores: Frames,
+    clamp: float,
     lanes: tuple[Any, ...],
+    first: int,
+    stop: int,
 ) -> None:
-    """Go back over the steps that `forward` just stored, writing occupancies to `out`.
-
-    Args:
-        state: (2 * rows + slots + 1, lanes), zero at first, and carried from call to call.
-        offsets: (steps, lanes) where each frame starts in `out`.
-    """
+    """Go back from `block.betas[0]`, filling the rows after it, and `block.emissions`."""
     mode = flush_denormals()
-    zero, size, used = zeros(lanes), len(rows.start), block.emissions.shape[1] - 1
-    slots, factors = scalars(rows.slots, 0), scalars(rows.factors, 0)
-    ends, index, weight = rows.leaving
-    order, merges = scalars(rows.leaving_order, 0), scalars(rows.merges, 0)
-    beta, emitted = vectors(state, 0, zero), vectors(state, size, zero)
-    occupied, carried = vectors(state, 2 * size, zero), vectors(state, len(state) - 1, zero)
-    dot = carried[0]  # pi . beta
+    zero, width, matrix, frame = zeros(lanes), len(lanes), rows.leaving, block.frame
+    empty, merges, order = _repeat(zero), scalars(rows.merges, 0), scalars(rows.leaving_order, 0)
+    slots, factors = scalars(rows.entering_slot, 0), scalars(rows.factors, 0)
+    beta, emitted = vectors(block.beta, 0, zero), vectors(block.beta, 1, zero)
+    tiles = vectors(block.beta, 0, empty), vectors(block.beta, 1, empty)
+    size, floats, itemsize = len(rows.end), scalars(block.beta, 0), frame.itemsize
+    frame_lines = _lines_a_slice(len(block.column_slots) * width, rows)
+    for row in range(size):
+        beta[row] = vectors(block.betas, 0, zero)[row]
     for step in range(stop - 1, first - 1, -1):
-        trace = vectors(block.trace, step, zero)
+        trace, stored = vectors(block.trace, step, zero), stop - 1 - step
         if not count(trace[ACTIVE] > 0):
             continue
         ending = trace[ENDS] > 0
         if count(ending):
-            inverse = 1 / trace[FINAL]
             for row in range(size):
-                beta[row] = where(ending, inverse * rows.end[row], beta[row])
-            dot = where(ending, inverse * rows.leaked_end, dot)
+                beta[row] = where(ending, zero + rows.end[row], beta[row])
+            trace[LEAKED] = where(ending, rows.leaked_end, trace[LEAKED])
+            trace[BOUND] = where(ending, 1.0, trace[BOUND])
         for k in range(len(rows.merges)):
             beta[merges[2 * k]] = beta[merges[2 * k + 1]]
+        _read_frame(scores.flat, scalars(scores.offsets, step), block.column_slots, frame, zero)
+        trace[TOP] = _exponentiate(frame, rows.slots, clamp, zero)
+        _store(scalars(block.emissions, stored), scalars(frame, 0), 0, frame.size, itemsize)
 
-        old = vectors(block.alpha, step - first, zero)
-        new = vectors(block.alpha, step - first + 1, zero)
-        emission = vectors(block.emissions, step - first, zero)
-        leaked = vectors(block.trace, step - 1, zero)[SUM] * rows.leak
-        returned, dot = dot * rows.leak, zero
-        for chunk in range(0, size, 64):
-            part = zero
-            for row in range(chunk, min(chunk + 64, size)):
-                entering, loop = slots[2 * row], slots[2 * row + 1]
-                loop_weight, pi = factors[3 * row], factors[3 * row + 1]
-                after, looped = beta[row] + returned, emission[loop]
-                # Rounded exactly as in _advance, so that the difference is never negative.
-                stay = fma(leaked, pi, old[row]) * loop_weight * looped
-                occupied[loop] = fma(stay, after, occupied[loop])
-                occupied[entering] = fma(new[row] - stay, after, occupied[entering])
-                entered, stayed = after * emission[entering], after * looped * loop_weight
-                emitted[row], beta[row] = entered, stayed
-                part += fma(entered, factors[3 * row + 2], stayed * pi)
-            dot += part
-        trace[OCCUPIED] = _write_frame(
-            occupied, used, block.column_slots, out, scalars(offsets, step), len(lanes), zero
-        )
+        scale, returned = _repeat(MASS / trace[BOUND]), _repeat(trace[LEAKED] * rows.leak)
+        arrays = tiles[0], tiles[1], vectors(frame, 0, zero), slots, scale, returned
+        target, leaked, sums = scalars(block.betas, stored), empty, (empty, empty)
+        for k in range(size // SLICE):
+            _store(target, floats, k * SLICE * width, (k + 1) * SLICE * width, itemsize)
+            of_tile = _slice_factors(factors, k, zero)
+            sums = _retreat(4 * k, of_tile[0], arrays, sums)
+            sums = _retreat(4 * k + 1, of_tile[1], arrays, sums)
+            sums = _retreat(4 * k + 2, of_tile[2], arrays, sums)
+            sums = _retreat(4 * k + 3, of_tile[3], arrays, sums)
+            if k % 16 == 15:
+                leaked, sums = leaked + sums[0], (empty, sums[1])
+        before = vectors(block.trace, step - 1, zero)
+        # No state's weights add up to more than 1, so the product cannot pass this bound.
+        before[LEAKED], before[BOUND] = _sum_rows(leaked + sums[0]), _sum_rows(sums[1])
 
-        # The product is bound by arithmetic, so the step before is fetched from memory meanwhile.
-        entry, stride = 0, GROUP * len(lanes)
-        early_alpha = scalars(block.alpha, step - first - 1)
-        early_emission = scalars(block.emissions, step - first - 1)
-        for group in range(len(ends)):
-            for k in range(0, stride, FLOATS_PER_LINE):
-                prefetch(scalars(early_alpha, group * stride + k))
-                if group * GROUP < used:
-                    prefetch(scalars(early_emission, group * stride + k))
-            a, b, c, d = _four_sums(
-                scalars(index, 0), scalars(weight, 0), entry, ends[group], emitted, zero
-            )
-            entry, row = ends[group], group * GROUP
-            beta[order[row]] += a
-            beta[order[row + 1]] += b
-            beta[order[row + 2]] += c
-            beta[order[row + 3]] += d
-    carried[0] = dot
+        visits, next_reads = scalars(rows.visits, step % 2), scalars(scores.offsets, step - 1)
+        for visit in range(len(matrix.slices)):
+            _prefetch_frames(scores.flat, next_reads, visit, frame_lines, width)
+            k = visits[visit]
+            products = _multiply(matrix, k, emitted, zero)
+            _scatter_add(beta, order, k * SLICE, products[0])
+            _scatter_add(beta, order, k * SLICE + TILE, products[1])
+            _scatter_add(beta, order, k * SLICE + 2 * TILE, products[2])
+            _scatter_add(beta, order, k * SLICE + 3 * TILE, products[3])
+    _store(scalars(block.betas, stop - first), floats, 0, size * width, itemsize)
     restore_denormals(mode)

@@ -11,17 +11,18 @@ from lfmmi.kernels.cpu.jit import register_bytes
 from lfmmi.kernels.cpu.schedule import balance
 
 # Each width is compiled separately, which a smaller graph does not repay.
-_ARCS_FOR_ALL_WIDTHS = 20_000
+_ARCS_FOR_ALL_WIDTHS = 5000
 
 
 def step_costs(dtype: type, arcs: int) -> dict[int, float]:
-    """The relative time of a step, for each number of lanes worth considering."""
-    native = register_bytes() // 4
+    """The relative time of a step, for each number of lanes worth considering, fewest first."""
     if dtype is np.float64:
-        return {8: 1.0}
+        return {4: 1.0}
     if arcs < _ARCS_FOR_ALL_WIDTHS:
-        return {native: 1.0}
-    return {4: 0.8, 8: 1.0, 16: 1.3 if native == 16 else 1.7}
+        return {register_bytes() // 4: 1.0}
+    if register_bytes() == 64:
+        return {2: 0.8, 4: 1.0, 8: 1.7, 16: 3.1}
+    return {2: 0.7, 4: 1.0, 8: 1.9}
 
 
 def pack_lanes(
@@ -42,15 +43,23 @@ def pack_lanes(
             sizes = [sum(steps[item] for item in block[0]) for block in blocks]
             time = max(sum(sizes[block] for block in share) for share in balance(sizes, threads))
             options.append((time * cost, sizes[0], width, blocks))
+        if width >= len(steps):
+            break  # More lanes would stand empty.
     return min(options)[2:]
+
+
+def steps_of(lengths: Array) -> Array:
+    """The steps that utterances take in a lane: an idle one, their frames, and one to be even."""
+    return round_up(lengths + 1, 2)
 
 
 class Timeline:
     """Which utterance and frame each lane of a block has at each step."""
 
     def __init__(self, lanes: list[list[int]], lengths: Array, width: int) -> None:
-        steps = max(int(lengths[lane].sum()) + len(lane) for lane in lanes)
-        # All three are (steps, lanes). The frame is -1 at an utterance's idle step, and after all.
+        taken = steps_of(lengths)
+        steps = max(int(taken[lane].sum()) for lane in lanes)
+        # All three are (steps, lanes). The frame is -1 at idle steps.
         self.utterance = np.zeros((steps, width), np.int64)
         self.frame = np.full((steps, width), -1)
         self.begins, self.ends = np.zeros((2, steps, width), bool)
@@ -61,10 +70,11 @@ class Timeline:
                 self.utterance[step:stop, position] = index
                 self.frame[step + 1 : stop, position] = np.arange(lengths[index])
                 self.begins[step, position] = self.ends[stop - 1, position] = True
-                step = stop
+                step += taken[index]
         self.active = self.frame >= 0
         self.members = self.utterance[self.ends]
         self.batch = len(lengths)
+        self._owner = np.where(self.active, self.utterance, self.batch).ravel()
 
     def offsets(self, batch_stride: int, frame_stride: int, idle: int) -> Array:
         starts = self.utterance * batch_stride + self.frame * frame_stride
@@ -72,5 +82,4 @@ class Timeline:
 
     def summed(self, values: Array) -> Array:
         """Add up (steps, lanes) over the frames of each of `members`."""
-        sums = np.bincount(self.utterance[self.active], values[self.active], self.batch)
-        return sums[self.members]
+        return np.bincount(self._owner, values.ravel(), self.batch)[self.members]

@@ -33,6 +33,12 @@ def aligned(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
     return raw[first : first + size].view(dtype).reshape(shape)
 
 
+def aligned_copy(values: Array, dtype: DTypeLike) -> Array:
+    out = aligned(values.shape, dtype)
+    out[...] = values
+    return out
+
+
 def release_memory() -> None:
     """Give the idle blocks back to the system."""
     _idle.clear()

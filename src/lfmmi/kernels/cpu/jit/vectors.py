@@ -16,6 +16,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import lower_builtin, models, register_model, type_callable
 
+from lfmmi.kernels.cpu.buffers import CACHE_LINE
 from lfmmi.kernels.cpu.jit import intrinsic
 
 INT32 = ir.IntType(32)
@@ -138,6 +139,20 @@ def _store(context: Any, builder: Any, signature: Any, args: Any) -> Any:
 
 
 @intrinsic
+def stream_line(typer: Any, target: Any, source: Any) -> Any:
+    """Copy one aligned cache line to memory, without reading the target or leaving it cached."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        line = ir.VectorType(INT32, CACHE_LINE // 4).as_pointer()
+        value = builder.load(builder.bitcast(args[1], line), align=CACHE_LINE)
+        store = builder.store(value, builder.bitcast(args[0], line), align=CACHE_LINE)
+        store.set_metadata("nontemporal", builder.module.add_metadata([INT32(1)]))
+        return context.get_dummy_value()
+
+    return types.none(target, source), emit
+
+
+@intrinsic
 def zeros(typer: Any, lanes: Any) -> Any:
     """The zero vector with the length and dtype of the tuple `lanes`."""
     vector = Vector(lanes.dtype, lanes.count)
@@ -203,69 +218,3 @@ def gather(typer: Any, source: Any, indices: Any, first: Any, like: Any) -> Any:
         return result
 
     return like(source, indices, types.intp, like), emit
-
-
-def _transpose_fours(builder: Any, four: list[Any]) -> list[Any]:
-    """Transpose each 4 x 4 tile of four vectors. No element leaves its 128 bits, which is cheap."""
-    width = four[0].type.count
-
-    def mix(first: Any, second: Any, pattern: tuple[int, ...]) -> Any:
-        picks = [pick if pick < 4 else pick - 4 + width for pick in pattern]
-        order = [tile + pick for tile in range(0, width, 4) for pick in picks]
-        return shuffle(builder, first, second, order)
-
-    a, b, c, d = four
-    pairs = [(mix(a, b, half), mix(c, d, half)) for half in ((0, 4, 1, 5), (2, 6, 3, 7))]
-    return [mix(*pair, half) for pair in pairs for half in ((0, 1, 4, 5), (2, 3, 6, 7))]
-
-
-def _four_in_row(builder: Any, base: Any, offsets: Any, position: int) -> Any:
-    offset = builder.load(builder.gep(offsets, [INT32(position)]))
-    four = ir.VectorType(base.type.pointee, 4)
-    return builder.bitcast(builder.gep(base, [offset]), four.as_pointer())
-
-
-@intrinsic
-def read_columns(typer: Any, source: Any, offsets: Any, like: Any) -> Any:
-    """Four vectors, of which the k-th holds `source[offsets[lane] + k]`."""
-    result = types.UniTuple(like, 4)
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        four = []
-        for first in range(4):
-            parts = [
-                builder.load(_four_in_row(builder, args[0], args[1], position), align=4)
-                for position in range(first, like.width, 4)
-            ]
-            while len(parts) > 1:
-                order = list(range(2 * parts[0].type.count))
-                pairs = zip(parts[::2], parts[1::2], strict=True)
-                parts = [shuffle(builder, *pair, order) for pair in pairs]
-            four.append(_resize(builder, parts[0], source.dtype, like.dtype))
-        return context.make_tuple(builder, result, _transpose_fours(builder, four))
-
-    return result(source, offsets, like), emit
-
-
-@intrinsic
-def write_columns(typer: Any, target: Any, offsets: Any, four: Any) -> Any:
-    """The reverse of `read_columns`."""
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        columns = cgutils.unpack_tuple(builder, args[2])
-        columns = [_resize(builder, each, four.dtype.dtype, target.dtype) for each in columns]
-        for first, tiles in enumerate(_transpose_fours(builder, columns)):
-            for tile in range(0, four.dtype.width, 4):
-                part = shuffle(builder, tiles, tiles, list(range(tile, tile + 4)))
-                builder.store(part, _four_in_row(builder, args[0], args[1], tile + first), align=4)
-        return context.get_dummy_value()
-
-    return types.none(target, offsets, four), emit
-
-
-def _resize(builder: Any, value: Any, old: Any, new: Any) -> Any:
-    if old == new:
-        return value
-    if new == types.float64:
-        return builder.fpext(value, ir.VectorType(ir.DoubleType(), value.type.count))
-    return builder.fptrunc(value, ir.VectorType(ir.FloatType(), value.type.count))

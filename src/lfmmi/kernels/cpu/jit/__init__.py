@@ -1,4 +1,8 @@
-"""How the kernels are compiled and cached."""
+"""How the kernels are compiled and cached.
+
+Only this package imports numba and llvmlite. It uses their low-level extension API and some private
+options, and tests/test_private_apis.py fails when one of those moves.
+"""
 
 from __future__ import annotations
 
@@ -21,7 +25,15 @@ logger = logging.getLogger(__name__)
 _OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 _INLINE: dict[str, Any] = {"forceinline": True, "no_cpython_wrapper": True}
 _CONFIG: Any = numba.config  # Its attributes are made at import.
-_SHARED_SOURCES = ("buffers.py", "hmm_layout.py", "jit.py", "vectors.py", "vector_math.py")
+_SHARED_SOURCES = (
+    "buffers.py",
+    "hmm_layout.py",
+    "jit/__init__.py",
+    "jit/tiles.py",
+    "jit/vector_math.py",
+    "jit/vectors.py",
+    "sliced_matrix.py",
+)
 
 
 def kernel(function: Callable[..., Any]) -> Any:

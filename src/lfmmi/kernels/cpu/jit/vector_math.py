@@ -16,7 +16,7 @@ from numba import types
 from numba.core import cgutils
 
 from lfmmi.kernels.cpu.jit import intrinsic
-from lfmmi.kernels.cpu.vectors import INT32, common_type, promote
+from lfmmi.kernels.cpu.jit.vectors import INT32, common_type, promote
 
 _LN2_HIGH = 355 / 512  # So few bits that its product with an exponent is exact.
 _FLUSH_TO_ZERO = 0x8040  # In x86's MXCSR: both results and operands.
