@@ -1,19 +1,21 @@
 """Time forward plus backward through the public API, beside a peer that gives the same answer.
 
     python -m benchmarks.losses --kaldi PREFIX --graphs DIR --json out.json --plot out.png
+    python -m benchmarks.losses --release CHECKOUT --graphs DIR --checkpoint chain.ckpt
     python -m benchmarks.losses --device cuda
 
 The table is printed as Markdown. The exit status is 1 if a target is missed.
 """
 
 import argparse
+import fnmatch
 import importlib.util
 from pathlib import Path
 
 import torch
 
 from benchmarks.losses import report
-from benchmarks.losses.rows import ROWS, Setup
+from benchmarks.losses.rows import ROWS, Setup, release_rows
 from lfmmi import InputError
 
 
@@ -36,13 +38,24 @@ def parse(argv):
         help="a folder with den_biphone.fst, den_mono.fst, den_wsj.fst and num_biphone.ark; "
         "else graphs of the same size are generated",
     )
-    add("--rows", nargs="+", metavar="ROW", help=f"on the CPU, any of: {' '.join(ROWS['cpu'])}")
+    add("--release", type=Path, help="a checkout of an older lfmmi, to time small batches beside")
+    add("--checkpoint", type=Path, help="with --release, a chain model whose denominator is timed")
+    add("--rows", nargs="+", metavar="PATTERN", help=f"such as den_*; of: {' '.join(ROWS['cpu'])}")
     add("--rounds", type=int, default=5, help="how many turns each contender has (default: 5)")
     add("--json", type=Path, help="write every sample here")
     add("--plot", type=Path, help="draw the speed-ups here; needs matplotlib")
     args = parser.parse_args(argv)
-    if unknown := set(args.rows or ()) - set(ROWS[args.device]):
-        parser.error(f"no row {min(unknown)} on {args.device}; use {', '.join(ROWS[args.device])}")
+    if args.release and not (args.release / "src/lfmmi").is_dir():
+        parser.error(f"--release: {args.release} has no src/lfmmi")
+    if args.release and (args.kaldi or args.device == "cuda"):
+        parser.error("--release is the only peer of its run, and on the CPU")
+    if args.checkpoint and not args.release:
+        parser.error("--checkpoint needs --release")
+    rows = release_rows(args) if args.release else ROWS[args.device]
+    for pattern in args.rows or ():
+        if not fnmatch.filter(rows, pattern):
+            parser.error(f"no row {pattern}; use {', '.join(rows)}")
+    args.rows = {name: rows[name] for p in args.rows or ["*"] for name in fnmatch.filter(rows, p)}
     if args.rounds < 1:
         parser.error("--rounds must be 1 or more")
     if args.device == "cuda" and not torch.cuda.is_available():
@@ -56,10 +69,11 @@ def parse(argv):
 
 def main(argv=None):
     args = parse(argv)
-    setup, rows = Setup(args.device, args.graphs, args.kaldi, args.rounds), ROWS[args.device]
+    setup = Setup(args.device, args.graphs, args.kaldi, args.rounds, args.release, args.checkpoint)
+    rows = args.rows
     print(report.describe(setup), report.HEADER, sep="\n\n", flush=True)
     results = {}
-    for name in args.rows or rows:
+    for name in rows:
         results[name] = rows[name].run(setup)
         print(report.table_line(rows[name].title, results[name]), flush=True)
     for path, write in ((args.json, report.write_json), (args.plot, report.plot)):

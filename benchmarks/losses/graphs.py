@@ -22,6 +22,13 @@ def denominator(name, folder):
     )
 
 
+@cache
+def of_checkpoint(path):
+    from lfmmi.checkpoint import load_checkpoint  # Not at the top: the GPU run needs only torch.
+
+    return load_checkpoint(path).lang.denominator()
+
+
 def classes(name, folder):
     """A graph need not read its model's last pdfs."""
     return max(SIZES[name][2], denominator(name, folder).num_classes)

@@ -7,7 +7,7 @@
 // denominator. Each line of input runs a forward and a backward pass, and is answered with
 // "SECONDS VALUE". The line "save" also writes the derivative to DIR/gradient.f32.
 
-#include <chrono>
+#include <ctime>
 #include <fstream>
 #include <iostream>
 #include <memory>
@@ -71,7 +71,7 @@ int main(int argc, char **argv) {
   std::cout.precision(12);
   std::cout << "ready" << std::endl;
   for (std::string request; std::getline(std::cin, request);) {
-    const auto start = std::chrono::steady_clock::now();
+    const std::clock_t start = std::clock();
     Matrix32 gradient(batch * frames, classes, whole ? kUndefined : kSetZero), xent_gradient;
     double value;
     if (whole) {
@@ -86,8 +86,8 @@ int main(int argc, char **argv) {
       value = computation.Forward();
       if (!computation.Backward(1.0, &gradient)) KALDI_ERR << "The backward pass failed";
     }
-    const std::chrono::duration<double> seconds = std::chrono::steady_clock::now() - start;
+    const double seconds = double(std::clock() - start) / CLOCKS_PER_SEC;
     if (request == "save") WriteRaw(dir + "gradient.f32", gradient);
-    std::cout << seconds.count() << " " << value << std::endl;
+    std::cout << seconds << " " << value << std::endl;
   }
 }

@@ -29,6 +29,8 @@ class Step:
         self.name, self.function, self.threads = name, function, threads
         self.inputs = [tensor.detach().requires_grad_() for tensor in inputs]
         self.on_gpu = self.inputs[0].is_cuda
+        # On one thread, CPU time is the wall time of an idle machine.
+        self.clock = time.perf_counter if self.on_gpu else time.process_time
 
     def answer(self):
         """Return the value, and the gradient of the first input."""
@@ -37,10 +39,10 @@ class Step:
 
     def seconds(self):
         self._wait()
-        start = time.perf_counter()
+        start = self.clock()
         self._run()
         self._wait()
-        return time.perf_counter() - start
+        return self.clock() - start
 
     def peak_bytes(self):
         """What a pass adds to the memory in use, its gradient included."""

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import time
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, field
@@ -14,6 +15,7 @@ import lfmmi
 from benchmarks.losses import graphs
 from benchmarks.losses.kaldi import Kaldi
 from benchmarks.losses.measure import Step, check_agreement, measure
+from benchmarks.losses.release import Release, build_step
 from benchmarks.losses.sparse_peer import SparseDenominator
 from lfmmi.kernels.triton import prepare
 
@@ -26,6 +28,8 @@ class Setup:
     graphs: Path | None = None
     kaldi: Path | None = None
     rounds: int = 3
+    release: Path | None = None
+    checkpoint: Path | None = None
 
 
 @dataclass(frozen=True)
@@ -98,6 +102,27 @@ def chain(setup, batch, frames, *, times_kaldi=None):
         return _race(setup, ours, peer, peer.answer(), times_kaldi)
 
 
+def beside_release(setup, name, lengths, *, at_least=None, whole_loss=False):
+    """`name` is a file in `setup.graphs`, or "checkpoint" for that model's denominator."""
+    if name == "checkpoint":
+        graph = graphs.of_checkpoint(setup.checkpoint)
+        classes = graph.num_classes
+    else:
+        graph, classes = graphs.denominator(name, setup.graphs), graphs.classes(name, setup.graphs)
+        # A generated graph has random arcs, where the targets are for phone LMs.
+        at_least = at_least if setup.graphs else None
+    shape = len(lengths), max(lengths), classes
+    case = {"graph": graph.state_dict(), "leak": LEAK, "lengths": torch.tensor(lengths)}
+    case["scores"] = _random(setup, *shape)
+    if whole_loss:
+        numerators = graphs.numerators(setup.graphs, len(lengths), min(lengths), classes)
+        case["numerators"] = [each.state_dict() for each in numerators]
+        case["xent_scores"] = case["scores"].flip(1).log_softmax(2)
+        case["options"] = {"l2_regularize": L2, "xent_regularize": XENT}
+    peer = Release(setup.release, case)
+    return _race(setup, build_step(**case), peer, peer.answer(), at_least)
+
+
 def ctc(setup, batch, frames, classes, labels, *, times_torch=None):
     log_probs, arguments = _ctc_inputs(setup, batch, frames, classes, labels)
     ours = Step("lfmmi", partial(lfmmi.ctc_loss, **arguments), log_probs)
@@ -113,6 +138,7 @@ def ctc(setup, batch, frames, classes, labels, *, times_torch=None):
 def threads(setup, step, *, at_least=None):
     two, one = step(setup), step(setup)
     two.name, two.threads, one.name = "two threads", 2, "one thread"
+    two.clock = one.clock = time.perf_counter
     return _race(setup, two, one, one.answer(), at_least)
 
 
@@ -121,8 +147,10 @@ def longer(setup, step, frames):
         setup, step(setup, frames=10 * frames), step(setup, frames=frames), f"T={frames}"
     )
     memory = long.peak_bytes / short.peak_bytes if short.peak_bytes else None
-    time = long.seconds / short.seconds
-    figures = [Figure("time", time, at_most=12), Figure("memory", memory, at_most=12)]
+    figures = [
+        Figure("time", long.seconds / short.seconds, at_most=12),
+        Figure("memory", memory, at_most=12),
+    ]
     return Result([long, short], figures)
 
 
@@ -212,6 +240,21 @@ def _ctc_row(classes, labels, times_torch):
 def _chain_row(batch, **target):
     run = partial(chain, batch=batch, frames=160, **target)
     return Row(f"ChainLoss with l2 and xent, biphone, B={batch}, T=160", run)
+
+
+def release_rows(setup):
+    """Whole utterances, of mixed lengths, and chunks."""
+    utterances = [400, 440, 330, 370]
+    batches = {str(batch): (utterances[:batch], 2) for batch in range(1, 5)}
+    batches |= {"4_chunks": ([150] * 4, 2), "32_chunks": ([50] * 32, 1)}
+    rows = {}
+    for name in [*graphs.SIZES, *["checkpoint"] * bool(setup.checkpoint)]:
+        for key, (lengths, at_least) in batches.items():
+            run = partial(beside_release, name=name, lengths=lengths, at_least=at_least)
+            title = f"Denominator, {name}, B={len(lengths)}, T={max(lengths)}"
+            rows[f"{name}_{key}"] = Row(title, run)
+    run = partial(beside_release, name="den_biphone", lengths=utterances[:3], whole_loss=True)
+    return rows | {"chain_3": Row("ChainLoss with l2 and xent, biphone, B=3, T=440", run)}
 
 
 _biphone = partial(_denominator_step, name="den_biphone", batch=32, frames=50)
