@@ -21,7 +21,12 @@ def clock(monkeypatch):
     return clock
 
 
-def test_a_log_gets_a_plain_line_now_and_then(clock, capsys, caplog):
+def pretend_terminal(monkeypatch):
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+
+
+def test_a_log_gets_a_plain_line_now_and_then(clock, monkeypatch, capsys, caplog):
+    monkeypatch.setenv("FORCE_COLOR", "1")
     with caplog.at_level(logging.INFO), progress.progress("Features", 7000, "cuts") as advance:
         for _ in range(7):
             clock.now += 10
@@ -31,7 +36,7 @@ def test_a_log_gets_a_plain_line_now_and_then(clock, capsys, caplog):
 
 
 def test_a_terminal_gets_a_bar_and_piped_results_stay_piped(clock, monkeypatch, capsys):
-    monkeypatch.setenv("FORCE_COLOR", "1")
+    pretend_terminal(monkeypatch)
     with progress.progress("Reading [clean]", 4, "cuts") as advance:
         clock.now += 1
         advance(1)
@@ -44,7 +49,7 @@ def test_a_terminal_gets_a_bar_and_piped_results_stay_piped(clock, monkeypatch, 
 
 
 def test_a_quick_step_shows_nothing(clock, monkeypatch, capsys):
-    monkeypatch.setenv("FORCE_COLOR", "1")
+    pretend_terminal(monkeypatch)
     with progress.progress("Reading", 4, "cuts") as advance:
         advance(4)
     assert capsys.readouterr().err == ""

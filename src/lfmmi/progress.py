@@ -23,7 +23,7 @@ Advance = Callable[[int], None]
 def progress(description: str, total: int | None, unit: str) -> Iterator[Advance]:
     """Show the progress of a block. One that ends quickly shows nothing."""
     console = Console(stderr=True, soft_wrap=True)  # A message above the bar stays one line.
-    if not console.is_interactive:
+    if not (sys.stderr.isatty() and console.is_interactive):  # FORCE_COLOR makes no terminal.
         yield logged_progress(description, total, unit)
         return
     bar = Progress(

@@ -37,7 +37,7 @@ def test_lists_of_awkward_values_and_named_test_sets():
     ("override", "message"),
     [
         ("run_dri=x", "Did you mean run_dir"),
-        ("optim.lrr=1", "Did you mean optim.lr"),
+        ("save.keep_epoch=1", "Did you mean save.keep_epochs"),
         ("model=chian", "Did you mean model=chain"),
         ("experiment=an4_chian", "Did you mean experiment=an4_chain"),
         ("seed=one", "whole number"),

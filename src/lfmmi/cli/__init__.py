@@ -1,12 +1,12 @@
 """The `lfmmi` command. Each subcommand is the module of its name, imported only when it is run."""
 
 import importlib
-import logging
 import os
 import sys
 from collections.abc import Callable
 from pathlib import Path
 
+from lfmmi.cli.console import console_logging
 from lfmmi.errors import InputError
 from lfmmi.settings import suggestion
 
@@ -24,13 +24,6 @@ COMMANDS = {
     "perplexity": "give word-level perplexity from results, models or other toolkits",
     "doctor": "show versions and check the kernels on this machine",
 }
-
-
-class _Console(logging.Handler):
-    """Looks up `sys.stderr` each time, since a progress bar swaps it to print above itself."""
-
-    def emit(self, record: logging.LogRecord) -> None:
-        print(self.format(record), file=sys.stderr, flush=True)
 
 
 def main() -> int:
@@ -55,16 +48,11 @@ def run_script(name: str, conf: Path) -> int:
 
 def report_errors(command: Callable[[], int | None]) -> int:
     """Run a command with its messages on the console, and return its exit status."""
-    logger = logging.getLogger("lfmmi")
-    handler = _Console()
-    handler.setLevel(logging.INFO)
-    if not any(isinstance(each, _Console) for each in logger.handlers):  # A sweep's job has one.
-        logger.addHandler(handler)
-    logger.setLevel(logging.DEBUG)  # A run's log file takes the details.
     try:
-        return command() or 0
+        with console_logging():
+            return command() or 0
     except InputError as error:
-        if os.environ.get("LFMMI_TRACEBACK"):
+        if os.environ.get("LFMMI_TRACEBACK") or os.environ.get("HYDRA_FULL_ERROR") == "1":
             raise
         print(f"lfmmi: error: {error}", file=sys.stderr)
         return 1
@@ -73,5 +61,3 @@ def report_errors(command: Callable[[], int | None]) -> int:
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes at exit.
         return 141
-    finally:
-        logger.removeHandler(handler)

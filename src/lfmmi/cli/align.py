@@ -9,13 +9,18 @@ examples:
 """
 
 from pathlib import Path
+from typing import Any
 
-from lfmmi.cli.config import quoted, settings_from
+from lfmmi.cli.launch import launch_for_status
+from lfmmi.cli.overrides import quoted
 from lfmmi.errors import InputError
 
 
 def main(argv: list[str]) -> int:
-    settings = settings_from("align", list(map(_verbatim, argv)), __doc__)
+    return launch_for_status("align", list(map(_verbatim, argv)), __doc__, _align)
+
+
+def _align(settings: dict[str, Any]) -> int:
     if (settings["audio"] is None) != (settings["text"] is None):
         raise InputError("audio and text go together. Give both, or neither and a data set.")
 

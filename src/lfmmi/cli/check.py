@@ -17,7 +17,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from lfmmi.cli.config import settings_from
+from lfmmi.cli.launch import launch_for_status
 from lfmmi.errors import InputError
 from lfmmi.settings import configured
 
@@ -30,7 +30,10 @@ _BINS, _BAR = 10, 40
 
 
 def main(argv: list[str]) -> int:
-    settings = settings_from("check", argv, __doc__, config_name="train")
+    return launch_for_status("check", argv, __doc__, _report, config_name="train")
+
+
+def _report(settings: Mapping[str, Any]) -> int:
     # Its summaries of skipped utterances would only repeat the list.
     summaries = logging.getLogger("lfmmi.data.corpus")
     summaries.disabled = True

@@ -7,13 +7,17 @@ example:
 """
 
 from pathlib import Path
+from typing import Any
 
-from lfmmi.cli.config import settings_from
+from lfmmi.cli.launch import launch
 from lfmmi.errors import InputError
 
 
-def main(argv: list[str]) -> None:
-    settings = settings_from("combine", argv, __doc__)
+def main(argv: list[str]) -> int:
+    return launch("combine", argv, __doc__, None, _combine)
+
+
+def _combine(settings: dict[str, Any]) -> None:
     if not isinstance(settings["checkpoints"], list) or not settings["checkpoints"]:
         raise InputError("checkpoints must be a list, such as checkpoints=[a.ckpt,b.ckpt].")
     first, *others = map(str, settings["checkpoints"])

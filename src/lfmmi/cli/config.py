@@ -1,8 +1,6 @@
-"""From a command line to plain settings, through Hydra."""
+"""From overrides to plain settings, through Hydra."""
 
-import argparse
-import hashlib
-import importlib.util
+import importlib
 import os
 import re
 import sys
@@ -12,37 +10,21 @@ from pathlib import Path
 from typing import Any, cast
 
 import yaml
-from hydra import compose as hydra_compose
-from hydra import initialize_config_dir
 from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException, MissingConfigException
+from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
-from lfmmi.cli.arguments import command_parser
+from lfmmi.cli.folders import current
+from lfmmi.cli.hydra_app import Hydra, hydra_app
+from lfmmi.cli.overrides import OPEN_SECTIONS, prepare
 from lfmmi.errors import InputError
-from lfmmi.files.missing import path_advice
 from lfmmi.settings import suggestion
 
-# The classes that take these sections check their keys, so a key that the YAML leaves at its
-# default can be set without Hydra's `+`.
-OPEN_SECTIONS = (
-    "data.",
-    "lang.",
-    "features.",
-    "loader.",
-    "augment.",
-    "model.",
-    "decode.",
-    "trainer.",
-    "sweep.",
-    "optim.",
-    "scheduler.",
-    "callbacks.",
-    "logger.",
-)
 _PATHS = ("run_dir", "out_dir", "out", "cache_dir", "init_from", "units_from")
+# How a choice of launcher or sweeper begins, and the extra that brings it.
+_EXTRAS = {"submitit_": "slurm", "optuna": "optuna"}
 
 
 def conf_dir() -> Path:
@@ -51,101 +33,54 @@ def conf_dir() -> Path:
     return package / "conf" if (package / "conf").is_dir() else package.parents[1] / "conf"
 
 
-def settings_from(
-    name: str,
-    argv: list[str],
-    description: str | None,
-    conf: Path | None = None,
-    *,
-    config_name: str | None = None,
-) -> dict[str, Any]:
-    """Return the settings of `lfmmi <name>`, or exit after `--help` or `--cfg`."""
-    arguments = parse_arguments(name, argv, description)
-    settings = compose(config_name or name, arguments.overrides, conf, arguments.config_dir)
-    if arguments.cfg:
-        print(OmegaConf.to_yaml(settings), end="")
-        sys.exit(0)
-    import_modules(settings)
-    return settings
-
-
-def parse_arguments(
-    name: str, argv: list[str], description: str | None, *, sweeps: bool = False
-) -> argparse.Namespace:
-    parser = command_parser(name, description)
-    parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="Hydra overrides")
-    parser.add_argument("--config-dir", "-cd", metavar="DIR", help="a folder of your own configs")
-    parser.add_argument("--cfg", action="store_true", help="print the settings and stop")
-    if sweeps:
-        parser.add_argument(
-            "--multirun",
-            "-m",
-            action="store_true",
-            help="run a job for each combination of KEY=A,B, through hydra/launcher if it is given",
-        )
-    arguments = parser.parse_intermixed_args(argv)
-    if arguments.cfg and "job" in arguments.overrides:
-        arguments.overrides.remove("job")  # Hydra's own spelling is `--cfg job`.
-    return arguments
-
-
 def compose(
     name: str, overrides: list[str], conf: Path | None = None, config_dir: str | None = None
 ) -> dict[str, Any]:
     """Return `conf/<name>.yaml` with the overrides applied, resolved into plain values."""
-    with hydra_session(name, conf):
-        config = hydra_config(name, [prepare(each) for each in overrides], config_dir)
-        if not config.hydra.launcher._target_.endswith(".BasicLauncher"):
-            raise InputError(
-                "A launcher is chosen, but without -m Hydra would ignore it and run here. "
-                "Add -m to train or evaluate, even for a single job."
-            )
+    with hydra_app(name, conf or conf_dir(), config_dir) as app, explained(app, name):
+        return run_settings(app.compose_config(name, overrides, RunMode.RUN))
+
+
+def run_settings(config: DictConfig) -> dict[str, Any]:
+    """The settings of a job that is not part of a sweep."""
+    if not config.hydra.launcher._target_.endswith(".BasicLauncher"):
+        raise InputError(
+            "A launcher is chosen, but without -m Hydra would ignore it and run here. "
+            "Add -m, even for a single job."
+        )
+    with current(config):
         return resolved(config)
 
 
+def resolved(config: DictConfig) -> dict[str, Any]:
+    """The settings, as plain values. Hydra's config must be current."""
+    settings = {}
+    for key in config:
+        if key != "hydra":
+            value = config[key]
+            if OmegaConf.is_config(value):
+                value = OmegaConf.to_container(value, resolve=True, throw_on_missing=True)
+            settings[str(key)] = value
+    return _checked(_with_home(settings))
+
+
 @contextmanager
-def hydra_session(name: str, conf: Path | None) -> Iterator[None]:
-    """Let Hydra read the configs, and turn its complaints into one line."""
-    conf = (conf or conf_dir()).resolve()
+def explained(app: Hydra | None = None, config_name: str = "") -> Iterator[None]:
+    """Turn Hydra's complaints into one line. With `app`, an unknown key gets a suggestion."""
     try:
-        with initialize_config_dir(str(conf), job_name=f"lfmmi-{name}", version_base="1.3"):
-            yield
+        yield
     except MissingConfigException as error:
-        group, _, choice = (error.missing_cfg_file or "").rpartition("/")
-        advice = suggestion(choice, error.options or [], f"{group}=")
-        if choice.startswith("submitit_") and not importlib.util.find_spec("submitit"):
-            raise InputError("This launcher needs an extra: pip install 'lfmmi[slurm]'.") from None
-        if "," in choice:
-            advice = "To sweep over several, add -m."
-        raise InputError(f"There is no {group}={choice}. {advice}") from None
+        raise InputError(_no_such_config(error, app)) from None
     except MissingMandatoryValue as error:
         raise InputError(f"{error.full_key} is not set. Add {error.full_key}=...") from None
     except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
-        raise InputError(_explain(error, name, conf)) from None
-
-
-def hydra_config(name: str, prepared: list[str], config_dir: str | None) -> DictConfig:
-    """The config, unresolved and with Hydra's own section. Call it within `hydra_session`."""
-    if config_dir is not None:
-        if not Path(config_dir).is_dir():
-            raise InputError(
-                f"--config-dir {config_dir}: no such folder. {path_advice(config_dir)}"
-            )
-        address = quoted(f"file://{Path(config_dir).resolve()}")
-        prepared = [*prepared, f"hydra.searchpath=[{address}]"]
-    return hydra_compose(name, prepared, return_hydra_config=True)
-
-
-def resolved(config: DictConfig) -> dict[str, Any]:
-    """The settings, as plain values."""
-    # Of the parsed values, so that a job of a sweep has the folder of the same job run alone.
-    parsed = OverridesParser.create().parse_overrides(list(config.hydra.overrides.task))
-    lines = sorted(f"{each.key_or_group} {each.is_delete()} {each.value()!r}" for each in parsed)
-    digest = hashlib.sha256("\0".join(lines).encode()).hexdigest()[:6]
-    OmegaConf.register_new_resolver("overrides_digest", lambda: digest, replace=True)
-    task = OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"])
-    settings = OmegaConf.to_container(task, resolve=True, throw_on_missing=True)
-    return _checked(_with_home(settings))
+        if app and (unknown := re.match(r"Could not override '([^']+)'", str(error))):
+            raise InputError(_no_such_key(unknown[1], app, config_name)) from None
+        reasons = [str(error)]
+        if isinstance(error.__cause__, OmegaConfBaseException):
+            reasons.append(str(error.__cause__).splitlines()[0])
+        reason = " ".join(": ".join(filter(None, reasons)).split())
+        raise InputError(f"The settings cannot be read: {reason}") from None
 
 
 def _with_home(value: Any) -> Any:
@@ -157,11 +92,17 @@ def _with_home(value: Any) -> Any:
     return os.path.expanduser(value) if isinstance(value, str) and value[:2] == "~/" else value
 
 
-def import_modules(settings: dict[str, Any]) -> None:
+def import_from(folder: str) -> None:
+    """Put a folder on the path, as `python -m` would and an installed command does not."""
+    if folder not in sys.path:
+        sys.path.append(folder)
+
+
+def import_modules(settings: dict[str, Any], folder: str | None = None) -> None:
     """Import the user's modules, which register their encoders and features."""
     wanted = settings.get("imports") or []
-    if wanted and os.getcwd() not in sys.path:
-        sys.path.append(os.getcwd())  # As under `python -m`; an installed command lacks it.
+    if wanted:
+        import_from(folder or os.getcwd())
     for name in map(str, wanted if isinstance(wanted, list) else [wanted]):
         advice = "Give a module's name, without .py, from this folder or PYTHONPATH."
         if name.endswith(".py") or not all(part.isidentifier() for part in name.split(".")):
@@ -196,40 +137,41 @@ def _checked(settings: dict[str, Any]) -> dict[str, Any]:
     return settings
 
 
-def prepare(override: str, *, sweeps: bool = False) -> str:
-    """Quote a value that Hydra's grammar would refuse, such as `epoch=3.ckpt` or `150=128,64`."""
-    key, equals, value = override.partition("=")
-    if not equals:
-        if key.startswith("~"):
-            return override
-        raise InputError(f"{override!r} is not a setting. Write it as KEY=VALUE.")
-    if key.lstrip("+").startswith(OPEN_SECTIONS):
-        key = "++" + key.lstrip("+")
-    try:
-        parsed = OverridesParser.create().parse_override(f"key={value}")
-        if sweeps or not parsed.is_sweep_override():
-            return f"{key}={value}"
-    except HydraException:
-        pass
-    if value.startswith("[") and value.endswith("]"):
-        return f"{key}=[{','.join(quoted(item.strip()) for item in value[1:-1].split(','))}]"
-    return f"{key}={quoted(value)}"
+def _no_such_config(error: MissingConfigException, app: Hydra | None) -> str:
+    group, _, choice = (error.missing_cfg_file or "").rpartition("/")
+    if app and "primary config" in str(error):
+        names = app.config_loader.get_group_options("")
+        return (
+            f"There is no config {error.missing_cfg_file}. {suggestion(choice, names)} "
+            "--config-dir adds a folder of your own."
+        )
+    options = app.config_loader.get_group_options(group) if app and group else []
+    options = error.options or options
+    for start, extra in _EXTRAS.items():
+        installed = any(each.startswith(start) for each in options)
+        if group.startswith("hydra/") and choice.startswith(start) and not installed:
+            return f"{group}={choice} needs an extra: pip install 'lfmmi[{extra}]'."
+    advice = suggestion(choice, options, f"{group}=")
+    if "," in choice or "(" in choice:
+        advice = "To sweep over several, add -m."
+    return f"There is no {group}={choice}. {advice}" if group else f"There is no config {choice}."
 
 
-def quoted(text: str) -> str:
-    return QuotedString(text, Quote.single).with_quotes()
+def _no_such_key(key: str, app: Hydra, config_name: str) -> str:
+    if key.startswith("hydra.launcher."):
+        return f"This launcher has no setting {key}. Is hydra/launcher=slurm given?"
+    if key.startswith("hydra.sweeper."):
+        return f"This sweeper has no setting {key}. Is hydra/sweeper=optuna given, or a + needed?"
 
+    def keys(values: dict[str, Any], prefix: str, depth: int) -> Iterator[str]:
+        for name, value in values.items():
+            yield f"{prefix}{name}"
+            if isinstance(value, dict) and depth > 1:
+                yield from keys(value, f"{prefix}{name}.", depth - 1)
 
-def _explain(error: Exception, name: str, conf: Path) -> str:
-    if not (unknown := re.match(r"Could not override '([^']+)'", str(error))):
-        return f"The settings cannot be read: {' '.join(str(error).split())}"
-    if unknown[1].startswith("hydra.launcher."):
-        return f"This launcher has no setting {unknown[1]}. Is hydra/launcher=slurm given?"
-    with initialize_config_dir(str(conf), version_base="1.3"):
-        defaults = cast(dict[str, Any], OmegaConf.to_container(hydra_compose(name)))
-    groups = [str(path.relative_to(conf)) for path in conf.rglob("*") if path.is_dir()]
-    keys = {*groups, *defaults}
-    for section, values in defaults.items():
-        if isinstance(values, dict):
-            keys.update(f"{section}.{key}" for key in values)
-    return f"There is no setting {unknown[1]}. {suggestion(unknown[1], keys - {unknown[1]})}"
+    config = app.compose_config(config_name, [], RunMode.MULTIRUN)
+    defaults = cast(dict[str, Any], OmegaConf.to_container(config))
+    hydra = defaults.pop("hydra")
+    known = keys(hydra, "hydra.", 2) if key.startswith("hydra.") else keys(defaults, "", 2)
+    advice = suggestion(key, {*known, *app.list_all_config_groups()} - {key})
+    return f"There is no setting {key}. {advice} To add it, write +{key}=..."

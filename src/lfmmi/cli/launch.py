@@ -1,213 +1,204 @@
-"""Running a command once, or with `-m` as a sweep: here, or through one of Hydra's launchers."""
+"""The entry point of the commands that take Hydra's flags and overrides."""
 
-from __future__ import annotations
-
-import atexit
-import itertools
+import argparse
 import logging
 import os
-import re
-import sys
-import traceback
-from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, cast
 
-from hydra._internal.callbacks import Callbacks
-from hydra.core.global_hydra import GlobalHydra
-from hydra.core.hydra_config import HydraConfig
-from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.plugins import Plugins
-from hydra.types import HydraContext
+from hydra.core.utils import run_job
+from hydra.types import HydraContext, RunMode
 from omegaconf import DictConfig, OmegaConf
 
-from lfmmi.cli import report_errors
-from lfmmi.cli.config import (
-    compose,
-    hydra_config,
-    hydra_session,
-    import_modules,
-    parse_arguments,
-    prepare,
-    quoted,
-    resolved,
+from lfmmi.cli.config import conf_dir, explained, import_from, resolved, run_settings
+from lfmmi.cli.console import hydra_logging
+from lfmmi.cli.folders import FOLDER_KEYS, current, removed_if_empty
+from lfmmi.cli.hydra_app import (
+    Callbacks,
+    ConfigLoader,
+    Hydra,
+    failure_of,
+    get_args_parser,
+    hydra_app,
+    rerun_config,
 )
+from lfmmi.cli.job import Job, JobFailed, Work, is_started_rank, run_rank
+from lfmmi.cli.overrides import prepare
+from lfmmi.cli.sweep import plan, run_sweep
 from lfmmi.errors import InputError
+from lfmmi.files.missing import path_advice
 
 logger = logging.getLogger(__name__)
 
-Work = Callable[[dict[str, Any]], None]
-
-# A job keeps its own logs and settings, so Hydra need not.
-_HYDRA_DEFAULTS = [
-    "hydra/job_logging=none",
-    "hydra.output_subdir=null",
-    "hydra.sweep.dir='runs/sweeps/${now:%Y-%m-%d_%H-%M-%S}'",
-    "hydra.sweep.subdir=.",
-]
-
-
-class Job(NamedTuple):
-    overrides: list[str]
-    settings: dict[str, Any]
-
-    @property
-    def folder_key(self) -> str:
-        return "run_dir" if "run_dir" in self.settings else "out_dir"
-
-    @property
-    def folder(self) -> str:
-        return self.settings[self.folder_key]
+_USAGE = """%(prog)s [-h] [--hydra-help] [--cfg [job|hydra|all]] [--resolve] [--info]
+       [--config-dir DIR] [--config-name NAME] [--multirun] [KEY=VALUE ...]"""
+_PARTS = ("job", "hydra", "all")
 
 
 def launch(
-    name: str, argv: list[str], description: str | None, conf: Path | None, work: Work
+    name: str,
+    argv: list[str],
+    description: str | None,
+    conf: Path | None,
+    work: Work,
+    *,
+    config_name: str | None = None,
 ) -> int:
-    """Call `work` with the settings of each job that the command line asks for."""
-    arguments = parse_arguments(name, argv, description, sweeps=True)
-    config_dir = arguments.config_dir
-    if not arguments.multirun:
-        jobs = [Job([], compose(name, arguments.overrides, conf, config_dir))]
-    else:
-        with hydra_session(name, conf):
-            jobs, config = _plan(name, arguments.overrides, config_dir)
-            if not arguments.cfg and not config.hydra.launcher._target_.endswith(".BasicLauncher"):
-                return _submit(jobs, config, work)
-    if arguments.cfg:
-        print("---\n".join(OmegaConf.to_yaml(job.settings) for job in jobs), end="")
-        return 0
-    if not arguments.multirun:
-        _start(work, jobs[0].settings)
-        return 0
-    command, statuses = sys.argv[: len(sys.argv) - len(argv)], []
-    for number, job in enumerate(jobs, 1):
-        logger.info("Job %d of %d: %s", number, len(jobs), job.folder)
-        # Lightning starts the other ranks with this command line, and they are to run one job.
-        own = [*command, *job.overrides, *(["--config-dir", config_dir] if config_dir else [])]
-        original, sys.argv = sys.argv, own
+    """Call `work` with the settings of each job that the command line asks for.
+
+    What it returns goes to the sweeper. `conf` is the folder of configs beside a script.
+    """
+    parser = get_args_parser()
+    parser.prog, parser.usage, parser.allow_abbrev = f"lfmmi {name}", _USAGE, False
+    args = _parse(parser, argv)
+    args.config_name = args.config_name or config_name or name
+    if conf and args.config_path and not args.config_path.startswith("pkg://"):
+        args.config_path = str(conf.parent / args.config_path)
+    with hydra_app(name, conf or conf_dir(), args.config_dir, args.config_path) as app:
         try:
-            statuses.append(report_errors(partial(_start, work, job.settings)))
-        finally:
-            sys.argv = original
-        if statuses[-1] > 128:
-            return statuses[-1]  # A signal, which is meant for the whole sweep.
-    return _outcome(jobs, statuses)
-
-
-def _start(work: Work, settings: dict[str, Any]) -> None:
-    import_modules(settings)
-    work(settings)
-
-
-def _plan(name: str, overrides: list[str], config_dir: str | None) -> tuple[list[Job], DictConfig]:
-    """Every job, checked before any starts, and the config that holds the launcher's settings."""
-    parser = OverridesParser.create(GlobalHydra.instance().config_loader())
-    axes = []
-    for override in parser.parse_overrides([prepare(each, sweeps=True) for each in overrides]):
-        key = override.get_key_element()
-        if not override.is_sweep_override():
-            axes.append([str(override.input_line)])
-        elif override.is_discrete_sweep() and not override.is_hydra_override():
-            axes.append([f"{key}={value}" for value in override.sweep_string_iterator()])
-        else:
-            raise InputError(f"{override.input_line} cannot be swept. Give a list, as in seed=1,2.")
-    if not all(axes):
-        raise InputError("One of the sweeps has no values, so there is no job to run.")
-
-    def job_of(line: list[str]) -> Job:
-        config = hydra_config(name, line, config_dir)
-        return Job(list(config.hydra.overrides.task), resolved(config))
-
-    lines = [list(line) for line in itertools.product(*axes)]
-    jobs = [job_of(line) for line in lines]
-    shared = Counter(job.folder for job in jobs)
-    for index, (job, line) in enumerate(zip(jobs, lines, strict=True)):
-        if shared[job.folder] > 1:
-            swept = [each for each, axis in zip(line, axes, strict=True) if len(axis) > 1]
-            label = "_".join(re.sub(r"[^\w.-]+", "-", each).strip("-") for each in swept)
-            jobs[index] = job_of([*line, f"{job.folder_key}={quoted(f'{job.folder}/{label}')}"])
-    if len({job.folder for job in jobs}) < len(jobs):
-        raise InputError("Two jobs of this sweep would share a folder. Give each value once.")
-    config = hydra_config(name, [*_HYDRA_DEFAULTS, *lines[0]], config_dir)
-    sweeper = config.hydra.sweeper
-    if not sweeper._target_.endswith(".BasicSweeper") or sweeper.params:
-        raise InputError("hydra.sweeper is not supported. Give the values as KEY=A,B,C.")
-    return jobs, config
-
-
-def _submit(jobs: list[Job], config: DictConfig, work: Work) -> int:
-    options = config.hydra.launcher
-    if "tasks_per_node" in options:
-        jobs = [_fitted(job, options) for job in jobs]
-    HydraConfig.instance().set_config(config)
-    try:
-        context = HydraContext(GlobalHydra.instance().config_loader(), Callbacks(config))
-        launcher = Plugins.instance().instantiate_launcher(
-            hydra_context=context, task_function=_Task(work, jobs), config=config
-        )
-        for number, job in enumerate(jobs, 1):
-            logger.info("Job %d of %d: %s", number, len(jobs), job.folder)
-        logs = config.hydra.sweep.dir
-        logger.info("Submitting, and waiting. The jobs' output goes under %s", logs)
-        try:
-            results = launcher.launch([job.overrides for job in jobs], initial_job_idx=0)
-        except (OSError, RuntimeError) as error:
-            reason = " ".join(str(error).split())[:400]
-            raise InputError(
-                f"A job was not submitted, or did not finish ({reason}). See {logs}."
-            ) from None
-    finally:
-        HydraConfig.instance().cfg = None
-    return _outcome(jobs, [result.return_value for result in results])
-
-
-def _fitted(job: Job, options: DictConfig) -> Job:
-    """The job with a device for each task. A mismatch should not wait for its turn in the queue."""
-    trainer, nodes, tasks = job.settings["trainer"], options.nodes, options.tasks_per_node
-    devices, num_nodes = trainer.get("devices", "auto"), trainer.get("num_nodes", 1)
-    if devices in ("auto", -1):
-        devices = options.gpus_per_node or tasks
-    count = len(devices) if isinstance(devices, list) else devices
-    num_nodes = nodes if num_nodes == "auto" else num_nodes
-    if (num_nodes, count) != (nodes, tasks):
-        raise InputError(
-            f"hydra.launcher has tasks_per_node={tasks} and nodes={nodes}, but trainer.devices is "
-            f"{count} and trainer.num_nodes is {num_nodes}. Each device needs one task: use "
-            "trainer=ddp, and make hydra.launcher.tasks_per_node the number of devices."
-        )
-    trainer = trainer | {"devices": devices, "num_nodes": nodes}
-    return job._replace(settings=job.settings | {"trainer": trainer})
-
-
-@dataclass
-class _Task:
-    """What a launcher runs in each task of each job."""
-
-    work: Work
-    jobs: list[Job]
-
-    def __call__(self, _config: DictConfig) -> int:
-        settings = self.jobs[HydraConfig.get().job.num].settings
-        if rank := os.environ.get("SUBMITIT_LOCAL_LOCALID"):
-            # Lightning knows SLURM's tasks, but not those of submitit's local executor.
-            port = 15000 + int(os.environ["SUBMITIT_LOCAL_JOB_ID"]) % 10000
-            os.environ.setdefault("MASTER_PORT", str(port))
-            os.environ["LOCAL_RANK"] = rank
-        try:
-            status = report_errors(partial(_start, self.work, settings))
-        except Exception:
-            traceback.print_exc()
-            status = 1
-        if status and "SUBMITIT_FOLDER" in os.environ:
-            # submitit stores the result and exits with 0. SLURM should see the failure too.
-            atexit.register(os._exit, status)
-        return status
-
-
-def _outcome(jobs: list[Job], statuses: list[int]) -> int:
-    if failed := [job.folder for job, status in zip(jobs, statuses, strict=True) if status]:
-        raise InputError(f"{len(failed)} of {len(jobs)} jobs failed: {', '.join(failed)}.")
+            if is_started_rank(argv):
+                run_rank(work)
+            elif args.experimental_rerun:
+                Job(work, FOLDER_KEYS.get(name)).run(_stored_settings(args))
+            elif args.help or args.hydra_help or args.cfg or args.info or args.shell_completion:
+                with explained(app, args.config_name):
+                    _show(app, parser, args, description)
+            else:
+                _run(app, args, work)
+        except JobFailed:
+            return 1
     return 0
+
+
+def launch_for_status(
+    name: str,
+    argv: list[str],
+    description: str | None,
+    work: Callable[[dict[str, Any]], int],
+    *,
+    config_name: str | None = None,
+) -> int:
+    """`launch`, for work that returns an exit status."""
+    return launch(name, argv, description, None, partial(_succeed, work), config_name=config_name)
+
+
+def _succeed(work: Callable[[dict[str, Any]], int], settings: dict[str, Any]) -> None:
+    if work(settings):
+        raise JobFailed
+
+
+def _parse(parser: argparse.ArgumentParser, argv: list[str]) -> argparse.Namespace:
+    # Hydra has no `--cfg` without a value. Here it shows the settings as a job would get them.
+    bare = [
+        word in ("--cfg", "-c") and following not in _PARTS
+        for word, following in zip(argv, [*argv[1:], None], strict=False)
+    ]
+    words = ["--cfg=job" if alone else word for word, alone in zip(argv, bare, strict=True)]
+    args = parser.parse_intermixed_args(words)
+    args.settings = (any(bare) and not args.package) or (args.cfg == "job" and args.multirun)
+    if args.resolve and not (args.cfg or args.help):
+        parser.error("--resolve needs --cfg or --help")
+    actions = [args.run, args.cfg, args.multirun and not args.cfg, args.shell_completion, args.info]
+    if sum(map(bool, actions)) > 1:
+        parser.error("give only one of --run, --multirun, --cfg, --info and --shell-completion")
+    return args
+
+
+def _show(
+    app: Hydra, parser: argparse.ArgumentParser, args: argparse.Namespace, description: str | None
+) -> None:
+    name, overrides = args.config_name, args.overrides
+    if args.help:
+        print(f"{parser.format_usage()}\n{description}")
+        app.app_help(name, parser, args)
+        parser.exit()
+    elif args.hydra_help:
+        app.hydra_help(name, parser, args)
+    elif args.shell_completion:
+        app.shell_completion(name, overrides)
+    elif args.info:
+        with hydra_logging(configured=True, verbose=False):
+            app.show_info(args.info, name, overrides)
+    elif not args.settings:
+        app.show_cfg(name, overrides, args.cfg, args.package, args.resolve)
+    else:
+        config = _compose(app, args)
+        sweep = config.hydra.mode is RunMode.MULTIRUN
+        jobs = (
+            plan(cast(ConfigLoader, app.config_loader), config) if sweep else [run_settings(config)]
+        )
+        print("---\n".join(map(OmegaConf.to_yaml, jobs)), end="")
+
+
+def _compose(app: Hydra, args: argparse.Namespace) -> DictConfig:
+    """The config of the run or the sweep, with `hydra.mode` saying which."""
+    compose = partial(app.compose_config, args.config_name, args.overrides)
+    # Only the mode tells whether `a,b` is a sweep or a string.
+    ambiguous = any(prepare(each) != prepare(each, sweeps=True) for each in args.overrides)
+    sweep = args.multirun or (
+        ambiguous and app.get_mode(args.config_name, args.overrides) is RunMode.MULTIRUN
+    )
+    if not sweep:
+        config = compose(RunMode.RUN, with_log_configuration=True)
+        sweep = config.hydra.mode is RunMode.MULTIRUN
+    if sweep:
+        config = compose(RunMode.MULTIRUN, with_log_configuration=True)
+    config.hydra.mode = RunMode.MULTIRUN if sweep else RunMode.RUN
+    return config
+
+
+def _run(app: Hydra, args: argparse.Namespace, work: Work) -> None:
+    loader, name = cast(ConfigLoader, app.config_loader), args.config_name
+    logging.root.setLevel(min(logging.root.level, logging.INFO))  # As in any Hydra application.
+    with explained(app, name):
+        config = _compose(app, args)
+        sweep = config.hydra.mode is RunMode.MULTIRUN
+        if sweep:
+            plan(loader, config)
+        else:
+            run_settings(config)
+            _warn_of_clocks(config)
+        if config.hydra.callbacks or config.hydra.sweeper.get("custom_search_space"):
+            import_from(os.getcwd())
+        with current(config):
+            context = HydraContext(loader, Callbacks(config))
+            if sweep:
+                return run_sweep(context, config, work)
+            folder = str(config.hydra.run.dir)
+
+    context.callbacks.on_run_start(config=config, config_name=name)
+    try:
+        with explained(), removed_if_empty(os.path.abspath(folder)):
+            result = run_job(Job(work, loader.folder_key), config, "hydra.run.dir", None, context)
+    except OSError as error:
+        raise InputError(
+            f"{error.filename or folder}: cannot be written ({error.strerror}). "
+            f"Choose another {loader.folder_key or 'hydra.run.dir'}."
+        ) from None
+    context.callbacks.on_run_end(config=config, config_name=name, job_return=result)
+    if failure := failure_of(result):
+        raise failure
+
+
+def _warn_of_clocks(config: DictConfig) -> None:
+    ranks = os.environ.get("WORLD_SIZE", os.environ.get("SLURM_STEP_NUM_TASKS", "1"))
+    if ranks != "1" and OmegaConf.get_cache(config).get("now"):
+        logger.warning(
+            "Each rank reads ${now:} from its own clock, so the ranks may disagree on a folder. "
+            "Let the shell give the time instead, as in run_dir=runs/$(date +%F_%T)."
+        )
+
+
+def _stored_settings(args: argparse.Namespace) -> dict[str, Any]:
+    """The settings in a config.pickle of Hydra's `PickleJobInfoCallback`."""
+    path = args.experimental_rerun
+    if not Path(path).is_file():
+        raise InputError(f"--experimental-rerun {path}: no such file. {path_advice(path)}")
+    try:
+        config = rerun_config(path, args.overrides)
+    except Exception as error:  # Unpickling another kind of file can raise anything.
+        raise InputError(f"{path} is not the config.pickle of a Hydra job ({error}).") from None
+    with explained():
+        return resolved(config)

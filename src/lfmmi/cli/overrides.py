@@ -1,0 +1,73 @@
+"""Overrides as people type them, put into Hydra's grammar."""
+
+import hashlib
+from collections.abc import Iterable
+from typing import Any, cast
+
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Quote, QuotedString
+from hydra.errors import HydraException
+from omegaconf import OmegaConf
+
+from lfmmi.errors import InputError
+
+# The classes that take these sections check their keys, so a key that the YAML leaves at its
+# default can be set without Hydra's `+`.
+OPEN_SECTIONS = (
+    "data.",
+    "lang.",
+    "features.",
+    "loader.",
+    "augment.",
+    "model.",
+    "decode.",
+    "trainer.",
+    "sweep.",
+    "optim.",
+    "scheduler.",
+    "callbacks.",
+    "logger.",
+)
+
+
+def prepare(override: str, *, sweeps: bool = False) -> str:
+    """Quote a value that Hydra's grammar would refuse, such as `epoch=3.ckpt` or `150=128,64`."""
+    key, equals, value = override.partition("=")
+    if not equals:
+        if key.startswith("~"):
+            return override
+        raise InputError(f"{override!r} is not a setting. Write it as KEY=VALUE.")
+    try:
+        parsed = OverridesParser.create().parse_override(f"key={value}")
+        if sweeps or not parsed.is_sweep_override():
+            return override
+    except HydraException:
+        pass
+    if value.startswith("[") and value.endswith("]"):
+        return f"{key}=[{','.join(quoted(item.strip()) for item in value[1:-1].split(','))}]"
+    return f"{key}={quoted(value)}"
+
+
+def quoted(text: str) -> str:
+    return QuotedString(text, Quote.single).with_quotes()
+
+
+def forced(override: str) -> str:
+    """The override with `++`, if it is in an open section."""
+    bare = override.lstrip("+")
+    return f"++{bare}" if bare.startswith(OPEN_SECTIONS) else override
+
+
+def task_overrides(hydra: Any) -> list[str]:
+    """The overrides in Hydra's section of a config, with their interpolations as typed."""
+    return cast(list[str], OmegaConf.to_container(hydra.overrides.task))
+
+
+def overrides_hash(overrides: Iterable[str], *others: str) -> str:
+    """A hash of the parsed values, so that a job of a sweep has that of the same job alone.
+
+    It names the default folder of a run, so any change here keeps stopped runs from resuming.
+    """
+    parsed = OverridesParser.create().parse_overrides(list(overrides))
+    lines = sorted(f"{each.key_or_group} {each.is_delete()} {each.value()!r}" for each in parsed)
+    return hashlib.sha256("\0".join([*lines, *others]).encode()).hexdigest()[:6]

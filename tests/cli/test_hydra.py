@@ -1,0 +1,375 @@
+"""Command lines in the style of Hydra's documentation, with a stub for the job."""
+
+import logging
+import os
+import re
+import shlex
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+import yaml
+from hydra.core.hydra_config import HydraConfig
+from hydra.experimental.callback import Callback
+
+from lfmmi import InputError
+from lfmmi.cli import report_errors
+from lfmmi.cli.config import compose
+from lfmmi.cli.launch import launch
+
+FILES = {
+    "mine/other.yaml": "defaults: [train, _self_]\nseed: 7",
+    "mine/experiment/mine.yaml": "# @package _global_\nseed: 8",
+    "mine/grid.yaml": """
+defaults: [train, _self_]
+hydra:
+  mode: MULTIRUN
+  sweeper:
+    params:
+      seed: 3,4
+      loader.max_frames: 99
+""",
+    "mine/template.yaml": """
+defaults: [train, _self_]
+paths: {output: "${hydra:runtime.output_dir}"}
+run_dir: ${paths.output}/run
+""",
+    "alone/train.yaml": "seed: 9\nrun_dir: here",
+    "alone/second.yaml": "seed: 10\nrun_dir: there",
+}
+PICKLING = "+hydra.callbacks.save._target_=hydra.experimental.callbacks.PickleJobInfoCallback"
+OPTUNA = "-m hydra/sweeper=optuna hydra.sweeper.sampler.seed=0"
+
+
+class Events(Callback):
+    seen = None
+
+    def __getattribute__(self, name):
+        if not name.startswith("on_"):
+            return super().__getattribute__(name)
+        return lambda job_return=None, **_: Events.seen.append(
+            f"{name} {job_return.status.name}" if job_return else name
+        )
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    """Runs a command line. The stub refuses seed 13, and is least at a learning rate of 0.3."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    monkeypatch.setattr(logging.root, "handlers", [])  # pytest's own would hide a repetition.
+    for name, text in FILES.items():
+        Path(name).parent.mkdir(exist_ok=True)
+        Path(name).write_text(text)
+    jobs = []
+
+    def work(settings):
+        if settings.get("seed") == 13:
+            raise InputError("Unlucky.")
+        hydra = HydraConfig.get()
+        seen = {"cwd": os.getcwd(), "output": hydra.runtime.output_dir, "env": dict(os.environ)}
+        jobs.append(SimpleNamespace(**settings, **seen, settings=settings))
+        logging.getLogger("lfmmi.stub").info("A message.")
+        logging.getLogger("lfmmi.stub").debug("A detail.")
+        return (settings["optim"]["lr"] - 0.3) ** 2 if "optim" in settings else None
+
+    def run(line, status=0, name="train", conf=None):
+        jobs.clear()
+        assert report_errors(lambda: launch(name, shlex.split(line), "", conf, work)) == status
+        out, err = capsys.readouterr()
+        assert "Traceback" not in err
+        return SimpleNamespace(jobs=list(jobs), out=out, err=err)
+
+    yield run
+    for logger in logging.root.manager.loggerDict.values():
+        if isinstance(logger, logging.Logger):
+            logger.disabled = False
+    logging.getLogger("lfmmi.stub").setLevel(logging.NOTSET)
+
+
+@pytest.fixture
+def optuna(monkeypatch):
+    import optuna
+
+    # Its handler keeps the stderr of the first test that imports it.
+    monkeypatch.setattr(logging.getLogger(optuna.__name__), "handlers", [])
+
+
+def made():
+    return sorted(set(os.listdir()) - {"mine", "alone"})
+
+
+@pytest.mark.parametrize(
+    ("line", "shown", "hidden"),
+    [
+        ("--cfg=job seed=5", r"(?m)^seed: 5$", "hydra:"),
+        ("--cfg job", r"cache_dir: \$\{run_dir\}/cache", "hydra:"),
+        ("-c job --resolve run_dir=x", "cache_dir: x/cache", "${"),
+        ("--cfg run_dir=x", "cache_dir: x/cache", "${"),
+        ("--cfg hydra", r"(?s)^hydra:\n.*  run:", "cache_dir"),
+        ("--cfg hydra --resolve run_dir=x", "run:\n    dir: x\n", "${now"),
+        ("--cfg all", r"(?ms)^hydra:.*^seed: 1", "usage"),
+        ("--cfg job --package optim", r"^# @package optim\n", "seed"),
+        ("--cfg hydra -p hydra.job", "name: lfmmi-train", "sweeper"),
+        ("--cfg hydra -p hydra.launcher hydra/launcher=slurm", "timeout_min: 1440", "sweeper"),
+        ("--info", r"(?s)Installed Hydra Plugins.*Defaults List", "usage"),
+        ("--info defaults-tree model=ctc", "model: ctc", "Plugins"),
+        ("--info searchpath -cd mine", r"file://\S*/mine", "Plugins"),
+        ("--help seed=5", r"(?s)^usage: lfmmi train.*model: chain, ctc.*seed: 5", "hydra/"),
+        ("--hydra-help", r"(?s)--config-name.*hydra/launcher: basic, slurm", "seed"),
+        ("-sc install=bash", "complete ", "seed"),
+    ],
+)
+def test_flags_that_show_and_do_not_run(run, capsys, line, shown, hidden):
+    try:
+        done = run(line)
+        out, err = done.out, done.err
+        assert not done.jobs
+    except SystemExit as stop:
+        assert stop.code == 0
+        out, err = capsys.readouterr()
+    assert re.search(shown, out) and hidden not in out
+    assert not err and not made()
+
+
+@pytest.mark.parametrize(
+    ("line", "key", "values"),
+    [
+        ("+extra=1", "extra", [1]),
+        ("++extra=1 ++seed=2", "seed", [2]),
+        ("~seed", "seed", ["absent"]),
+        ("~seed=1", "seed", ["absent"]),
+        ("--config-dir mine experiment=mine", "seed", [8]),
+        ("-cd mine --config-name other", "seed", [7]),
+        ("hydra.searchpath=[file://mine] experiment=mine", "seed", [8]),
+        ("-cd alone hydra.searchpath=[file://mine] experiment=mine", "seed", [8]),
+        ("--config-path alone", "seed", [9]),
+        ("-cp alone -cn second.yaml", "seed", [10]),
+        ("+extra=${hydra:job.name} hydra.job.name=mine", "extra", ["mine"]),
+        ("+extra=${hydra:runtime.choices.model} model=ctc", "extra", ["ctc"]),
+        ("--run hydra.mode=RUN +extra=1,2", "extra", ["1,2"]),
+        ("--multirun seed=1,2 +extra=a,b", "extra", ["a", "b", "a", "b"]),
+        ("seed=range(2,7,2) -m", "seed", [2, 4, 6]),
+        ("-m model=glob(c*,exclude=cu*) +extra=${model.kind}", "extra", ["chain", "ctc"]),
+        ("-m +extra=[1,2],[3]", "extra", [[1, 2], [3]]),
+        ("-m seed=sort(3,2) +extra=${hydra:job.num}", "extra", [0, 1]),
+        ("hydra.mode=MULTIRUN seed=2,3", "seed", [2, 3]),
+        ("-cd mine -cn grid", "seed", [3, 4]),
+        ("-cd mine -cn grid seed=5,6", "seed", [5, 6]),
+        ("-m \"+hydra.sweeper.params={seed:'5,6'}\"", "seed", [5, 6]),
+    ],
+)
+def test_what_the_jobs_are_given(run, line, key, values):
+    assert [job.settings.get(key, "absent") for job in run(line).jobs] == values
+
+
+@pytest.mark.parametrize(
+    ("line", "run_dirs", "outputs"),
+    [
+        ("run_dir=a", ["a"], None),
+        ("hydra.run.dir=a", ["a"], None),
+        ("hydra.run.dir=a/${seed}/${hydra.job.name}", ["a/1/lfmmi-train"], None),
+        ("hydra.run.dir=a run_dir=b", ["b"], ["a"]),
+        ("hydra.run.dir=a run_dir=${hydra:runtime.output_dir}/b", ["a/b"], ["a"]),
+        ("hydra.run.dir=${run_dir}/b run_dir=a", ["a"], ["a/b"]),
+        ("hydra.run.dir=a -cd mine -cn template", ["a/run"], ["a"]),
+        ("-m seed=1,2 hydra.sweep.dir=a", ["a/0", "a/1"], None),
+        ("-m seed=1,2 hydra.sweep.dir=a hydra.sweep.subdir=${seed}", ["a/1", "a/2"], None),
+        (
+            "-m optim.lr=1,2 seed=3 hydra.sweep.dir=a "
+            "hydra.sweep.subdir=${hydra.job.override_dirname}",
+            ["a/optim.lr=1,seed=3", "a/optim.lr=2,seed=3"],
+            None,
+        ),
+        ("-m optim.lr=1e-3,0.1 seed=3 run_dir=a", ["a/optim.lr-0.001", "a/optim.lr-0.1"], None),
+        ("-m seed=1,2 run_dir=a/${hydra:job.num}", ["a/0", "a/1"], None),
+        ("-m seed=1,2 run_dir=a hydra.sweep.dir=b", ["a/seed-1", "a/seed-2"], ["b/0", "b/1"]),
+    ],
+)
+def test_the_runs_folder_and_hydras_follow_each_other(run, line, run_dirs, outputs):
+    jobs = run(line).jobs
+    assert [os.path.relpath(job.run_dir) for job in jobs] == run_dirs
+    assert [os.path.relpath(job.output) for job in jobs] == (outputs or run_dirs)
+    assert [job.cache_dir for job in jobs] == [f"{job.run_dir}/cache" for job in jobs]
+
+
+def test_default_folders_are_those_of_the_first_release(run):
+    """Or the same command would not resume a run that it had started."""
+    line = "optim.lr=1e-3 +loader.batch_size=150=128,64 ~chunks.overlap model=ctc"
+    for more in ("", "-m", "hydra.verbose=false"):
+        assert [job.run_dir for job in run(f"{line} {more}").jobs] == ["runs/digits-ctc-52ab81"]
+    assert compose("train", [])["run_dir"] == "runs/digits-chain-e3b0c4"
+    assert run("-cd mine -cn other").jobs[0].run_dir != "runs/digits-chain-e3b0c4"
+
+
+def test_an_interpolation_names_the_folder_by_its_value(monkeypatch):
+    monkeypatch.setenv("SEED", "5")
+    assert compose("train", ["+a=${oc.env:SEED}"]) == compose("train", ["+a=5"]) | {"a": "5"}
+    settings = compose("train", ["+a=${run_dir}", "+b=${hydra:runtime.output_dir}"])
+    assert settings["b"] == os.path.abspath(settings["a"]) == os.path.abspath(settings["run_dir"])
+
+
+def test_evaluation_follows_hydra_too(run):
+    (job,) = run("checkpoint=x hydra.run.dir=a", name="evaluate").jobs
+    assert job.out_dir == os.path.abspath("a")
+
+
+def test_a_scripts_config_path_is_relative_to_the_script(run, monkeypatch):
+    conf = Path("conf").resolve()
+    monkeypatch.chdir("mine")
+    assert run("--config-path alone", conf=conf).jobs[0].seed == 9
+
+
+def test_the_time_is_one_for_a_whole_sweep(run):
+    jobs = run("-m seed=1,2 run_dir=a/${now:%f}").jobs
+    assert [Path(job.run_dir).name for job in jobs] == ["seed-1", "seed-2"]
+    assert len(os.listdir("a")) == 1
+    (job,) = run("-cd mine -cn template").jobs
+    assert re.fullmatch(r"outputs/[\d-]{10}/[\d-]{8}/run", os.path.relpath(job.run_dir))
+
+
+def test_ranks_with_clocks_of_their_own_are_warned(run, monkeypatch):
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    assert "its own clock" in run("run_dir=${now:%S}").err
+    assert "its own clock" not in run("seed=1").err
+
+
+def test_a_rank_that_lightning_starts_gets_the_job_of_rank_0(run, monkeypatch):
+    from lightning_fabric.strategies.launchers.subprocess_script import _hydra_subprocess_cmd
+
+    line = "-m seed=1,2 run_dir=${now:%f}/${hydra:job.name} hydra.job.chdir=true"
+    starts = []
+
+    def start_rank(settings):
+        command, _ = _hydra_subprocess_cmd(local_rank=1)
+        starts.append((settings, os.getcwd(), command[-3:], dict(os.environ)))
+
+    launch("train", line.split(), "", None, start_rank)
+    settings, folder, added, environment = starts[1]
+    monkeypatch.setattr(os, "environ", environment)
+    (job,) = run(f"{line} {shlex.join(added)}").jobs
+    assert (job.settings, job.cwd, job.output) == (settings, folder, folder)
+
+
+def test_the_jobs_directory_and_environment(run):
+    (job,) = run("run_dir=a hydra.job.chdir=true +hydra.job.env_set.MINE=1").jobs
+    assert job.cwd == job.run_dir == os.path.abspath("a")
+    assert job.env["MINE"] == "1" and "MINE" not in os.environ
+    assert run("run_dir=a").jobs[0].cwd == os.getcwd()
+
+
+@pytest.mark.parametrize(
+    ("line", "subdirs"),
+    [
+        ("run_dir=a", []),
+        ("run_dir=a hydra.output_subdir=kept", ["kept"]),
+        ("hydra.run.dir=a", [".hydra"]),
+        ("hydra.run.dir=a hydra.output_subdir=null", []),
+    ],
+)
+def test_hydras_copy_of_the_config(run, line, subdirs):
+    run(f"{line} seed=5")
+    paths = list(Path().glob("a/*/config.yaml"))
+    assert [path.parent.name for path in paths] == subdirs
+    assert all(yaml.safe_load(path.read_text())["seed"] == 5 for path in paths)
+
+
+@pytest.mark.filterwarnings("ignore:Experimental rerun")
+def test_a_job_is_rerun_from_its_pickle(run):
+    (first,) = run(f"-cd mine -cn other +extra=${{now:%f}} {PICKLING}").jobs
+    (again,) = run(f"--experimental-rerun {first.run_dir}/.hydra/config.pickle").jobs
+    assert again.settings == first.settings
+    assert "not the config.pickle" in run("--experimental-rerun mine/grid.yaml", 1).err
+
+
+def test_callbacks_hear_of_each_job(run, monkeypatch):
+    monkeypatch.setattr(Events, "seen", seen := [])
+    events = f"+hydra.callbacks.events._target_={__name__}.Events"
+    run(events)
+    assert seen == ["on_run_start", "on_job_start", "on_job_end COMPLETED", "on_run_end COMPLETED"]
+    seen.clear()
+    done = run(f"-m seed=13,1 run_dir=a {events}", 1)
+    assert seen == [
+        *("on_multirun_start", "on_job_start", "on_job_end FAILED"),
+        *("on_job_start", "on_job_end COMPLETED", "on_multirun_end"),
+    ]
+    assert done.err.endswith("1 of 2 jobs failed: a/seed-13.\n") and "Unlucky" in done.err
+
+
+@pytest.mark.parametrize(
+    ("line", "err", "out"),
+    [
+        ("", "A message.\n", ""),
+        ("hydra.verbose=lfmmi.stub", "A message.\nA detail.\n", ""),
+        ("hydra.verbose=[other]", "A message.\n", ""),
+        ("hydra/job_logging=stdout", "", "A message.\n"),
+        ("hydra/job_logging=stdout hydra.verbose=[lfmmi]", "", "A message.\nA detail.\n"),
+        ("hydra/job_logging=disabled", "", ""),
+        ("hydra/hydra_logging=disabled", "A message.\n", ""),
+    ],
+)
+def test_hydras_logging_settings(run, line, err, out):
+    logging.getLogger("lfmmi.stub")
+    done = run(line)
+    assert (done.err, done.out) == (err, out)
+
+
+def test_hydras_own_log_file_and_full_detail(run):
+    done = run("run_dir=a hydra/job_logging=default hydra.job.name=mine")
+    assert Path("a/mine.log").read_text() == done.out
+    assert done.out.endswith("[lfmmi.stub][INFO] - A message.\n") and not done.err
+    assert run("hydra.verbose=true").err.count("A detail.") == 1
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("seed=13 run_dir=a/b", "Unlucky"),
+        ("+seed=2", "already at 'seed'"),
+        ("~absent", "does not exist"),
+        ("sed=2", "Did you mean seed? To add it, write +sed="),
+        ("hydra.run.dri=a", "Did you mean hydra.run.dir?"),
+        ("hydra.job.chdir=perhaps", "perhaps"),
+        ("hydra.sweeper.n_trials=2", "Is hydra/sweeper=optuna given"),
+        ("hydra/sweeper=optna", "Did you mean hydra/sweeper=optuna?"),
+        ("+hydra.callbacks.mine._target_=absent.Callback", "absent.Callback"),
+        ("-cn trian", "Did you mean train?"),
+        ("-cp mien", "no such folder"),
+        ("--experimental-rerun absent.pickle", "no such file"),
+        ("run_dir=mine/grid.yaml/a", "cannot be written"),
+        ("-m seed=1,one", "whole number"),
+        ("-m model=glob(z*)", "no job to run"),
+        ("-m hydra.job.name=a,b", "Sweeping over Hydra's configuration"),
+        ("-m seed=1,2 hydra.sweep.subdir=same", "share a folder"),
+        (f"{OPTUNA} sed=interval(1,2)", "Did you mean seed?"),
+    ],
+)
+def test_a_mistake_gets_one_line_and_leaves_nothing(run, line, message):
+    done = run(line, 1)
+    assert message in done.err and done.err.count("\n") == 1
+    assert not done.jobs and not made()
+
+
+def test_optuna_minimises_what_the_job_returns(run, optuna):
+    jobs = run(f"{OPTUNA} hydra.sweeper.n_trials=4 optim.lr=interval(0,1) run_dir=a").jobs
+    rates = [job.optim["lr"] for job in jobs]
+    found = yaml.safe_load(Path("a/optimization_results.yaml").read_text())
+    best = min(rates, key=lambda rate: abs(rate - 0.3))
+    assert len(set(rates)) == 4 and found["best_params"] == {"optim.lr": best}
+    assert found["best_value"] == (best - 0.3) ** 2
+    assert [Path(job.run_dir).parent.name for job in jobs] == ["a"] * 4
+
+
+def test_each_trial_has_its_folder_and_a_stored_study_goes_on(run, optuna):
+    study = "hydra.sweeper.storage=sqlite:///study.db hydra.sweeper.study_name=mine"
+    line = f"{OPTUNA} {study} hydra.sweep.dir=a hydra.sweeper.n_trials=2"
+    first = run(f"{line} optim.lr=choice(0.3)").jobs
+    second = run(f"{line} optim.lr=0.5").jobs
+    assert len({job.run_dir for job in first + second}) == 4
+    assert yaml.safe_load(Path("a/optimization_results.yaml").read_text())["best_value"] == 0
+
+
+def test_a_trial_without_a_value_ends_the_study(run, optuna):
+    done = run(f"{OPTUNA} hydra.sweeper.n_jobs=1 checkpoint=choice(a,b)", 1, name="evaluate")
+    assert "gave the sweeper no value" in done.err and len(done.jobs) == 1
