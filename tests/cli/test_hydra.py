@@ -361,13 +361,15 @@ def test_optuna_minimises_what_the_job_returns(run, optuna):
     assert [Path(job.run_dir).parent.name for job in jobs] == ["a"] * 4
 
 
-def test_each_trial_has_its_folder_and_a_stored_study_goes_on(run, optuna):
-    study = "hydra.sweeper.storage=sqlite:///study.db hydra.sweeper.study_name=mine"
-    line = f"{OPTUNA} {study} hydra.sweep.dir=a hydra.sweeper.n_trials=2"
-    first = run(f"{line} optim.lr=choice(0.3)").jobs
-    second = run(f"{line} optim.lr=0.5").jobs
-    assert len({job.run_dir for job in first + second}) == 4
-    assert yaml.safe_load(Path("a/optimization_results.yaml").read_text())["best_value"] == 0
+def test_trials_with_the_same_values_have_folders_of_their_own(run, optuna):
+    jobs = run(f"{OPTUNA} hydra.sweep.dir=a hydra.sweeper.n_trials=2 optim.lr=choice(0.3)").jobs
+    assert len({job.run_dir for job in jobs}) == 2
+    assert {Path(job.run_dir).parent.name for job in jobs} == {"a"}
+
+
+def test_a_database_that_optuna_cannot_use_is_refused(run, monkeypatch):
+    monkeypatch.setattr("lfmmi.cli.sweep.version", lambda name: "2.0")
+    assert "sqlalchemy<2" in run(f"{OPTUNA} hydra.sweeper.storage=sqlite:///study.db", 1).err
 
 
 def test_a_trial_without_a_value_ends_the_study(run, optuna):

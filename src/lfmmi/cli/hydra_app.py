@@ -7,6 +7,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 from hydra import version
 from hydra._internal.callbacks import Callbacks
@@ -64,9 +65,6 @@ class ConfigLoader(ConfigLoaderImpl):
         validate_sweep_overrides: bool = True,
     ) -> DictConfig:
         lines = [prepare(each, sweeps=run_mode is RunMode.MULTIRUN) for each in overrides]
-        if any(each.lstrip("+").startswith("hydra.sweeper.params=") for each in lines):
-            # OmegaConf cannot merge into the null that this starts as, so make it empty.
-            lines = ["++hydra.sweeper.params._=_", "~hydra.sweeper.params._", *lines]
         config = super().load_configuration(
             config_name, list(map(forced, lines)), run_mode, from_shell, validate_sweep_overrides
         )
@@ -80,6 +78,13 @@ class ConfigLoader(ConfigLoaderImpl):
             folders.place_sweep(config, self.folder_key)
         elif not self.sweeping:
             folders.place_run(config, self.folder_key)
+        return config
+
+    def _compose_config_from_defaults_list(self, defaults: Any, repo: Any) -> DictConfig:
+        config = super()._compose_config_from_defaults_list(defaults, repo)
+        sweeper = config.hydra.sweeper
+        if "params" in sweeper and sweeper.params is None and not sweeper.get("search_space"):
+            sweeper.params = {}  # An override within a null crashes OmegaConf.
         return config
 
     def load_sweep_config(

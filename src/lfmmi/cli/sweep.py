@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from importlib.metadata import version
 from typing import Any, cast
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
@@ -32,6 +33,7 @@ def plan(loader: ConfigLoader, config: DictConfig) -> list[dict[str, Any]]:
     lines = [*(f"{key}={value}" for key, value in params.items()), *task_overrides(config.hydra)]
     overrides = OverridesParser.create(loader).parse_overrides(lines)
     if not is_grid(config):
+        _check_storage(config.hydra.sweeper)
         return [_settings(loader, config, list(map(_first_value, overrides)), 0)]
     for each in overrides:
         if each.is_sweep_override() and not each.is_discrete_sweep():
@@ -122,6 +124,17 @@ def _settings(
         fitted(settings, hydra.launcher)
     OmegaConf.copy_cache(config, sweep)  # So `${now:}` is one time for all jobs and their ranks.
     return settings
+
+
+def _check_storage(sweeper: DictConfig) -> None:
+    # Not pinned in the extra, since MLflow's database wants the later one.
+    if sweeper._target_.endswith(".OptunaSweeper") and sweeper.storage:
+        optuna, sqlalchemy = (int(version(each).split(".")[0]) for each in ("optuna", "sqlalchemy"))
+        if optuna < 3 and sqlalchemy >= 2:
+            raise InputError(
+                "hydra.sweeper.storage needs an older SQLAlchemy, since Hydra's sweeper uses "
+                "Optuna 2: pip install 'sqlalchemy<2'."
+            )
 
 
 def _first_value(override: Override) -> str:
