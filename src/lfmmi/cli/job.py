@@ -10,10 +10,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from hydra.conf import HydraConf
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.utils import configure_log, env_override
 from hydra.types import RunMode
-from omegaconf import DictConfig, open_dict, read_write
+from omegaconf import DictConfig, OmegaConf, open_dict, read_write
 
 from lfmmi.cli import report_errors
 from lfmmi.cli.config import explained, import_modules, resolved
@@ -76,7 +77,8 @@ class Job:
     def run(self, settings: dict[str, Any]) -> float | None:
         hydra = HydraConfig.get()
         # A rank that composed its own settings would see another time, job name or trial.
-        state = pickle.dumps((settings, HydraConfig.instance().cfg, os.getcwd()))
+        section = OmegaConf.to_container(hydra, enum_to_str=True)  # Plugins' classes don't pickle.
+        state = pickle.dumps((settings, section, os.getcwd()))
         packed = base64.b64encode(zlib.compress(state)).decode()
         configured = hydra.job_logging.get("root") is not None
         with (
@@ -98,9 +100,12 @@ def is_started_rank(argv: list[str]) -> bool:
 def run_rank(work: Work) -> None:
     """Join the job of the process that started this one. Hydra's files and callbacks are its."""
     state = zlib.decompress(base64.b64decode(os.environ[_JOB_VARIABLE]))
-    settings, HydraConfig.instance().cfg, folder = pickle.loads(state)
+    settings, section, folder = pickle.loads(state)
+    config = OmegaConf.create(settings)
+    config.hydra = OmegaConf.merge(HydraConf, section)
+    HydraConfig.instance().set_config(config)
     os.chdir(folder)
-    configure_log(HydraConfig.get().job_logging, HydraConfig.get().verbose)  # type: ignore[arg-type]
+    configure_log(config.hydra.job_logging, config.hydra.verbose)
     Job(work, None).run(settings)
 
 
