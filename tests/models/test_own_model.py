@@ -79,6 +79,11 @@ def test_the_example_trains_validates_decodes_and_loads(tiny, tmp_path, capsys):
         lfmmi.load(final)
 
 
+def test_a_kind_given_as_a_config_is_told_the_way(capsys):
+    error = refusal(capsys, "train", "imports=[intermediate_ctc]", "model=intermediate_ctc")
+    assert "model=custom model.kind=intermediate_ctc" in error
+
+
 def test_the_examples_loss_and_term_are_torchs_ctc():
     __import__("intermediate_ctc")
     model = built({"kind": "intermediate_ctc", "encoder": TDNNF, "weight": 0.25}).eval()

@@ -152,6 +152,8 @@ def _no_such_config(error: MissingConfigException, app: Hydra | None) -> str:
         if group.startswith("hydra/") and choice.startswith(start) and not installed:
             return f"{group}={choice} needs an extra: pip install 'lfmmi[{extra}]'."
     advice = suggestion(choice, options, f"{group}=")
+    if group == "model":
+        advice += f" For a registered model of your own, give model=custom model.kind={choice}."
     if "," in choice or "(" in choice:
         advice = "To sweep over several, add -m."
     return f"There is no {group}={choice}. {advice}" if group else f"There is no config {choice}."
