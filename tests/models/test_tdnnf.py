@@ -99,12 +99,13 @@ def test_each_row_is_given_its_utterances_mean(lengths):
     torch.testing.assert_close(packing.repeat(packing.mean(rows)), expected)
 
 
-def test_the_constraint_is_applied_every_fourth_step():
-    encoder = small()
+@pytest.mark.parametrize("constrained", [True, False])
+def test_the_constraint_is_applied_every_fourth_step(constrained):
+    encoder = small(semi_orthogonal=constrained)
     weight = torch.nn.init.normal_(encoder.blocks[0].narrow.weight)
     changed = []
     for step in range(1, 9):
         before = weight.clone()
         encoder.after_step(step)
         changed.append(not torch.equal(before, weight))
-    assert changed == [False, False, False, True] * 2
+    assert changed == [False, False, False, constrained] * 2

@@ -7,3 +7,4 @@ dropout: 0.15
 subsampling: 3
 front_end: full_rate  # Or subsampled, which is quicker: both convolutions run at the output rate.
 utterance_mean: false  # Each block also sees its mean over the utterance, in place of an i-vector.
+semi_orthogonal: true  # Kaldi's constraint on the bottlenecks. optim=muon does without it.

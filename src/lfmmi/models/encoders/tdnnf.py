@@ -99,6 +99,7 @@ class Tdnnf(Encoder):
             stacks the frames around each output frame and convolves along frequency: less work.
         utterance_mean: each block also sees its bottleneck's mean over the utterance. Like an
             i-vector, that tells it of the speaker, but every output then depends on every input.
+        semi_orthogonal: whether `after_step` constrains the bottlenecks. Muon does without.
     """
 
     def __init__(
@@ -113,6 +114,7 @@ class Tdnnf(Encoder):
         subsampling: int = 3,
         front_end: Literal["full_rate", "subsampled"] = "full_rate",
         utterance_mean: bool = False,
+        semi_orthogonal: bool = True,
     ) -> None:
         super().__init__()
         if not 0 < bottleneck <= dim or min(channels, subsampling) < 1 or min([0, *strides]) < 0:
@@ -125,7 +127,7 @@ class Tdnnf(Encoder):
         self.subsampling = subsampling
         self.output_dim = dim
         self.input_norm = FrameNorm(input_dim, affine=False)
-        self.front_end = front_end
+        self.front_end, self.semi_orthogonal = front_end, semi_orthogonal
         self.first: nn.Module
         if front_end == "subsampled":
             window = subsampling + 2 * _OVERLAP
@@ -150,6 +152,10 @@ class Tdnnf(Encoder):
         for block in self.blocks:
             rows = block(rows, packing)
         return packing.unpack(rows)
+
+    def after_step(self, step: int) -> None:
+        if self.semi_orthogonal:
+            super().after_step(step)
 
     def _convolve(self, image: Tensor, frames: int) -> Tensor:
         """(batch, input frames, input_dim), zero-padded, to (batch, frames, dims).
