@@ -7,7 +7,7 @@ import os
 import zlib
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import IO
+from typing import IO, Any
 
 from lfmmi.errors import InputError
 from lfmmi.files.missing import unreadable
@@ -17,7 +17,7 @@ _BLOCK = 1 << 16
 
 StrPath = str | os.PathLike[str]
 
-_COMPRESSIONS: dict[str, tuple[str, Callable[..., IO[str]]]] = {
+_COMPRESSIONS: dict[str, tuple[str, Callable[..., Any]]] = {
     ".gz": ("gzip", partial(gzip.open, compresslevel=4)),  # The default, 9, is far slower to write.
     ".xz": ("xz", lzma.open),
     ".bz2": ("bzip2", bz2.open),

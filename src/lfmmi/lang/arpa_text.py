@@ -153,8 +153,8 @@ def _parse_block(first: int, lines: list[str], n: int, find: _Find) -> Section:
     if not ((log_probs < 1e-3) & (backoffs < -LOG10_ZERO + 1)).all():
         raise ValueError
     ids = find(fields, (firsts[:, None] + np.arange(1, n + 1)).ravel())
-    log_probs, backoffs = ((each * LN_10).astype(np.float32) for each in (log_probs, backoffs))
-    return Section(ids.reshape(-1, n), log_probs, backoffs, rows + first)
+    weights = (np.stack([log_probs, backoffs]) * LN_10).astype(np.float32)
+    return Section(ids.reshape(-1, n), weights[0], weights[1], rows + first)
 
 
 def _add_words(ids: dict[str, int], source: Fields, fields: np.ndarray) -> np.ndarray:
