@@ -146,7 +146,7 @@ def _no_such_config(error: MissingConfigException, app: Hydra | None) -> str:
             "--config-dir adds a folder of your own."
         )
     options = app.config_loader.get_group_options(group) if app and group else []
-    options = error.options or options
+    options = list(error.options or options)
     for start, extra in _EXTRAS.items():
         installed = any(each.startswith(start) for each in options)
         if group.startswith("hydra/") and choice.startswith(start) and not installed:

@@ -44,7 +44,7 @@ class Job:
     def __call__(self, config: DictConfig) -> float | None:
         hydra = HydraConfig.get()
         with explained():
-            if hydra.job.chdir and self.folder_key in config:
+            if hydra.job.chdir and self.folder_key and self.folder_key in config:
                 with read_write(config), open_dict(config):
                     config[self.folder_key] = absolute_path(config[self.folder_key])
             settings = resolved(config)
@@ -102,7 +102,9 @@ def run_rank(work: Work) -> None:
     state = zlib.decompress(base64.b64decode(os.environ[_JOB_VARIABLE]))
     settings, section, folder = pickle.loads(state)
     config = OmegaConf.create(settings)
-    config.hydra = OmegaConf.merge(HydraConf, section)
+    config.hydra = HydraConf()
+    with open_dict(config.hydra):
+        config.hydra.merge_with(section)
     HydraConfig.instance().set_config(config)
     os.chdir(folder)
     configure_log(config.hydra.job_logging, config.hydra.verbose)
