@@ -1,6 +1,7 @@
 """The public API may grow, but what `fixtures/public_api.json` lists must keep working.
 
-After adding to it, record the additions with `python -m tests.test_public_api`.
+That file is the first release's, and is never edited. `python -m tests.test_public_api` records
+what has been added since in `fixtures/public_api_added.json`.
 """
 
 import importlib
@@ -18,12 +19,15 @@ from yaml import safe_load
 
 from lfmmi.cli import COMMANDS
 from lfmmi.cli.config import compose, conf_dir
+from lfmmi.data import SpeechDataModule
 from lfmmi.data.augment import AugmentConfig
 from lfmmi.data.features import FeatureConfig
 from lfmmi.data.loader_config import LoaderConfig
 
 PINNED = Path(__file__).parent / "fixtures" / "public_api.json"
-PACKAGES = ["lfmmi", *(f"lfmmi.{n}" for n in ("data", "decoding", "lang", "metrics", "models"))]
+ADDED = PINNED.with_name("public_api_added.json")
+PACKAGES = ["lfmmi", "lfmmi.data", "lfmmi.decoding", "lfmmi.lang", "lfmmi.metrics", "lfmmi.models"]
+PACKAGES += ["lfmmi.training"]
 # Members that other packages of ours use, and that users are not promised.
 INTERNAL = {
     "lfmmi.Recognizer.__init__",
@@ -31,6 +35,12 @@ INTERNAL = {
     *(f"lfmmi.lang.Lang.{name}" for name in ("__init__", "spell", "columns_fingerprint")),
     *(f"lfmmi.lang.Lang.{name}" for name in ("fingerprint", "replaced_words", "spells_words")),
     *(f"lfmmi.data.LengthSampler.{name}" for name in ("fraction_done", "largest_batch")),
+    *(f"lfmmi.training.SpeechModule.{name}" for name in ("__init__", "search")),
+    *(
+        f"lfmmi.data.SpeechDataModule.{name}"
+        for name in vars(SpeechDataModule)
+        if name != "from_data"
+    ),
 }
 # Classes that are not exported, but that public functions return, with their promised members.
 RETURNED = {
@@ -108,18 +118,20 @@ def flags():
     return sorted(found)
 
 
-@pytest.fixture(scope="module")
-def pinned():
-    return json.loads(PINNED.read_text())
+@pytest.fixture(params=[PINNED, ADDED], ids=["released", "added"])
+def pinned(request):
+    return json.loads(request.param.read_text())
 
 
-def test_the_exported_names_are_the_pinned_ones(pinned):
-    assert signatures().keys() == pinned["signatures"].keys()
+def test_the_exported_names_are_the_pinned_ones():
+    released, added = (json.loads(path.read_text())["signatures"] for path in (PINNED, ADDED))
+    assert signatures().keys() == released.keys() | added.keys()
 
 
 def test_old_calls_still_mean_the_same(pinned):
-    for name, now in signatures().items():
-        before = pinned["signatures"].get(name, [])
+    found = signatures()
+    for name, before in pinned["signatures"].items():
+        now = found[name]
         positional = [each for each in before if not each.endswith(" keyword")]
         assert now[: len(positional)] == positional and set(before) <= set(now), name
         assert all("=" in each or "*" in each for each in set(now) - set(before)), name
@@ -131,5 +143,10 @@ def test_commands_flags_and_config_keys_remain(pinned):
 
 
 if __name__ == "__main__":
-    api = {"signatures": signatures(), "flags": flags(), "config_keys": config_keys()}
-    PINNED.write_text(json.dumps(api, indent=1) + "\n")
+    old = json.loads(PINNED.read_text())
+    added = {
+        "signatures": {k: v for k, v in signatures().items() if old["signatures"].get(k) != v},
+        "flags": sorted(set(flags()) - set(old["flags"])),
+        "config_keys": sorted(set(config_keys()) - set(old["config_keys"])),
+    }
+    ADDED.write_text(json.dumps(added, indent=1) + "\n")

@@ -1,3 +1,3 @@
 csv:
-  _target_: lfmmi.training.CSVLogger  # Lightning's own would delete its file on resume.
+  _target_: lfmmi.training.loggers.CSVLogger
   save_dir: ${run_dir}/logs

@@ -1,3 +1,3 @@
 tensorboard:
-  _target_: lfmmi.training.TensorBoardLogger  # Lightning's, which also forgets a killed run's steps.
+  _target_: lfmmi.training.loggers.TensorBoardLogger
   save_dir: ${run_dir}/logs

@@ -51,7 +51,7 @@ _HOMES = {
     "log_likelihood": "losses.likelihood",
     "read_graphs": "graphs.openfst",
 }
-_PUBLIC_PACKAGES = ("data", "decoding", "lang", "metrics", "models")
+_PUBLIC_PACKAGES = ("data", "decoding", "lang", "metrics", "models", "training")
 
 
 def __getattr__(name: str) -> Any:

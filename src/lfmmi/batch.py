@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
 from lfmmi.graphs.batch import GraphBatch
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass
@@ -24,7 +28,7 @@ class Batch:
     texts: list[str]  # As the corpus wrote them, with single spaces.
     features: Tensor  # (batch, frames, dims) float32, zero past each length
     lengths: Tensor  # (batch,) int64
-    # False where a transcript cannot be spelt in the model's units. It is still decoded.
+    # False where a transcript has an OOV word. It is still decoded.
     scorable: Tensor  # (batch,) bool
     numerators: GraphBatch | None = None
     targets: Tensor | None = None  # (batch, tokens) int64 from 1, zero past each length
@@ -54,3 +58,13 @@ class Batch:
     def _map_frames(self, function: Callable[[Tensor], Tensor]) -> Batch:
         weights = None if self.frame_weights is None else function(self.frame_weights)
         return replace(self, features=function(self.features), frame_weights=weights)
+
+
+@contextmanager
+def naming_on_failure(batch: Batch) -> Iterator[None]:
+    try:
+        yield
+    except Exception:
+        shape = " x ".join(map(str, batch.features.shape))
+        logger.error("This batch failed (%s): %s", shape, " ".join(batch.ids))
+        raise

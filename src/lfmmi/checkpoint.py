@@ -76,7 +76,8 @@ class System:
     def data_options(self, options: Mapping[str, Any]) -> dict[str, Any]:
         """The `data.*` settings, changed to treat text and features as the training data's were."""
         options = {**options, "normalize_text": True} if self.normalize_text else dict(options)
-        if options.get("kind") == "kaldi" and self.features.normalize.startswith("corpus_"):
+        kaldi = options.get("kind") in ("auto", "kaldi")
+        if kaldi and self.features.normalize.startswith("corpus_"):
             options["cmvn"] = self.features.normalize.removeprefix("corpus_")
         return options
 
@@ -132,7 +133,9 @@ def save_checkpoint(system: System, path: StrPath) -> None:
 
 
 def model_weights(checkpoint: Mapping[str, Any]) -> dict[str, Tensor]:
-    return {name.removeprefix(_WEIGHTS_PREFIX): w for name, w in checkpoint["state_dict"].items()}
+    """Without any that a subclass of the LightningModule has beside the model."""
+    weights, start = checkpoint["state_dict"].items(), len(_WEIGHTS_PREFIX)
+    return {name[start:]: w for name, w in weights if name.startswith(_WEIGHTS_PREFIX)}
 
 
 def read_checkpoint(path: StrPath) -> dict[str, Any]:

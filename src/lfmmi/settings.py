@@ -78,3 +78,7 @@ def check_flag(key: str, value: Any) -> None:
 
 def _bounds(low: float, high: float) -> str:
     return f"of at least {low}" if high == math.inf else f"from {low} to {high}"
+
+
+def as_list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]

@@ -57,7 +57,9 @@ def test_sections_are_checked_by_their_classes():
     with pytest.raises(InputError, match=r"Did you mean decode\.beam_size"):
         configured(DecodeConfig, "decode", {"beamsize": 3})
     with pytest.raises(InputError, match=r"optim\.lr is 'fast'"):
-        configured(OptimConfig, "optim", {"lr": "fast"})
+        OptimConfig.parse({"lr": "fast"})
+    with pytest.raises(InputError, match=r"Did you mean optim\.lr"):
+        OptimConfig.parse({"lrr": 1})
     with pytest.raises(InputError, match=r"Did you mean trainer\.max_steps"):
         make_trainer(compose("train", ["trainer.max_step=3"])["trainer"])
     assert make_trainer(compose("train", ["trainer.max_steps=3"])["trainer"]).max_steps == 3
@@ -79,7 +81,7 @@ def test_the_yaml_defaults_are_the_classes_defaults():
         return yaml.safe_load((conf_dir() / f"{name}.yaml").read_text())
 
     assert read("decode/default") == dataclasses.asdict(DecodeConfig())
-    assert read("optim/adamw") == dataclasses.asdict(OptimConfig())
+    assert read("optim/adamw") == OptimConfig().own_settings()
     for folder, table in (("model", MODELS), ("model/encoder", ENCODERS)):
         for path in (conf_dir() / folder).glob("*.yaml"):
             written = read(f"{folder}/{path.stem}")

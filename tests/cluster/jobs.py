@@ -18,7 +18,7 @@ ENVIRONMENT = {
     "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
     "OMP_NUM_THREADS": "1",
     "NUMBA_NUM_THREADS": "1",
-    "PYTHONPATH": str(ROOT),
+    "PYTHONPATH": os.pathsep.join([str(ROOT / "src"), str(ROOT)]),
 }
 # Ten training utterances in five batches, with dropout, masks and three speeds.
 DIGITS = [
@@ -115,9 +115,15 @@ def table(run_dir):
 
 
 def assert_same_run(run_dir, other):
-    """The same weights, bit for bit, the same kept epochs and the same logged figures."""
+    """The same weights, bit for bit, the same kept epochs and the same logged metrics."""
     for name in ("checkpoints/last.ckpt", "final.ckpt"):
         ours, theirs = (stored(each / name)["state_dict"] for each in (run_dir, other))
         torch.testing.assert_close(ours, theirs, rtol=0, atol=0)
     assert sorted(os.listdir(run_dir / "checkpoints")) == sorted(os.listdir(other / "checkpoints"))
-    assert table(run_dir) == table(other)
+    assert _in_order(table(run_dir)) == _in_order(table(other))
+
+
+def _in_order(rows):
+    """A test has no epoch of its own, so Lightning gives it whichever the loops stand at."""
+    rows = [row | {"epoch": ""} if "test/log_prob" in row else row for row in rows]
+    return sorted(sorted(row.items()) for row in rows)

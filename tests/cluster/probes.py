@@ -12,8 +12,9 @@ import signal
 
 import torch
 
-from lfmmi.training import run, saving
-from lfmmi.training.evaluation import Evaluation
+from lfmmi.evaluation.runner import Evaluation
+from lfmmi.training import run
+from lfmmi.training.callbacks import checkpoints
 from lfmmi.training.module import SpeechModule
 
 
@@ -26,7 +27,9 @@ def install(job, rank):
             action, job["fault"] = job["fault"][2], []
             _act(action, module)
 
-    def started(module, _stage):
+    def started(module, stage):
+        if stage != "fit":
+            return
         state["module"] = module
         if job["gradients"]:  # An output layer that starts at zero would pass no gradient back.
             for parameter in module.model.parameters():
@@ -58,7 +61,8 @@ def install(job, rank):
         finally:
             torch.save = whole
 
-    write, whole, saving.write_checkpoint = saving.write_checkpoint, torch.save, writing
+    write, whole = checkpoints.write_checkpoint, torch.save
+    checkpoints.write_checkpoint = writing
     _before(SpeechModule, "setup", started)
     _before(SpeechModule, "training_step", stepping)
     _before(SpeechModule, "configure_gradient_clipping", updating)
@@ -80,7 +84,7 @@ def _before(owner, name, probe):
 
 def _plain_gradient(module):
     """Of the mean loss a frame over the whole training set, with no help from the trainer."""
-    loader = module.data.split_dataloader("train", rank=0, world_size=1)
+    loader = module.trainer.datamodule.split_dataloader("train", rank=0, world_size=1)
     names, parameters = zip(*module.model.named_parameters(), strict=True)
     with torch.enable_grad():
         objectives = [module.model(batch) for batch in loader]

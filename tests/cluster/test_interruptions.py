@@ -4,8 +4,8 @@ from unittest import mock
 import pytest
 
 from lfmmi import InputError
-from lfmmi.training.saving import SaveConfig, Saver
-from lfmmi.training.signals import Interruptions
+from lfmmi.training.callbacks.checkpoints import Checkpointer, SaveConfig
+from lfmmi.training.callbacks.preemption import Interruptions
 
 
 def test_a_task_of_an_array_requeues_only_itself(monkeypatch):
@@ -31,7 +31,7 @@ def test_a_signal_during_the_last_vote_is_obeyed(tmp_path):
 
     trainer = mock.Mock(world_size=2, strategy=mock.Mock(root_device="cpu", reduce=vote))
     with pytest.raises(SystemExit) as stop, Interruptions(0) as interruptions:
-        saver = Saver(tmp_path, SaveConfig(), interruptions, None)
-        saver.on_train_start(trainer)
-        saver.on_train_end(trainer)
+        checkpointer = Checkpointer(tmp_path, SaveConfig(), interruptions, None)
+        checkpointer.on_train_start(trainer)
+        checkpointer.on_train_end(trainer)
     assert stop.value.code == 128 + signal.SIGTERM

@@ -1,5 +1,6 @@
 """Real kills and signals, after which a run must end as if there had been none."""
 
+import csv
 import fcntl
 import json
 import shutil
@@ -9,11 +10,13 @@ from collections import Counter
 import pytest
 import torch
 
-from tests.cluster.jobs import assert_same_run, last_update, stored, table
+from tests.cluster.jobs import ROOT, assert_same_run, last_update, stored, table
 
 pytestmark = pytest.mark.xdist_group("cluster-resume")
 
 KILLED = -signal.SIGKILL
+MAX_LR = "+scheduler.max_lr=0.1"
+COUNTER = "+callbacks.count._target_=tests.cluster.counting.HookCounter"
 
 
 def first_update(done):
@@ -49,13 +52,69 @@ def test_a_run_killed_at_every_kind_of_moment(server, uninterrupted, tmp_path, r
         (1, ["trainer.accumulate_grad_batches=2", "trainer.precision=bf16-mixed"], 5),
         (1, ["trainer.limit_train_batches=3", "trainer.val_check_interval=3"], 5),
         (1, ["trainer.max_steps=8", "model=ctc"], 7),
+        (1, ["optim=sgd", "+scheduler._target_=torch.optim.lr_scheduler.OneCycleLR", MAX_LR], 7),
+        (2, ["optim.freeze_encoder=0.5", "optim.encoder_lr_scale=0.5"], 5),
     ],
-    ids=["three ranks", "accumulation", "limited epochs", "max_steps"],
+    ids=["three ranks", "accumulation", "limited epochs", "max_steps", "own", "frozen"],
 )
 def test_other_schedules_resume_exactly(server, uninterrupted, tmp_path, ranks, overrides, update):
     server.train(tmp_path, *overrides, ranks=ranks, fault=("step", update, "KILL"), expect=KILLED)
     assert first_update(server.train(tmp_path, *overrides, ranks=ranks)) == update - 1
     assert_same_run(tmp_path, uninterrupted(*overrides, ranks=ranks))
+
+
+@pytest.mark.parametrize(
+    ("overrides", "kills"),
+    [
+        ([], [("step", 3), ("validation", 5), ("step", 5), ("epoch end", 10), ("combine", 15)]),
+        (["trainer.val_check_interval=2"], [("validation", 2), ("step", 4), ("epoch end", 5)]),
+        (["trainer.check_val_every_n_epoch=2"], [("step", 5), ("validation", 10)]),
+    ],
+    ids=["each epoch", "within epochs", "every other epoch"],
+)
+def test_a_callback_sees_each_hook_once_whatever_the_kills(
+    server, uninterrupted, tmp_path, overrides, kills
+):
+    for kill in kills:
+        server.train(tmp_path, COUNTER, *overrides, fault=(*kill, "KILL"), expect=KILLED)
+    server.train(tmp_path, COUNTER, *overrides)
+    whole = uninterrupted(COUNTER, *overrides)
+    ours, theirs = (json.loads((each / "hooks.json").read_text()) for each in (tmp_path, whole))
+    assert ours == theirs and ours["epoch starts"] == ours["epoch ends"] == 3
+    assert sum("count/batches" in row for row in table(tmp_path)) == 15
+    assert_same_run(tmp_path, whole)
+
+
+def test_early_stopping_and_a_plateau_keep_their_patience(server, uninterrupted, tmp_path):
+    # Neither is ever satisfied: the rate halves after the second epoch, and the third is the last.
+    more = ["callbacks=early_stopping", "callbacks.early_stopping.monitor=val/log_prob"]
+    more += ["callbacks.early_stopping.patience=2", "+callbacks.early_stopping.min_delta=100"]
+    more += ["scheduler=plateau", "scheduler.patience=0", "trainer.max_epochs=9"]
+    more += ["+scheduler.threshold=100", "+scheduler.threshold_mode=abs"]
+    for kill in (("validation", 5), ("step", 9), ("validation", 10), ("combine", 15)):
+        server.train(tmp_path, *more, fault=(*kill, "KILL"), expect=KILLED)
+    assert server.train(tmp_path, *more).batches() == []
+    rates = [float(row["step/lr"]) for row in table(tmp_path) if "step/lr" in row]
+    assert rates == [3e-3] * 10 + [1.5e-3] * 5
+    assert_same_run(tmp_path, uninterrupted(*more))
+
+
+def test_the_last_step_s_validation_is_made_up(server, uninterrupted, tmp_path):
+    server.train(tmp_path, "trainer.max_steps=5", fault=("validation", 5, "KILL"), expect=KILLED)
+    server.train(tmp_path, "trainer.max_steps=5")
+    assert_same_run(tmp_path, uninterrupted("trainer.max_steps=5"))
+
+
+def test_a_run_that_the_first_release_stopped_resumes(server, tmp_path):
+    fixture = ROOT / "tests/fixtures/run-v1"
+    shutil.copytree(fixture / "stopped", tmp_path, dirs_exist_ok=True)
+    done = server.train(tmp_path)
+    assert first_update(done) == 7 and "changed" not in done.console()
+    with (fixture / "uninterrupted.csv").open() as file:
+        theirs = list(csv.DictReader(file))
+    for ours, row in zip(table(tmp_path)[:-1], theirs, strict=True):
+        expected = {key: float(value) for key, value in row.items() if value}
+        assert {key: float(ours[key]) for key in expected} == pytest.approx(expected, rel=1e-3)
 
 
 def test_resuming_on_other_numbers_of_ranks_uses_each_utterance_once(server, tmp_path):
@@ -126,6 +185,8 @@ def test_what_cannot_be_resumed_is_refused(server, uninterrupted, tmp_path):
     (tmp_path / "final.ckpt").unlink()
     assert "model.encoder.dim: 16 -> 8" in refusal("model.encoder.dim=8")
     assert "lang.kind: 'phones' -> 'characters'" in refusal("lang.units=characters")
+    assert "'class': 'SGD'" in refusal("optim=sgd")
+    (tmp_path / "config.yaml").write_bytes((uninterrupted() / "config.yaml").read_bytes())
     assert "more than trainer.max_epochs=2" in refusal("trainer.max_epochs=2")
     with (tmp_path / "logs/.lock").open("w") as lock:
         fcntl.lockf(lock, fcntl.LOCK_EX)
@@ -149,7 +210,7 @@ def test_an_overflow_on_one_rank_skips_the_update_on_all(server, tmp_path):
     torch.testing.assert_close(after, before, rtol=0, atol=0)
     done = server.train(tmp_path, *more[:2], ranks=2)
     assert "1 updates were skipped, and 1 utterances" in done.console()
-    assert table(tmp_path)[-1]["skipped_steps"] == "1"
+    assert table(tmp_path)[-2]["skipped_steps"] == "1"
 
 
 def test_a_batch_that_crashes_is_named(server, tmp_path):

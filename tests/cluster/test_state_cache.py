@@ -10,8 +10,10 @@ import torch
 from lfmmi import InputError
 from lfmmi.cli.config import compose
 from lfmmi.data.corpus import Corpus, Split
+from lfmmi.data.datamodule import SpeechDataModule
 from lfmmi.lang.lang import Lang
 from lfmmi.training import preparation
+from lfmmi.training.config import SystemConfig
 from lfmmi.training.differences import differences
 from lfmmi.training.state_cache import cached_state, read_entry
 from tests.commands import SMALL_ENCODER
@@ -24,9 +26,10 @@ def described(folder, *overrides, texts=("a b", "b a", "a c"), cache="cache"):
     features = [np.zeros((9, 3), np.float32)] * len(texts)
     train = Split("train", ids, list(texts), ids, features=features, num_frames=np.full(3, 9))
     corpus = Corpus(train, None, {})
-    overrides = [f"lang.lexicon={folder}/dict", f"cache_dir={folder}/{cache}", *overrides]
-    system = preparation.new_system(compose("train", [*SMALL_ENCODER, *overrides]), corpus)
-    return system.describe()
+    overrides = [f"lang.lexicon={folder}/dict", *overrides]
+    config = SystemConfig.parse(compose("train", [*SMALL_ENCODER, *overrides]))
+    data = SpeechDataModule(corpus, None, cache_dir=folder / cache)
+    return preparation.new_system(config, data).describe()
 
 
 @pytest.fixture

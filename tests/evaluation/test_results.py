@@ -11,9 +11,9 @@ from matplotlib.image import imread
 from lfmmi.errors import InputError
 from lfmmi.evaluation.curves import plot_curves, read_curves
 from lfmmi.evaluation.examples import Example, read_examples
-from lfmmi.evaluation.figures import compute_figures
 from lfmmi.evaluation.records import Header, Record, Result, read_records
 from lfmmi.evaluation.results import result_dirs, write_results
+from lfmmi.evaluation.summary import compute_metrics
 from lfmmi.evaluation.tables import print_table
 from tests.evaluation import generated
 
@@ -65,7 +65,7 @@ def test_undefined_figures_are_null_and_explained(tmp_path, capsys):
 def test_the_order_of_the_records_changes_no_figure():
     result = generated.result()
     shuffled = Result(result.header, random.Random(0).sample(result.records, len(result.records)))
-    assert compute_figures(shuffled) == compute_figures(result)
+    assert compute_metrics(shuffled) == compute_metrics(result)
 
 
 @pytest.mark.parametrize(

@@ -42,4 +42,4 @@ def test_a_run_takes_the_automatic_epochs_unless_it_is_given_steps(tiny, tmp_pat
     settings += ["loader.max_frames=400", "model=ctc", "save.keep_epochs=0", *limit]
     lfmmi("train", *tiny, *SMALL_ENCODER, *settings, f"run_dir={tmp_path}")
     (table,) = (tmp_path / "logs").rglob("*.csv")
-    assert len(table.read_text().splitlines()) == 1 + updates
+    assert len(table.read_text().splitlines()) == 2 + updates  # The header and the test.

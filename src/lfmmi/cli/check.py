@@ -85,6 +85,7 @@ def _setup(
     from lfmmi.data.features import FeatureConfig
     from lfmmi.data.inspection import Setup
     from lfmmi.models.table import build_encoder, model_class
+    from lfmmi.training.config import SystemConfig
     from lfmmi.training.preparation import new_lang
 
     first = next(filter(len, corpus.splits().values()), None)
@@ -95,7 +96,7 @@ def _setup(
     if first.is_text:
         settings = {**settings, "model": {"kind": "lm"}}
     try:
-        lang = new_lang(settings, replace(corpus, train=first))
+        lang = new_lang(SystemConfig.parse(settings), replace(corpus, train=first))
     except InputError as error:
         problems.error(str(error))
     try:

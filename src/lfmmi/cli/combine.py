@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from lfmmi.cli.launch import launch
+from lfmmi.cli.targets import instantiated
 from lfmmi.errors import InputError
 
 
@@ -24,14 +25,15 @@ def _combine(settings: dict[str, Any]) -> None:
 
     from lfmmi.checkpoint import load_checkpoint, read_checkpoint, save_checkpoint
     from lfmmi.training.combine import combine
-    from lfmmi.training.preparation import corpus_for, data_module
+    from lfmmi.training.config import DataConfig
+    from lfmmi.training.preparation import data_for
     from lfmmi.training.trainer import make_trainer
 
     system = load_checkpoint(first)
     for path in others:  # A fault in one should not wait for the features.
         read_checkpoint(path)
-    system.model.to(make_trainer(settings["trainer"]).strategy.root_device)
-    data = data_module(system, corpus_for(system, settings, ("train",)), settings)
+    system.model.to(make_trainer(instantiated(settings)["trainer"]).strategy.root_device)
+    data = data_for(system, DataConfig.parse(settings), ["train"])
     kept = combine(system, others, data.train_subset_dataloader())
     save_checkpoint(system, Path(settings["out"]))
     print(f"{settings['out']} is the average of: {' '.join(map(str, [first, *kept]))}")

@@ -18,6 +18,6 @@ def main(argv: list[str], conf: Path | None = None) -> int:
 
 
 def _evaluate(settings: dict[str, Any]) -> None:
-    from lfmmi.training.evaluation import evaluate
+    from lfmmi.cli.evaluate_job import evaluate
 
     evaluate(settings)

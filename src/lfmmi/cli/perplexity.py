@@ -17,8 +17,8 @@ from typing import Any
 from lfmmi.cli.arguments import add_imports, command_parser
 from lfmmi.errors import InputError
 from lfmmi.evaluation import returnn, segmenters
-from lfmmi.evaluation.figures import show
 from lfmmi.evaluation.perplexity import Totals, caveat, why_no_perplexity
+from lfmmi.evaluation.summary import show
 from lfmmi.evaluation.text_scores import (
     Sentence,
     TextScore,

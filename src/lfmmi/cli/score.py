@@ -1,4 +1,4 @@
-"""Make an evaluation's figures and report again without its model, or score Kaldi-style text.
+"""Make an evaluation's metrics and report again without its model, or score Kaldi-style text.
 
 examples:
   lfmmi score EVAL --by-speaker
@@ -18,8 +18,8 @@ from lfmmi.cli.arguments import command_parser
 from lfmmi.errors import InputError
 
 if TYPE_CHECKING:
-    from lfmmi.evaluation.figures import Figures
     from lfmmi.evaluation.records import Result
+    from lfmmi.evaluation.summary import Metrics
 
 
 def _parse(argv: list[str]) -> argparse.Namespace:
@@ -44,7 +44,7 @@ def _parse(argv: list[str]) -> argparse.Namespace:
     add("--by-speaker", action="store_true", help="also print each speaker's errors")
     add("--out", metavar="DIR", help="write metrics.json and report.html here")
     add("--priors", metavar="FILE", help="write the stored outputs' label priors, a Kaldi vector")
-    add("--json", action="store_true", help="print every figure as JSON")
+    add("--json", action="store_true", help="print every metric as JSON")
     args = parser.parse_args(argv)
     if bool(args.ref) != bool(args.hyp) or not (args.records or args.ref):
         parser.error("give an evaluation's folder, or both --ref and --hyp")
@@ -56,8 +56,8 @@ def _parse(argv: list[str]) -> argparse.Namespace:
 def main(argv: list[str]) -> None:
     args = _parse(argv)
 
-    from lfmmi.evaluation.figures import compute_figures
     from lfmmi.evaluation.results import find_records, read_result, write_results
+    from lfmmi.evaluation.summary import compute_metrics
     from lfmmi.evaluation.tables import print_table
     from lfmmi.evaluation.transcripts import read_transcripts
 
@@ -69,7 +69,7 @@ def main(argv: list[str]) -> None:
     if args.out:
         rows = write_results(results, args.out, resample=args.resample)
     else:
-        rows = [compute_figures(result, args.resample) for result in results]
+        rows = [compute_metrics(result, args.resample) for result in results]
     # One checkpoint with two decoders is two systems, which only their folders tell apart.
     if len({(row["checkpoint"], row["data"]) for row in rows}) < len(rows):
         for row, path in zip(rows, paths, strict=False):
@@ -98,9 +98,9 @@ def _write_priors(paths: list[Path], target: str) -> None:
     write_text(target, f"[ {' '.join(f'{prior:.7g}' for prior in priors)} ]\n")
 
 
-def _compare(results: list[Result], rows: list[Figures], resample: str) -> list[dict[str, Any]]:
+def _compare(results: list[Result], rows: list[Metrics], resample: str) -> list[dict[str, Any]]:
     """Compare each result with the first that has the same references."""
-    from lfmmi.evaluation.scoring import compare, same_references
+    from lfmmi.evaluation.error_rates import compare, same_references
 
     decoded = [
         (r.records, row) for r, row in zip(results, rows, strict=True) if row["wer"] is not None
@@ -117,8 +117,8 @@ def _compare(results: list[Result], rows: list[Figures], resample: str) -> list[
     return comparisons
 
 
-def _print_errors(row: Figures, by_speaker: bool) -> None:
-    from lfmmi.evaluation.figures import show
+def _print_errors(row: Metrics, by_speaker: bool) -> None:
+    from lfmmi.evaluation.summary import show
     from lfmmi.evaluation.tables import print_cells
 
     print(f"\n{row['checkpoint']} on {row['data']}")
@@ -141,7 +141,7 @@ def _print_errors(row: Figures, by_speaker: bool) -> None:
 
 
 def _print_comparison(comparison: dict[str, Any]) -> None:
-    from lfmmi.evaluation.figures import show
+    from lfmmi.evaluation.summary import show
 
     print(
         "\n{system} against {baseline} on {data}\nWER difference {difference:+.2f}; utterances: "

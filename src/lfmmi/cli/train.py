@@ -19,9 +19,11 @@ def main(argv: list[str], conf: Path | None = None) -> int:
     return launch("train", argv, __doc__, conf, _train)
 
 
-def _train(settings: dict[str, Any]) -> None:
+def _train(settings: dict[str, Any]) -> float | None:
     from lfmmi.cli.allocator import keep_freed_memory
+    from lfmmi.cli.targets import instantiated
+    from lfmmi.training.config import TrainConfig
     from lfmmi.training.run import train
 
     keep_freed_memory()
-    train(settings)
+    return train(TrainConfig.parse(instantiated(settings), settings))

@@ -5,15 +5,23 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from lfmmi.data.batching.sampler import LengthSampler
+    from lfmmi.data.datamodule import SpeechDataModule
     from lfmmi.data.features import register_features
     from lfmmi.data.sources.kaldi.dataset import ScpDataset
     from lfmmi.data.sources.load import register_corpus
 
-__all__ = ["LengthSampler", "ScpDataset", "register_corpus", "register_features"]
+__all__ = [
+    "LengthSampler",
+    "ScpDataset",
+    "SpeechDataModule",
+    "register_corpus",
+    "register_features",
+]
 
 _MODULES = {
     "LengthSampler": "batching.sampler",
     "ScpDataset": "sources.kaldi.dataset",
+    "SpeechDataModule": "datamodule",
     "register_corpus": "sources.load",
     "register_features": "features",
 }

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import logging
-from functools import cached_property, partial
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pytorch_lightning as pl
@@ -14,6 +16,7 @@ import torch
 from lfmmi.batch import Batch
 from lfmmi.data.augment import AugmentConfig
 from lfmmi.data.batching.limits import Integers
+from lfmmi.data.batching.resumable import ResumableLoader
 from lfmmi.data.batching.sampler import fixed_batches
 from lfmmi.data.batching.training_set import TrainingSet
 from lfmmi.data.batching.workers import TaskLoader
@@ -22,24 +25,26 @@ from lfmmi.data.dataset import BatchDataset, BatchSpec
 from lfmmi.data.features import FeatureConfig
 from lfmmi.data.loader_config import LoaderConfig
 from lfmmi.data.prepared import PreparedSplit, prepare_split
+from lfmmi.data.sources.load import load_corpus
 from lfmmi.errors import InputError
 from lfmmi.files.text import StrPath
-from lfmmi.settings import check_choice, check_integer
+from lfmmi.settings import check_choice, check_integer, configured
 
 if TYPE_CHECKING:
     from lfmmi.lang.lang import Lang
 
 logger = logging.getLogger(__name__)
 
+Loader = TaskLoader | ResumableLoader  # The latter under a Trainer.
+
 NOT_FINITE = "features that are empty, or hold NaN or infinity"
 
 
 class SpeechDataModule(pl.LightningDataModule):
-    """Batches for training and evaluation.
+    """Batches for training and evaluation. Make one with `from_data`.
 
-    A split's caches are filled when it is first used; ranks that arrive together share the work.
-    Call `advance` after each training step. Give the Trainer `use_distributed_sampler=False`, and
-    `reload_dataloaders_every_n_epochs=1`, since a resumed epoch is shorter than the others.
+    The `SpeechModule` that it is used with gives it the units. A split's caches are filled when it
+    is first used; ranks that arrive together share the work.
 
     Loaders take `rank` and `world_size` from the trainer or `torch.distributed` unless given them.
 
@@ -78,9 +83,98 @@ class SpeechDataModule(pl.LightningDataModule):
         self.augment = augment or AugmentConfig()
         self.cache_dir = Path(cache_dir)
         self._supervision, self._subsampling = supervision, subsampling
-        self._seed, self._min_frames = seed, min_frames
+        self.seed, self._min_frames = seed, min_frames
         self._prepared: dict[str, PreparedSplit] = {}
-        self._unusable: dict[str, set[int]] = {name: set() for name in self._splits}
+        self._unusable: dict[str, set[int]] = defaultdict(set)
+        self.options: Mapping[str, Any] = {}  # The `data.*` settings that gave the corpus.
+        self._wanted: Sequence[str] = ()
+        self.test_splits = list(corpus.tests)  # What `trainer.test` goes over.
+
+    @classmethod
+    def from_data(
+        cls,
+        train: Any = None,
+        val: Any = None,
+        test: Any = None,
+        *,
+        cache_dir: StrPath,
+        features: Mapping[str, Any] | None = None,
+        loader: Mapping[str, Any] | None = None,
+        augment: Mapping[str, Any] | None = None,
+        seed: int = 1,
+        **options: Any,
+    ) -> Self:
+        """Each set is a `lhotse.CutSet`, a manifest, a Shar folder or a Kaldi data directory.
+
+        Each mapping takes the keys of that section of `conf/`, and has its defaults.
+
+        Args:
+            val: by default, held out of `train`.
+            test: one set, or a mapping of names to sets.
+            seed: of the batches, the augmentation, and a new model's weights and dropout.
+            options: further `data.*` settings, such as `normalize_text` or `val_fraction`.
+        """
+        sets = {"train": train, "val": val, "test": test}
+        return cls.from_options(
+            {"kind": "auto", **sets, **options},
+            ["val", "test", *([] if train is None else ["train"])],
+            cache_dir=cache_dir,
+            features=configured(FeatureConfig, "features", features or {}),
+            loader=configured(LoaderConfig, "loader", loader or {}),
+            augment=configured(AugmentConfig, "augment", augment or {}),
+            seed=seed,
+        )
+
+    @classmethod
+    def from_options(
+        cls,
+        options: Mapping[str, Any],
+        splits: Sequence[str],
+        *,
+        cache_dir: StrPath,
+        features: FeatureConfig,
+        **settings: Any,
+    ) -> Self:
+        """Read those splits of the corpus that the `data.*` settings name."""
+        kind = features.kind
+        corpus = load_corpus(options, cache_dir=cache_dir, splits=splits, feature_kind=kind)
+        data = cls(corpus, None, cache_dir=cache_dir, features=features, **settings)
+        data.options, data._wanted = options, splits
+        return data
+
+    def use_features(self, features: FeatureConfig, options: Mapping[str, Any]) -> None:
+        """Take a trained model's features and treatment of text, reading the corpus again."""
+        if features != self.features or options.get("normalize_text") != self.options.get(
+            "normalize_text"
+        ):
+            self.use_corpus(
+                load_corpus(
+                    options,
+                    cache_dir=self.cache_dir,
+                    splits=self._wanted,
+                    feature_kind=features.kind,
+                )
+            )
+            self.options = options
+            self.features = features.resolve(next(iter(self._splits.values())))
+
+    def use_corpus(self, corpus: Corpus) -> None:
+        self.corpus, self._splits = corpus, corpus.splits()
+        self._prepared.clear()
+
+    def use_units(
+        self, lang: Lang | None, supervision: str, subsampling: int, min_frames: bool
+    ) -> None:
+        """The arguments are the constructor's."""
+        shape = supervision, subsampling, min_frames
+        if lang is not self.lang or shape != (
+            self._supervision,
+            self._subsampling,
+            self._min_frames,
+        ):
+            self.lang = lang
+            self._supervision, self._subsampling, self._min_frames = shape
+            self._prepared.clear()
 
     def prepare(self, *names: str) -> None:
         """Fill the caches of these splits now; by default, of all."""
@@ -91,32 +185,32 @@ class SpeechDataModule(pl.LightningDataModule):
         """The utterances that a split's loaders leave out."""
         return tuple(self._get(name).skipped)
 
-    def train_dataloader(
-        self, rank: int | None = None, world_size: int | None = None
-    ) -> TaskLoader:
+    def train_dataloader(self, rank: int | None = None, world_size: int | None = None) -> Loader:
         """The steps of the current epoch that are still to be taken."""
         sampler = self._training.sampler
         sampler.set_rank(*self._ranks(rank, world_size))
-        # Lightning may ask for a loader before it has restored its own epoch.
-        if self.trainer is not None and self.trainer.current_epoch > sampler.epoch:
-            sampler.set_epoch(self.trainer.current_epoch)
-        return self._loader("train", self._training)
+        if self.trainer is None:
+            return self._loader("train", self._training)
+        # The sampler moves on at an epoch's last batch, before that epoch's validation.
+        if self.trainer.current_epoch < sampler.epoch:
+            return ResumableLoader("train", None, self.steps_per_epoch())
+        sampler.set_epoch(self.trainer.current_epoch)
+        loader = self._loader("train", self._training)
+        return ResumableLoader("train", loader, sampler.state_dict()["steps"])
 
     def val_dataloader(
         self, rank: int | None = None, world_size: int | None = None
-    ) -> list[TaskLoader]:
+    ) -> list[Loader]:
         """The training subset, then the validation set: those that there are."""
-        loaders = []
-        if self.corpus.train is not None:
-            loaders.append(self.train_subset_dataloader(rank, world_size))
-        if self.corpus.val is not None:
-            loaders.append(self.split_dataloader("val", rank, world_size))
-        return loaders
+        names = [name for name in ("train", "val") if name in self._splits]
+        return [self._evaluation_loader(name, rank, world_size) for name in names]
 
     def test_dataloader(
         self, rank: int | None = None, world_size: int | None = None
-    ) -> list[TaskLoader]:
-        return [self.split_dataloader(name, rank, world_size) for name in self.corpus.tests]
+    ) -> list[Loader]:
+        if self.trainer is not None and not self.test_splits:
+            raise InputError("There is no test set. Give one as `test`.")
+        return [self._evaluation_loader(name, rank, world_size) for name in self.test_splits]
 
     def split_dataloader(
         self, name: str, rank: int | None = None, world_size: int | None = None
@@ -153,6 +247,11 @@ class SpeechDataModule(pl.LightningDataModule):
         """Count one training step as taken, filler included."""
         self._training.sampler.advance()
 
+    def restart(self) -> None:
+        """Go back to the start of the first epoch."""
+        self._training.set_epoch(1)  # Setting the current epoch keeps its place.
+        self._training.set_epoch(0)
+
     def set_epoch(self, epoch: int) -> None:
         """For training loops other than Lightning's."""
         self._training.set_epoch(epoch)
@@ -164,7 +263,7 @@ class SpeechDataModule(pl.LightningDataModule):
         if state_dict and self.corpus.train is not None:
             self._training.sampler.load_state_dict(state_dict)
 
-    @cached_property
+    @property
     def _training(self) -> TrainingSet:
         training = self._get("train").training
         assert training is not None
@@ -186,9 +285,18 @@ class SpeechDataModule(pl.LightningDataModule):
                 subsampling=self._subsampling,
                 min_frames=self._min_frames,
                 num_classes=self.corpus.num_classes,
-                seed=self._seed,
+                seed=self.seed,
             )
         return self._prepared[name]
+
+    def _evaluation_loader(self, name: str, rank: int | None, world_size: int | None) -> Loader:
+        if name == "train":
+            loader = self.train_subset_dataloader(rank, world_size)
+        else:
+            loader = self.split_dataloader(name, rank, world_size)
+        if name in self.corpus.tests:
+            name = "test" if len(self.corpus.tests) == 1 else f"test/{name}"
+        return loader if self.trainer is None else ResumableLoader(name, loader)
 
     def _fixed_loader(
         self, name: str, rows: Integers, rank: int | None, world_size: int | None

@@ -1,1 +1,1 @@
-"""What an evaluation stores for each utterance, and the figures made from it without a model."""
+"""What an evaluation stores for each utterance, and the metrics made from it without a model."""

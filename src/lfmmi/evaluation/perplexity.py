@@ -34,11 +34,17 @@ class Totals:
     @classmethod
     def of(cls, records: Sequence[Record]) -> Totals:
         scored = [record for record in records if record.exact_log_prob is not None]
+        if not scored:
+            return cls(0.0, 0, 0, 0, 0)
+        from lfmmi.metrics import WordPerplexity
+
+        sums = WordPerplexity()
+        sums.update([r.exact_log_prob or 0.0 for r in scored], [r.words for r in scored])
         counted = all(record.tokens is not None for record in scored)
         return cls(
-            log_prob=math.fsum(record.exact_log_prob or 0.0 for record in scored),
-            words=sum(record.words for record in scored),
-            sentences=len(scored),
+            log_prob=float(sums.log_prob),
+            words=int(sums.size),
+            sentences=int(sums.utterances),
             tokens=sum(record.tokens or 0 for record in scored) if counted else None,
             unknown=sum(record.unknown_tokens for record in scored),
         )

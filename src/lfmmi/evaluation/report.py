@@ -6,11 +6,12 @@ from html import escape
 from importlib.resources import files
 from urllib.parse import quote
 
-from lfmmi.evaluation.figures import Figures, counted, notes, show, summary_table
+from lfmmi.evaluation.error_rates import align_words, sum_by, word_errors
 from lfmmi.evaluation.perplexity import caveat
 from lfmmi.evaluation.posterior_plot import posterior_svg
 from lfmmi.evaluation.records import Header, Record, Result
-from lfmmi.evaluation.scoring import Errors, align_words, sum_by, word_errors
+from lfmmi.evaluation.summary import Metrics, counted, notes, show, summary_table
+from lfmmi.metrics.edits import Errors
 
 _MAX_ROWS = 25
 _MAX_CONFUSIONS = 10
@@ -29,11 +30,11 @@ def _tag(name: str, *children: object, css: str = "", **attributes: str) -> _Htm
     return _Html(f"<{name}{listed}>{inner}</{name}>")
 
 
-def render_report(result: Result, figures: Figures) -> str:
+def render_report(result: Result, metrics: Metrics) -> str:
     header = result.header
     about = [header.checkpoint, header.model and f"{header.model} model", header.units]
-    parts = [_muted(" · ".join(filter(None, about))), _tiles(figures), _notes(figures, header)]
-    if figures["word_errors"] is None:
+    parts = [_muted(" · ".join(filter(None, about))), _tiles(metrics), _notes(metrics, header)]
+    if metrics["word_errors"] is None:
         parts.append(_least_likely(result.records))
     else:
         errors = [word_errors(record) for record in result.records]
@@ -54,7 +55,7 @@ def render_report(result: Result, figures: Figures) -> str:
     return _page(f"Evaluation on {header.data}", parts)
 
 
-def render_index(rows: list[Figures], links: Sequence[str]) -> str:
+def render_index(rows: list[Metrics], links: Sequence[str]) -> str:
     """A table of several results, each linked to its own report."""
     heading, *cells = summary_table(rows)
     linked = [
@@ -99,26 +100,26 @@ def _listing(title: str, heading: list[str], rows: Sequence[Sequence[object]]) -
     return _section(title, _cut(len(rows), "first"), table) if rows else ""
 
 
-def _tiles(figures: Figures) -> _Html:
+def _tiles(metrics: Metrics) -> _Html:
     tiles: list[Sequence[str]] = []
     for name, kind in (("wer", "word"), ("cer", "character")):
-        if figures[name] is not None:
+        if metrics[name] is not None:
             edits = "{substitutions} sub · {deletions} del · {insertions} ins"
-            details = [edits.format(**figures[f"{kind}_errors"])]
-            if interval := figures.get(f"{name}_interval"):
+            details = [edits.format(**metrics[f"{kind}_errors"])]
+            if interval := metrics.get(f"{name}_interval"):
                 details.append(f"95%: {show(interval)}")
-            tiles.append([f"{kind.capitalize()} error rate", f"{show(figures[name])}%", *details])
-    if figures["word_ppl"] is not None:
-        kinds = {"ppl1": figures["word_ppl1"], "token": figures["token_ppl"]}
+            tiles.append([f"{kind.capitalize()} error rate", f"{show(metrics[name])}%", *details])
+    if metrics["word_ppl"] is not None:
+        kinds = {"ppl1": metrics["word_ppl1"], "token": metrics["token_ppl"]}
         others = " · ".join(f"{kind} {show(value)}" for kind, value in kinds.items() if value)
-        unknown = f"{show(figures['unknown_rate'])}% unknown"
-        tiles.append(["Word perplexity", show(figures["word_ppl"], 3), others, unknown])
-    if figures["log_prob"] is not None:
-        unit = figures["log_prob_unit"]
-        over = f"over {figures['frames']:,} {unit}s"
-        tiles.append([f"Log-prob per {unit}", show(figures["log_prob"], 4), over])
-    sizes = [f"{figures['words']:,} words", f"{figures['skipped']:,} skipped"]
-    tiles.append(["Utterances", f"{figures['utterances']:,}", *sizes])
+        unknown = f"{show(metrics['unknown_rate'])}% unknown"
+        tiles.append(["Word perplexity", show(metrics["word_ppl"], 3), others, unknown])
+    if metrics["log_prob"] is not None:
+        unit = metrics["log_prob_unit"]
+        over = f"over {metrics['frames']:,} {unit}s"
+        tiles.append([f"Log-prob per {unit}", show(metrics["log_prob"], 4), over])
+    sizes = [f"{metrics['words']:,} words", f"{metrics['skipped']:,} skipped"]
+    tiles.append(["Utterances", f"{metrics['utterances']:,}", *sizes])
     boxes = (
         _tag(
             "div",
@@ -132,9 +133,9 @@ def _tiles(figures: Figures) -> _Html:
     return _tag("div", *boxes, css="tiles")
 
 
-def _notes(figures: Figures, header: Header) -> str:
-    lines = [*notes(figures), *figures["diagnostics"]]
-    if figures["word_ppl"] is not None:
+def _notes(metrics: Metrics, header: Header) -> str:
+    lines = [*notes(metrics), *metrics["diagnostics"]]
+    if metrics["word_ppl"] is not None:
         lines.append(caveat(header))
     return _tag("section", _tag("ul", *(_tag("li", line) for line in lines))) if lines else ""
 

@@ -9,9 +9,9 @@ from pathlib import Path
 
 from lfmmi.errors import InputError
 from lfmmi.evaluation.examples import EXAMPLES_FILE, read_examples, write_examples
-from lfmmi.evaluation.figures import Figures, compute_figures
 from lfmmi.evaluation.records import RECORDS_FILE, Header, Result, read_records, write_records
 from lfmmi.evaluation.report import render_index, render_report
+from lfmmi.evaluation.summary import Metrics, compute_metrics
 from lfmmi.files.atomic import write_text
 from lfmmi.files.text import StrPath
 
@@ -45,20 +45,20 @@ def _folder_names(paths: list[str]) -> list[str]:
 
 def write_results(
     results: Sequence[Result], out_dir: StrPath, *, resample: str = "utterances"
-) -> list[Figures]:
-    """Leave each result's records, figures, transcripts and report, and return the figures.
+) -> list[Metrics]:
+    """Leave each result's records, metrics, transcripts and report, and return the metrics.
 
-    With several results, `out_dir` itself gets a list of their figures and a page that links them.
+    With several results, `out_dir` itself gets a list of their metrics and a page that links them.
     """
     folders = result_dirs(out_dir, [result.header for result in results])
     # The records cost a forward pass, so they are all stored before anything else can fail.
     for result, folder in zip(results, folders, strict=True):
         if result.header.model is not None:  # Otherwise the user's own files are the records.
             _store(result, folder)
-    rows = [compute_figures(result, resample) for result in results]
-    for result, figures, folder in zip(results, rows, folders, strict=True):
-        _write_json(folder / _METRICS_FILE, figures)
-        write_text(folder / _REPORT_FILE, render_report(result, figures))
+    rows = [compute_metrics(result, resample) for result in results]
+    for result, metrics, folder in zip(results, rows, folders, strict=True):
+        _write_json(folder / _METRICS_FILE, metrics)
+        write_text(folder / _REPORT_FILE, render_report(result, metrics))
     if len(results) > 1:
         names = [folder.relative_to(out_dir).as_posix() for folder in folders]
         listing = [{"folder": name, **row} for name, row in zip(names, rows, strict=True)]
@@ -80,7 +80,7 @@ def _store(result: Result, folder: Path) -> None:
             write_text(folder / name, "".join(" ".join(line) + "\n" for line in lines))
 
 
-def _write_json(path: Path, value: Figures) -> None:
+def _write_json(path: Path, value: Metrics) -> None:
     write_text(path, json.dumps(value, indent=2, ensure_ascii=False, allow_nan=False) + "\n")
 
 

@@ -7,11 +7,11 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from lfmmi.evaluation.figures import Figures, notes, summary_table
+from lfmmi.evaluation.summary import Metrics, notes, summary_table
 
 
-def print_table(rows: Sequence[Figures]) -> None:
-    """Print one table of the results, then what each one's figures leave out."""
+def print_table(rows: Sequence[Metrics]) -> None:
+    """Print one table of the results, then what each one's metrics leave out."""
     print_cells(summary_table(list(rows)))
     for row in rows:
         name = f"{row['checkpoint']} on {row['data']}: " if len(rows) > 1 else ""

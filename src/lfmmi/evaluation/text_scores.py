@@ -143,7 +143,7 @@ def _text_score(totals: Totals, sentences: int, unknown: Counter[str]) -> TextSc
     if result.skipped:
         result.notes.append(
             f"Left out: {result.skipped} of {sentences} sentences, to which the model gives no "
-            "probability. Compare only with figures over the same sentences."
+            "probability. Compare only with metrics over the same sentences."
         )
     if unknown:
         commonest = ", ".join(f"{word} ({count})" for word, count in unknown.most_common(5))

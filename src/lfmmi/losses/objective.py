@@ -7,7 +7,7 @@ from torch import Tensor
 
 @dataclass
 class Objective:
-    """A batch's loss, and the figures that go with it.
+    """A batch's loss, and the metrics that go with it.
 
     Attributes:
         loss: () the sum over the valid utterances, regularisers included, to minimise.

@@ -52,25 +52,25 @@ class ChainDiagnostics(SummedMetric):
 
     def compute(self) -> dict[str, dict[str, float]]:
         """Return `log_prob`, `l2` and `total` per frame, and `frames`, for each output in use."""
-        figures = {}
+        metrics = {}
         for output, (chain, xent) in zip(self.outputs, self.sums.tolist(), strict=True):
             for name, (weight, log_prob, l2) in ((output + _XENT, xent), (output, chain)):
                 if weight > 0:
-                    figures[name] = {
+                    metrics[name] = {
                         "log_prob": log_prob / weight,
                         "l2": l2 / weight,
                         "total": (log_prob + l2) / weight,
                         "frames": weight,
                     }
-        return figures
+        return metrics
 
     def lines(self) -> list[str]:
         """Return Kaldi's line for each output in use, which its log-parsing scripts match."""
         lines = []
-        for name, figures in self.compute().items():
-            l2 = f" + {figures['l2']:g} = {figures['total']:g}" if figures["l2"] else ""
+        for name, metrics in self.compute().items():
+            l2 = f" + {metrics['l2']:g} = {metrics['total']:g}" if metrics["l2"] else ""
             lines.append(
-                f"Overall log-probability for '{name}' is {figures['log_prob']:g}{l2} per frame, "
-                f"over {figures['frames']:.10g} frames."
+                f"Overall log-probability for '{name}' is {metrics['log_prob']:g}{l2} per frame, "
+                f"over {metrics['frames']:.10g} frames."
             )
         return lines

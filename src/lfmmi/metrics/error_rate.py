@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
-import kaldialign
 import torch
 from torch import Tensor
 
 from lfmmi.errors import InputError
+from lfmmi.metrics.edits import Errors
 from lfmmi.metrics.sums import SummedMetric, ratio
 
 
@@ -38,14 +38,12 @@ class WordErrorRate(SummedMetric):
                 f"There are {len(hypotheses)} hypotheses for {len(references)} references. "
                 "Give an empty string where nothing was recognised."
             )
-        edits = [
-            kaldialign.edit_distance(reference.split(), hypothesis.split())
-            for hypothesis, reference in zip(hypotheses, references, strict=True)
-        ]
-        self.substitutions += sum(edit["sub"] for edit in edits)
-        self.deletions += sum(edit["del"] for edit in edits)
-        self.insertions += sum(edit["ins"] for edit in edits)
-        self.words += sum(edit["ref_len"] for edit in edits)
+        pairs = zip(references, hypotheses, strict=True)
+        errors = sum((Errors.between(ref.split(), hyp.split()) for ref, hyp in pairs), Errors())
+        self.substitutions += errors.substitutions
+        self.deletions += errors.deletions
+        self.insertions += errors.insertions
+        self.words += errors.length
 
     def compute(self) -> Tensor:
         return ratio(100 * (self.substitutions + self.deletions + self.insertions), self.words)

@@ -70,7 +70,7 @@ class LogProb(_Likelihood):
 class WordPerplexity(_Likelihood):
     """exp(-L / (W + S)), for S utterances of W words and log-probability L; NaN if there are none.
 
-    It is the same figure whatever units the model scored the words in. Given counts of tokens
+    It is the same metric whatever units the model scored the words in. Given counts of tokens
     instead of words, it is the token perplexity. An utterance that is not valid, or not finite, is
     left out and counted in `skipped`.
 

@@ -9,7 +9,7 @@ from torchmetrics import Metric
 
 
 class SummedMetric(Metric):
-    """A metric whose states are sums, so that no figure depends on batches or ranks."""
+    """A metric whose states are sums, so that no metric depends on batches or ranks."""
 
     is_differentiable = False
     full_state_update = False

@@ -52,6 +52,16 @@ def model_class(description: Mapping[str, Any]) -> type[Model]:
     return MODELS[description.get("kind")]
 
 
+def with_defaults(description: Mapping[str, Any]) -> dict[str, Any]:
+    """The description with every option written out. The default encoder is the TDNN-F."""
+    cls = model_class(description)
+    complete = {"kind": description["kind"], **_options(cls, description)}
+    if cls.takes_audio:
+        encoder = {"kind": "tdnnf", **(description.get("encoder") or {})}
+        complete["encoder"] = encoder | _options(ENCODERS[encoder["kind"]], encoder)
+    return complete
+
+
 def build_encoder(description: Mapping[str, Any], input_dim: int) -> tuple[Encoder, dict[str, Any]]:
     """Return the encoder, and its description with today's defaults written out."""
     cls = ENCODERS[description.get("kind")]

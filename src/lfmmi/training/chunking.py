@@ -1,54 +1,49 @@
 """Turning a run's training utterances into chunks, as the `chunks.*` settings ask."""
 
 from dataclasses import replace
+from pathlib import Path
 
 import torch
 from torch import Tensor
 
 from lfmmi.batch import Batch
 from lfmmi.checkpoint import System, load_checkpoint
-from lfmmi.data.augment import AugmentConfig
 from lfmmi.data.batching.aligners import Aligner, KaldiAligner, ModelAligner
-from lfmmi.data.batching.chunks import ChunkConfig, chunk_split
+from lfmmi.data.batching.chunks import chunk_split
 from lfmmi.data.corpus import Corpus
-from lfmmi.data.loader_config import LoaderConfig
 from lfmmi.errors import InputError
-from lfmmi.settings import configured
-from lfmmi.training.preparation import Settings
+from lfmmi.training.config import TrainConfig
 
 
-def chunked(corpus: Corpus, system: System, settings: Settings, device: torch.device) -> Corpus:
+def chunked(corpus: Corpus, system: System, config: TrainConfig, device: torch.device) -> Corpus:
     """Return the corpus to train on. Validation and test utterances stay whole."""
-    options = dict(settings["chunks"])
-    source = options.pop("checkpoint")
-    if options["frames"] is None:
-        if source is not None:
-            raise InputError("chunks.checkpoint needs a size too, such as chunks.frames=150.")
-        return corpus
     if not system.model.trains_on_chunks:
         raise InputError(
             "Only chain models train on chunks. Use model=chain, or drop chunks.frames."
         )
-    assert corpus.train is not None
+    assert corpus.train is not None and config.chunks is not None
+    data = config.data
     aligner: Aligner
-    if source is None:
-        aligner = KaldiAligner(settings["data"])
+    if config.aligner is None:
+        aligner = KaldiAligner(data.options)
     else:
-        aligner = _model_aligner(str(source), system, settings["cache_dir"], device)
+        aligner = _model_aligner(config.aligner, system, data.cache_dir, device)
     train = chunk_split(
         corpus.train,
         aligner,
-        configured(ChunkConfig, "chunks", options),
+        config.chunks,
         features=system.features,
         subsampling=system.subsampling,
-        cache_dir=settings["cache_dir"],
-        speeds=configured(AugmentConfig, "augment", settings["augment"]).speeds,
-        jobs=configured(LoaderConfig, "loader", settings["loader"]).prepare_jobs,
+        cache_dir=data.cache_dir,
+        speeds=data.augment.speeds,
+        jobs=data.loader.prepare_jobs,
     )
     return replace(corpus, train=train)
 
 
-def _model_aligner(path: str, system: System, cache_dir: str, device: torch.device) -> ModelAligner:
+def _model_aligner(
+    path: str, system: System, cache_dir: Path, device: torch.device
+) -> ModelAligner:
     source = load_checkpoint(path)
     if not (source.lang and system.lang and source.lang.fingerprint == system.lang.fingerprint):
         raise InputError(

@@ -2,7 +2,8 @@
 
 import logging
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import compress
 
 from torch import Tensor
 
@@ -10,6 +11,7 @@ from lfmmi.batch import Batch
 from lfmmi.checkpoint import System, model_weights, read_checkpoint
 from lfmmi.errors import InputError
 from lfmmi.files.text import StrPath
+from lfmmi.models.base import Model
 from lfmmi.models.totals import recompute_batch_statistics, total_objective
 from lfmmi.progress import progress
 from lfmmi.training.differences import model_changes
@@ -18,10 +20,30 @@ logger = logging.getLogger(__name__)
 
 
 def combine(system: System, others: Sequence[StrPath], batches: Iterable[Batch]) -> list[StrPath]:
-    """Average the system's weights with each of `others` that improves the objective on `batches`,
-    then recompute its batch statistics from them. Return the checkpoints that were kept.
+    """`average_weights` with the checkpoints `others`. Return those that were kept."""
+    description = system.describe()
+
+    def weights() -> Iterator[dict[str, Tensor]]:
+        with progress("Combining", len(others), "checkpoints") as advance:
+            for path in others:
+                checkpoint = read_checkpoint(path)
+                if changed := model_changes(description, checkpoint["lfmmi"]):
+                    raise InputError(
+                        f"{path}: another model ({'; '.join(changed[:5])}). "
+                        "Combine one run's checkpoints."
+                    )
+                yield model_weights(checkpoint)
+                advance(1)
+
+    return list(compress(others, average_weights(system.model, weights(), batches)))
+
+
+def average_weights(
+    model: Model, others: Iterable[dict[str, Tensor]], batches: Iterable[Batch]
+) -> list[bool]:
+    """Average the model's weights with each of `others` that improves the objective on `batches`,
+    then recompute its batch statistics from them. Return whether each was kept.
     """
-    model, description = system.model, system.describe()
     subset = list(batches)
 
     def quality() -> tuple[float, float]:
@@ -31,30 +53,19 @@ def combine(system: System, others: Sequence[StrPath], batches: Iterable[Batch])
 
     average = {name: weight.clone() for name, weight in model.state_dict().items()}
     best = quality()
-    kept: list[StrPath] = []
-    with progress("Combining", len(others), "checkpoints") as advance:
-        for path in others:
-            checkpoint = read_checkpoint(path)
-            if changed := model_changes(description, checkpoint["lfmmi"]):
-                raise InputError(
-                    f"{path}: another model ({'; '.join(changed[:5])}). "
-                    "Combine one run's checkpoints."
-                )
-            share = 1 / (len(kept) + 2)
-            weights = model_weights(checkpoint)
-            candidate = {name: _mix(old, weights[name], share) for name, old in average.items()}
-            model.load_state_dict(candidate)
-            if (reached := quality()) > best:
-                average, best = candidate, reached
-                kept.append(path)
-            advance(1)
+    kept: list[bool] = []
+    for weights in others:
+        share = 1 / (sum(kept) + 2)
+        candidate = {name: _mix(old, weights[name], share) for name, old in average.items()}
+        model.load_state_dict(candidate)
+        kept.append((reached := quality()) > best)
+        if kept[-1]:
+            average, best = candidate, reached
     model.load_state_dict(average)
     recompute_batch_statistics(model, subset)
     logger.info(
         "Combined %d of %d checkpoints: the objective on the training subset is %.4g a frame.",
-        len(kept) + 1,
-        len(others) + 1,
-        quality()[1],
+        *(sum(kept) + 1, len(kept) + 1, quality()[1]),
     )
     return kept
 

@@ -1,10 +1,14 @@
 """How two descriptions of a model, or two sets of settings, differ."""
 
 from collections.abc import Mapping
+from dataclasses import asdict
 from typing import Any
 
 import torch
 from torch import Tensor
+
+from lfmmi.data.features import FeatureConfig
+from lfmmi.models.table import with_defaults
 
 # What decides the meaning of the weights. The rest of a description only concerns decoding.
 _DEFINING_PARTS = ("model", "features", "num_classes", "lang", "denominator")
@@ -12,6 +16,7 @@ _DEFINING_PARTS = ("model", "features", "num_classes", "lang", "denominator")
 
 def model_changes(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
     """How two checkpoints' descriptions differ in what their weights mean."""
+    old, new = map(_with_new_options, (old, new))
     return [line for part in _DEFINING_PARTS for line in differences(old[part], new[part], part)]
 
 
@@ -31,3 +36,9 @@ def differences(old: Any, new: Any, key: str = "") -> list[str]:
         same = not isinstance(old, Tensor) and not isinstance(new, Tensor) and old == new
     change = f"{key}: {old!r} -> {new!r}"
     return [] if same else [change if len(change) < 200 else f"{key} differs"]
+
+
+def _with_new_options(description: Mapping[str, Any]) -> dict[str, Any]:
+    """An option that came after a checkpoint was written has its default there."""
+    model, features = description["model"], FeatureConfig(**description["features"])
+    return {**description, "model": with_defaults(model), "features": asdict(features)}

@@ -1,234 +1,343 @@
-"""The LightningModule that trains every kind of model."""
+"""The LightningModule that trains, validates and tests every kind of model."""
 
 from __future__ import annotations
 
 import logging
-import math
-from typing import Any, cast
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import Any, Self
 
-import numpy as np
 import pytorch_lightning as pl
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from lfmmi.batch import Batch
-from lfmmi.checkpoint import System
+from lfmmi.batch import Batch, naming_on_failure
+from lfmmi.checkpoint import System, read_checkpoint
 from lfmmi.data.datamodule import SpeechDataModule
+from lfmmi.distributed import gathered
 from lfmmi.errors import InputError
-from lfmmi.recognizer.searches import Search
-from lfmmi.training.history import History
-from lfmmi.training.optim import OptimConfig
-from lfmmi.training.position import Batches, Position
-from lfmmi.training.ranks import gathered
-from lfmmi.training.scoring import evaluating, naming_on_failure, score_batch
-from lfmmi.training.validation import Validation
+from lfmmi.evaluation.step import ScoredBatch, SplitMetrics, score_batch
+from lfmmi.files.text import StrPath
+from lfmmi.losses.objective import Objective
+from lfmmi.recognizer.searches import Search, decode_config, make_search
+from lfmmi.settings import check_integer
+from lfmmi.training import compat
+from lfmmi.training.callbacks.averaging import EpochAveraging
+from lfmmi.training.callbacks.memory_probe import MemoryProbe
+from lfmmi.training.callbacks.non_finite import NonFiniteGuard
+from lfmmi.training.callbacks.position import DataPosition
+from lfmmi.training.callbacks.schedule import EncoderFreeze, LearningRateSchedule
+from lfmmi.training.config import SystemConfig
+from lfmmi.training.differences import model_changes
+from lfmmi.training.optim import OptimConfig, SchedulerConfig, can_fuse, clip_gradients
+from lfmmi.training.preparation import bind_data, new_system
+from lfmmi.training.trainer import prepare_trainer
 
 logger = logging.getLogger(__name__)
 
-_LOSS_SCALE = 2.0**-10  # Undone exactly, with the division by the frames.
+_LOSS_SCALE = 2.0**-10  # fp16 expects a loss near 1. It is undone exactly.
+_DEFAULT_CLIP = 5.0  # As in conf/trainer/default.yaml.
 _HEADLINE = ("train/log_prob", "val/log_prob", "val/word_ppl", "val/wer")
 
 
 class SpeechModule(pl.LightningModule):
-    """Losses are summed on each rank, and the gradient is divided, once an update, by the frames
-    of all ranks and accumulated batches. So an update does not depend on how its data was split.
+    """Make one with `for_data` or `load_from_checkpoint`, and fit it on a `SpeechDataModule`.
+
+    A step's loss is a sum over its utterances. The gradient is divided, once an update, by the
+    frames of all ranks and accumulated batches, so it does not depend on how the data was split.
+    Its norm is clipped at 5 unless the Trainer has a `gradient_clip_val`, where 0 is no clipping.
+
+    Attributes:
+        model: the network and its criterion.
     """
 
     def __init__(
         self,
         system: System,
-        data: SpeechDataModule,
-        search: Search,
-        optim: OptimConfig,
-        seed: int,
-        history: History,
+        optim: OptimConfig | None = None,
+        scheduler: SchedulerConfig | None = None,
+        keep_epochs: int | None = None,
     ) -> None:
         super().__init__()
-        self.system = system
-        self.model = system.model
-        self.data = data
-        self.search = search
-        self.optim = optim
-        self.seed = seed
-        self.history = history
-        # In the order of the validation loaders: a fixed subset of the training data comes first.
-        names = ["train"] if data.corpus.val is None else ["train", "val"]
-        self.validations = nn.ModuleList(Validation(self.model) for _ in names)
-        self.validation_names = names
-        self.resuming = False
-        self.skipped_steps = 0
-        self.dropped_utterances: set[str] = set()
-        self._bad_steps_in_a_row = 0
-        self._description = system.describe()
-        self._pending: list[tuple[list[str], Tensor, Tensor]] = []
-        self._buffers_before: list[Tensor] = []
+        self.system, self.model = system, system.model
+        self._optim, self._scheduler = optim or OptimConfig(), scheduler or SchedulerConfig()
+        self._keep_epochs = keep_epochs
+        self._guard = NonFiniteGuard(self._optim.max_bad_steps)
+        self._schedule = LearningRateSchedule()
+        self._freeze: EncoderFreeze | None = None
+        self.diagnostics: dict[str, list[str]] = {}  # Kaldi's lines for each set last evaluated.
+        self._callbacks: list[pl.Callback] = []
+        self._pending: list[tuple[Batch, Objective]] = []  # The batches of this update.
+        self._split_metrics: list[tuple[str, SplitMetrics]] = []
 
-    def configure_optimizers(self) -> torch.optim.Optimizer:
-        return self.optim.optimizer(self.model)
+    @classmethod
+    def for_data(
+        cls,
+        data: SpeechDataModule,
+        *,
+        model: Mapping[str, Any] | None = None,
+        lang: Mapping[str, Any] | None = None,
+        decode: Mapping[str, Any] | None = None,
+        optim: Mapping[str, Any] | None = None,
+        scheduler: Mapping[str, Any] | None = None,
+        init_from: StrPath | None = None,
+        keep_epochs: int | None = 5,
+        **kwargs: Any,
+    ) -> Self:
+        """Build the units, graphs, word LM and a new model from the training data, and its seed.
 
-    def train_dataloader(self) -> Batches:
-        return Batches(self.data.train_dataloader(), self.data.state_dict()["steps"])
+        Each mapping takes the keys of that section of `conf/`, and has its defaults.
 
-    def val_dataloader(self) -> list[Batches]:
-        return [Batches(loader) for loader in self.data.val_dataloader()]
+        Args:
+            init_from: a checkpoint whose encoder starts this model.
+            keep_epochs: as `lfmmi train` does, a fit ends by averaging those of the last so many
+                epochs that improve the objective, and recomputing the batch statistics. None
+                leaves the last weights as they are.
+            kwargs: for a subclass's constructor.
+        """
+        if keep_epochs is not None:
+            check_integer("keep_epochs", keep_epochs, 0)
+        sections = {"model": model or {"kind": "chain"}, "lang": lang or {}, "decode": decode or {}}
+        config = SystemConfig.parse(sections | {"init_from": init_from})
+        updates = OptimConfig.parse(optim or {}), SchedulerConfig.parse(scheduler or {})
+        system = new_system(config, data)
+        bind_data(data, system)
+        return cls(system, *updates, keep_epochs, **kwargs)
 
-    def forward(self, batch: Batch) -> Tensor:
-        return self.model(batch).loss
+    @classmethod
+    def load_from_checkpoint(  # type: ignore[override]
+        cls,
+        checkpoint_path: StrPath,
+        map_location: torch.device | str | None = None,
+        *,
+        strict: bool = True,
+        optim: Mapping[str, Any] | None = None,
+        scheduler: Mapping[str, Any] | None = None,
+        **kwargs: Any,
+    ) -> Self:
+        """Rebuild the module from any lfmmi checkpoint, on the CPU by default.
+
+        It keeps its `optim` and `scheduler` settings unless given others. A checkpoint names no
+        code, so give a `_target_`, and its arguments, again.
+        """
+        checkpoint = read_checkpoint(checkpoint_path)
+        stored = checkpoint.get("training", {})
+        with torch.random.fork_rng(devices=[]):
+            module = cls(
+                System.from_description(checkpoint["lfmmi"]),
+                OptimConfig.parse({**stored.get("optim", {}), **(optim or {})}),
+                SchedulerConfig.parse({**stored.get("scheduler", {}), **(scheduler or {})}),
+                stored.get("keep_epochs"),
+                **kwargs,
+            )
+        module.load_state_dict(checkpoint["state_dict"], strict=strict)
+        return module.to(map_location or "cpu")
+
+    @cached_property
+    def search(self) -> Search:
+        return make_search(self.system, decode_config(self.system, {}))
 
     def setup(self, stage: str) -> None:
-        if len(set(gathered([self.resuming]))) > 1:
-            raise InputError("Only some ranks find last.ckpt. Put run_dir on a shared file system.")
+        trainer = self.trainer
+        prepare_trainer(trainer)
+        data = trainer.datamodule  # type: ignore[attr-defined]
+        if not isinstance(data, SpeechDataModule):
+            raise InputError(f"Call trainer.{stage}(module, datamodule=a SpeechDataModule).")
+        bind_data(data, self.system)
+        if stage == "fit":
+            if trainer.global_step == 0:
+                data.restart()
+            others = [each for each in trainer.callbacks if each not in self._callbacks]  # type: ignore[attr-defined]
+            self._callbacks = self._training_callbacks(data)
+            # First, so that the others see this step's learning rate.
+            trainer.callbacks = [*self._callbacks, *others]  # type: ignore[attr-defined]
 
-    def on_fit_start(self) -> None:
-        """Try the largest batch, so that memory runs out now or not at all.
+    def configure_optimizers(self) -> Any:
+        encoder = self.model.encoder if self.model.takes_audio else None
+        optimizer = self._optim.optimizer(self, encoder, can_fuse(self.trainer))
+        if self._scheduler.target is not None:
+            scheduler = self._scheduler.for_lightning(optimizer, self.trainer)
+            return {"optimizer": optimizer, "lr_scheduler": scheduler}
+        self._schedule.factor = partial(self._scheduler.factor, self._optim)
+        return optimizer
 
-        It goes through DDP, which regroups the gradients after its first backward pass. Every
-        update then sums them in the same order, whether or not the run was resumed.
-        """
-        batch = self.data.largest_batch().to(self.device)
-        self._buffers_before = [buffer.clone() for buffer in self.model.buffers()]
-        # Stand-ins for Adam's two moments, and for gradients being accumulated.
-        ballast = [torch.ones_like(p) for p in self.model.parameters() for _ in range(3)]
-        with naming_on_failure(batch):
-            with self.trainer.precision_plugin.forward_context():
-                loss = cast(nn.Module, self.trainer.model)(batch)
-            loss.backward()
-        del ballast
-        self._undo_update()
+    def forward(self, batch: Batch) -> Objective:
+        return self.model(batch)
 
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
-        # Dropout depends on the position in the run alone, so a resumed run repeats it exactly.
-        within_update = batch_idx % self.trainer.accumulate_grad_batches
-        position = [self.seed, self.global_rank, self.global_step, within_update]
-        torch.manual_seed(int(np.random.SeedSequence(position).generate_state(1)[0]))
-        if within_update == 0 and self._buffers_before:
-            torch._foreach_copy_(self._buffers_before, list(self.model.buffers()))
-        self._batch = batch
         with naming_on_failure(batch):
-            objective = self.model(batch)
-        if self.trainer.is_last_batch:  # Of the data, or of `limit_train_batches`.
-            self.data.set_epoch(self.current_epoch + 1)
-        else:
-            self.data.advance()
-        if batch.filler:
-            return objective.loss * 0
-        counted = torch.stack([objective.log_prob.detach(), objective.num_frames])
-        self._pending.append((batch.ids, objective.valid, counted))
-        # Lightning divides by the accumulation, and fp16's loss scale expects a loss near 1.
-        return objective.loss * (self.trainer.accumulate_grad_batches * _LOSS_SCALE)
+            objective = self(batch)
+        kept = replace(
+            objective, loss=objective.loss.detach(), log_prob=objective.log_prob.detach()
+        )
+        self._pending.append((batch, kept))
+        return objective.loss * (not batch.filler)
 
     def backward(self, loss: Tensor, *args: Any, **kwargs: Any) -> None:
-        with naming_on_failure(self._batch):
+        trainer = self.trainer
+        if not self._pending:  # A subclass's own step, whose loss is taken as it is.
+            return super().backward(loss, *args, **kwargs)
+        with naming_on_failure(self._pending[-1][0]):
+            # Lightning has divided by the accumulation.
+            loss = loss * (trainer.accumulate_grad_batches * _LOSS_SCALE)
             super().backward(loss, *args, **kwargs)
+        if not compat.is_accumulating(trainer):
+            self._log_prob, self._frames = self._sum_pending()
+            # DDP has averaged the gradients.
+            scale = trainer.world_size / (max(self._frames, 1) * _LOSS_SCALE)
+            for parameter in self.parameters():
+                if parameter.grad is not None:
+                    parameter.grad.mul_(scale)
 
     def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
-        log_prob, frames = self._count_pending()
-        gradients = [p.grad for p in self.model.parameters() if p.grad is not None]
-        # DDP has averaged the gradients, so every rank sees the same ones and decides alike.
-        torch._foreach_mul_(gradients, self.trainer.world_size / (max(frames, 1) * _LOSS_SCALE))
-        norm = torch.nn.utils.get_total_norm(gradients)
-        rate = self.optim.apply(optimizer, self._progress())
-        if frames and norm.isfinite():
-            self._bad_steps_in_a_row = 0
-            self.log("log_prob", log_prob / frames, prog_bar=True, logger=False)
-            step = self.global_step + 1
-            every = self.trainer.log_every_n_steps  # type: ignore[attr-defined]
-            if every and step % every == 0:
-                figures = {"log_prob": log_prob / frames, "lr": rate, "grad_norm": float(norm)}
-                named = {f"step/{name}": value for name, value in figures.items()}
-                self.history.write(step, self.current_epoch, named)
-        else:
-            self._skip_step("a gradient is not finite" if frames else "no utterance is valid")
+        pending, self._pending = self._pending, []
+        gradients = [p.grad for p in self.parameters() if p.grad is not None]
+        self._grad_norm = torch.nn.utils.get_total_norm(gradients)
+        # Every rank has the same gradients, and so decides alike.
+        if not self._guard.accepts(self, self._grad_norm, not pending or self._frames > 0):
+            return
+        step, every = self.global_step + 1, self.trainer.log_every_n_steps  # type: ignore[attr-defined]
+        if pending:
+            self.log("log_prob", self._log_prob / self._frames, prog_bar=True, logger=False)
+        if every and step % every == 0:
+            metrics = self._per_frame(pending) if pending else {}
+            metrics |= {"lr": optimizer.param_groups[0]["lr"], "grad_norm": self._grad_norm}
+            named = {f"step/{name}": float(value) for name, value in metrics.items()}
+            self._write({"epoch": self.current_epoch, **named}, step)
+
+    def configure_gradient_clipping(
+        self,
+        optimizer: torch.optim.Optimizer,
+        gradient_clip_val: float | None = None,
+        gradient_clip_algorithm: str | None = None,
+    ) -> None:
+        if optimizer.defaults.get("fused") and not can_fuse(self.trainer):
+            raise InputError("A fused optimiser cannot be used with fp16. Use bf16-mixed.")
+        limit = _DEFAULT_CLIP if gradient_clip_val is None else gradient_clip_val
+        trained = [p for p in self.parameters() if p.grad is not None]
+        if trained:
+            clip_gradients(trained, self._grad_norm, limit, gradient_clip_algorithm)
 
     def optimizer_step(self, *args: Any, **kwargs: Any) -> None:
         super().optimizer_step(*args, **kwargs)
-        self.model.after_step(self.global_step)
+        if self._optim.encoder_lr_scale and not (self._freeze and self._freeze.frozen):
+            self.model.after_step(self.global_step)
 
-    def validation_step(self, batch: Batch, batch_idx: int, dataloader_idx: int = 0) -> None:
-        if batch.filler:
-            return
-        with evaluating(batch):
-            scored = score_batch(self.model, batch)
-            hypotheses = None
-            if self.validation_names[dataloader_idx] == "val" and self.search.method != "none":
-                hypotheses = [decoded.text for decoded in self.search(scored.outputs)]
-        cast(Validation, self.validations[dataloader_idx]).update(batch, scored, hypotheses)
+    def on_validation_epoch_start(self) -> None:
+        self._start_evaluation(self.trainer.val_dataloaders)
+
+    def validation_step(self, batch: Batch, batch_idx: int, dataloader_idx: int = 0) -> Any:
+        # The training subset is there to compare log-probs with, and decoding takes time.
+        decode = self._split_metrics[dataloader_idx][0] != "train"
+        return self._evaluation_step(batch, dataloader_idx, decode)
 
     def on_validation_epoch_end(self) -> None:
-        figures: dict[str, float] = {}
-        details = []
-        for name, validation in zip(self.validation_names, self.validations, strict=True):
-            values, lines = cast(Validation, validation).finish()
-            figures |= {f"{name}/{key}": value for key, value in values.items()}
-            details += [f"{name}: {line}" for line in lines]
-        if self.trainer.sanity_checking:
-            return
-        self.log_dict(figures, logger=False)
-        epoch = math.ceil(self.data.epochs_done)
-        row = figures | {"skipped_steps": self.skipped_steps}
-        self.history.write(self.global_step, epoch - 1, row)
-        headline = "  ".join(f"{key} {figures[key]:.4g}" for key in _HEADLINE if key in figures)
-        logger.info("epoch %d  %s", epoch, headline)
-        for line in details:
-            logger.debug("%s", line)
+        metrics = self._finish_evaluation(skipped_steps=self._guard.skipped_steps)
+        if not self.trainer.sanity_checking:
+            epoch = self.current_epoch
+            headline = "  ".join(f"{k} {metrics[k]:.4g}" for k in _HEADLINE if k in metrics)
+            logger.info("epoch %d  %s", epoch + 1, headline)
+            for name, lines in self.diagnostics.items():
+                for line in lines:
+                    logger.debug("%s: %s", name, line)
+
+    def on_test_epoch_start(self) -> None:
+        self._start_evaluation(self.trainer.test_dataloaders)
+
+    def test_step(self, batch: Batch, batch_idx: int, dataloader_idx: int = 0) -> Any:
+        return self._evaluation_step(batch, dataloader_idx, decode=True)
+
+    def on_test_epoch_end(self) -> None:
+        self._finish_evaluation()
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        self.dropped_utterances = set(gathered(self.dropped_utterances))
-        checkpoint.pop("loops", None)  # See `Position`.
+        checkpoint.pop("loops", None)  # See `DataPosition`.
         checkpoint["lfmmi"] = self._description
-        checkpoint["progress"] = {
-            "data": self.data.state_dict(),
-            "batches": self.trainer.fit_loop.total_batch_idx + 1,
-            "skipped_steps": self.skipped_steps,
-            "bad_steps_in_a_row": self._bad_steps_in_a_row,
-            "dropped_utterances": sorted(self.dropped_utterances),
+        checkpoint["training"] = {
+            "optim": self._optim.own_settings(),
+            "scheduler": self._scheduler.own_settings(),
+            "keep_epochs": self._keep_epochs,
         }
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        progress = checkpoint["progress"]
-        self.data.load_state_dict(progress["data"])
-        self.skipped_steps = progress["skipped_steps"]
-        self._bad_steps_in_a_row = progress["bad_steps_in_a_row"]
-        self.dropped_utterances = set(progress["dropped_utterances"])
-        Position.of(checkpoint).restore(self.trainer)
+        if changed := model_changes(checkpoint["lfmmi"], self._description):
+            raise InputError(
+                f"The checkpoint is of another model ({'; '.join(changed[:8])}). Use "
+                "SpeechModule.load_from_checkpoint, or the settings and data that it was made with."
+            )
 
-    def _count_pending(self) -> tuple[float, float]:
+    @cached_property
+    def _description(self) -> dict[str, Any]:
+        return self.system.describe()
+
+    def _training_callbacks(self, data: SpeechDataModule) -> list[pl.Callback]:
+        self._guard = NonFiniteGuard(self._optim.max_bad_steps)
+        self._schedule = LearningRateSchedule()
+        callbacks = [DataPosition(data), self._guard, self._schedule, MemoryProbe(data)]
+        if not self.model.takes_audio:
+            if self._optim.freeze_encoder or self._optim.encoder_lr_scale != 1:
+                raise InputError("This model has no encoder. Drop the optim settings for one.")
+        elif self._optim.freeze_encoder:
+            self._freeze = EncoderFreeze(self.model.encoder, self._optim.freeze_encoder)
+            callbacks.append(self._freeze)
+        if self._keep_epochs is not None and not self.trainer.fast_dev_run:  # type: ignore[attr-defined]
+            callbacks.append(EpochAveraging(self.model, data, self._keep_epochs))
+        return callbacks
+
+    def _sum_pending(self) -> tuple[float, float]:
         """The log-probability and frames of this update's valid utterances, over all ranks."""
         sums = torch.zeros(2, dtype=torch.float64, device=self.device)
-        for ids, valid, counted in self._pending:
-            sums += torch.where(valid, counted, 0).sum(1)
-            for row in (~valid).nonzero().flatten().tolist():
-                if ids[row] not in self.dropped_utterances:
-                    self.dropped_utterances.add(ids[row])
-                    why = "its scores hold NaN" if counted[0, row].isnan() else "no path fits it"
-                    logger.warning("Utterance %s is left out of this update: %s.", ids[row], why)
-        self._pending.clear()
+        for batch, objective in self._pending:
+            if not batch.filler:
+                counted = torch.stack([objective.log_prob, objective.num_frames])
+                sums += torch.where(objective.valid, counted, 0).sum(1)
+                self._guard.report_dropped(batch.ids, objective.valid, objective.log_prob)
         log_prob, frames = self.trainer.strategy.reduce(sums, reduce_op="sum").tolist()
         return log_prob, frames
 
-    def _undo_update(self) -> None:
-        self.model.zero_grad()  # The optimiser passes over parameters with no gradient.
-        # A NaN would stay in the running batch statistics for good.
-        for buffer, before in zip(self.model.buffers(), self._buffers_before, strict=True):
-            buffer.copy_(before)
+    def _per_frame(self, pending: list[tuple[Batch, Objective]]) -> dict[str, Any]:
+        """This update's log-probability and the model's further terms, over all ranks."""
+        sums = Counter({"log_prob": self._log_prob})
+        for terms in gathered(
+            {name: float(term) for name, term in objective.terms.items()}
+            for batch, objective in pending
+            if not batch.filler
+        ):
+            sums.update(terms)
+        return {name: value / self._frames for name, value in sums.items()}
 
-    def _skip_step(self, reason: str) -> None:
-        self._undo_update()
-        self.skipped_steps += 1
-        self._bad_steps_in_a_row += 1
-        if self.trainer.is_global_zero:
-            logger.warning("Update %d is skipped: %s.", self.global_step + 1, reason)
-        if self._bad_steps_in_a_row >= self.optim.max_bad_steps:
-            raise InputError(
-                f"{self._bad_steps_in_a_row} updates in a row were skipped, the last because "
-                f"{reason}. Run `lfmmi check` on the data, or lower optim.lr."
-            )
+    def _start_evaluation(self, loaders: Any) -> None:
+        self._split_metrics = [
+            (loader.name, SplitMetrics(self.model).to(self.device)) for loader in loaders
+        ]
 
-    def _progress(self) -> float:
-        trainer, fractions = self.trainer, [0.0]
-        if trainer.max_steps > 0:
-            fractions.append(self.global_step / trainer.max_steps)
-        if trainer.max_epochs is not None and trainer.max_epochs > 0:
-            within = (trainer.fit_loop.batch_idx + 1) / trainer.num_training_batches
-            fractions.append((self.current_epoch + min(within, 1)) / trainer.max_epochs)
-        return max(fractions)
+    def _evaluation_step(self, batch: Batch, loader: int, decode: bool) -> ScoredBatch | None:
+        if batch.filler:
+            return None
+        scored = score_batch(self.model, batch, self.search if decode else None)
+        self._split_metrics[loader][1].update(batch, scored)
+        return scored
+
+    def _finish_evaluation(self, **counts: int) -> dict[str, float]:
+        metrics: dict[str, float] = {}
+        self.diagnostics = {name: split.diagnostics.lines() for name, split in self._split_metrics}
+        for name, split in self._split_metrics:
+            metrics |= {f"{name}/{key}": value for key, value in split.compute().items()}
+        metrics |= counts
+        # `trainer.test` and `trainer.validate` return only what goes to the loggers through them.
+        fitting = self.trainer.state.fn == "fit"
+        exact = {name: torch.tensor(value, dtype=torch.float64) for name, value in metrics.items()}
+        self.log_dict(
+            {k: v.to(self.device) for k, v in exact.items()}, logger=not fitting, sync_dist=True
+        )
+        if fitting and not self.trainer.sanity_checking:
+            self._write({"epoch": self.current_epoch, **metrics}, self.global_step)
+        return metrics
+
+    def _write(self, metrics: dict[str, float], step: int) -> None:
+        """Within a fit, `self.log` would not count the latest update in the step."""
+        for each in self.loggers if self.trainer.is_global_zero else []:
+            each.log_metrics(metrics, step)
+            each.save()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
@@ -12,12 +12,9 @@ from typing import Any
 import torch
 
 from lfmmi.checkpoint import System, load_checkpoint
-from lfmmi.data.augment import AugmentConfig
 from lfmmi.data.corpus import Corpus
 from lfmmi.data.datamodule import SpeechDataModule
 from lfmmi.data.features import FeatureConfig
-from lfmmi.data.loader_config import LoaderConfig
-from lfmmi.data.sources.load import load_corpus
 from lfmmi.errors import InputError
 from lfmmi.graphs.graph import Graph
 from lfmmi.lang.arpa import ArpaLm
@@ -28,90 +25,120 @@ from lfmmi.lang.word_lm import read_word_lm
 from lfmmi.models.table import model_class
 from lfmmi.recognizer.searches import FILE_SETTINGS, DecodeConfig
 from lfmmi.settings import configured
+from lfmmi.training.config import DataConfig, Settings, SystemConfig
 from lfmmi.training.differences import differences
 from lfmmi.training.state_cache import cached_state, file_digest, text_digest
 
 logger = logging.getLogger(__name__)
 
-Settings = Mapping[str, Any]
+
+def load_data(
+    config: DataConfig, features: FeatureConfig, splits: Sequence[str] = ("train", "val", "test")
+) -> SpeechDataModule:
+    return SpeechDataModule.from_options(
+        config.options,
+        splits,
+        cache_dir=config.cache_dir,
+        features=features,
+        loader=config.loader,
+        augment=config.augment,
+        seed=config.seed,
+    )
 
 
-def new_system(settings: Settings, corpus: Corpus) -> System:
+def data_for(system: System, config: DataConfig, splits: Sequence[str]) -> SpeechDataModule:
+    """Load those splits, with text and features treated as the system's training data were."""
+    options = system.data_options(config.options)
+    data = load_data(replace(config, options=options), system.features, splits)
+    bind_data(data, system)
+    return data
+
+
+def bind_data(data: SpeechDataModule, system: System) -> None:
+    """Have the data make the batches that the system's model takes."""
+    model = system.model
+    data.use_features(system.features, system.data_options(data.options))
+    data.use_units(system.lang, model.supervision, system.subsampling, model.needs_frame_per_token)
+
+
+def new_system(config: SystemConfig, data: SpeechDataModule) -> System:
     """Build the units, graphs, word LM and freshly initialised model of a run."""
-    assert corpus.train is not None
-    cls = model_class(settings["model"])
+    corpus = data.corpus
+    if corpus.train is None:
+        raise InputError("A new model needs training data. Give it as `train`.")
+    cls = model_class(config.model)
     if cls.takes_audio and corpus.train.is_text:
         raise InputError("This data is plain text, with no audio. Use model=lm.")
-    cache_dir, init_from = settings["cache_dir"], settings["init_from"]
+    cache_dir, init_from = data.cache_dir, config.init_from
     # Before the graphs, which can take minutes.
     source = None if init_from is None else load_checkpoint(init_from)
-    lang = new_lang(settings, corpus, cache_dir)
+    lang = new_lang(config, corpus, cache_dir)
     denominator = corpus.denominator
     if lang is not None and cls.supervision == "numerators":
         state = cached_state(
             cache_dir, "denominator", [lang.fingerprint], lambda: lang.denominator().state_dict()
         )
         denominator = Graph.from_state_dict(state)
-    decode = configured(DecodeConfig, "decode", with_corpus_files(settings["decode"], corpus))
+    decode = DecodeConfig(**with_corpus_files(asdict(config.decode), corpus))
     word_lm = None
     if decode.lm is not None or (lang is not None and "graph" in cls.searches):
         word_lm = _word_lm(decode, corpus.train.texts, cache_dir)
     if decode.lm is not None and decode.graph is None and decode.method in ("auto", "graph"):
         # From here on the LM is the checkpoint's own, not a file.
         decode = replace(decode, lm=None, method="graph")
-    torch.manual_seed(settings["seed"])
+    torch.manual_seed(data.seed)
     system = System(
-        spec=settings["model"],
-        features=configured(FeatureConfig, "features", settings["features"]).resolve(corpus.train),
+        spec=config.model,
+        features=data.features,
         num_classes=lang.num_classes if lang else corpus.num_classes or 0,
         lang=lang,
         denominator=denominator,
         word_lm=word_lm,
         decode=asdict(decode),
-        normalize_text=settings["data"].get("normalize_text", False),
+        normalize_text=data.options.get("normalize_text", False),
     )
-    if source is not None:
+    if source is not None and init_from is not None:
         _copy_encoder(source, system, init_from)
     return system
 
 
-def new_lang(settings: Settings, corpus: Corpus, cache_dir: str | None = None) -> Lang | None:
+def new_lang(config: SystemConfig, corpus: Corpus, cache_dir: Path | None = None) -> Lang | None:
     """The run's units, or None if the corpus brings its own graphs."""
     assert corpus.train is not None
-    cls = model_class(settings["model"])
+    cls = model_class(config.model)
     mmi = cls.supervision == "numerators"
     if corpus.denominator is not None:
         if not mmi:
             raise InputError("data.denominator is for LF-MMI. Use model=chain, or drop it.")
         return None
-    if (source := settings["units_from"] or settings["chunks"]["checkpoint"]) is not None:
-        lang = load_checkpoint(str(source)).lang
+    if (source := config.units_from) is not None:
+        lang = load_checkpoint(source).lang
         if lang is None or lang.mmi != mmi:
             raise InputError(
                 f"{source}: chain models share units only with chain models that made "
                 "their own graphs, and CTC, transducer and language models only with one another."
             )
         return lang
-    options = dict(settings["lang"])
+    options = dict(config.lang)
     # Only LF-MMI takes the corpus's lexicon unasked: the others can then spell any word.
     units = options.get("units", "auto")
     wants_phones = units == "phones" or (mmi and units == "auto")
     has_own = options.get("lexicon") or options.get("sentencepiece_model")
     if wants_phones and corpus.lexicon and not has_own:
         options["lexicon"] = str(corpus.lexicon)
-    config = configured(LangConfig, "lang", options)
+    lang_config = configured(LangConfig, "lang", options)
     texts = corpus.train.texts
-    build = partial(Lang.build, texts, config, mmi=mmi)
+    build = partial(Lang.build, texts, lang_config, mmi=mmi)
     if cache_dir is None:
         lang = build()
     else:
-        files = map(file_digest, (config.lexicon, config.sentencepiece_model))
-        sources = [text_digest(texts), repr((config, mmi)), *files]
+        files = map(file_digest, (lang_config.lexicon, lang_config.sentencepiece_model))
+        sources = [text_digest(texts), repr((lang_config, mmi)), *files]
         state = cached_state(cache_dir, "lang", sources, lambda: build().state_dict())
         lang = Lang.from_state_dict(state)
     if cls.searches and "graph" not in cls.searches and not lang.spells_words:
         raise InputError(
-            f"A {settings['model']['kind']} model needs units that spell words. "
+            f"A {config.model['kind']} model needs units that spell words. "
             "Set lang.units=characters."
         )
     return lang
@@ -130,28 +157,6 @@ def with_corpus_files(decode: Settings, corpus: Corpus) -> dict[str, Any]:
     return decode | files
 
 
-def corpus_for(system: System, settings: Settings, splits: tuple[str, ...]) -> Corpus:
-    """Load those splits, with text and features treated as the system's training data were."""
-    options = system.data_options(settings["data"])
-    cache_dir, kind = Path(settings["cache_dir"]), system.features.kind
-    return load_corpus(options, cache_dir=cache_dir, splits=splits, feature_kind=kind)
-
-
-def data_module(system: System, corpus: Corpus, settings: Settings) -> SpeechDataModule:
-    return SpeechDataModule(
-        corpus,
-        system.lang,
-        features=system.features,
-        loader=configured(LoaderConfig, "loader", settings["loader"]),
-        augment=configured(AugmentConfig, "augment", settings.get("augment", {})),
-        supervision=system.model.supervision,
-        subsampling=system.subsampling,
-        cache_dir=Path(settings["cache_dir"]),
-        seed=settings.get("seed", 0),
-        min_frames=system.model.needs_frame_per_token,
-    )
-
-
 def log_size(system: System, data: SpeechDataModule) -> None:
     model = system.model
     parameters = sum(parameter.numel() for parameter in model.parameters())
@@ -166,7 +171,7 @@ def log_size(system: System, data: SpeechDataModule) -> None:
         logger.info("%s", line)
 
 
-def _word_lm(decode: DecodeConfig, texts: Sequence[str], cache_dir: str) -> ArpaLm:
+def _word_lm(decode: DecodeConfig, texts: Sequence[str], cache_dir: Path) -> ArpaLm:
     if decode.lm is not None:
         sources = [file_digest(decode.lm), f"order {decode.lm_order}"]
         make = partial(read_word_lm, decode.lm, order=decode.lm_order)

@@ -1,12 +1,12 @@
-"""The processes of a distributed run: who started them, what they share, and how they end."""
+"""The processes of a distributed run: who started them, and how they end."""
 
 from __future__ import annotations
 
 import logging
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any
 
 import pytorch_lightning as pl
 import torch
@@ -18,8 +18,7 @@ from pytorch_lightning.plugins.environments import (
 )
 
 from lfmmi.errors import InputError
-
-Item = TypeVar("Item")
+from lfmmi.training import compat
 
 
 def cluster_environment() -> ClusterEnvironment | None:
@@ -99,24 +98,22 @@ def check_ranks(trainer: pl.Trainer, environment: ClusterEnvironment | None) -> 
 def running(trainer: pl.Trainer) -> Iterator[None]:
     """Have rank 0 alone say what all ranks would, and leave no rank of our own starting behind."""
 
-    def own_news(record: logging.LogRecord) -> bool:
+    def concerns_this_rank(record: logging.LogRecord) -> bool:
         # Only within a loop do the ranks see different data.
         in_loop = trainer.state.stage is not None
         return record.levelno >= (logging.WARNING if in_loop else logging.ERROR)
 
     consoles = list(logging.getLogger("lfmmi").handlers) if trainer.global_rank else []
     for console in consoles:
-        console.addFilter(own_news)
+        console.addFilter(concerns_this_rank)
     environment, ended_together = dict(os.environ), False
     try:
         yield
         ended_together = True
     finally:
         for console in consoles:
-            console.removeFilter(own_news)
-        if started := getattr(trainer.strategy.launcher, "procs", None):
-            children = list(started)
-            started.clear()  # Or Lightning's watcher kills this process for their exit status.
+            console.removeFilter(concerns_this_rank)
+        if children := compat.take_child_ranks(trainer):
             for child in [] if ended_together else children:
                 child.kill()
             # The next job of a sweep starts its own ranks.
@@ -126,12 +123,3 @@ def running(trainer: pl.Trainer) -> Iterator[None]:
                 child.wait()
             for name in os.environ.keys() - environment:
                 del os.environ[name]
-
-
-def gathered(items: Iterable[Item]) -> list[Item]:
-    """Every rank's items."""
-    if not (torch.distributed.is_available() and torch.distributed.is_initialized()):
-        return list(items)
-    parts: list[Any] = [None] * torch.distributed.get_world_size()
-    torch.distributed.all_gather_object(parts, list(items))
-    return [item for part in parts for item in part]

@@ -4,109 +4,104 @@ from __future__ import annotations
 
 import logging
 import math
-from contextlib import closing
-from pathlib import Path
+from dataclasses import replace
+from typing import Any
 
 import pytorch_lightning as pl
+from pytorch_lightning.utilities.exceptions import MisconfigurationException
 from torch import nn
 
 from lfmmi.checkpoint import System, load_checkpoint, read_checkpoint, save_checkpoint
-from lfmmi.data.corpus import Corpus
 from lfmmi.data.datamodule import SpeechDataModule
-from lfmmi.data.sources.load import load_corpus
+from lfmmi.distributed import gathered
 from lfmmi.errors import InputError
 from lfmmi.evaluation.curves import plot_curves
-from lfmmi.evaluation.figures import compute_figures
 from lfmmi.evaluation.records import read_records
 from lfmmi.evaluation.results import find_records, write_results
+from lfmmi.evaluation.runner import Evaluation
+from lfmmi.evaluation.summary import compute_metrics
 from lfmmi.evaluation.tables import print_table
 from lfmmi.kernels.selfcheck import check_backend
 from lfmmi.models.base import Model
-from lfmmi.recognizer.searches import Search, decode_config, make_search
-from lfmmi.settings import configured
+from lfmmi.settings import suggestion
+from lfmmi.training import compat
+from lfmmi.training.callbacks.checkpoints import Checkpointer, OutOfTime
+from lfmmi.training.callbacks.preemption import Interruptions
 from lfmmi.training.chunking import chunked
 from lfmmi.training.combine import combine
+from lfmmi.training.config import TrainConfig
 from lfmmi.training.differences import model_changes
 from lfmmi.training.epochs import automatic_epochs
-from lfmmi.training.evaluation import Evaluation
-from lfmmi.training.history import History
+from lfmmi.training.loggers import CSVLogger, Resumable, finishing
 from lfmmi.training.module import SpeechModule
-from lfmmi.training.optim import OptimConfig
-from lfmmi.training.position import Position
-from lfmmi.training.preparation import Settings, data_module, log_size, new_system
+from lfmmi.training.preparation import bind_data, load_data, log_size, new_system
 from lfmmi.training.ranks import running
 from lfmmi.training.run_folder import changed_settings, occupied, store_settings
-from lfmmi.training.saving import OutOfTime, SaveConfig, Saver
-from lfmmi.training.signals import Interruptions
 from lfmmi.training.trainer import make_trainer
 
 logger = logging.getLogger(__name__)
 
 
-def train(settings: Settings) -> None:
-    """Carry the run in `settings["run_dir"]` to its end, from wherever it stands.
+def train(config: TrainConfig) -> float | None:
+    """Carry the run to its end, from wherever it stands, and return its `optimized_metric`.
 
     A signal ends it with SystemExit, after it has been saved.
     """
-    trainer = make_trainer(settings["trainer"])
-    run = _Run(trainer, settings)
-    with running(trainer), occupied(run.folder, trainer.global_rank), run.interruptions:
+    trainer = make_trainer({"default_root_dir": config.run_dir, **config.trainer})
+    run = _Run(trainer, config)
+    with running(trainer), occupied(config.run_dir, trainer.global_rank), run.interruptions:
         try:
-            if run.final.exists():
-                run.review()
-            else:
-                run.complete()
+            with finishing(trainer.loggers):
+                run.review() if run.final.exists() else run.complete()
         except OutOfTime:
             logger.info("Stopped at trainer.max_time, unfinished. The same command carries on.")
-        else:
-            logger.info("The model is %s", run.final)
+            return None
+        logger.info("The model is %s", run.final)
+        return run.optimized_metric() if trainer.is_global_zero else None
 
 
 class _Run:
     """Every rank must make the same calls."""
 
-    def __init__(self, trainer: pl.Trainer, settings: Settings) -> None:
-        self.trainer, self.settings = trainer, settings
-        self.folder = Path(settings["run_dir"])
+    def __init__(self, trainer: pl.Trainer, config: TrainConfig) -> None:
+        self.trainer, self.config, self.folder = trainer, config, config.run_dir
         self.final = self.folder / "final.ckpt"
         self.report = self.folder / "report.html"  # The last file that a run writes.
-        self.optim = configured(OptimConfig, "optim", settings["optim"])
         self.interruptions = Interruptions(trainer.global_rank)
-        self.history = History(self.folder / "logs")
-        self.saver = Saver(
+        self.checkpointer = Checkpointer(
             self.folder / "checkpoints",
-            configured(SaveConfig, "save", settings["save"]),
+            config.save,
             self.interruptions,
-            settings["trainer"].get("max_time"),
+            config.trainer.get("max_time"),
         )
-        if settings["trainer"].get("max_epochs") in (None, -1) and trainer.max_steps < 0:
-            raise InputError(
-                "The learning rate's schedule needs an end. Set trainer.max_epochs or max_steps."
-            )
+        # The curves and the optimized metric are read from it, so every run has one.
+        tables = [each for each in trainer.loggers if isinstance(each, CSVLogger)]
+        self.csv = tables[0] if tables else CSVLogger(self.folder / "logs")
+        trainer.loggers = [*trainer.loggers, *([] if tables else [self.csv])]
 
     def complete(self) -> None:
-        trainer, settings, corpus = self.trainer, self.settings, self._corpus()
-        resuming = self.saver.last.exists()
-        system = new_system({**settings, "init_from": None} if resuming else settings, corpus)
-        position = self._position(system) if resuming else None
-        corpus = chunked(corpus, system, settings, trainer.strategy.root_device)
-        data = data_module(system, corpus, settings)
-        search = make_search(system, decode_config(system, {}))
-        # A fault in the test data should not wait for the end of training.
-        data.prepare("train", *(["val"] if corpus.val else []), *corpus.tests)
-        self._set_epochs(data, position)
-        data.trainer = trainer
-        module = SpeechModule(system, data, search, self.optim, settings["seed"], self.history)
-        with closing(self.history):
-            self._fit(module, position)
+        trainer, config, resuming = self.trainer, self.config, self.checkpointer.last.exists()
+        data = load_data(config.data, config.features)
+        wanted = replace(config.system, init_from=None) if resuming else config.system
+        system = new_system(wanted, data)
+        done = self._progress(system) if resuming else {"updates": 0, "epoch": 0}
+        bind_data(data, system)
+        if config.chunks is not None:
+            data.use_corpus(chunked(data.corpus, system, config, trainer.strategy.root_device))
+        module = SpeechModule(system, config.optim, config.scheduler)
+        # A fault in the search or the test data should not wait for the end of training.
+        _ = module.search
+        data.prepare()
+        self._set_epochs(data, done["epoch"])
+        self._fit(module, data, done)
         if trainer.is_global_zero:
-            self._combine(module)
+            self._combine(system, data)
         # Lightning gives every rank the weights of rank 0 at the start of a pass.
-        self._test(Evaluation(trainer, system, data, str(self.final)), search)
+        self._test(module, data)
 
     def review(self) -> None:
         """Show a finished run's results, or make them if it was stopped before it could."""
-        if changed := changed_settings(self.folder, self.settings):
+        if changed := changed_settings(self.folder, self.config.plain):
             raise InputError(
                 f"{self.folder} holds a finished run with other settings "
                 f"({'; '.join(changed[:8])}). Choose another run_dir, or use `lfmmi evaluate` on "
@@ -114,21 +109,29 @@ class _Run:
             )
         logger.info("%s is already trained.", self.folder)
         if not self.report.exists():
-            system = load_checkpoint(self.final)
-            data = data_module(system, self._corpus(), self.settings)
-            search = make_search(system, decode_config(system, {}))
-            self._test(Evaluation(self.trainer, system, data, str(self.final)), search)
+            updates = max((int(row["step"]) for row in self.csv.rows()), default=0)
+            compat.set_global_step(self.trainer, updates)
+            self._resume_loggers(updates)
+            data = load_data(self.config.data, self.config.features)
+            self._test(SpeechModule(load_checkpoint(self.final)), data)
         elif self.trainer.is_global_zero:
             results = map(read_records, find_records(self.folder))
-            print_table([compute_figures(result) for result in results])
+            print_table([compute_metrics(result) for result in results])
 
-    def _corpus(self) -> Corpus:
-        cache_dir, kind = Path(self.settings["cache_dir"]), self.settings["features"]["kind"]
-        return load_corpus(self.settings["data"], cache_dir=cache_dir, feature_kind=kind)
+    def optimized_metric(self) -> float | None:
+        """Its last value. A run need not have the default, as when it does not decode."""
+        name = self.config.optimized_metric
+        latest = {key: cell for row in self.csv.rows() for key, cell in row.items()}
+        if name not in latest and name != "val/wer":
+            raise InputError(
+                f"optimized_metric={name} was never logged. {suggestion(name, latest)}"
+            )
+        return float(latest[name]) if name in latest else None
 
-    def _position(self, system: System) -> Position:
+    def _progress(self, system: System) -> dict[str, Any]:
         """Where `last.ckpt` stands, if this run can carry on from it."""
-        last, checkpoint = self.saver.last, read_checkpoint(self.saver.last)
+        last = self.checkpointer.last
+        checkpoint = read_checkpoint(last)
         if changed := model_changes(checkpoint["lfmmi"], system.describe()):
             raise InputError(
                 f"{last} is of another model ({'; '.join(changed[:8])}). Restore those settings "
@@ -139,67 +142,83 @@ class _Run:
                 f"{last} holds weights, but no optimiser state to resume from. "
                 "Start a new run from it, with init_from."
             )
-        position = Position.of(checkpoint)
-        logger.info("Resuming from %s, after update %d.", last, position.updates)
-        if changed := changed_settings(self.folder, self.settings):
+        logger.info("Resuming from %s, after update %d.", last, checkpoint["global_step"])
+        if changed := changed_settings(self.folder, self.config.plain):
             logger.warning("The settings have changed: %s.", "; ".join(changed))
-        return position
+        return {"updates": checkpoint["global_step"], **checkpoint["progress"]["data"]}
 
-    def _set_epochs(self, data: SpeechDataModule, position: Position | None) -> None:
+    def _set_epochs(self, data: SpeechDataModule, epochs_done: int) -> None:
         trainer = self.trainer
-        if self.settings["trainer"].get("max_epochs") == "auto" and trainer.max_steps < 0:
+        if self.config.trainer.get("max_epochs") == "auto" and trainer.max_steps < 0:
             trainer.fit_loop.max_epochs = automatic_epochs(data)
         epochs = -1 if trainer.max_epochs is None else trainer.max_epochs
-        if position and 0 <= epochs < position.epochs:
+        if 0 <= epochs < epochs_done:
             raise InputError(
-                f"{self.saver.last} has had {position.epochs} epochs, more than "
+                f"{self.checkpointer.last} has had {epochs_done} epochs, more than "
                 f"trainer.max_epochs={epochs}. Raise that, or choose another run_dir."
             )
+        if trainer.max_epochs is None and trainer.max_steps < 0:
+            raise InputError("Training needs an end. Set trainer.max_epochs or max_steps.")
         if epochs > 0 and trainer.max_steps < 0 and trainer.is_global_zero:
             steps = data.steps_per_epoch(trainer.world_size)
             logger.info("Training for %d epochs of %d batches.", epochs, steps)
 
-    def _fit(self, module: SpeechModule, position: Position | None) -> None:
-        trainer, system, last = self.trainer, module.system, self.saver.last
+    def _resume_loggers(self, updates: int) -> None:
+        for each in self.trainer.loggers if self.trainer.is_global_zero else []:
+            if isinstance(each, Resumable):
+                each.resume(updates)
+
+    def _fit(self, module: SpeechModule, data: SpeechDataModule, done: dict[str, Any]) -> None:
+        trainer, system, updates = self.trainer, module.system, done["updates"]
+        self._resume_loggers(updates)
         if trainer.is_global_zero:
-            store_settings(self.folder, self.settings)
-            log_size(system, module.data)
-            self.history.open(position.updates if position else 0)
+            # MLflow refuses a second value for a parameter.
+            for each in [] if (self.folder / "config.yaml").exists() else trainer.loggers:
+                each.log_hyperparams(dict(self.config.plain))
+            store_settings(self.folder, self.config.plain)
+            log_size(system, data)
         if trainer.strategy.root_device.type == "cuda" and "backend" in system.spec:
             check_backend(system.spec["backend"], trainer.strategy.root_device)
-        if self.settings["compile"]:
+        if self.config.compile:
             _compile(system.model)
-        module.resuming = position is not None
-        if position and self._validation_is_owed(position):
-            trainer.validate(module, ckpt_path=last, verbose=False)
-        trainer.callbacks.append(self.saver)  # type: ignore[attr-defined]
-        trainer.fit(module, ckpt_path=last if position else None)
-        if module.skipped_steps or module.dropped_utterances:
-            logger.warning(
-                "%d updates were skipped, and %d utterances were left out of at least one.",
-                module.skipped_steps,
-                len(module.dropped_utterances),
-            )
+        trainer.callbacks += [_SameStart(updates), self.checkpointer]  # type: ignore[attr-defined]
+        last = self.checkpointer.last if updates else None
+        try:
+            trainer.fit(module, datamodule=data, ckpt_path=last)
+        except (MisconfigurationException, RuntimeError) as error:
+            # Such as a metric to monitor that this run does not have.
+            if isinstance(error, RuntimeError) and not str(error).startswith("Early stopping"):
+                raise
+            raise InputError(str(error)) from None
+        # With no step left to take, Lightning does not enter the loop that owes a validation.
+        every = trainer.check_val_every_n_epoch
+        ended = updates == trainer.max_steps > 0 and not done["steps"]
+        if ended and every and done["epoch"] % every == 0:
+            trainer.validate(module, datamodule=data, verbose=False)
 
-    def _validation_is_owed(self, position: Position) -> bool:
-        """Whether the run was stopped between the end of an epoch and of its validation."""
-        every = self.trainer.check_val_every_n_epoch
-        due = not position.batches_in_epoch and every and position.epochs % every == 0
-        return bool(due) and not self.history.has_validation(position.updates)
-
-    def _combine(self, module: SpeechModule) -> None:
-        system, data = module.system, module.data
-        plot_curves(self.history.table, self.folder / "curves.png")
+    def _combine(self, system: System, data: SpeechDataModule) -> None:
+        plot_curves(self.csv.path, self.folder / "curves.png")
         system.model.to(self.trainer.strategy.root_device)
-        earlier = self.saver.earlier_epochs(math.ceil(data.epochs_done))
+        earlier = self.checkpointer.earlier_epochs(math.ceil(data.epochs_done))
         combine(system, earlier, data.train_subset_dataloader(rank=0, world_size=1))
         self.report.unlink(missing_ok=True)
         save_checkpoint(system, self.final)
 
-    def _test(self, evaluation: Evaluation, search: Search) -> None:
-        results = [evaluation.run(name, search) for name in evaluation.data.corpus.tests]
+    def _test(self, module: SpeechModule, data: SpeechDataModule) -> None:
+        bind_data(data, module.system)
+        evaluation = Evaluation(self.trainer, module, data, str(self.final))
+        results = [evaluation.run(name) for name in data.corpus.tests]
         if results and self.trainer.is_global_zero:
             print_table(write_results(results, self.folder))
+
+
+class _SameStart(pl.Callback):
+    def __init__(self, updates: int) -> None:
+        self._updates = updates
+
+    def setup(self, *_: Any, **__: Any) -> None:
+        if len(set(gathered([self._updates]))) > 1:
+            raise InputError("Only some ranks find last.ckpt. Put run_dir on a shared file system.")
 
 
 def _compile(model: Model) -> None:

@@ -7,23 +7,42 @@ import fcntl
 import logging
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import yaml
 
+from lfmmi.data.augment import AugmentConfig
+from lfmmi.data.loader_config import LoaderConfig
 from lfmmi.errors import InputError
 from lfmmi.files.atomic import write_text
+from lfmmi.lang.config import LangConfig
+from lfmmi.models.table import with_defaults
+from lfmmi.recognizer.searches import DecodeConfig
 from lfmmi.training.differences import differences
+from lfmmi.training.optim import OptimConfig, SchedulerConfig
 
 # These say where and how a run is carried out, not which run it is.
 _CIRCUMSTANCES = {
     "run_dir": None,
     "cache_dir": None,
     "imports": None,
-    "trainer": ("accelerator", "devices", "num_nodes", "strategy", "max_time"),
+    "logger": None,
+    "optimized_metric": None,
+    "trainer": ("accelerator", "devices", "num_nodes", "strategy", "max_time", "profiler"),
     "loader": ("workers", "prepare_jobs"),
     "save": ("every_n_steps",),
+}
+# A key that a stored run lacks, being older than it, had its default there.
+_DEFAULTS = {
+    "optim": OptimConfig().own_settings(),
+    "scheduler": SchedulerConfig().own_settings(),
+    "lang": asdict(LangConfig()),
+    "loader": asdict(LoaderConfig()),
+    "augment": asdict(AugmentConfig()),
+    "decode": asdict(DecodeConfig()),
+    "callbacks": {},
 }
 
 
@@ -61,11 +80,13 @@ def changed_settings(run_dir: Path, settings: Mapping[str, Any]) -> list[str]:
     try:
         stored = yaml.safe_load((run_dir / "config.yaml").read_text(encoding="utf-8"))
         return differences(_essentials(stored), _essentials(settings))
-    except (AttributeError, OSError, ValueError, yaml.YAMLError):
+    except (AttributeError, KeyError, OSError, TypeError, ValueError, yaml.YAMLError):
         return ["its config.yaml cannot be read"]
 
 
 def _essentials(settings: Mapping[str, Any]) -> dict[str, Any]:
+    settings = {**settings, "model": with_defaults(settings["model"])}
+    settings |= {name: each | (settings.get(name) or {}) for name, each in _DEFAULTS.items()}
     kept = {}
     for name, value in settings.items():
         if name not in _CIRCUMSTANCES:

@@ -29,7 +29,7 @@ VERSION = 1
 
 
 def cached_state(
-    cache_dir: str, name: str, sources: Iterable[str], make: Callable[[], dict[str, Any]]
+    cache_dir: str | Path, name: str, sources: Iterable[str], make: Callable[[], dict[str, Any]]
 ) -> dict[str, Any]:
     """Return `make()`, a dict of plain values and tensors, or what it gave for these sources."""
     path = Path(cache_dir, "lang", f"{name}-{text_digest([version('lfmmi'), *sources])}.pt")

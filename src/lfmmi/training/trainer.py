@@ -1,73 +1,146 @@
-"""Lightning's Trainer, from the `trainer.*` settings."""
+"""Lightning's Trainer: built from the `trainer.*` settings, and checked whoever built it."""
 
 import inspect
 import logging
+import re
 import sys
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+import llvmlite.binding
 import pytorch_lightning as pl
-from lightning_fabric.utilities.exceptions import MisconfigurationException
-from lightning_fabric.utilities.warnings import PossibleUserWarning
-from pytorch_lightning.callbacks import RichProgressBar
-from pytorch_lightning.strategies import DDPStrategy, SingleDeviceStrategy
+import torch
+from pytorch_lightning import strategies
+from pytorch_lightning.callbacks import Checkpoint, ProgressBar, RichProgressBar
+from pytorch_lightning.plugins import CheckpointIO, ClusterEnvironment
+from pytorch_lightning.utilities.exceptions import MisconfigurationException
 
 from lfmmi.errors import InputError
 from lfmmi.settings import suggestion
+from lfmmi.training import compat
+from lfmmi.training.callbacks.checkpoints import CheckpointFiles
 from lfmmi.training.ranks import check_ranks, cluster_environment, following_launcher
-from lfmmi.training.saving import CheckpointFiles
 
-# The sampler deals batches to the ranks itself, and has a loader for each epoch.
-_FIXED = {"use_distributed_sampler": False, "reload_dataloaders_every_n_epochs": 1}
-_OURS = {*_FIXED, "callbacks", "logger", "plugins", "enable_checkpointing"}
+logger = logging.getLogger(__name__)
+
+_SHARDED = (strategies.DeepSpeedStrategy, strategies.FSDPStrategy, strategies.ModelParallelStrategy)
+# Lightning's banners, and its advice about choices that are deliberate here.
+_BANNERS = re.compile(
+    r"[GTH]PU available|💡|Restor(ing|ed) |Loaded model weights|`Trainer[.(]|Using b?f?(loat)?16"
+    r"|LOCAL_RANK|Initializing distributed|-+\ndistributed_backend|Trainer already configured"
+)
+_ADVICE = (
+    "The number of training batches|You're resuming from a checkpoint that ended"
+    "|Using `DistributedSampler`|The `srun` command|GPU available but not used|.*LeafSpec"
+)
 
 
 def make_trainer(settings: Mapping[str, Any]) -> pl.Trainer:
-    known = inspect.signature(pl.Trainer).parameters.keys() - _OURS
+    """Callbacks, loggers and plugins are objects: one, a list, or a mapping of names."""
+    known = inspect.signature(pl.Trainer).parameters
     for key in settings.keys() - known:
-        why = "lfmmi sets it." if key in _OURS else suggestion(key, known, "trainer.")
-        raise InputError(f"There is no setting trainer.{key}. {why}")
+        raise InputError(f"There is no setting trainer.{key}. {suggestion(key, known, 'trainer.')}")
     _quieten()
+    callbacks = listed(settings.get("callbacks"), pl.Callback, "callbacks")
+    own_bar = any(isinstance(callback, ProgressBar) for callback in callbacks)
     # A log file gets one line a validation instead of a bar.
+    bar = settings.get("enable_progress_bar", own_bar or sys.stdout.isatty())
+    plugins = listed(settings.get("plugins"), object, "trainer.plugins")
+    environment = None if _has(plugins, ClusterEnvironment) else cluster_environment()
     options = {
-        "enable_progress_bar": sys.stdout.isatty(),
         "enable_model_summary": False,
-        # Metrics and graph layouts that were made in inference mode could not be trained with.
-        "inference_mode": False,
+        "enable_checkpointing": _has(callbacks, Checkpoint),
         **settings,
-        "max_time": None,  # Lightning would end the run there. The Saver only pauses it.
+        "callbacks": [*callbacks, *([RichProgressBar()] if bar and not own_bar else [])],
+        "enable_progress_bar": bar,
+        "logger": listed(settings.get("logger"), pl.loggers.Logger, "logger") or False,
+        "plugins": [
+            *plugins,
+            *([] if _has(plugins, CheckpointIO) else [CheckpointFiles()]),
+            *([environment] if environment else []),
+        ],
+        "gradient_clip_val": settings.get("gradient_clip_val") or 0,  # None would mean ours.
+        "max_time": None,  # Lightning would end the run there. The Checkpointer only pauses it.
     }
     if options.get("max_epochs") == "auto":
         options["max_epochs"] = -1  # The run sets it, once it has seen the data.
-    environment = cluster_environment()
+    if options.get("precision") == "auto":
+        fast = has_fast_bf16(options.get("accelerator", "auto"))
+        options["precision"] = "bf16-mixed" if fast else "32-true"
+    if any(isinstance(plugin, pl.plugins.Precision) for plugin in plugins):
+        options["precision"] = None
     try:
-        trainer = pl.Trainer(
-            **following_launcher(options, environment),
-            **_FIXED,  # type: ignore[arg-type]
-            callbacks=[RichProgressBar()] if options["enable_progress_bar"] else [],
-            logger=False,
-            plugins=[CheckpointFiles(), *([environment] if environment else [])],
-            enable_checkpointing=False,
-        )
+        trainer = pl.Trainer(**following_launcher(options, environment))
     except InputError:
         raise
     except (ImportError, MisconfigurationException, RuntimeError, TypeError, ValueError) as error:
         raise InputError(f"The trainer settings do not work here: {error}") from None
-    strategy = trainer.strategy
-    # With spawn or fork, the trained model would stay behind in the child processes.
-    separate = type(strategy) is DDPStrategy and strategy._start_method == "popen"
-    if not (separate or isinstance(strategy, SingleDeviceStrategy)):
-        raise InputError(f"trainer.strategy={options.get('strategy')} is not supported. Use ddp.")
+    prepare_trainer(trainer)
+    # A spawned rank would take the run's state, and its signal handlers, away with it.
+    if compat.launch_as_scripts(trainer) and trainer.is_global_zero:
+        logger.info("The ranks are started as with trainer.strategy=ddp, so that they can resume.")
     check_ranks(trainer, environment)
-    # Lightning's SIGTERM handler starts a collective in the middle of a step, and saves nothing.
-    trainer._signal_connector.register_signal_handlers = lambda: None  # type: ignore[method-assign]
+    compat.disable_signal_handlers(trainer)
     return trainer
 
 
+def prepare_trainer(trainer: pl.Trainer) -> None:
+    """Set right, or refuse, the settings that would give wrong results."""
+    if isinstance(trainer.strategy, _SHARDED):
+        raise InputError(
+            f"{type(trainer.strategy).__name__} shards the gradients, which lfmmi normalises and "
+            "checks whole. Use trainer.strategy=ddp."
+        )
+    if trainer.precision != "32-true" and trainer.precision.endswith("-true"):
+        raise InputError(
+            f"trainer.precision={trainer.precision} would cast the graphs too. Use 32-true, "
+            "bf16-mixed or 16-mixed."
+        )
+    if trainer.overfit_batches:
+        raise InputError(
+            "trainer.overfit_batches would draw other batches in each epoch. Train on a few "
+            "utterances instead, and give them as the validation data too."
+        )
+    trainer.reload_dataloaders_every_n_epochs = 1  # A resumed epoch is shorter than the others.
+    compat.disable_inference_mode(trainer)
+
+
+def has_fast_bf16(accelerator: Any) -> bool:
+    """Whether the hardware multiplies bfloat16 itself. Emulating it is slower than float32."""
+    if accelerator != "cpu" and torch.cuda.is_available():
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    features = llvmlite.binding.get_host_cpu_features()
+    return bool(features.get("avx512bf16") or features.get("amx-bf16"))
+
+
+def listed(value: Any, kind: type, section: str) -> list[Any]:
+    """The objects of a setting that takes none, one, a list, or a mapping of names."""
+    values = list(value.values()) if isinstance(value, Mapping) else value
+    found = [
+        each
+        for each in (values if isinstance(values, list | tuple) else [values])
+        if each is not None and not isinstance(each, bool)
+    ]
+    for each in found:
+        if not isinstance(each, kind) or isinstance(each, str | Mapping):
+            raise InputError(
+                f"{section} holds {each!r}, which Lightning cannot use there. Name a class, as in "
+                f"+{section}.NAME._target_=CLASS."
+            )
+    return found
+
+
+def _has(objects: Sequence[Any], kind: type) -> bool:
+    return any(isinstance(each, kind) for each in objects)
+
+
 def _quieten() -> None:
-    """Drop Lightning's banners, and its advice about choices that are deliberate here."""
     for name in ("pytorch_lightning", "lightning_fabric"):
-        logging.getLogger(name).setLevel(logging.WARNING)
-    warnings.filterwarnings("ignore", category=PossibleUserWarning)
-    warnings.filterwarnings("ignore", message=".*LeafSpec.*")
+        for part in ("utilities.rank_zero", "utilities.distributed", "accelerators.cuda"):
+            logging.getLogger(f"{name}.{part}").addFilter(_is_not_a_banner)
+    warnings.filterwarnings("ignore", message=_ADVICE)
+
+
+def _is_not_a_banner(record: logging.LogRecord) -> bool:
+    return not _BANNERS.match(record.getMessage())

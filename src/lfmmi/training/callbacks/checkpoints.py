@@ -13,7 +13,8 @@ from pytorch_lightning.plugins import CheckpointIO
 
 from lfmmi.checkpoint import read_checkpoint, write_checkpoint
 from lfmmi.errors import InputError
-from lfmmi.training.signals import Interrupted, Interruptions
+from lfmmi.training import compat
+from lfmmi.training.callbacks.preemption import Interrupted, Interruptions
 
 logger = logging.getLogger(__name__)
 
@@ -37,6 +38,11 @@ class CheckpointFiles(CheckpointIO):
         self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None
     ) -> None:
         write_checkpoint(checkpoint, path)
+        if unsafe := torch.serialization.get_unsafe_globals_in_checkpoint(path):
+            raise InputError(
+                f"{path} could not be resumed from, since it holds {', '.join(unsafe)}. Keep to "
+                "tensors and plain values in the state of callbacks, optimisers and schedulers."
+            )
 
     def load_checkpoint(self, path: Any, *args: Any, **kwargs: Any) -> dict[str, Any]:
         return read_checkpoint(path)
@@ -49,7 +55,7 @@ class OutOfTime(Exception):
     """Training has reached `trainer.max_time`, and has been saved."""
 
 
-class Saver(pl.callbacks.Checkpoint):
+class Checkpointer(pl.callbacks.Checkpoint):
     """Keeps `last.ckpt`, to resume from, and the weights of the latest epochs, to combine.
 
     Accumulated gradients are not saved, so it saves, and stops, only between updates.
@@ -78,6 +84,13 @@ class Saver(pl.callbacks.Checkpoint):
     def on_train_start(self, trainer: pl.Trainer, *_: Any) -> None:
         self._interruptions.deferred = True
         self._deadline = time.monotonic() + self._seconds
+        self._saved_step = trainer.global_step or -1
+
+    def on_save_checkpoint(self, trainer: pl.Trainer, _: Any, checkpoint: dict[str, Any]) -> None:
+        checkpoint.setdefault("progress", {})["should_stop"] = trainer.should_stop
+
+    def on_load_checkpoint(self, trainer: pl.Trainer, _: Any, checkpoint: dict[str, Any]) -> None:
+        trainer.should_stop = checkpoint["progress"].get("should_stop", False)
 
     def on_train_batch_start(self, trainer: pl.Trainer, *_: Any) -> None:
         self._step_before = trainer.global_step
@@ -89,7 +102,11 @@ class Saver(pl.callbacks.Checkpoint):
             # An epoch is saved before its validation, which may be long, or fail.
             if due or trainer.is_last_batch or trainer.global_step == trainer.max_steps:
                 self._save(trainer)
-            self._stop_if_asked(trainer)
+            try:
+                self._stop_if_asked(trainer)
+            except (Interrupted, OutOfTime):
+                compat.flush_step_metrics(trainer)
+                raise
 
     def on_validation_batch_end(self, trainer: pl.Trainer, *_: Any, **__: Any) -> None:
         if self._interruptions.deferred and trainer.global_step > self._step_before:

@@ -4,14 +4,11 @@ from __future__ import annotations
 
 import atexit
 import logging
-import multiprocessing
 import os
 import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
 from signal import SIGINT, SIGTERM, SIGUSR1, SIGUSR2, Signals
 from typing import Any, NoReturn
 
@@ -94,31 +91,3 @@ class Interruptions:
                 subprocess.run(["scontrol", "requeue", job], check=True, timeout=60)
             except (OSError, subprocess.SubprocessError) as error:
                 logger.error("Job %s was not requeued (%s). Submit it again.", job, error)
-
-
-@contextmanager
-def starting_workers() -> Iterator[None]:
-    """Processes started in this block begin with the stop signals blocked.
-
-    A terminal or scheduler signals every process of a job, and the loader's workers must outlive
-    the step in progress. Give them `end_with_parent`, too.
-    """
-    can_wait = hasattr(signal, "sigwaitinfo")
-    blocked = [each for each in STOP_SIGNALS if can_wait or each != SIGTERM]
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, blocked)
-    try:
-        yield
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, before)
-
-
-def end_with_parent(_worker: int) -> None:
-    """Obey SIGTERM from the process that started this worker, which is how a loader ends it."""
-
-    def wait(parent: int | None) -> None:
-        while signal.sigwaitinfo([SIGTERM]).si_pid != parent:
-            pass
-        os._exit(0)
-
-    if hasattr(signal, "sigwaitinfo") and (parent := multiprocessing.parent_process()):
-        threading.Thread(target=wait, args=(parent.pid,), daemon=True).start()

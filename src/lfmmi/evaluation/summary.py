@@ -1,29 +1,34 @@
-"""Every figure of a result, as `metrics.json` holds them."""
+"""Every metric of a result, as `metrics.json` holds them."""
 
-import math
 from typing import Any
 
-from lfmmi.evaluation.perplexity import Totals, why_no_perplexity
-from lfmmi.evaluation.records import Record, Result
-from lfmmi.evaluation.scoring import (
-    Errors,
+from lfmmi.evaluation.error_rates import (
     block_keys,
     character_errors,
     rate_interval,
     sum_by,
     word_errors,
 )
+from lfmmi.evaluation.perplexity import Totals, why_no_perplexity
+from lfmmi.evaluation.records import Record, Result
+from lfmmi.metrics.edits import Errors
 
-Figures = dict[str, Any]
+Metrics = dict[str, Any]
 
 
-def compute_figures(result: Result, resample: str = "utterances") -> Figures:
+def compute_metrics(result: Result, resample: str = "utterances") -> Metrics:
     """Return plain values, with None for whatever is not defined. Rates are in per cent."""
     header, records = result.header, result.records
     totals = Totals.of(records)
     reason = why_no_perplexity(result)
-    frames = sum(record.frames for record in records if record.log_prob is not None)
-    log_prob = math.fsum(record.log_prob or 0.0 for record in records)
+    log_prob, frames = None, 0
+    if scored := [record for record in records if record.log_prob is not None]:
+        from lfmmi.metrics import LogProb  # Hypotheses in a text file are scored without torch.
+
+        metric = LogProb(sync_on_compute=False)  # The records are those of all ranks.
+        metric.update([r.log_prob or 0.0 for r in scored], [r.frames for r in scored])
+        frames = int(metric.size)
+        log_prob = float(metric.compute()) if frames else None
     impossible = 0 if header.model is None else len(records) - totals.sentences
     decoded = [record for record in records if record.hypothesis is not None]
     return {
@@ -36,7 +41,7 @@ def compute_figures(result: Result, resample: str = "utterances") -> Figures:
         "skipped": len(header.skipped) + impossible,
         "unreadable": len(header.skipped),
         "impossible": impossible,
-        "log_prob": log_prob / frames if frames else None,
+        "log_prob": log_prob,
         "log_prob_unit": "frame" if header.takes_audio else "token",
         "frames": frames,
         **{name: None if reason else value for name, value in totals.perplexities().items()},
@@ -44,11 +49,11 @@ def compute_figures(result: Result, resample: str = "utterances") -> Figures:
         **totals.counts(),
         "diagnostics": header.diagnostics,
         # An utterance that the decoder gave up on has its words deleted; it is not forgiven.
-        **_error_figures(records if decoded else [], resample),
+        **_error_metrics(records if decoded else [], resample),
     }
 
 
-def _error_figures(records: list[Record], resample: str) -> Figures:
+def _error_metrics(records: list[Record], resample: str) -> Metrics:
     errors = [word_errors(record) for record in records]
     words = sum(errors, Errors())
     characters = sum(map(character_errors, records), Errors())
@@ -70,36 +75,36 @@ def _error_figures(records: list[Record], resample: str) -> Figures:
     }
 
 
-def notes(figures: Figures) -> list[str]:
-    """Say what the figures leave out, and why any is missing."""
+def notes(metrics: Metrics) -> list[str]:
+    """Say what the metrics leave out, and why any is missing."""
     found = []
-    if figures["unreadable"]:
-        found.append(f"Left out of every figure: {counted(figures['unreadable'], 'utterance')}.")
-    if figures["impossible"]:
+    if metrics["unreadable"]:
+        found.append(f"Left out of every metric: {counted(metrics['unreadable'], 'utterance')}.")
+    if metrics["impossible"]:
         found.append(
-            f"Left out of the log-prob and perplexities{', but not the WER' * _decoded(figures)}: "
-            f"{counted(figures['impossible'], 'utterance')} that the model cannot spell or fit, "
+            f"Left out of the log-prob and perplexities{', but not the WER' * _decoded(metrics)}: "
+            f"{counted(metrics['impossible'], 'utterance')} that the model cannot spell or fit, "
             "or with no transcript or imported numerator."
         )
-    if figures["no_perplexity"] and figures["model"] is not None:
-        found.append(f"No perplexity: {figures['no_perplexity'].rstrip('.')}.")
-    elif figures["unknown"]:
-        unit = "words" if figures["scored_tokens"] is None else "tokens"
+    if metrics["no_perplexity"] and metrics["model"] is not None:
+        found.append(f"No perplexity: {metrics['no_perplexity'].rstrip('.')}.")
+    elif metrics["unknown"]:
+        unit = "words" if metrics["scored_tokens"] is None else "tokens"
         found.append(
-            f"{figures['unknown']} {unit} ({show(figures['unknown_rate'])}%) were scored as the "
+            f"{metrics['unknown']} {unit} ({show(metrics['unknown_rate'])}%) were scored as the "
             "unknown one, which flatters the perplexity."
         )
-    if _decoded(figures) and figures["wer"] is None:
+    if _decoded(metrics) and metrics["wer"] is None:
         found.append("No WER: the references have no words.")
     return found
 
 
-def _decoded(figures: Figures) -> bool:
-    return figures["word_errors"] is not None
+def _decoded(metrics: Metrics) -> bool:
+    return metrics["word_errors"] is not None
 
 
 def show(value: float | list[float] | None, digits: int = 2) -> str:
-    """Format a figure or an interval, or a dash for none."""
+    """Format a metric or an interval, or a dash for none."""
     if value is None:
         return "-"
     if isinstance(value, list):
@@ -111,7 +116,7 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
-def summary_table(rows: list[Figures]) -> list[list[str]]:
+def summary_table(rows: list[Metrics]) -> list[list[str]]:
     """Return a heading and a row for each result, without the columns that none has."""
     columns = {
         "system": [row["checkpoint"] or "-" for row in rows],

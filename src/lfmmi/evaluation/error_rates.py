@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import kaldialign
@@ -12,39 +11,10 @@ import numpy as np
 
 from lfmmi.errors import InputError
 from lfmmi.evaluation.records import Record
+from lfmmi.metrics.edits import Errors
 
 _RESAMPLES = 10_000
 _RESAMPLES_AT_ONCE = 500
-
-
-@dataclass(frozen=True)
-class Errors:
-    """Edits against `length` reference symbols in some utterances."""
-
-    substitutions: int = 0
-    deletions: int = 0
-    insertions: int = 0
-    length: int = 0
-    utterances: int = 0
-
-    @classmethod
-    def between(cls, reference: Sequence[str], hypothesis: Sequence[str]) -> Errors:
-        if reference == hypothesis:
-            return cls(length=len(reference), utterances=1)
-        edits = kaldialign.edit_distance(reference, hypothesis)
-        return cls(edits["sub"], edits["del"], edits["ins"], len(reference), 1)
-
-    def __add__(self, other: Errors) -> Errors:
-        return Errors(*(count + getattr(other, name) for name, count in vars(self).items()))
-
-    @property
-    def total(self) -> int:
-        return self.substitutions + self.deletions + self.insertions
-
-    @property
-    def rate(self) -> float | None:
-        """Per cent."""
-        return 100 * self.total / self.length if self.length else None
 
 
 def word_errors(record: Record) -> Errors:

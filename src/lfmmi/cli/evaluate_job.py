@@ -1,0 +1,99 @@
+"""The work of `lfmmi evaluate`, apart from the command so that its `--help` loads no torch."""
+
+import logging
+from pathlib import Path
+
+import pytorch_lightning as pl
+
+from lfmmi.checkpoint import System, load_checkpoint, read_checkpoint
+from lfmmi.cli.targets import instantiated
+from lfmmi.data.corpus import Split
+from lfmmi.errors import InputError
+from lfmmi.evaluation.records import RECORDS_FILE, Header
+from lfmmi.evaluation.results import result_dirs, write_results
+from lfmmi.evaluation.runner import Evaluation
+from lfmmi.evaluation.sweep import make_grid
+from lfmmi.evaluation.tables import print_table
+from lfmmi.graphs.graph import Graph
+from lfmmi.graphs.openfst import write_graphs
+from lfmmi.progress import progress
+from lfmmi.recognizer.searches import decode_config, make_search
+from lfmmi.settings import as_list
+from lfmmi.training.config import DataConfig, Settings
+from lfmmi.training.module import SpeechModule
+from lfmmi.training.preparation import data_for, with_corpus_files
+from lfmmi.training.ranks import running
+from lfmmi.training.trainer import make_trainer
+
+logger = logging.getLogger(__name__)
+
+
+def evaluate(settings: Settings) -> None:
+    """Evaluate each checkpoint on each data set, and leave the results in `out_dir`."""
+    trainer = make_trainer(instantiated(settings)["trainer"])
+    with running(trainer):
+        _evaluate(trainer, settings)
+
+
+def _evaluate(trainer: pl.Trainer, settings: Settings) -> None:
+    out_dir = Path(settings["out_dir"])
+    paths = [str(path) for path in as_list(settings["checkpoint"])]
+    splits = as_list(settings["splits"])
+    if not paths or not splits or not set(map(str, splits)) <= {"train", "val", "test"}:
+        raise InputError("Give at least one checkpoint, and splits from [train,val,test].")
+    grid = make_grid(settings["sweep"])
+    for path in paths[1:]:  # A fault in one should not cost the passes of those before it.
+        read_checkpoint(path)
+    config, results = DataConfig.parse(settings), []
+    for index, path in enumerate(paths):
+        system = load_checkpoint(path)
+        data = data_for(system, config, [*splits, *(["val"] if grid else [])])
+        corpus = data.corpus
+        names = [name for name in ("train", "val") if name in splits]
+        names += corpus.tests if "test" in splits else []
+        if "test" in splits and not corpus.tests:
+            raise InputError("There is no test set. Set data.test.")
+        if (grid or "val" in splits) and corpus.val is None:
+            raise InputError("There is no validation data. Set data.val, or data.train.")
+        headers = [Header(None, checkpoint, name) for checkpoint in paths for name in names]
+        folders = result_dirs(out_dir, headers)[index * len(names) :]
+        module = SpeechModule(system)
+        evaluation = Evaluation(trainer, module, data, path)
+        module.search = make_search(
+            system, decode_config(system, with_corpus_files(settings["decode"], corpus))
+        )
+        for folder in folders[: len(names)] if trainer.is_global_zero else []:
+            _clear_earlier(folder, settings["save_graphs"])
+        if grid:
+            evaluation.sweep(grid, folders[0] / "sweep.json")
+        for name, folder in zip(names, folders, strict=False):
+            if settings["save_graphs"] and trainer.is_global_zero:
+                _save_graphs(system, corpus.splits()[name], folder)
+            results.append(evaluation.run(name, folder if settings["save_outputs"] else None))
+    if trainer.is_global_zero:
+        print_table(write_results(results, out_dir))
+        logger.info("The results are in %s", out_dir)
+
+
+def _clear_earlier(folder: Path, saving_graphs: bool) -> None:
+    """Files of an earlier evaluation in this folder would be taken for this one's."""
+    if (folder / RECORDS_FILE).exists():
+        for name in ("outputs.ark", "outputs.scp", "sweep.json"):
+            (folder / name).unlink(missing_ok=True)
+        # These have Kaldi's names, and may be the user's own.
+        if not saving_graphs and (folder / "den.fst").exists():
+            logger.warning("%s: den.fst and num.* are not from this evaluation.", folder)
+
+
+def _save_graphs(system: System, split: Split, folder: Path) -> None:
+    """Write OpenFst files. A transcript with an OOV word gets the empty graph."""
+    lang = system.lang
+    if lang is None or system.denominator is None:
+        raise InputError("save_graphs is for chain models that made their own graphs. Drop it.")
+    system.denominator.write(folder / "den.fst")
+    numerators = {}
+    with progress("Numerators", len(split), "utterances") as advance:
+        for key, text in zip(split.ids, split.texts, strict=True):
+            numerators[key] = Graph.empty() if lang.unknown_words(text) else lang.numerator(text)
+            advance(1)
+    write_graphs(numerators, folder / "num.ark", folder / "num.scp")

@@ -1,0 +1,101 @@
+"""Keeping what an evaluation stores of each utterance."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import pytorch_lightning as pl
+
+from lfmmi.batch import Batch
+from lfmmi.checkpoint import System
+from lfmmi.distributed import gathered
+from lfmmi.evaluation.examples import Example
+from lfmmi.evaluation.records import Record
+from lfmmi.evaluation.step import ScoredBatch
+
+_EXAMPLES = 3
+
+
+class Recorder(pl.Callback):
+    """Makes records of the test steps. Once the test ends, it has those of all ranks.
+
+    Args:
+        write_outputs: is given each utterance's id and scores (frames, classes).
+
+    Attributes:
+        unfinished: the utterances whose search reached no final state.
+    """
+
+    def __init__(
+        self, system: System, write_outputs: Callable[[str, np.ndarray], None] | None = None
+    ) -> None:
+        self._system, self._write = system, write_outputs
+        self.records: list[Record] = []
+        self.examples: list[Example] = []
+        self.unfinished: list[str] = []
+
+    def on_test_batch_end(
+        self, trainer: pl.Trainer, module: Any, scored: Any, batch: Batch, *_: Any, **__: Any
+    ) -> None:
+        if batch.filler:
+            return
+        self.records += _records(self._system, batch, scored)
+        self.examples = _first([*self.examples, *_examples(self._system, batch, scored)])
+        pairs = zip(batch.ids, scored.transcriptions or [], strict=False)
+        self.unfinished += [key for key, each in pairs if not each.finished]
+        if self._write is not None:
+            scores, lengths = scored.outputs.scores.cpu(), scored.outputs.lengths.tolist()
+            for key, rows, length in zip(batch.ids, scores, lengths, strict=True):
+                self._write(key, rows[:length].numpy())
+
+    def on_test_end(self, *_: Any) -> None:
+        self.records, self.examples = gathered(self.records), _first(gathered(self.examples))
+        self.unfinished = sorted(gathered(self.unfinished))
+
+
+def _first(examples: list[Example]) -> list[Example]:
+    """By id, so that batching does not change which the report shows."""
+    return sorted(examples, key=lambda example: example.id)[:_EXAMPLES]
+
+
+def _records(system: System, batch: Batch, scored: ScoredBatch) -> Iterator[Record]:
+    lang, total, decoded = system.lang, scored.total, scored.transcriptions
+    log_probs, frames = total.log_prob.tolist(), total.num_frames.tolist()
+    exact = log_probs if scored.log_posterior is None else scored.log_posterior.tolist()
+    for row, text in enumerate(batch.texts):
+        count, unknown = None, 0
+        if lang is not None and batch.scorable[row]:
+            if lang.spells_words:
+                tokens = lang.encode(text)
+                count = len(tokens)
+                unknown = sum(token == lang.unknown_token for token in tokens)
+            else:
+                unknown = len(lang.replaced_words(text))
+        yield Record(
+            id=batch.ids[row],
+            reference=text,
+            hypothesis=None if decoded is None else decoded[row].text,
+            speaker=batch.speakers[row],
+            log_prob=log_probs[row],
+            exact_log_prob=exact[row],
+            frames=frames[row],
+            tokens=count,
+            unknown_tokens=unknown,
+            seconds=round(int(batch.lengths[row]) * system.features.frame_shift, 3) or None,
+        )
+
+
+def _examples(system: System, batch: Batch, scored: ScoredBatch) -> Iterator[Example]:
+    """The posteriors of the utterances whose ids come first, if the model has any."""
+    outputs = scored.outputs
+    scores = system.model.frame_scores(outputs)
+    if scores is None:
+        return
+    lang = system.lang
+    labels = None if lang is None else [lang.tokens[token] for token in lang.hmm.column_tokens]
+    for row in sorted(range(len(batch)), key=batch.ids.__getitem__)[:_EXAMPLES]:
+        features = batch.features[row, : batch.lengths[row]]
+        posteriors = scores[row, : outputs.lengths[row]].softmax(-1)
+        yield Example(batch.ids[row], features.cpu().numpy(), posteriors.cpu().numpy(), labels)

@@ -1,0 +1,1 @@
+"""What surrounds the training step. `SpeechModule` adds those that every Trainer needs."""

@@ -1,0 +1,85 @@
+"""Skipping the updates that would put NaN in the model."""
+
+import logging
+from typing import Any
+
+import pytorch_lightning as pl
+import torch
+from torch import Tensor
+
+from lfmmi.distributed import gathered
+from lfmmi.errors import InputError
+
+logger = logging.getLogger(__name__)
+
+
+class NonFiniteGuard(pl.Callback):
+    """Counts and reports what is left out, and stops after `max_bad_steps` skips in a row."""
+
+    def __init__(self, max_bad_steps: int) -> None:
+        self.max_bad_steps = max_bad_steps
+        self.skipped_steps = 0
+        self.dropped_utterances: set[str] = set()
+        self._bad_steps_in_a_row = 0
+        self._buffers: list[Tensor] = []
+
+    def on_train_batch_start(
+        self, trainer: pl.Trainer, module: pl.LightningModule, batch: Any, batch_idx: int
+    ) -> None:
+        if batch_idx % trainer.accumulate_grad_batches == 0 or not self._buffers:
+            self._buffers = [buffer.clone() for buffer in module.buffers()]
+
+    def report_dropped(self, ids: list[str], valid: Tensor, log_prob: Tensor) -> None:
+        """Name each utterance, once, that is not `valid` (batch,), by its `log_prob` (batch,)."""
+        for row in (~valid).nonzero().flatten().tolist():
+            if ids[row] not in self.dropped_utterances:
+                self.dropped_utterances.add(ids[row])
+                why = "its scores hold NaN" if log_prob[row].isnan() else "no path fits it"
+                logger.warning("Utterance %s is left out of this update: %s.", ids[row], why)
+
+    def accepts(self, module: pl.LightningModule, grad_norm: Tensor, any_valid: bool) -> bool:
+        """Whether the update may go ahead. If not, it is undone."""
+        if any_valid and torch.isfinite(grad_norm):
+            self._bad_steps_in_a_row = 0
+            return True
+        module.zero_grad()  # The optimiser passes over parameters with no gradient.
+        # A NaN would stay in the running batch statistics for good.
+        for buffer, before in zip(module.buffers(), self._buffers, strict=True):
+            buffer.copy_(before)
+        self.skipped_steps += 1
+        self._bad_steps_in_a_row += 1
+        reason = "a gradient is not finite" if any_valid else "no utterance is valid"
+        if module.trainer.is_global_zero:
+            logger.warning("Update %d is skipped: %s.", module.global_step + 1, reason)
+        if self._bad_steps_in_a_row >= self.max_bad_steps:
+            raise InputError(
+                f"{self._bad_steps_in_a_row} updates in a row were skipped, the last because "
+                f"{reason}. Run `lfmmi check` on the data, or lower optim.lr."
+            )
+        return False
+
+    def on_train_end(self, trainer: pl.Trainer, *_: Any) -> None:
+        dropped = set(gathered(self.dropped_utterances))
+        if trainer.is_global_zero and (self.skipped_steps or dropped):
+            logger.warning(
+                "%d updates were skipped, and %d utterances were left out of at least one.",
+                *(self.skipped_steps, len(dropped)),
+            )
+
+    def on_save_checkpoint(
+        self, trainer: pl.Trainer, module: pl.LightningModule, checkpoint: dict[str, Any]
+    ) -> None:
+        self.dropped_utterances = set(gathered(self.dropped_utterances))
+        checkpoint.setdefault("progress", {}).update(
+            skipped_steps=self.skipped_steps,
+            bad_steps_in_a_row=self._bad_steps_in_a_row,
+            dropped_utterances=sorted(self.dropped_utterances),
+        )
+
+    def on_load_checkpoint(
+        self, trainer: pl.Trainer, module: pl.LightningModule, checkpoint: dict[str, Any]
+    ) -> None:
+        if progress := checkpoint.get("progress"):
+            self.skipped_steps = progress["skipped_steps"]
+            self._bad_steps_in_a_row = progress["bad_steps_in_a_row"]
+            self.dropped_utterances = set(progress["dropped_utterances"])

@@ -1,0 +1,130 @@
+"""A run's settings, checked once and typed from there on. `conf/train.yaml` explains them."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from lfmmi.data.augment import AugmentConfig
+from lfmmi.data.batching.chunks import ChunkConfig
+from lfmmi.data.features import FeatureConfig
+from lfmmi.data.loader_config import LoaderConfig
+from lfmmi.errors import InputError
+from lfmmi.models.table import with_defaults
+from lfmmi.recognizer.searches import DecodeConfig
+from lfmmi.settings import check_flag, check_integer, configured
+from lfmmi.training.callbacks.checkpoints import SaveConfig
+from lfmmi.training.optim import OptimConfig, SchedulerConfig
+
+Settings = Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class DataConfig:
+    """What is read, and how it is batched.
+
+    Attributes:
+        options: the `data.*` settings, which their kind of corpus checks.
+    """
+
+    options: Settings
+    cache_dir: Path
+    loader: LoaderConfig
+    augment: AugmentConfig
+    seed: int
+
+    @classmethod
+    def parse(cls, settings: Settings) -> DataConfig:
+        check_integer("seed", seed := settings.get("seed", 0), 0)
+        return cls(
+            options=settings["data"],
+            cache_dir=Path(str(settings["cache_dir"])),
+            loader=configured(LoaderConfig, "loader", settings["loader"]),
+            augment=configured(AugmentConfig, "augment", settings.get("augment", {})),
+            seed=seed,
+        )
+
+
+@dataclass(frozen=True)
+class SystemConfig:
+    """What a checkpoint is to hold.
+
+    Attributes:
+        model: the description that the model's and the encoder's classes check.
+        lang: a `LangConfig`'s settings, which the corpus's own lexicon may yet complete.
+    """
+
+    model: Settings
+    lang: Settings = field(default_factory=dict)
+    decode: DecodeConfig = field(default_factory=DecodeConfig)
+    init_from: str | None = None
+    units_from: str | None = None
+
+    @classmethod
+    def parse(cls, settings: Settings) -> SystemConfig:
+        init_from = settings.get("init_from")
+        units_from = settings.get("units_from") or settings.get("chunks", {}).get("checkpoint")
+        return cls(
+            model=with_defaults(settings["model"]),
+            lang=_paths_as_text(settings["lang"]),
+            decode=configured(DecodeConfig, "decode", _paths_as_text(settings["decode"])),
+            init_from=None if init_from is None else str(init_from),
+            units_from=None if units_from is None else str(units_from),
+        )
+
+
+@dataclass(frozen=True)
+class TrainConfig:
+    """All that `lfmmi train` is given.
+
+    Attributes:
+        chunks: None to train on whole utterances.
+        aligner: the checkpoint that aligns the chunks, if the corpus has no alignments.
+        trainer: the arguments of Lightning's Trainer, callbacks and loggers included.
+        plain: the settings as the user gave them, with no objects in them, to store and compare.
+    """
+
+    run_dir: Path
+    data: DataConfig
+    features: FeatureConfig
+    system: SystemConfig
+    chunks: ChunkConfig | None
+    aligner: str | None
+    optim: OptimConfig
+    scheduler: SchedulerConfig
+    save: SaveConfig
+    trainer: Settings
+    compile: bool
+    optimized_metric: str
+    plain: Settings
+
+    @classmethod
+    def parse(cls, settings: Settings, plain: Settings) -> TrainConfig:
+        """`settings` is `plain` with each `_target_` instantiated."""
+        check_flag("compile", settings["compile"])
+        chunks = dict(settings["chunks"])
+        aligner, chunked = chunks.pop("checkpoint"), chunks["frames"] is not None
+        if aligner is not None and not chunked:
+            raise InputError("chunks.checkpoint needs a size too, such as chunks.frames=150.")
+        return cls(
+            run_dir=Path(str(settings["run_dir"])),
+            data=DataConfig.parse(settings),
+            features=configured(FeatureConfig, "features", settings["features"]),
+            system=SystemConfig.parse(settings),
+            chunks=configured(ChunkConfig, "chunks", chunks) if chunked else None,
+            aligner=None if aligner is None else str(aligner),
+            optim=OptimConfig.parse(settings["optim"]),
+            scheduler=SchedulerConfig.parse(settings.get("scheduler") or {}),
+            save=configured(SaveConfig, "save", settings["save"]),
+            trainer=settings["trainer"],
+            compile=settings["compile"],
+            optimized_metric=str(settings.get("optimized_metric", "val/wer")),
+            plain=plain,
+        )
+
+
+def _paths_as_text(settings: Settings) -> dict[str, Any]:
+    return {k: os.fspath(v) if isinstance(v, os.PathLike) else v for k, v in settings.items()}
