@@ -1,5 +1,6 @@
 """Models and encoders of a user's own."""
 
+import csv
 import sys
 from pathlib import Path
 from unittest import mock
@@ -56,7 +57,10 @@ def test_the_example_trains_validates_decodes_and_loads(tiny, tmp_path, capsys):
     commands.lfmmi("train", *tiny, *BRIEF, *own, *SMALL_ENCODER, "model.layers=1", f"run_dir={run}")
     trained = metrics(run)
     assert trained["model"] == "intermediate_ctc" and trained["word_ppl"] > 1
-    assert "val/wer" in next(run.rglob("metrics.csv")).read_text()
+    rows = list(csv.DictReader(next(run.rglob("metrics.csv")).read_text().splitlines()))
+    for name in ("val/wer", "train/intermediate_loss", "val/intermediate_loss"):
+        values = [float(row[name]) for row in rows if row[name]]
+        assert values and min(values) > 0
 
     out = tmp_path / "eval"
     evaluate = ["evaluate", *tiny, f"checkpoint={final}", f"out_dir={out}"]

@@ -89,7 +89,7 @@ def test_the_example_gives_the_metrics_of_the_command(cuts, tmp_path):
 
     audio = next(iter(test)).recording.sources[0].source
     theirs = lfmmi.load("run/final.ckpt")
-    assert lfmmi.load("mine.ckpt").score(audio, "one") == theirs.score(audio, "one")
+    assert lfmmi.load("mine.ckpt").score(audio, "ONE") == theirs.score(audio, "ONE")
     for path in ("mine.ckpt", "run/final.ckpt"):
         fresh = SpeechDataModule.from_data(test=test, cache_dir="cache")
         again = trainer().test(SpeechModule.load_from_checkpoint(path), datamodule=fresh)

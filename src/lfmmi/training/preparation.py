@@ -173,7 +173,9 @@ def log_size(system: System, data: SpeechDataModule) -> None:
 
 def _word_lm(decode: DecodeConfig, texts: Sequence[str], cache_dir: Path) -> ArpaLm:
     if decode.lm is not None:
-        sources = [file_digest(decode.lm), f"order {decode.lm_order}"]
+        # The default order is left out of the key, which older caches of ARPA files then match.
+        order = [] if decode.lm_order == DecodeConfig.lm_order else [f"order {decode.lm_order}"]
+        sources = [file_digest(decode.lm), *order]
         make = partial(read_word_lm, decode.lm, order=decode.lm_order)
     else:
         sources = [text_digest(texts), str(decode.lm_order)]
