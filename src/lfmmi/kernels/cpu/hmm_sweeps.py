@@ -65,7 +65,7 @@ OCCUPIED = 9  # The frame's total occupancy, before it is normalised.
 EXPECTED = 10  # What that would be if nothing had underflowed since the first frame.
 TRACE_ROWS = 11
 
-_SLICES_AHEAD = 4  # How early the stored betas are fetched.
+_SLICES_AHEAD = 12  # How early the stored betas are fetched.
 _STEPS_AHEAD = 32  # And the weights.
 
 
@@ -182,9 +182,11 @@ def _prefetch_frames(values: Array, offsets: Any, part: int, lines: int, width: 
 
 
 @helper
-def _lines_a_slice(floats: int, rows: Rows) -> int:
-    """The cache lines to fetch with each slice, to have `floats` by the end of the product."""
-    return -(-floats // (FLOATS_PER_LINE * len(rows.entering.slices)))
+def _spread(floats: int, rows: Rows) -> tuple[int, int]:
+    """To fetch `floats` during a product: the cache lines for each slice, and for how many."""
+    lines = -(-floats // FLOATS_PER_LINE)
+    each = -(-lines // len(rows.entering.slices))
+    return each, -(-lines // each)
 
 
 @helper
@@ -261,10 +263,10 @@ def _write_frame(
 
 
 @helper
-def _advance(tile: int, product: Any, factors: Any, step: Any, counts: Any) -> Any:
+def _advance(tile: int, product: Any, factors: Any, step: Any, counts: Any, counting: bool) -> Any:
     """Store and return a tile's new alphas, and add up its occupancies if asked."""
     (loop, pi, carried_pi), (old, new, emission, slots, leaked, floor) = factors, step
-    counting, occupied, beta, beta_scale, returned = counts
+    occupied, beta, beta_scale, returned = counts
     slot = scalars(slots, tile * TILE)
     entering, looping = read_pairs(take_four(emission, slot))
     stay = fma(leaked, pi, old[tile]) * loop * looping
@@ -274,6 +276,16 @@ def _advance(tile: int, product: Any, factors: Any, step: Any, counts: Any) -> A
         add_pairs(take_four(occupied, slot), entered * after, stay * after)
     new[tile] = alpha = entered + stay + floor
     return alpha
+
+
+@helper
+def _advance_slice(
+    k: int, products: Any, factors: Any, step: Any, counts: Any, counting: bool, total: Any
+) -> Any:
+    total += _advance(4 * k, products[0], factors[0], step, counts, counting)
+    total += _advance(4 * k + 1, products[1], factors[1], step, counts, counting)
+    total += _advance(4 * k + 2, products[2], factors[2], step, counts, counting)
+    return total + _advance(4 * k + 3, products[3], factors[3], step, counts, counting)
 
 
 @helper
@@ -318,8 +330,8 @@ def forward(
     empty, merges = _repeat(zero), scalars(rows.merges, 0)
     slots, factors = scalars(rows.entering_slot, 0), scalars(rows.factors, 0)
     emission, occupied = vectors(frame, 0, zero), vectors(block.occupied, 0, zero)
-    frame_lines = _lines_a_slice(len(block.column_slots) * width, rows)
-    emission_floats = _lines_a_slice(frame.size, rows) * FLOATS_PER_LINE
+    frame_lines, fetching = _spread((len(block.column_slots) + FLOATS_PER_LINE) * width, rows)
+    emission_floats = _spread(frame.size, rows)[0] * FLOATS_PER_LINE
     for step in range(first, stop):
         trace, stored = vectors(block.trace, step, zero), stop - 1 - step
         last, this = step % 2, (step + 1) % 2
@@ -342,7 +354,7 @@ def forward(
             leaked = _repeat(before[SUM] * rows.leak)
             arrays = tiles[0], tiles[1], emission, slots, leaked, _repeat(floor)
             betas, returned = vectors(block.betas, stored, empty), trace[LEAKED] * rows.leak
-            counts = counting, occupied, betas, _repeat(MASS / trace[BOUND]), _repeat(returned)
+            counts = occupied, betas, _repeat(MASS / trace[BOUND]), _repeat(returned)
             visits, slices = scalars(rows.visits, last), len(matrix.slices)
             writes = scalars(out.offsets, step)
             next_reads = scalars(scores.offsets, min(step + 1, stop - 1))
@@ -353,17 +365,20 @@ def forward(
                 if counting:
                     soon = visits[min(visit + _SLICES_AHEAD, slices - 1)]
                     _prefetch_part(beta_scalars, soon, SLICE * width)
-                    _prefetch_part(next_emissions, visit, emission_floats)
-                    _prefetch_frames(out.flat, writes, visit, frame_lines, width)
-                else:
+                    if visit * emission_floats < frame.size:
+                        _prefetch_part(next_emissions, visit, emission_floats)
+                    if visit < fetching:
+                        _prefetch_frames(out.flat, writes, visit, frame_lines, width)
+                elif visit < fetching:
                     _prefetch_frames(scores.flat, next_reads, visit, frame_lines, width)
                 k = visits[visit]
                 products = _multiply(matrix, k, old, zero)
                 of_tile = _slice_factors(factors, k, zero)
-                part += _advance(4 * k, products[0], of_tile[0], arrays, counts)
-                part += _advance(4 * k + 1, products[1], of_tile[1], arrays, counts)
-                part += _advance(4 * k + 2, products[2], of_tile[2], arrays, counts)
-                part += _advance(4 * k + 3, products[3], of_tile[3], arrays, counts)
+                # Branching once a slice lets the compiler interleave its four tiles.
+                if counting:
+                    part = _advance_slice(k, products, of_tile, arrays, counts, True, part)
+                else:
+                    part = _advance_slice(k, products, of_tile, arrays, counts, False, part)
                 if visit % 16 == 15:  # One long float32 sum would lose its small terms.
                     whole, part = whole + part, empty
             total = _sum_rows(whole + part)
@@ -408,7 +423,7 @@ def backward(
     beta, emitted = vectors(block.beta, 0, zero), vectors(block.beta, 1, zero)
     tiles = vectors(block.beta, 0, empty), vectors(block.beta, 1, empty)
     size, floats, itemsize = len(rows.end), scalars(block.beta, 0), frame.itemsize
-    frame_lines = _lines_a_slice(len(block.column_slots) * width, rows)
+    frame_lines, fetching = _spread((len(block.column_slots) + FLOATS_PER_LINE) * width, rows)
     for row in range(size):
         beta[row] = vectors(block.betas, 0, zero)[row]
     for step in range(stop - 1, first - 1, -1):
@@ -445,7 +460,8 @@ def backward(
 
         visits, next_reads = scalars(rows.visits, step % 2), scalars(scores.offsets, step - 1)
         for visit in range(len(matrix.slices)):
-            _prefetch_frames(scores.flat, next_reads, visit, frame_lines, width)
+            if visit < fetching:
+                _prefetch_frames(scores.flat, next_reads, visit, frame_lines, width)
             k = visits[visit]
             products = _multiply(matrix, k, emitted, zero)
             _scatter_add(beta, order, k * SLICE, products[0])

@@ -21,7 +21,7 @@ def step_costs(dtype: type, arcs: int) -> dict[int, float]:
     if arcs < _ARCS_FOR_ALL_WIDTHS:
         return {register_bytes() // 4: 1.0}
     if register_bytes() == 64:
-        return {2: 0.8, 4: 1.0, 8: 1.7, 16: 3.1}
+        return {2: 0.9, 4: 1.0, 8: 1.8, 16: 3.2}
     return {2: 0.7, 4: 1.0, 8: 1.9}
 
 
