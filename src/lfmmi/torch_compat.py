@@ -5,13 +5,16 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable
 from functools import wraps
-from typing import ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 import torch
 from torch import Tensor
+from torch.nn.modules.batchnorm import _BatchNorm
 
 Args = ParamSpec("Args")
 Result = TypeVar("Result")
+
+AnyBatchNorm = _BatchNorm  # The base of every kind, synchronised or not.
 
 
 def uncompiled(function: Callable[Args, Result]) -> Callable[Args, Result]:
@@ -44,3 +47,10 @@ def tensor_version(tensor: Tensor) -> int:
 def uncoalesced_entries(sparse: Tensor) -> tuple[Tensor, Tensor]:
     """A COO tensor's (sparse axes, entries) indices and its values, with repeats kept apart."""
     return sparse._indices(), sparse._values()
+
+
+class KeepsDtypes(torch.nn.Module):
+    """A module that moves with its model, and is not cast with it. List it first among bases."""
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], *args: Any, **kwargs: Any) -> Any:
+        return super()._apply(lambda tensor: tensor.to(fn(tensor).device), *args, **kwargs)

@@ -1,14 +1,13 @@
 """What the metrics share."""
 
-from collections.abc import Callable, Sequence
-
 import torch
 from torch import Tensor
-from torch.nn import Module
 from torchmetrics import Metric
 
+from lfmmi.torch_compat import KeepsDtypes
 
-class SummedMetric(Metric):
+
+class SummedMetric(KeepsDtypes, Metric):
     """A metric whose states are sums, so that no metric depends on batches or ranks."""
 
     is_differentiable = False
@@ -16,10 +15,6 @@ class SummedMetric(Metric):
 
     def add_sum(self, name: str, dtype: torch.dtype, shape: tuple[int, ...] = ()) -> None:
         self.add_state(name, torch.zeros(shape, dtype=dtype), dist_reduce_fx="sum")
-
-    def _apply(self, fn: Callable[[Tensor], Tensor], exclude_state: Sequence[str] = "") -> Module:
-        # Casting a whole model to half precision must move the sums and not round them.
-        return super()._apply(lambda tensor: tensor.to(fn(tensor).device), exclude_state)
 
     @property
     def update_called(self) -> bool:

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn.modules.batchnorm import _BatchNorm
 
 from lfmmi.batch import Batch
 from lfmmi.models.base import Model
+from lfmmi.torch_compat import AnyBatchNorm
 
 
 class TotalObjective(NamedTuple):
@@ -49,7 +49,7 @@ def total_objective(
 @torch.no_grad()
 def recompute_batch_statistics(model: Model, batches: Iterable[Batch]) -> None:
     """Replace every batch norm's statistics by their mean over the frames of `batches`."""
-    norms = {norm: norm.momentum for norm in model.modules() if isinstance(norm, _BatchNorm)}
+    norms = {norm: norm.momentum for norm in model.modules() if isinstance(norm, AnyBatchNorm)}
     if not norms:
         return
     seen = 0
