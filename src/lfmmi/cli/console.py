@@ -6,6 +6,10 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
+# lfmmi's details are for a run's log file. Lhotse logs its every step to the root logger, and
+# Alembic, which Optuna imports, its every plugin.
+_LEVELS = {"lfmmi": logging.INFO, "root": logging.WARNING, "alembic": logging.WARNING}
+
 
 class _Console(logging.Handler):
     """Looks up `sys.stderr` each time, since a progress bar swaps it to print above itself."""
@@ -15,16 +19,14 @@ class _Console(logging.Handler):
 
 
 class _Verbosity(logging.Filter):
-    """Holds back the details that lfmmi logs for a run's file, and Lhotse's running commentary."""
+    """Holds back what is below `_LEVELS`, except from the loggers in `verbose`."""
 
     verbose: Sequence[str] = ()
 
     def filter(self, record: logging.LogRecord) -> bool:
         if any(logging.Filter(name).filter(record) for name in self.verbose):
             return True
-        if record.name.partition(".")[0] == "lfmmi":
-            return record.levelno >= logging.INFO
-        return record.name != "root" or record.levelno >= logging.WARNING
+        return record.levelno >= _LEVELS.get(record.name.partition(".")[0], logging.NOTSET)
 
 
 def _has_no_handler(record: logging.LogRecord) -> bool:

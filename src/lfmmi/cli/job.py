@@ -87,7 +87,9 @@ class Job:
         ):
             import_modules(settings, hydra.runtime.cwd)
             value = self.work(settings)
-        if value is None and self.needs_value:
+        # A launcher reads the result of its first task alone.
+        task = os.environ.get("SUBMITIT_LOCAL_GLOBALID", os.environ.get("SLURM_PROCID", "0"))
+        if value is None and self.needs_value and task == "0":
             raise InputError("The job gave the sweeper no value. Only a finished training has one.")
         return value
 
