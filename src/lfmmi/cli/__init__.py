@@ -20,7 +20,7 @@ COMMANDS = {
     "g2p": "pronounce new words, with a model learnt from a lexicon",
     "graph": "build a decoding graph from a lexicon and a word LM",
     "combine": "average checkpoints and recompute their batch statistics",
-    "score": "recompute figures and reports from stored results",
+    "score": "recompute metrics and reports from stored results",
     "perplexity": "give word-level perplexity from results, models or other toolkits",
     "doctor": "show versions and check the kernels on this machine",
 }

@@ -30,10 +30,10 @@ _BINS, _BAR = 10, 40
 
 
 def main(argv: list[str]) -> int:
-    return launch_for_status("check", argv, __doc__, _report, config_name="train")
+    return launch_for_status("check", argv, __doc__, _check_and_print, config_name="train")
 
 
-def _report(settings: Mapping[str, Any]) -> int:
+def _check_and_print(settings: Mapping[str, Any]) -> int:
     # Its summaries of skipped utterances would only repeat the list.
     summaries = logging.getLogger("lfmmi.data.corpus")
     summaries.disabled = True

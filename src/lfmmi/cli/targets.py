@@ -20,7 +20,7 @@ def instantiated(settings: Mapping[str, Any]) -> dict[str, Any]:
         # An optimiser's or a scheduler's own `_target_` has to wait for the model.
         section = settings[name] or {}
         built[name] = {key: _build(value, f"{name}.{key}") for key, value in section.items()}
-    for name in settings.keys() & {"callbacks", "logger"}:
+    for name in settings.keys() & {"callbacks", "logger"} if "trainer" in settings else ():
         given = (_build(settings[name], name), built["trainer"].get(name))
         built["trainer"][name] = [each for part in given for each in listed(part, object, name)]
     return built

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
-UNKNOWN_WORDS = "words that the model's units cannot spell"
+UNKNOWN_WORDS = "out-of-vocabulary (OOV) words"
 IMPOSSIBLE = "too short for its transcript"
 RULED_OUT = "a transcript that the unsmoothed phone LM rules out"
 NO_PATH = 1 << 40  # The length of such a transcript.
@@ -36,7 +36,7 @@ _PLAIN, _REPLACED, _UNSPELLABLE = range(3)
 
 @dataclass(frozen=True)
 class Supervision:
-    """Numerators or token targets, empty where a transcript cannot be spelt.
+    """Numerators or token targets, empty where a transcript has an OOV word.
 
     Attributes:
         scorable: (utterances,)
@@ -83,7 +83,7 @@ def compile_supervision(
         description=f"{kind.capitalize()} of {split.name}",
     )
     scorable = records.flags != _UNSPELLABLE
-    _log_words(split, ~scorable, lang.unknown_words, "that cannot be spelt")
+    _log_words(split, ~scorable, lang.unknown_words, "that are out of vocabulary (OOV)")
     _log_words(split, records.flags == _REPLACED, lang.replaced_words, "read as the unknown word")
     scorable &= split.transcribed
     if kind == "targets":

@@ -36,8 +36,8 @@ class Recorder(pl.Callback):
         self.examples: list[Example] = []
         self.unfinished: list[str] = []
 
-    def on_test_batch_end(
-        self, trainer: pl.Trainer, module: Any, scored: Any, batch: Batch, *_: Any, **__: Any
+    def on_test_batch_end(  # type: ignore[override]
+        self, trainer: pl.Trainer, module: Any, scored: ScoredBatch, batch: Batch, *_: Any
     ) -> None:
         if batch.filler:
             return

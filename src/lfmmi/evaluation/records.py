@@ -26,7 +26,7 @@ class Record:
     Attributes:
         hypothesis: None if the model does not decode.
         log_prob: in nats, without regularisers; for a chain model Kaldi's, with the leak. None if
-            the transcript is impossible or cannot be spelt, which is what `-inf` and NaN become.
+            the transcript is impossible or has an OOV word, which is what `-inf` and NaN become.
         exact_log_prob: the term behind the perplexities, without the leak. By default `log_prob`.
         frames: output frames, or tokens and the end symbol for a language model.
         tokens: without the end symbol. None if a transcript has several spellings.

@@ -83,8 +83,8 @@ def notes(metrics: Metrics) -> list[str]:
     if metrics["impossible"]:
         found.append(
             f"Left out of the log-prob and perplexities{', but not the WER' * _decoded(metrics)}: "
-            f"{counted(metrics['impossible'], 'utterance')} that the model cannot spell or fit, "
-            "or with no transcript or imported numerator."
+            f"{counted(metrics['impossible'], 'utterance')} with an OOV word, too little audio, "
+            "or no transcript or imported numerator."
         )
     if metrics["no_perplexity"] and metrics["model"] is not None:
         found.append(f"No perplexity: {metrics['no_perplexity'].rstrip('.')}.")

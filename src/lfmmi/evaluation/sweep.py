@@ -13,6 +13,7 @@ import pytorch_lightning as pl
 
 from lfmmi.batch import Batch
 from lfmmi.errors import InputError
+from lfmmi.evaluation.step import ScoredBatch
 from lfmmi.evaluation.tables import print_cells
 from lfmmi.files.atomic import write_text
 from lfmmi.metrics import WordErrorRate
@@ -51,8 +52,8 @@ class Sweep(pl.Callback):
         self._held: list[tuple[Outputs, list[str]]] = []
         self._wers: list[float] = []
 
-    def on_test_batch_end(
-        self, trainer: pl.Trainer, module: Any, scored: Any, batch: Batch, *_: Any, **__: Any
+    def on_test_batch_end(  # type: ignore[override]
+        self, trainer: pl.Trainer, module: Any, scored: ScoredBatch, batch: Batch, *_: Any
     ) -> None:
         if not batch.filler:
             self._held.append((Outputs(scored.outputs.scores, scored.outputs.lengths), batch.texts))

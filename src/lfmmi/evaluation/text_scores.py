@@ -113,9 +113,9 @@ def score_with_checkpoint(path: StrPath, sentences: list[Sentence]) -> TextScore
     unknown: Counter[str] = Counter()
     kept = []
     for text in texts:
-        unspelt = lang.unknown_words(text)
-        unknown.update(unspelt or lang.replaced_words(text))
-        if not unspelt:
+        oovs = lang.unknown_words(text)
+        unknown.update(oovs or lang.replaced_words(text))
+        if not oovs:
             kept.append(text)
     tokens = [lang.encode(text) for text in kept]
     system.model.to("cuda" if torch.cuda.is_available() else "cpu")

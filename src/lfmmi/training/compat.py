@@ -19,6 +19,7 @@ def restore_loops(trainer: pl.Trainer, epochs: int, batches: int, mid_epoch: boo
     In the middle of an epoch, follow it with `resume_epoch` once training starts.
     """
     loop = trainer.fit_loop
+    tracker: Any
     for tracker in (loop.epoch_progress.total, loop.epoch_progress.current):
         _set(tracker, epochs)
         tracker.ready = tracker.started = epochs + mid_epoch
@@ -36,7 +37,7 @@ def resume_epoch(trainer: pl.Trainer, batches: int, validated: bool) -> None:
     if loop._should_check_val_fx(trainer.fit_loop._data_fetcher):
         loop._batches_that_stepped -= 1  # It is counted after the validation.
         if not validated:
-            total = loop.val_loop.batch_progress.total
+            total: Any = loop.val_loop.batch_progress.total
             total.ready = total.started = total.processed + 1
             loop.val_loop.update_restart_stage()
 

@@ -21,6 +21,10 @@ from lfmmi.training.optim import OptimConfig, SchedulerConfig
 
 Settings = Mapping[str, Any]
 
+_REQUIRED = {"run_dir", "cache_dir", "data", "model", "trainer"}
+# Left out, each of these has its defaults.
+_SECTIONS = ("features", "loader", "lang", "decode", "chunks", "optim", "save")
+
 
 @dataclass(frozen=True)
 class DataConfig:
@@ -104,9 +108,15 @@ class TrainConfig:
     @classmethod
     def parse(cls, settings: Settings, plain: Settings) -> TrainConfig:
         """`settings` is `plain` with each `_target_` instantiated."""
+        if missing := _REQUIRED - settings.keys():
+            raise InputError(
+                f"The settings lack {', '.join(sorted(missing))}. In a config of your own, put "
+                "`train` first in its defaults list."
+            )
+        settings = {**{name: {} for name in _SECTIONS}, "compile": False, **settings}
         check_flag("compile", settings["compile"])
         chunks = dict(settings["chunks"])
-        aligner, chunked = chunks.pop("checkpoint"), chunks["frames"] is not None
+        aligner, chunked = chunks.pop("checkpoint", None), chunks.get("frames") is not None
         if aligner is not None and not chunked:
             raise InputError("chunks.checkpoint needs a size too, such as chunks.frames=150.")
         return cls(

@@ -88,7 +88,7 @@ def new_system(config: SystemConfig, data: SpeechDataModule) -> System:
         decode = replace(decode, lm=None, method="graph")
     torch.manual_seed(data.seed)
     system = System(
-        spec=config.model,
+        spec=dict(config.model),
         features=data.features,
         num_classes=lang.num_classes if lang else corpus.num_classes or 0,
         lang=lang,

@@ -97,12 +97,13 @@ def prepare_trainer(trainer: pl.Trainer) -> None:
             f"trainer.precision={trainer.precision} would cast the graphs too. Use 32-true, "
             "bf16-mixed or 16-mixed."
         )
-    if trainer.overfit_batches:
+    if trainer.overfit_batches:  # type: ignore[attr-defined]
         raise InputError(
             "trainer.overfit_batches would draw other batches in each epoch. Train on a few "
             "utterances instead, and give them as the validation data too."
         )
-    trainer.reload_dataloaders_every_n_epochs = 1  # A resumed epoch is shorter than the others.
+    # A resumed epoch is shorter than the others.
+    trainer.reload_dataloaders_every_n_epochs = 1  # type: ignore[attr-defined]
     compat.disable_inference_mode(trainer)
 
 
