@@ -1,0 +1,40 @@
+# @package _global_
+# The best model found that a CPU with bfloat16 trains in an hour. See docs/tutorial.md.
+defaults:
+  - override /data: mini_librispeech
+  - override /model: chain
+  - override /optim: muon
+  - override /scheduler: linear
+
+data:
+  val_fraction: 0  # Five hours leave none to spare, and nothing is chosen during the run.
+lang:
+  g2p: true
+  context: biphone
+  biphone_min_count: 300  # This and the next keep the heads and the denominator cheap.
+  phone_lm_extra_states: 200
+augment:
+  freq_warp: 0.04
+  contrast: 0.15
+loader:
+  max_frames: 8000
+  allowed_lengths: 24  # oneDNN compiles a kernel for each shape, and remembers only so many.
+model:
+  encoder:
+    dim: 384
+    bottleneck: 96
+    strides: [1, 1, 1, 1, 1, 1, 2, 2, 2, 2]
+    dropout: 0.0
+    front_end: subsampled
+    utterance_mean: true
+    semi_orthogonal: false
+optim:
+  lr: 6.0e-3
+  warmup: 0.03
+decode:
+  lm: corpus
+  max_active: 7000
+trainer:
+  max_epochs: 30
+  precision: auto
+  check_val_every_n_epoch: 10
