@@ -15,7 +15,6 @@ from lfmmi.errors import InputError
 from lfmmi.settings import check_integer, check_number
 
 _SILENCE_FRAMES = 10
-_WARP_KNOTS = 4
 
 
 @dataclass(frozen=True)
@@ -28,9 +27,6 @@ class AugmentConfig:
         time_masks_per_second: so that long and short utterances lose the same share.
         time_mask_frames: the limit of a time mask.
         time_mask_fraction: a second limit, as a share of the utterance, which spares short words.
-        freq_warp: the most that a filterbank moves along frequency, as a share of the dimensions.
-            It imitates other vocal tracts, and does not suit cepstra.
-        contrast: the most that the features' distances from their mean grow or shrink, as a share.
         noise: a `CutSet`, a manifest of cuts or recordings, or a Shar folder.
         noise_snr: the least and greatest signal-to-noise ratio, in decibels.
         reverb: room impulse responses, given as `noise` is, or "simulated".
@@ -53,8 +49,6 @@ class AugmentConfig:
     reverb_probability: float = 0.5
     volume: Sequence[float] | None = None
     transforms: Sequence[Callable[..., Any]] = ()
-    freq_warp: float = 0.0
-    contrast: float = 0.0
 
     def __post_init__(self) -> None:
         if not isinstance(self.speeds, list | tuple):
@@ -71,8 +65,6 @@ class AugmentConfig:
         check_number("augment.time_masks_per_second", self.time_masks_per_second, 0, 100)
         check_integer("augment.time_mask_frames", self.time_mask_frames, 0)
         check_number("augment.time_mask_fraction", self.time_mask_fraction, 0, 1)
-        check_number("augment.freq_warp", self.freq_warp, 0, 0.15)
-        check_number("augment.contrast", self.contrast, 0, 0.9)
         _check_range("augment.noise_snr", self.noise_snr, -100, 100)
         check_number("augment.noise_probability", self.noise_probability, 0, 1)
         check_number("augment.reverb_probability", self.reverb_probability, 0, 1)
@@ -105,13 +97,9 @@ def utterance_rng(seed: int, epoch: int, stream: int, key: str) -> np.random.Gen
 def spec_augment(
     features: Matrix, config: AugmentConfig, frame_shift: float, random: np.random.Generator
 ) -> None:
-    """Warp a (frames, dims) matrix in place, and mask it with each dimension's mean."""
+    """Mask a (frames, dims) matrix in place, with each dimension's mean."""
     frames, dims = features.shape
-    if config.freq_warp:
-        features[:] = _warped(features, config.freq_warp * dims, random)
     mean = features.mean(0)
-    if config.contrast:
-        features += random.uniform(-config.contrast, config.contrast) * (features - mean)
     for _ in range(config.freq_masks):
         band = _span(dims, round(config.freq_mask_fraction * dims), random)
         features[:, band] = mean[band]
@@ -136,16 +124,6 @@ def _check_range(key: str, value: Any, low: float, high: float) -> None:
         raise InputError(f"{key} is {value!r}. Give the least and the greatest, as in [1,2].")
     check_number(f"The first of {key}", value[0], low, high)
     check_number(f"The second of {key}", value[1], value[0], high)
-
-
-def _warped(features: Matrix, most: float, random: np.random.Generator) -> Matrix:
-    """Read (frames, dims) at dimensions that are moved by a random, piecewise linear offset."""
-    bins = np.arange(features.shape[1])
-    knots = np.linspace(0, bins[-1], _WARP_KNOTS)
-    source = bins + np.interp(bins, knots, random.uniform(-most, most, _WARP_KNOTS))
-    below, share = np.divmod(source.clip(0, bins[-1]), 1)
-    low, high = (features.take(below.astype(int) + step, 1, mode="clip") for step in (0, 1))
-    return low + share.astype(np.float32) * (high - low)
 
 
 def _span(size: int, widest: int, random: np.random.Generator) -> slice:
