@@ -14,8 +14,8 @@ lang:
   biphone_min_count: 300  # This and the next keep the heads and the denominator cheap.
   phone_lm_extra_states: 200
 augment:
-  freq_warp: 0.04
-  contrast: 0.15
+  speeds: [0.9, 0.95, 1.0, 1.05, 1.1]
+  time_masks_per_second: 1.5
 loader:
   max_frames: 8000
   allowed_lengths: 24  # oneDNN compiles a kernel for each shape, and remembers only so many.
@@ -24,7 +24,7 @@ model:
     dim: 384
     bottleneck: 96
     strides: [1, 1, 1, 1, 1, 1, 2, 2, 2, 2]
-    dropout: 0.0
+    dropout: 0.1
     front_end: subsampled
     utterance_mean: true
     semi_orthogonal: false
@@ -34,7 +34,10 @@ optim:
 decode:
   lm: corpus
   max_active: 7000
+  insertion_penalty: 1.25
+save:
+  keep_epochs: 3
 trainer:
-  max_epochs: 30
+  max_epochs: 25
   precision: auto
-  check_val_every_n_epoch: 10
+  check_val_every_n_epoch: 5
