@@ -1,6 +1,7 @@
 # auto: graph for chain models, phone units, or a given lm or graph; beam for transducers or a given
 # token_lm; otherwise greedy. none turns decoding off.
 method: auto
+nbest: null  # How many alternatives. Null: none from a graph, and a beam search's whole beam.
 
 # Graph decoding.
 lm: null  # An ARPA or text file, or `corpus` for the corpus's own. Null: the training text.
@@ -12,6 +13,13 @@ beam: 15.0
 max_active: 2000
 lm_weight: 1.0
 insertion_penalty: 0.0  # A cost for each word.
+lattice_beam: 8.0  # How far a lattice's sentences may be behind the best. 0: the best path alone.
+confidence_scale: 0.8  # Of the costs behind confidences. Lower makes them less extreme.
+rescore_lm: null  # An ARPA file, a model=lm checkpoint, or hf:NAME_OR_FOLDER.
+rescore_weight: 0.6  # Its share of the LM cost. 1 takes the first pass's LM out.
+phrases: null  # A file of words and phrases to favour, one a line, such as `NEW YORK :2.5`.
+phrase_weight: 3.0  # The reward for each word of a phrase that has no weight of its own.
+spelling_cost: null  # Lets characters or subwords spell a word that the LM lacks, at this a token.
 
 # Beam search over tokens.
 beam_size: 8

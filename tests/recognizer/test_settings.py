@@ -14,7 +14,7 @@ import lfmmi
 from lfmmi.checkpoint import System, load_checkpoint, save_checkpoint
 from lfmmi.data.features import FeatureConfig
 from lfmmi.decoding.graph_decoder import GraphDecoder
-from lfmmi.decoding.lattice import LatticePath
+from lfmmi.decoding.lattice import Lattice
 from lfmmi.lang.config import LangConfig
 from lfmmi.lang.lang import Lang
 from lfmmi.lang.ngram_estimate import estimate_lm
@@ -113,7 +113,7 @@ def test_a_graph_may_have_any_name_but_replaces_only_a_graph(capsys):
 
 
 def test_a_search_that_gives_up_says_so(caplog):
-    with mock.patch.object(GraphDecoder, "decode", return_value=LatticePath([], [], 0, 0, False)):
+    with mock.patch.object(GraphDecoder, "lattice", return_value=Lattice.empty(math.inf)):
         lfmmi.load("ctc", method="graph").transcribe("a.wav")
     assert "a.wav: the search found no whole sentence" in caplog.text
 

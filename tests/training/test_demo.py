@@ -85,6 +85,15 @@ def test_further_figures_and_a_sweep_cost_no_further_pass(demo, tmp_path):
     assert (swept["best"]["lm_weight"], swept["best"]["insertion_penalty"]) == (1, 0)
 
 
+def test_lattices_are_written_with_their_oracle_wer(demo, tmp_path):
+    found = evaluate(demo, tmp_path, "lattices=true", "decode.insertion_penalty=-12")
+    assert found["oracle_wer"] < found["wer"] and found["confidence_auc"] > 0.5
+    assert metrics(demo)["oracle_wer"] is None
+    records, archive = read_records(tmp_path / "records.jsonl").records, tmp_path / "lat.ark"
+    assert all(f"{record.id} ".encode() in archive.read_bytes() for record in records)
+    assert set(records[0].reference.split()) < set((tmp_path / "words.txt").read_text().split())
+
+
 def test_exported_outputs_and_graphs_give_the_stored_log_probs(demo, tmp_path):
     evaluate(demo, tmp_path, "save_outputs=true", "save_graphs=true")
     outputs, numerators = read_matrices(tmp_path / "outputs.scp"), read_graphs(tmp_path / "num.scp")

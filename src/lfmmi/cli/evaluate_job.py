@@ -62,27 +62,34 @@ def _evaluate(trainer: pl.Trainer, settings: Settings) -> None:
         module.search = make_search(
             system, decode_config(system, with_corpus_files(settings["decode"], corpus))
         )
+        if settings["lattices"] and module.search.method != "graph":
+            raise InputError(f"lattices=true needs graph decoding. {module.search.describe()}")
         for folder in folders[: len(names)] if trainer.is_global_zero else []:
-            _clear_earlier(folder, settings["save_graphs"])
+            _clear_earlier(folder, settings["save_graphs"], settings["lattices"])
         if grid:
             evaluation.sweep(grid, folders[0] / "sweep.json")
         for name, folder in zip(names, folders, strict=False):
             if settings["save_graphs"] and trainer.is_global_zero:
                 _save_graphs(system, corpus.splits()[name], folder)
-            results.append(evaluation.run(name, folder if settings["save_outputs"] else None))
+            wanted = (folder if settings[key] else None for key in ("save_outputs", "lattices"))
+            results.append(evaluation.run(name, *wanted))
     if trainer.is_global_zero:
         print_table(write_results(results, out_dir))
         logger.info("The results are in %s", out_dir)
 
 
-def _clear_earlier(folder: Path, saving_graphs: bool) -> None:
+def _clear_earlier(folder: Path, saving_graphs: bool, saving_lattices: bool) -> None:
     """Files of an earlier evaluation in this folder would be taken for this one's."""
+    if saving_lattices and (folder / "words.txt").exists() and not (folder / "lat.ark").exists():
+        raise InputError(f"{folder}/words.txt: would be replaced. Choose another out_dir.")
     if (folder / RECORDS_FILE).exists():
         for name in ("outputs.ark", "outputs.scp", "sweep.json"):
             (folder / name).unlink(missing_ok=True)
         # These have Kaldi's names, and may be the user's own.
         if not saving_graphs and (folder / "den.fst").exists():
             logger.warning("%s: den.fst and num.* are not from this evaluation.", folder)
+        if not saving_lattices and (folder / "lat.ark").exists():
+            logger.warning("%s: lat.ark and words.txt are not from this evaluation.", folder)
 
 
 def _save_graphs(system: System, split: Split, folder: Path) -> None:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import argparse
 import json
+import math
 import os
 import re
 import sys
@@ -31,7 +32,7 @@ def _parser() -> argparse.ArgumentParser:
         choices=["text", "json", "ctm"],
         default="text",
         help="text: the words, after the path and a tab if there are several files; json: an "
-        "object a line, with times and alternatives; ctm: a word a line",
+        "object a line, with times, confidences and alternatives; ctm: a word a line",
     )
     parser.add_argument(
         "--decode",
@@ -79,7 +80,11 @@ def _lines(result: Transcription, path: str, name: str, args: argparse.Namespace
     from lfmmi.recognizer.times import ctm_lines
 
     if args.format == "json":
-        words = [{"word": w.label, "start": w.start, "end": w.end} for w in result.words]
+        words = [
+            {"word": w.label, "start": w.start, "end": w.end}
+            | ({} if w.score is None else {"confidence": round(math.exp(w.score), 4)})
+            for w in result.words
+        ]
         others = [{"text": text, "score": score} for text, score in result.alternatives]
         entry = {"audio": path, "text": result.text, "words": words, "alternatives": others}
         return json.dumps(entry, ensure_ascii=False) + "\n"

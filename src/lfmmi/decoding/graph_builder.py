@@ -139,7 +139,7 @@ def _spell_out(words: Fst, spellings: Sequence[Sequence[Spelling]], lang: Lang) 
     states = np.arange(words.num_states)
     # With a separator, a word ends in a twin of its LM state, which the separator then leaves.
     twin = len(states) if separator else 0
-    builder = _TreeBuilder(spellings, len(states) + twin)
+    builder = TreeBuilder(spellings, len(states) + twin)
     moves, backs = select_arcs(words, words.ilabel > 0), select_arcs(words, words.ilabel == 0)
     builder.add_words(moves.src, moves.dst + twin, moves.ilabel, -moves.cost)
     builder.add(backs.src, backs.dst, 0, 0, -backs.cost)
@@ -154,12 +154,12 @@ def _spell_out(words: Fst, spellings: Sequence[Sequence[Spelling]], lang: Lang) 
     return Fst(0, src, dst, label, output, -weight, final)
 
 
-class _TreeBuilder:
+class TreeBuilder:
     """Collects arcs, growing all the prefix trees together, one token of depth at a time."""
 
     def __init__(self, spellings: Sequence[Sequence[Spelling]], num_states: int) -> None:
         flat = list(chain.from_iterable(spellings))
-        self.options = np.array([len(options) for options in spellings])
+        self.options = np.array([len(options) for options in spellings], np.int64)
         self.word = np.repeat(np.arange(1, len(spellings) + 1), self.options)
         self.log_prob = np.log([each.probability for each in flat])
         self.size = np.array([len(each.tokens) for each in flat])

@@ -40,6 +40,8 @@ from numpy.typing import NDArray
 
 from lfmmi.decoding.arc_table import LABEL_BITS, LABEL_MASK, MAX_HEIGHT, ArcTable
 from lfmmi.kernels.cpu.jit import helper, kernel
+from lfmmi.kernels.cpu.jit.vector_math import prefetch
+from lfmmi.kernels.cpu.jit.vectors import scalars
 
 Array = NDArray[Any]
 
@@ -50,6 +52,7 @@ _LINK = np.dtype(
 _TOKEN = np.dtype([("state", "u4"), ("node", "u4")], align=True)
 _FIRST_LINKS, _FIRST_SLOTS = 1 << 18, 1 << 15
 _BEAM_MARGIN = 0.5
+_AHEAD = 12  # Tokens. The graph is far larger than the cache, so its arcs are asked for early.
 
 
 class PhraseTrie(NamedTuple):
@@ -122,7 +125,8 @@ class TokenPassing:
             self._slots[:] = 0
             work = np.empty((3, len(self._slots)), np.uint32)
             stopped, crowded = _advance(
-                *(self._table.first, self._table.arcs, *self._phrases, costs, frame),
+                *(self._table.first, self._table.arcs, self._table.arcs.view(np.uint32)),
+                *(*self._phrases, costs, frame),
                 *(self._tokens, self._costs, self._links, self._sizes, self._slots),
                 *(*work, *self._settings),
             )
@@ -227,6 +231,7 @@ def _follow(keys: Array, suffix: Array, node: Any, word: Any) -> Any:
 def _advance(
     first: Array,
     arcs: Array,
+    arc_fields: Array,  # The same memory, for prefetching.
     keys: Array,
     suffix: Array,
     credit: Array,
@@ -279,7 +284,15 @@ def _advance(
         while True:  # Emitting arcs at level 0, and then the epsilons of each height.
             # List the arcs first, with no branch on the beam, which could not be predicted.
             listed = used
-            for index in range(num_sources):
+            for index in range(-2 * _AHEAD, num_sources):
+                if index + 2 * _AHEAD < num_sources:
+                    prefetch(scalars(first, np.int64(tokens[sources[index + 2 * _AHEAD]].state)))
+                if 0 <= index + _AHEAD < num_sources:
+                    field = 4 * np.int64(first[tokens[sources[index + _AHEAD]].state])
+                    prefetch(scalars(arc_fields, field))
+                    prefetch(scalars(arc_fields, field + 16))
+                if index < 0:
+                    continue
                 token = sources[index]
                 state, node, cost = tokens[token].state, tokens[token].node, costs[token] - best
                 begin, end = first[state], first[state + np.uint32(1)]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -10,10 +11,12 @@ import pytorch_lightning as pl
 
 from lfmmi.batch import Batch
 from lfmmi.checkpoint import System
+from lfmmi.decoding.lattice import Lattice
 from lfmmi.distributed import gathered
 from lfmmi.evaluation.examples import Example
 from lfmmi.evaluation.records import Record
 from lfmmi.evaluation.step import ScoredBatch
+from lfmmi.recognizer.searches.graph import LatticeTranscription
 
 _EXAMPLES = 3
 
@@ -23,15 +26,20 @@ class Recorder(pl.Callback):
 
     Args:
         write_outputs: is given each utterance's id and scores (frames, classes).
+        keep_lattices: also keep `lattices`, by id, and count the oracle's errors.
 
     Attributes:
         unfinished: the utterances whose search reached no final state.
     """
 
     def __init__(
-        self, system: System, write_outputs: Callable[[str, np.ndarray], None] | None = None
+        self,
+        system: System,
+        write_outputs: Callable[[str, np.ndarray], None] | None = None,
+        keep_lattices: bool = False,
     ) -> None:
-        self._system, self._write = system, write_outputs
+        self._system, self._write, self._keep_lattices = system, write_outputs, keep_lattices
+        self.lattices: dict[str, Lattice] = {}
         self.records: list[Record] = []
         self.examples: list[Example] = []
         self.unfinished: list[str] = []
@@ -41,7 +49,14 @@ class Recorder(pl.Callback):
     ) -> None:
         if batch.filler:
             return
-        self.records += _records(self._system, batch, scored)
+        records = list(_records(self._system, batch, scored))
+        self.records += records
+        for record, found in zip(records, scored.transcriptions or [], strict=False):
+            logs = [word.score for word in found.words if word.score is not None]
+            record.confidences = [round(math.exp(each), 6) for each in logs]
+            if self._keep_lattices and isinstance(found, LatticeTranscription):
+                self.lattices[record.id] = found.lattice
+                record.oracle_errors = found.lattice.oracle_errors(record.reference.split())
         self.examples = _first([*self.examples, *_examples(self._system, batch, scored)])
         pairs = zip(batch.ids, scored.transcriptions or [], strict=False)
         self.unfinished += [key for key, each in pairs if not each.finished]
@@ -53,6 +68,7 @@ class Recorder(pl.Callback):
     def on_test_end(self, *_: Any) -> None:
         self.records, self.examples = gathered(self.records), _first(gathered(self.examples))
         self.unfinished = sorted(gathered(self.unfinished))
+        self.lattices = dict(gathered(self.lattices.items()))
 
 
 def _first(examples: list[Example]) -> list[Example]:

@@ -31,6 +31,8 @@ class Record:
         frames: output frames, or tokens and the end symbol for a language model.
         tokens: without the end symbol. None if a transcript has several spellings.
         unknown_tokens: tokens that were scored as the unknown one; words if `tokens` is None.
+        confidences: one for each word of the hypothesis, if the search gives them.
+        oracle_errors: the fewest word errors of any path in the lattice, if that was kept.
     """
 
     id: str
@@ -43,8 +45,15 @@ class Record:
     tokens: int | None = None
     unknown_tokens: int = 0
     seconds: float | None = None
+    confidences: list[float] = field(default_factory=list)
+    oracle_errors: int | None = None
 
     def __post_init__(self) -> None:
+        valid = all(isinstance(each, int | float) and 0 <= each <= 1 for each in self.confidences)
+        if not valid or len(self.confidences) not in (0, len((self.hypothesis or "").split())):
+            raise InputError(
+                f"{self.id}: expected a confidence from 0 to 1 for each word, or none."
+            )
         exact = self.log_prob if self.exact_log_prob is None else self.exact_log_prob
         if self.log_prob is not None and exact is not None and math.isfinite(self.log_prob + exact):
             self.log_prob, self.exact_log_prob = float(self.log_prob), float(exact)
@@ -154,3 +163,5 @@ def _build(cls: type, entry: dict[str, Any], where: str) -> Any:
         return cls(**values)
     except TypeError:
         raise InputError(f"{where}: a field is missing. Evaluate again.") from None
+    except InputError as error:
+        raise InputError(f"{where}: {error}") from None

@@ -6,6 +6,7 @@ from html import escape
 from importlib.resources import files
 from urllib.parse import quote
 
+from lfmmi.evaluation.calibration import calibration_bins, calibration_svg, judged_words
 from lfmmi.evaluation.error_rates import align_words, sum_by, word_errors
 from lfmmi.evaluation.perplexity import caveat
 from lfmmi.evaluation.posterior_plot import posterior_svg
@@ -42,6 +43,7 @@ def render_report(result: Result, metrics: Metrics) -> str:
         parts += [
             _tag("div", *_breakdowns(result.records, errors), css="columns"),
             _confusions([record for record, _ in wrong]),
+            _calibration(result.records, metrics),
             _posteriors(result),
             _worst(wrong),
         ]
@@ -108,6 +110,8 @@ def _tiles(metrics: Metrics) -> _Html:
             details = [edits.format(**metrics[f"{kind}_errors"])]
             if interval := metrics.get(f"{name}_interval"):
                 details.append(f"95%: {show(interval)}")
+            if (oracle := metrics.get(f"oracle_{name}")) is not None:
+                details.append(f"lattices' oracle: {show(oracle)}")
             tiles.append([f"{kind.capitalize()} error rate", f"{show(metrics[name])}%", *details])
     if metrics["word_ppl"] is not None:
         kinds = {"ppl1": metrics["word_ppl1"], "token": metrics["token_ppl"]}
@@ -183,6 +187,18 @@ def _confusions(wrong: list[Record]) -> str:
     tables = (_table(["times", "error", "reference", "hypothesis"], h, "words") for h in halves)
     columns = _tag("div", *(_tag("div", table) for table in tables), css="columns")
     return _section("Commonest confusions", columns) if rows else ""
+
+
+def _calibration(records: list[Record], metrics: Metrics) -> str:
+    if not (bins := calibration_bins(*judged_words(records))):
+        return ""
+    about = (
+        f"AUC between right and wrong words: {show(metrics['confidence_auc'], 3)}. "
+        "Calibrated confidences lie on the diagonal. Below it, lower decode.confidence_scale."
+    )
+    table = _table(["words", "confidence", "share right"], ([n, *map(show, r)] for n, *r in bins))
+    sides = (_tag("div", each) for each in (_Html(calibration_svg(bins)), table))
+    return _section("Word confidences", _muted(about), _tag("div", *sides, css="columns"))
 
 
 def _utterance(record: Record, *more: object) -> _Html:

@@ -11,6 +11,7 @@ import pytorch_lightning as pl
 
 from lfmmi.checkpoint import System
 from lfmmi.data.datamodule import SpeechDataModule
+from lfmmi.decoding.lattice_archive import write_lattices
 from lfmmi.errors import InputError
 from lfmmi.evaluation.outputs import join_outputs, output_writer
 from lfmmi.evaluation.recorder import Recorder
@@ -34,7 +35,9 @@ class Evaluation:
         self.trainer, self.module, self.data, self.checkpoint = trainer, module, data, checkpoint
         self.system: System = module.system
 
-    def run(self, name: str, outputs_dir: Path | None = None) -> Result:
+    def run(
+        self, name: str, outputs_dir: Path | None = None, lattices_dir: Path | None = None
+    ) -> Result:
         """Score and decode a split, where "train" is the fixed subset that validation uses."""
         system, model = self.system, self.system.model
         if outputs_dir is not None and not (model.takes_audio and model.scores_classes):
@@ -42,7 +45,13 @@ class Evaluation:
         rank, ranks = self.trainer.global_rank, self.trainer.world_size
         part = rank if ranks > 1 else None
         with nullcontext() if outputs_dir is None else output_writer(outputs_dir, part) as write:
-            self._test(name, recorder := Recorder(system, write))
+            self._test(name, recorder := Recorder(system, write, lattices_dir is not None))
+        if lattices_dir is not None and rank == 0:
+            write_lattices(
+                sorted(recorder.lattices.items()),
+                *(lattices_dir / "lat.ark", lattices_dir / "words.txt"),
+                sorted({word for record in recorder.records for word in record.reference.split()}),
+            )
         if outputs_dir is not None and ranks > 1:
             self.trainer.strategy.barrier()
             if rank == 0:

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from lfmmi.evaluation.calibration import auc, judged_words
 from lfmmi.evaluation.error_rates import (
     block_keys,
     character_errors,
@@ -60,8 +61,12 @@ def _error_metrics(records: list[Record], resample: str) -> Metrics:
     speakers = sum_by((record.speaker for record in records), errors)
     speakers.pop(None, None)
     wrong = sum(counts.total > 0 for counts in errors)
+    oracle = [record.oracle_errors for record in records if record.oracle_errors is not None]
+    has_oracle = len(oracle) == len(records) and words.length
     return {
         "wer": words.rate,
+        "oracle_wer": 100 * sum(oracle) / words.length if has_oracle else None,
+        "confidence_auc": auc(*judged_words(records)),
         "wer_interval": rate_interval(sum_by(block_keys(records, resample), errors).values()),
         "resampled": resample,
         "cer": characters.rate,
@@ -123,6 +128,7 @@ def summary_table(rows: list[Metrics]) -> list[list[str]]:
         "data": [row["data"] for row in rows],
         "WER %": [show(row["wer"]) for row in rows],
         "95% interval": [show(row["wer_interval"]) for row in rows],
+        "oracle WER %": [show(row["oracle_wer"]) for row in rows],
         "CER %": [show(row["cer"]) for row in rows],
         "log-prob": [show(row["log_prob"], 4) for row in rows],
         "word ppl": [show(row["word_ppl"], 3) for row in rows],

@@ -17,17 +17,12 @@ from lfmmi.evaluation.step import ScoredBatch
 from lfmmi.evaluation.tables import print_cells
 from lfmmi.files.atomic import write_text
 from lfmmi.metrics import WordErrorRate
-from lfmmi.models.base import Outputs
-from lfmmi.progress import logged_progress
 from lfmmi.recognizer.searches import SWEEPABLE, DecodeConfig, Search
 from lfmmi.settings import as_list, configured, suggestion
 
 logger = logging.getLogger(__name__)
 
 Point = dict[str, float]
-
-# Of outputs, held so that each point loads its graph once for many batches.
-_HELD_BYTES = 256 << 20
 
 
 def make_grid(sweep: Mapping[str, Any]) -> list[Point]:
@@ -49,19 +44,17 @@ class Sweep(pl.Callback):
         self._search, self._grid = search, grid
         self._searches = [search.varied(**point) for point in grid]
         self._metrics = [WordErrorRate() for _ in grid]
-        self._held: list[tuple[Outputs, list[str]]] = []
         self._wers: list[float] = []
 
     def on_test_batch_end(  # type: ignore[override]
         self, trainer: pl.Trainer, module: Any, scored: ScoredBatch, batch: Batch, *_: Any
     ) -> None:
         if not batch.filler:
-            self._held.append((Outputs(scored.outputs.scores, scored.outputs.lengths), batch.texts))
-            if sum(outputs.scores.nbytes for outputs, _ in self._held) > _HELD_BYTES:
-                self._decode()
+            found = self._search.sweep(scored.outputs, self._grid)
+            for metric, texts in zip(self._metrics, found, strict=True):
+                metric.update(texts, batch.texts)
 
     def on_test_epoch_end(self, trainer: pl.Trainer, module: pl.LightningModule) -> None:
-        self._decode()  # While the model is still on its device.
         self._wers = [float(metric.to(module.device).compute()) for metric in self._metrics]
 
     def best(self) -> Search:
@@ -81,11 +74,3 @@ class Sweep(pl.Callback):
             for point in self._grid
         ]
         return min(range(len(moves)), key=lambda index: (self._wers[index], moves[index]))
-
-    def _decode(self) -> None:
-        advance = logged_progress("Sweep", len(self._grid), "points")
-        for search, metric in zip(self._searches, self._metrics, strict=True):
-            for outputs, texts in self._held:
-                metric.update([each.text for each in search(outputs)], texts)
-            advance(1)
-        self._held.clear()

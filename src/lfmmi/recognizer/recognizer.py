@@ -80,6 +80,8 @@ class Recognizer:
                     *(name, offset, end),
                 )
         alternatives = results[0].alternatives if len(results) == 1 else []
+        if len(results) > 1 and self._decode.nbest:
+            alternatives = _joined([each.alternatives for each in results], self._decode.nbest)
         text = " ".join(word.label for word in words)
         return Transcription(text, words, alternatives, all(each.finished for each in results))
 
@@ -168,6 +170,16 @@ class Recognizer:
     def _batch(self, samples: Samples, rate: int) -> Batch:
         batch = Batch.of_one(self._extract(samples, rate))
         return batch.to(next(self.model.parameters()).device)
+
+
+def _joined(lists: list[list[tuple[str, float]]], count: int) -> list[tuple[str, float]]:
+    """The best texts that take one alternative from each piece of a recording."""
+    best = [("", 0.0)]
+    for alternatives in filter(None, lists):
+        pairs = [(f"{a} {b}".strip(), x + y) for a, x in best for b, y in alternatives]
+        distinct = dict(sorted(pairs, key=lambda pair: pair[1]))
+        best = sorted(distinct.items(), key=lambda pair: -pair[1])[:count]
+    return best
 
 
 def _placed(interval: Interval, offset: float, limit: float) -> Interval:

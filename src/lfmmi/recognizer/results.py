@@ -5,7 +5,10 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Interval:
-    """A word or phone, in seconds. An aligned one has a `score`: near 0 if it fits, else below."""
+    """A word or phone, in seconds. `score` is the log of a confidence, so near 0 if it is sure.
+
+    Alignment and graph decoding give scores. The searches over tokens do not.
+    """
 
     label: str
     start: float
@@ -15,9 +18,9 @@ class Interval:
 
 @dataclass(frozen=True)
 class Transcription:
-    """`alternatives` are a token search's (text, log score) pairs, best first. Graph decoding
-    gives none, nor does a recording that is decoded in pieces. `finished` is False if the search
-    found no complete path, and gave its best part.
+    """`alternatives` are (text, log score) pairs, best first. Graph decoding gives them only with
+    `decode.nbest`. `finished` is False if the search found no complete path, and gave its best
+    part.
     """
 
     text: str

@@ -316,7 +316,10 @@ class SpeechModule(pl.LightningModule):
     def _evaluation_step(self, batch: Batch, loader: int, decode: bool) -> ScoredBatch | None:
         if batch.filler:
             return None
-        scored = score_batch(self.model, batch, self.search if decode else None)
+        search = self.search if decode else None
+        if search is not None and not self.trainer.testing:
+            search = search.words_only()
+        scored = score_batch(self.model, batch, search)
         self._split_metrics[loader][1].update(batch, scored)
         return scored
 

@@ -152,7 +152,9 @@ def with_corpus_files(decode: Settings, corpus: Corpus) -> dict[str, Any]:
             raise InputError("decode.lm=corpus, but this corpus has no LM. Give an ARPA file.")
         decode["lm"] = corpus.word_lm
     files = {
-        key: str(Path(str(decode[key])).absolute()) for key in FILE_SETTINGS if decode.get(key)
+        key: str(Path(str(decode[key])).absolute())
+        for key in FILE_SETTINGS
+        if decode.get(key) and not str(decode[key]).startswith("hf:")
     }
     return decode | files
 

@@ -7,7 +7,13 @@ from lfmmi.checkpoint import System
 from lfmmi.errors import InputError
 from lfmmi.recognizer.searches.base import Search
 from lfmmi.recognizer.searches.beam import BeamSearch
-from lfmmi.recognizer.searches.config import FILE_SETTINGS, SWEEPABLE, DecodeConfig, decode_config
+from lfmmi.recognizer.searches.config import (
+    FILE_SETTINGS,
+    LATTICE_OPTIONS,
+    SWEEPABLE,
+    DecodeConfig,
+    decode_config,
+)
 from lfmmi.recognizer.searches.graph import GraphSearch
 from lfmmi.recognizer.searches.greedy import GreedySearch
 
@@ -32,6 +38,7 @@ def _method(system: System, config: DecodeConfig) -> str:
     possible = [name for name in system.model.searches if _SEARCHES[name].suits(system, config)]
     needs = {"lm": "graph", "graph": "graph", "token_lm": "beam"}
     given = {f"decode.{key}": method for key, method in needs.items() if getattr(config, key)}
+    given |= {f"decode.{k}": "graph" for k in LATTICE_OPTIONS if getattr(config, k) is not None}
     if config.method == "none":
         return "none"
     if config.method != "auto":

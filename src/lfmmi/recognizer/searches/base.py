@@ -1,6 +1,7 @@
 """What every search does."""
 
 import copy
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar, Self
 
@@ -52,10 +53,15 @@ class Search:
     @torch.no_grad()
     def __call__(self, outputs: Outputs) -> list[Transcription]:
         """Decode each utterance, with times from its start. Scores that hold NaN give no words."""
-        scores, lengths = outputs.scores, outputs.lengths
-        live = frame_mask(lengths, scores.shape[1], scores.device)
-        sound = (scores < torch.inf).all(2) | ~live  # NaN compares as false.
-        return self._decode(scores, lengths * sound.all(1).cpu())
+        return self._decode(outputs.scores, sound_lengths(outputs))
+
+    def words_only(self) -> "Search":
+        """A search with the same words, which may be quicker for giving nothing else."""
+        return self
+
+    def sweep(self, outputs: Outputs, grid: Sequence[Mapping[str, float]]) -> list[list[str]]:
+        """Each utterance's text, for each of several sets of numbers."""
+        return [[each.text for each in self.varied(**point)(outputs)] for point in grid]
 
     def _keys(self) -> list[str]:
         return []
@@ -71,3 +77,11 @@ class Search:
             Interval(word, first * seconds, end * seconds)
             for word, (first, end) in zip(words, spans, strict=True)
         ]
+
+
+def sound_lengths(outputs: Outputs) -> Tensor:
+    """(batch,) the lengths, with 0 for an utterance whose scores hold NaN or +inf."""
+    scores, lengths = outputs.scores, outputs.lengths
+    live = frame_mask(lengths, scores.shape[1], scores.device)
+    sound = (scores < torch.inf).all(2) | ~live  # NaN compares as false.
+    return lengths * sound.all(1).cpu()

@@ -29,6 +29,7 @@ class BeamSearch(TokenSearch):
         keys = ["beam_size", "insertion_bonus"]
         if self.config.token_lm is not None:
             keys += ["token_lm", "token_lm_use", "token_lm_weight"]
+        keys += ["nbest"] if self.config.nbest else []
         return [*keys, *self.system.model.beam_settings]
 
     def _decode(self, scores: Tensor, lengths: Tensor) -> list[Transcription]:

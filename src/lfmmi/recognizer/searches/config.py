@@ -4,12 +4,21 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from lfmmi.checkpoint import System
+from lfmmi.errors import InputError
 from lfmmi.settings import configured
 
 _GRAPH_FILES = ("graph", "transition_model", "words")
-FILE_SETTINGS = ("lm", *_GRAPH_FILES, "token_lm")
+LATTICE_OPTIONS = ("rescore_lm", "phrases", "spelling_cost")
+FILE_SETTINGS = ("lm", *_GRAPH_FILES, "token_lm", "rescore_lm", "phrases")
 SWEEPABLE = {
-    "graph": ("beam", "max_active", "lm_weight", "insertion_penalty"),
+    "graph": (
+        "beam",
+        "max_active",
+        "lattice_beam",
+        "lm_weight",
+        "insertion_penalty",
+        "rescore_weight",
+    ),
     "beam": ("beam_size", "token_lm_weight", "insertion_bonus", "length_normalization"),
 }
 
@@ -36,6 +45,22 @@ class DecodeConfig:
     merge: bool = True
     force_final_blank: bool = True
     length_normalization: float = 0.0
+    nbest: int | None = None
+    lattice_beam: float = 8.0
+    confidence_scale: float = 0.8
+    rescore_lm: str | None = None
+    rescore_weight: float = 0.6
+    phrases: str | None = None
+    phrase_weight: float = 3.0
+    spelling_cost: float | None = None
+
+    def __post_init__(self) -> None:
+        if self.nbest is not None and self.nbest < 1:
+            raise InputError(f"decode.nbest is {self.nbest}. Give at least 1.")
+        if not 0 < self.confidence_scale <= 100:
+            raise InputError(f"decode.confidence_scale is {self.confidence_scale}. Try 0.5 to 1.")
+        if not 0 <= self.rescore_weight <= 1:
+            raise InputError(f"decode.rescore_weight is {self.rescore_weight}. Give 0 to 1.")
 
 
 def decode_config(system: System, overrides: dict[str, Any]) -> DecodeConfig:
@@ -47,6 +72,8 @@ def decode_config(system: System, overrides: dict[str, Any]) -> DecodeConfig:
         settings |= dict.fromkeys(_GRAPH_FILES)
     if overrides.get("lm") or overrides.get("graph") or method in ("greedy", "graph"):
         settings |= {"method": "auto", "token_lm": None}
+    if overrides.get("token_lm") or method in ("greedy", "beam"):
+        settings |= dict.fromkeys(LATTICE_OPTIONS)
     if overrides.get("token_lm"):
         settings |= {"method": "auto", **dict.fromkeys(_GRAPH_FILES)}
     return configured(DecodeConfig, "decode", settings | overrides)

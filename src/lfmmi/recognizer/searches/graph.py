@@ -1,6 +1,9 @@
-"""Decoding through a graph of the lexicon and a word LM."""
+"""Decoding through a graph of the lexicon and a word LM, into lattices."""
 
 import logging
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from torch import Tensor
@@ -8,17 +11,33 @@ from torch import Tensor
 from lfmmi.checkpoint import System
 from lfmmi.decoding.graph_builder import build_decoding_graph
 from lfmmi.decoding.graph_decoder import GraphDecoder
+from lfmmi.decoding.graph_extension import extend_graph, spell_words
 from lfmmi.decoding.graph_kaldi import read_kaldi_graph
 from lfmmi.decoding.graph_store import DecodingGraph
+from lfmmi.decoding.lattice import Lattice
+from lfmmi.decoding.phrases import phrase_trie, read_phrases, spell_new_words
+from lfmmi.decoding.rescoring import interpolate, rescore
+from lfmmi.decoding.token_passing import PhraseTrie
 from lfmmi.errors import InputError
+from lfmmi.lang.automaton import Floats
 from lfmmi.lang.word_lm import has_arpa_name, read_word_lm
+from lfmmi.models.base import Outputs
 from lfmmi.recognizer.results import Transcription
-from lfmmi.recognizer.searches.base import Search
-from lfmmi.recognizer.searches.config import SWEEPABLE, DecodeConfig
+from lfmmi.recognizer.searches.base import Search, sound_lengths
+from lfmmi.recognizer.searches.config import DecodeConfig
+from lfmmi.recognizer.searches.rescoring_lm import load_rescoring_lm
 
 logger = logging.getLogger(__name__)
 
 _MANY_WORDS = 5000  # From about here, building a graph is a wait.
+_BEAMS = ("beam", "max_active", "lattice_beam")
+
+_Rescored = tuple[Lattice, Floats | None]  # With the costs of `rescore_lm`, if there is one.
+
+
+@dataclass(frozen=True)
+class LatticeTranscription(Transcription):
+    lattice: Lattice = field(kw_only=True, compare=False)
 
 
 class GraphSearch(Search):
@@ -26,33 +45,103 @@ class GraphSearch(Search):
 
     def __init__(self, system: System, config: DecodeConfig) -> None:
         super().__init__(system, config)
-        self._graph = _graph(system, config)
+        self._graph, self._phrases = _with_new_words(_graph(system, config), system, config)
+        self._decoder()  # It checks the numbers.
+        self._lm = None
+        if config.rescore_lm is not None:
+            self._lm = load_rescoring_lm(config, self._graph.words)
+        self._warned = False
 
     @classmethod
     def suits(cls, system: System, config: DecodeConfig) -> bool:
         return system.lang is not None or bool(config.graph)
+
+    def words_only(self) -> Search:
+        return self if self._lm else self.varied(lattice_beam=0.0)
+
+    def sweep(self, outputs: Outputs, grid: Sequence[Mapping[str, float]]) -> list[list[str]]:
+        """Decode once for each choice of beams. The weights only rank the lattices' paths."""
+        lengths, texts = sound_lengths(outputs), []
+        decoded: dict[tuple[float, ...], list[_Rescored]] = {}
+        for point in grid:
+            beams = {key: point[key] for key in _BEAMS if key in point}
+            if (key := tuple(beams.values())) not in decoded:
+                decoded[key] = self.varied(**beams)._lattices(outputs.scores, lengths)
+            (search := self.varied(**point))._decoder()
+            texts.append([search._weighted(*each).best().text for each in decoded[key]])
+        return texts
 
     def _keys(self) -> list[str]:
         config = self.config
         files = ["lm"] if config.graph is None else ["graph"]
         files += ["lm_order"] if config.lm and not has_arpa_name(config.lm) else []
         files += ["transition_model", "words"] if config.graph and config.transition_model else []
-        return [*(key for key in files if getattr(config, key)), *SWEEPABLE["graph"]]
+        keys = [*(key for key in files if getattr(config, key)), *_BEAMS]
+        keys += ["lm_weight", "insertion_penalty", "confidence_scale"]
+        keys += ["rescore_lm", "rescore_weight"] if config.rescore_lm else []
+        keys += ["phrases", "phrase_weight"] if config.phrases else []
+        return keys + [k for k in ("spelling_cost", "nbest") if getattr(config, k) is not None]
 
     def _decode(self, scores: Tensor, lengths: Tensor) -> list[Transcription]:
-        decoder = GraphDecoder(
-            self._graph,
-            beam=self.config.beam,
-            max_active=self.config.max_active,
-            lm_weight=self.config.lm_weight,
-            insertion_penalty=self.config.insertion_penalty,
+        lattices = self._lattices(scores, lengths)
+        return [self._transcription(self._weighted(*each)) for each in lattices]
+
+    def _decoder(self) -> GraphDecoder:
+        keys = (*_BEAMS, "lm_weight", "insertion_penalty")
+        settings = {key: getattr(self.config, key) for key in keys}
+        return GraphDecoder(self._graph, phrases=self._phrases, **settings)
+
+    def _lattices(self, scores: Tensor, lengths: Tensor) -> list[_Rescored]:
+        rows = zip(scores.cpu(), lengths.tolist(), strict=True)
+        lattices = self._decoder().lattices(row[:length] for row, length in rows)
+        beam = min((each.beam for each in lattices if each.reached_final), default=math.inf)
+        if beam < self.config.lattice_beam and not self._warned:
+            logger.info("Lattices that would be too large get a narrower beam, such as %.1f.", beam)
+            self._warned = True
+        if self.config.spelling_cost is not None:
+            assert self.system.lang is not None
+            lattices = [spell_words(each, self.system.lang) for each in lattices]
+        if self._lm is None:
+            return [(each, None) for each in lattices]
+        self._lm.to(scores.device)
+        return [rescore(each, self._lm) for each in lattices]
+
+    def _weighted(self, lattice: Lattice, costs: Floats | None) -> Lattice:
+        if costs is not None:
+            lattice = interpolate(lattice, costs, self.config.rescore_weight)
+        return lattice.rescaled(self.config.lm_weight, self.config.insertion_penalty)
+
+    def _transcription(self, lattice: Lattice) -> Transcription:
+        config = self.config
+        best = lattice.best(config.confidence_scale if config.lattice_beam else None)
+        words = self._intervals(best.words, best.spans)
+        for index, confidence in enumerate(best.confidences):
+            words[index] = replace(words[index], score=math.log(confidence))
+        others = lattice.nbest(config.nbest) if config.nbest else []
+        alternatives = [(path.text, -path.cost) for path in others if math.isfinite(path.cost)]
+        return LatticeTranscription(
+            best.text, words, alternatives, best.reached_final, lattice=lattice
         )
-        found = []
-        for row, length in zip(scores.cpu(), lengths.tolist(), strict=True):
-            path = decoder.decode(row[:length])
-            words = self._intervals(path.words, path.spans)
-            found.append(Transcription(" ".join(path.words), words, [], path.reached_final))
-        return found
+
+
+def _with_new_words(
+    graph: DecodingGraph, system: System, config: DecodeConfig
+) -> tuple[DecodingGraph, PhraseTrie | None]:
+    """Add the phrases' words that the graph lacks, and the words that can be spelt out."""
+    path, lang, known = config.phrases, system.lang, set(graph.words)
+    phrases = {} if path is None else read_phrases(path, config.phrase_weight, graph.words)
+    by_weight = sorted(phrases.items(), key=lambda item: item[1])
+    new = {word: weight for words, weight in by_weight for word in words if word not in known}
+    if new or config.spelling_cost is not None:
+        if lang is None or graph.topology == "kaldi":
+            wish = f"{path} has {', '.join([*new][:10])}" if new else "decode.spelling_cost is set"
+            raise InputError(f"{wish}, but Kaldi's graph takes no new words. Add them in Kaldi.")
+        spellings = spell_new_words([*new], lang, path) if path else []
+        graph = extend_graph(graph, lang, [*new], spellings, [*new.values()], config.spelling_cost)
+    if not phrases:
+        return graph, None
+    logger.info("Favouring %d phrases, with %d words that the LM lacks.", len(phrases), len(new))
+    return graph, phrase_trie(phrases, graph.words)
 
 
 def _graph(system: System, config: DecodeConfig) -> DecodingGraph:

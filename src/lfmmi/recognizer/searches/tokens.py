@@ -24,7 +24,8 @@ class TokenSearch(Search):
             alternatives.setdefault(lang.decode(each.tokens), each.score)
         words = lang.decode(best.tokens).split()
         intervals = self._intervals(words, word_spans(lang, best.tokens, best.frames))
-        return Transcription(" ".join(words), intervals, list(alternatives.items()), best.finished)
+        others = list(alternatives.items())[: self.config.nbest]
+        return Transcription(" ".join(words), intervals, others, best.finished)
 
 
 def word_spans(lang: Lang, tokens: list[int], frames: list[int]) -> list[tuple[int, int]]:

@@ -65,13 +65,18 @@ def intrinsic(function: Callable[..., Any]) -> Any:
 @cache
 def register_bytes() -> int:
     """The size of vector to compute with: 64 where numba targets AVX-512, otherwise 32."""
+    return 64 if cpu_has("avx512f") else 32
+
+
+def cpu_has(feature: str) -> bool:
+    """Whether numba targets a processor with this feature, by LLVM's name for it."""
     features = _CONFIG.CPU_FEATURES
     if features is None:
         try:
             features = binding.get_host_cpu_features().flatten()
         except RuntimeError:  # LLVM cannot tell on every platform.
             features = ""
-    return 64 if "+avx512f" in features else 32
+    return f"+{feature}" in features.split(",")
 
 
 @cache

@@ -1,0 +1,56 @@
+"""Opening `decode.rescore_lm`: an ARPA file, a `model=lm` checkpoint, or `hf:NAME`."""
+
+import zipfile
+from collections.abc import Sequence
+
+import torch
+
+from lfmmi.checkpoint import load_checkpoint
+from lfmmi.decoding.neural_rescoring import CausalLmRescorer, TokenLmRescorer
+from lfmmi.decoding.rescoring import NgramRescorer, RescoringLm
+from lfmmi.errors import InputError
+from lfmmi.lang.arpa import ArpaLm
+from lfmmi.lang.lexicon import letter_case
+from lfmmi.recognizer.searches.config import DecodeConfig
+
+
+def load_rescoring_lm(config: DecodeConfig, vocabulary: Sequence[str]) -> RescoringLm:
+    """`vocabulary` is the decoding graph's."""
+    name = str(config.rescore_lm)
+    if not config.lattice_beam:
+        raise InputError("decode.rescore_lm needs lattices. Set decode.lattice_beam above 0.")
+    if name.startswith("hf:"):
+        return _causal_lm(name, recase=letter_case(vocabulary) is not None)
+    lm: RescoringLm
+    if zipfile.is_zipfile(name):
+        system = load_checkpoint(name)
+        if system.model.token_lm() is None or system.lang is None:
+            raise InputError(f"{name}: not a language model. Train one with model=lm.")
+        lm = TokenLmRescorer(system.model, system.lang)
+    else:
+        lm = NgramRescorer(ArpaLm.read(name))
+    if not any(map(lm.knows, vocabulary)):
+        raise InputError(
+            f"{name}: has none of the graph's words, such as {', '.join(vocabulary[:5])}. "
+            "Check that it is for the same language and script."
+        )
+    return lm
+
+
+def _causal_lm(name: str, recase: bool) -> RescoringLm:
+    try:
+        from transformers import AutoModelForCausalLM, AutoTokenizer
+    except ImportError:
+        raise InputError(f"{name} needs transformers, an extra: pip install 'lfmmi[hf]'.") from None
+    source = name.removeprefix("hf:")
+    try:
+        model = AutoModelForCausalLM.from_pretrained(
+            source, dtype=torch.float32, trust_remote_code=False
+        )
+        tokenizer = AutoTokenizer.from_pretrained(source, trust_remote_code=False)
+    except Exception as error:  # The hub, the tokenizers and safetensors each have their own.
+        raise InputError(
+            f"{name}: cannot be loaded ({str(error).strip().splitlines()[0]}). Give the name of a "
+            "causal LM on the Hugging Face Hub, or a folder from its save_pretrained."
+        ) from None
+    return CausalLmRescorer(name, model.eval(), tokenizer, recase)

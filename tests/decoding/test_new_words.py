@@ -1,0 +1,112 @@
+import math
+
+import numpy as np
+import pytest
+
+from lfmmi.decoding.graph_builder import build_decoding_graph
+from lfmmi.decoding.graph_decoder import GraphDecoder
+from lfmmi.decoding.graph_extension import extend_graph, spell_words
+from lfmmi.decoding.graph_grammar import word_list_lm
+from lfmmi.decoding.phrases import phrase_trie, read_phrases, spell_new_words
+from lfmmi.errors import InputError
+from lfmmi.lang.config import LangConfig
+from lfmmi.lang.lang import Lang
+from lfmmi.lang.ngram_estimate import estimate_lm
+from tests.decoding.enumerated import WORDS, random_case, sentences
+from tests.decoding.spoken import say
+from tests.lang.languages import lexicon_lang, write_lexicon
+
+PHRASES = {("A",): 0.5, ("A", "B", "A"): 2.0, ("B", "A"): -1.0, ("B", "C", "C"): 1.5}
+LEXICON = {"X": ["a", "a b"], "Y": ["b a", "c c"], "NEW": ["c a c", "b c"], "NEWER": ["c a"]}
+TEXT = ["X Y", "Y X X", "X", "NEW X Y NEWER"] * 20
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_each_occurrence_of_a_phrase_earns_its_reward(seed):
+    graph, scores = random_case(seed, frames=6)
+
+    def reward(words):
+        spans = (words[start:end] for end in range(len(words) + 1) for start in range(end))
+        return sum(PHRASES.get(span, 0) * len(span) for span in spans)
+
+    wanted = {words: found[0] - reward(words) for words, found in sentences(graph, scores).items()}
+    decoder = GraphDecoder(graph, beam=1000, lattice_beam=1000, phrases=phrase_trie(PHRASES, WORDS))
+    found = {tuple(path.words): path.cost for path in decoder.lattice(scores).nbest(10**6)}
+    assert found == pytest.approx(wanted, abs=2e-3)
+    assert decoder.decode(scores).cost == pytest.approx(min(wanted.values()), abs=1e-4)
+
+
+def make_lang(folder, units, topology, context):
+    if units == "phones":
+        return lexicon_lang(folder, LEXICON, TEXT, topology=topology, context=context)
+    return Lang.build(TEXT, LangConfig(units=units, topology=topology, context=context))
+
+
+@pytest.mark.parametrize("context", ["monophone", "biphone"])
+@pytest.mark.parametrize("topology", ["chain", "ctc"])
+@pytest.mark.parametrize("units", ["phones", "characters"])
+def test_added_words_decode_as_in_a_graph_that_is_built_again(tmp_path, units, topology, context):
+    lang, lm = make_lang(tmp_path, units, topology, context), estimate_lm(TEXT[:3], 3)
+    new = ["NEW", "NEWER"]
+    spellings = spell_new_words(new, lang, "phrases.txt")
+    extended = extend_graph(build_decoding_graph(lang, lm), lang, new, spellings, [0.5, 9])
+    rebuilt = build_decoding_graph(lang, lm, add_words=new)
+    for text in ("NEW", "Y NEW X", "Y X NEW Y X", "X NEW Y NEW"):
+        rest = " -:1" * (topology == "ctc")
+        spoken = " ".join(f"{lang.tokens[token]}:2{rest}" for token in lang.encode(text))
+        ours, theirs = (GraphDecoder(g).decode(say(lang, spoken, 20)) for g in (extended, rebuilt))
+        assert (ours.text, ours.spans) == (theirs.text, theirs.spans) and "NEW" in ours.words
+        assert ours.cost == pytest.approx(theirs.cost, abs=1e-4)
+
+
+@pytest.mark.parametrize("mmi", [False, True])
+@pytest.mark.parametrize("units", ["characters", "bpe"])
+def test_a_word_that_the_lm_lacks_is_spelt_at_a_cost(units, mmi):
+    lang = Lang.build(["a cat sat", "the hat"], LangConfig(units=units), mmi=mmi)
+    graph = build_decoding_graph(lang, word_list_lm(["a", "cat"]))
+    rest = "" if mmi else " -:1"
+    spoken = " ".join(f"{lang.tokens[t]}:2{rest}" for t in lang.encode("teeth a hash that cat"))
+
+    def decode(cost):
+        decoder = GraphDecoder(extend_graph(graph, lang, [], [], [], cost), beam=30)
+        return spell_words(decoder.lattice(say(lang, spoken, 15)), lang).best()
+
+    cheap, dearer = decode(1.0), decode(1.5)
+    assert cheap.text == dearer.text == "teeth a hash that cat"
+    tokens = sum(len(lang.encode(word)) for word in ("teeth", "hash", "that"))
+    assert cheap.graph_cost == pytest.approx(6 * math.log(3) + tokens, abs=1e-4)
+    assert dearer.graph_cost - cheap.graph_cost == pytest.approx(tokens / 2, abs=1e-4)
+    assert set(decode(100.0).words) <= {"a", "cat"}
+
+
+def test_only_characters_and_subwords_can_spell(tmp_path):
+    lang = lexicon_lang(tmp_path)
+    with pytest.raises(InputError, match="not phones"):
+        extend_graph(build_decoding_graph(lang, word_list_lm("X")), lang, [], [], [], 1.0)
+
+
+def test_a_word_outside_the_lexicon_gets_a_guessed_pronunciation(tmp_path, caplog):
+    entries = {word: [" ".join(word.lower())] for word in ("AB", "BA", "CAB", "BAC", "CA", "AC")}
+    lang = Lang.build(["AB CA"], LangConfig(lexicon=write_lexicon(tmp_path, entries)))
+    ((spelling,),) = spell_new_words(["CABAC"], lang, "names.txt")
+    assert lang.decode(spelling.tokens) == "c a b a c"
+    assert "names.txt: the lexicon lacks 1 words, such as CABAC" in caplog.text
+    with pytest.raises(InputError, match=r"names\.txt: .* cannot spell '2\.5'"):
+        spell_new_words(["AB", "2.5"], lang, "names.txt")
+
+
+def test_a_phrase_file(tmp_path):
+    path = tmp_path / "phrases.txt"
+    path.write_bytes(b"\xef\xbb\xbfNew  York\t:2.5\r\n\r\nroute 66\r\nUM :-1\nroute 66")
+    wanted = {("NEW", "YORK"): 2.5, ("ROUTE", "66"): 3, ("UM",): -1}
+    assert read_phrases(path, 3, ["A", "B"]) == wanted
+    for text, message in [
+        *((f"A\n{line}\n", ":2: expected words") for line in (":2", "B :x", "B :nan", "B :1e9")),
+        ("A :1\na :2\n", ":2: .* two weights"),
+        ("\n", "lists no phrases"),
+    ]:
+        path.write_text(text)
+        with pytest.raises(InputError, match=message):
+            read_phrases(path, 3, ["A", "B"])
+    with pytest.raises(InputError, match="phrase_weight"):
+        read_phrases(path, np.nan, ["A"])
