@@ -3,6 +3,7 @@
     python -m benchmarks.step experiment=an4_chain data.root=AN4
 
 It runs `lfmmi train` with these settings, and times its steps from the second epoch to the fourth.
+For a large corpus, add trainer.limit_train_batches=50.
 A transducer's predictor and joiner run within its loss, and count as part of it.
 """
 

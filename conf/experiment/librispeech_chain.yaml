@@ -3,9 +3,12 @@
 defaults:
   - override /data: librispeech
   - override /model: chain
+  - override /optim: muon
+  - override /scheduler: linear
   - override /trainer: ddp
 
 lang:
+  g2p: true
   context: biphone
 features:
   dims: 80
@@ -14,12 +17,15 @@ loader:
   workers: 4
   train_subset: 1000
 model:
-  encoder:
+  encoder:  # The size of Kaldi's tdnn_1d.
     dim: 1536
     bottleneck: 160
+    # Kaldi counts input frames, so its 3 is 1 here. This sees 45 each way, and Kaldi's blocks 39.
     strides: [1, 1, 1, 0, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1]
     channels: 64
     dropout: 0.1
+    utterance_mean: true
+    semi_orthogonal: false
 optim:
   lr: 1.0e-3
   weight_decay: 0.05
@@ -27,7 +33,8 @@ optim:
 decode:
   lm: corpus
   max_active: 7000
+  insertion_penalty: 1.0
 trainer:
   max_epochs: 15
-  precision: bf16-mixed
+  precision: auto
   log_every_n_steps: 100

@@ -34,5 +34,5 @@ decode:
   max_active: 7000
 trainer:
   max_epochs: 50
-  precision: bf16-mixed
+  precision: auto
   log_every_n_steps: 100
