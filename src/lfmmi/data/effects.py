@@ -48,10 +48,10 @@ def change_tempo(samples: Samples, rate: int, factor: float) -> Samples:
     return result[hop : hop + length].astype(np.float32)
 
 
-def _power(samples: Samples) -> float:
+def _power(samples: np.ndarray) -> float:
     return float(np.square(samples, dtype=np.float64).sum()) / max(len(samples), 1)
 
 
-def _at_power(samples: Samples, power: float) -> Samples:
+def _at_power(samples: np.ndarray, power: float) -> Samples:
     """Silence stays silent."""
     return (samples * (power / (_power(samples) or np.inf)) ** 0.5).astype(np.float32)

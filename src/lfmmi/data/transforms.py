@@ -62,9 +62,11 @@ class AudioAugmenter:
         index, duration = int(rng.integers(len(self._noises))), len(samples) / rate
         start = rng.random() * max(self._noises.durations[index] - duration, 0)
         noise = self._noises.load(index, start, duration, rate)
-        return add_noise(samples, noise, rng.uniform(*self._config.noise_snr))
+        least, greatest = self._config.noise_snr
+        return add_noise(samples, noise, rng.uniform(least, greatest))
 
     def _volume(self, samples: Samples, rate: int, rng: Generator) -> Samples:
         if self._config.volume is None:
             return samples
-        return samples * np.float32(rng.uniform(*self._config.volume))
+        least, greatest = self._config.volume
+        return samples * np.float32(rng.uniform(least, greatest))

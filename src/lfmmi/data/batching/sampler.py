@@ -73,9 +73,12 @@ class LengthSampler:
         self._lengths = _checked_lengths(lengths, max_frames)
         self._groups = self._lengths if equal_lengths else limits.rule_of(self._lengths)
         # A free draw would change the size of groups, and so the number of batches. Utterances
-        # whose variants fall in different groups instead trade variants with their like.
-        self._traders = np.flatnonzero((self._groups != self._groups[:, :1]).any(1))
-        self._likeness = np.unique(self._groups[self._traders], axis=0, return_inverse=True)[1]
+        # whose variants fall in different groups instead permute them among utterances whose
+        # variants have the same groups.
+        self._multi_group = np.flatnonzero((self._groups != self._groups[:, :1]).any(1))
+        self._group_patterns = np.unique(
+            self._groups[self._multi_group], axis=0, return_inverse=True
+        )[1]
         self.seed = seed
         self._bounds = self._worst_case_bounds(limits)
         self._plan: _Plan | None = None
@@ -121,7 +124,7 @@ class LengthSampler:
         """The indices and variants of a batch with the most padded frames in any epoch, or near."""
         variants = self._lengths.argmax(1)
         order = np.argsort(-self._lengths.max(1), kind="stable")
-        if len(self._traders):
+        if len(self._multi_group):
             variants = self._draw_variants(0)
             order = np.lexsort((-_pick(self._lengths, variants), -_pick(self._groups, variants)))
         longest = _pick(self._lengths, variants)[order[self._bounds[:-1]]]
@@ -179,8 +182,8 @@ class LengthSampler:
         size, choices = self._lengths.shape
         random = self._random(epoch, 0)
         variants = random.integers(choices, size=(size,))
-        queue = np.lexsort((random.random(len(self._traders)), self._likeness.ravel()))
-        variants[self._traders[queue]] = np.arange(len(queue)) % choices
+        queue = np.lexsort((random.random(len(self._multi_group)), self._group_patterns.ravel()))
+        variants[self._multi_group[queue]] = np.arange(len(queue)) % choices
         return variants
 
     def _worst_case_bounds(self, limits: BatchLimits) -> Integers:
@@ -189,7 +192,7 @@ class LengthSampler:
         np.maximum.at(longest, numbers.ravel(), self._lengths.ravel())
         groups = _pick(numbers.reshape(self._groups.shape), self._draw_variants(0))
         worst = np.minimum((self._lengths.max(1) * (1 + _NOISE)).astype(np.int64), longest[groups])
-        worst[self._traders] = longest[groups[self._traders]]
+        worst[self._multi_group] = longest[groups[self._multi_group]]
         order = np.lexsort((-worst, -groups))
         return limits.cut(groups[order], worst[order])
 

@@ -24,7 +24,7 @@ Channels = int | list[int] | None
 
 def describe(cut: Entry, start: float, duration: float, channels: Channels) -> str:
     """Part of a cut, as JSON. The feature cache's keys hold this text, so it must not change."""
-    return json.dumps([cut, start, duration, channels], default=_plain)
+    return _ENCODER.encode([cut, start, duration, channels])
 
 
 @dataclass(frozen=True)
@@ -89,6 +89,9 @@ def _plain(value: Any) -> Any:
     if isinstance(value, np.generic):
         return value.item()
     raise TypeError(f"it holds a value of type {type(value).__name__}")
+
+
+_ENCODER = json.JSONEncoder(default=_plain)
 
 
 def _is_source(entry: Entry) -> bool:

@@ -26,6 +26,7 @@ Entry = dict[str, Any]
 MAX_UTTERANCE_SECONDS = 3600
 _MAX_SECONDS = 1e7
 
+_CONTAINERS = (dict, list, tuple)
 _UNREAD = ("custom", "alignment")
 _STORAGE_TYPES = (
     *("lilcom_chunky", "lilcom_files", "numpy_files"),
@@ -34,14 +35,23 @@ _STORAGE_TYPES = (
 _LOOSE_SHARD = "is in a Shar archive. Put its tar files beside it, under their own names."
 
 
-def nested(value: Any, skip: tuple[str, ...] = _UNREAD) -> Iterator[Entry]:
+def nested(entry: Entry, skip: tuple[str, ...] = _UNREAD) -> list[Entry]:
     """Every dictionary within, however deep: tracks and transforms hold recordings too."""
-    if isinstance(value, dict):
-        yield value
-        value = [child for key, child in value.items() if key not in skip]
-    for child in value:
-        if isinstance(child, dict | list | tuple):
-            yield from nested(child, skip)
+    found: list[Entry] = []
+
+    def visit(value: Any) -> None:
+        if isinstance(value, dict):
+            found.append(value)
+            for key, child in value.items():
+                if isinstance(child, _CONTAINERS) and key not in skip:
+                    visit(child)
+        else:
+            for child in value:
+                if isinstance(child, _CONTAINERS):
+                    visit(child)
+
+    visit(entry)
+    return found
 
 
 def vet(entry: Entry, manifest: Path, pipe_refusal: str | None) -> None:
@@ -88,11 +98,11 @@ def for_lhotse(value: Any) -> Any:
     """A copy, since Lhotse takes an entry apart as it reads it."""
     if isinstance(value, dict):
         return {
-            key: for_lhotse(child) if isinstance(child, dict | list) else child
+            key: for_lhotse(child) if isinstance(child, _CONTAINERS) else child
             for key, child in value.items()
             if child is not None and key not in _UNREAD
         }
-    return [for_lhotse(each) if isinstance(each, dict | list) else each for each in value]
+    return [for_lhotse(each) if isinstance(each, _CONTAINERS) else each for each in value]
 
 
 def whole_cut(recording: Entry, key: str, channel: int | list[int]) -> Entry:

@@ -56,7 +56,7 @@ class LfmmiReverb(ReverbWithImpulseResponse):
 
 
 REPLACEMENTS = {
-    each.__base__.__name__: each.__name__  # type: ignore[union-attr]
+    each.__bases__[0].__name__: each.__name__
     for each in (LfmmiResample, LfmmiSpeed, LfmmiTempo, LfmmiReverb)
 }
 
