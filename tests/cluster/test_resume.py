@@ -54,8 +54,9 @@ def test_a_run_killed_at_every_kind_of_moment(server, uninterrupted, tmp_path, r
         (1, ["trainer.max_steps=8", "model=ctc"], 7),
         (1, ["optim=sgd", "+scheduler._target_=torch.optim.lr_scheduler.OneCycleLR", MAX_LR], 7),
         (2, ["optim.freeze_encoder=0.5", "optim.encoder_lr_scale=0.5"], 5),
+        (1, ["augment.reverb=simulated", "augment.volume=[0.5,2]", "loader.workers=1"], 7),
     ],
-    ids=["three ranks", "accumulation", "limited epochs", "max_steps", "own", "frozen"],
+    ids=["three ranks", "accumulation", "limited epochs", "max_steps", "own", "frozen", "audio"],
 )
 def test_other_schedules_resume_exactly(server, uninterrupted, tmp_path, ranks, overrides, update):
     server.train(tmp_path, *overrides, ranks=ranks, fault=("step", update, "KILL"), expect=KILLED)

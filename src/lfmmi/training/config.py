@@ -12,6 +12,7 @@ from lfmmi.data.augment import AugmentConfig
 from lfmmi.data.batching.chunks import ChunkConfig
 from lfmmi.data.features import FeatureConfig
 from lfmmi.data.loader_config import LoaderConfig
+from lfmmi.data.prepared import check_chunks
 from lfmmi.errors import InputError
 from lfmmi.models.table import with_defaults
 from lfmmi.recognizer.searches import DecodeConfig
@@ -119,9 +120,12 @@ class TrainConfig:
         aligner, chunked = chunks.pop("checkpoint", None), chunks.get("frames") is not None
         if aligner is not None and not chunked:
             raise InputError("chunks.checkpoint needs a size too, such as chunks.frames=150.")
+        data = DataConfig.parse(settings)
+        if chunked:
+            check_chunks(data.loader, data.augment)
         return cls(
             run_dir=Path(str(settings["run_dir"])),
-            data=DataConfig.parse(settings),
+            data=data,
             features=configured(FeatureConfig, "features", settings["features"]),
             system=SystemConfig.parse(settings),
             chunks=configured(ChunkConfig, "chunks", chunks) if chunked else None,
