@@ -7,6 +7,7 @@ defaults:
   - logger: default
   - decode: default
   - trainer: default
+  - profiler: null
   - model: chain
   - optional preset: ${data}
   - experiment: null

@@ -70,6 +70,11 @@ def test_the_default_run_dir_follows_the_command():
     assert first == again != other
 
 
+def test_a_group_can_be_emptied_and_a_profiler_chosen():
+    settings = compose("train", ["logger=null", "experiment=null", "profiler=simple"])
+    assert settings["logger"] == {} and settings["trainer"]["profiler"] == "simple"
+
+
 def test_users_add_configs_of_their_own(tmp_path):
     (tmp_path / "experiment").mkdir()
     (tmp_path / "experiment" / "mine.yaml").write_text("# @package _global_\nseed: 77\n")

@@ -329,6 +329,8 @@ def test_hydras_own_log_file_and_full_detail(run):
         ("+seed=2", "already at 'seed'"),
         ("~absent", "does not exist"),
         ("sed=2", "Did you mean seed? To add it, write +sed="),
+        ("max_epochs=2", "Did you mean trainer.max_epochs?"),
+        ("logger=true", "There is no logger=True"),
         ("hydra.run.dri=a", "Did you mean hydra.run.dir?"),
         ("hydra.job.chdir=perhaps", "perhaps"),
         ("hydra.sweeper.n_trials=2", "Is hydra/sweeper=optuna given"),

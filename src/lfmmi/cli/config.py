@@ -175,5 +175,7 @@ def _no_such_key(key: str, app: Hydra, config_name: str) -> str:
     defaults = cast(dict[str, Any], OmegaConf.to_container(config))
     hydra = defaults.pop("hydra")
     known = keys(hydra, "hydra.", 2) if key.startswith("hydra.") else keys(defaults, "", 2)
-    advice = suggestion(key, {*known, *app.list_all_config_groups()} - {key})
+    names = {*known, *app.list_all_config_groups()} - {key}
+    nested = " or ".join(sorted(name for name in names if name.endswith(f".{key}")))
+    advice = f"Did you mean {nested}?" if nested else suggestion(key, names)
     return f"There is no setting {key}. {advice} To add it, write +{key}=..."

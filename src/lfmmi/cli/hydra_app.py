@@ -65,8 +65,9 @@ class ConfigLoader(ConfigLoaderImpl):
         validate_sweep_overrides: bool = True,
     ) -> DictConfig:
         lines = [prepare(each, sweeps=run_mode is RunMode.MULTIRUN) for each in overrides]
+        strict = [forced(self._group_choice(each)) for each in lines]
         config = super().load_configuration(
-            config_name, list(map(forced, lines)), run_mode, from_shell, validate_sweep_overrides
+            config_name, strict, run_mode, from_shell, validate_sweep_overrides
         )
         # Folders and reports show the overrides without the `++` that nobody typed.
         parsed = OverridesParser.create().parse_overrides(lines)
@@ -79,6 +80,17 @@ class ConfigLoader(ConfigLoaderImpl):
         elif not self.sweeping:
             folders.place_run(config, self.folder_key)
         return config
+
+    def _group_choice(self, line: str) -> str:
+        """Hydra takes `GROUP: null` in a file, but crashes on it, or a number, in an override."""
+        override = OverridesParser.create().parse_override(line)
+        group, value = override.key_or_group, override.value()
+        if override.is_delete() or not self.repository.group_exists(group):
+            return line
+        key = line.partition("=")[0]
+        if value is None or value is False:
+            return f"{key}=[]"
+        return f"{key}='{value}'" if isinstance(value, int | float) else line
 
     def _compose_config_from_defaults_list(self, defaults: Any, repo: Any) -> DictConfig:
         config = super()._compose_config_from_defaults_list(defaults, repo)

@@ -1,0 +1,2 @@
+# @package trainer
+profiler: pytorch
