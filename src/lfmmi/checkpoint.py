@@ -129,7 +129,8 @@ def load_checkpoint(path: StrPath) -> System:
 def save_checkpoint(system: System, path: StrPath) -> None:
     """Write a checkpoint to use: it has no optimiser state to resume from."""
     weights = {_WEIGHTS_PREFIX + name: w.cpu() for name, w in system.model.state_dict().items()}
-    write_checkpoint({"state_dict": weights, "lfmmi": system.describe()}, path)
+    layout = {"pytorch-lightning_version": "2.0.0"}  # A Trainer's `ckpt_path` needs one.
+    write_checkpoint({"state_dict": weights, "lfmmi": system.describe(), **layout}, path)
 
 
 def model_weights(checkpoint: Mapping[str, Any]) -> dict[str, Tensor]:

@@ -28,6 +28,7 @@ LOOP = "fit_loop.epoch_loop"
         "_logger_connector.update_train_step_metrics",
         "_signal_connector.register_signal_handlers",
         "test_loop.inference_mode",
+        "predict_loop.inference_mode",
         "strategy._start_method",
         "strategy._configure_launcher",
         "strategy.launcher.procs",

@@ -94,6 +94,14 @@ def test_the_example_gives_the_metrics_of_the_command(cuts, tmp_path):
         fresh = SpeechDataModule.from_data(test=test, cache_dir="cache")
         again = trainer().test(SpeechModule.load_from_checkpoint(path), datamodule=fresh)
         assert again == [results]
+    untrained = SpeechModule.for_data(data)
+    assert trainer().test(untrained, datamodule=data, ckpt_path="run/final.ckpt") == [results]
+
+    predicted = {k: v for batch in own.predict(module, data) for k, v in batch.items()}
+    assert predicted == {
+        cut.supervisions[0].id: theirs.transcribe(cut.recording.sources[0].source).text
+        for cut in test
+    }
 
 
 @pytest.mark.parametrize("saving", [{"every_n_train_steps": 1}, {}], ids=["steps", "epochs"])
@@ -125,16 +133,18 @@ def test_a_subclass_s_optimiser_and_scheduler_are_obeyed(data):
 
 def test_a_subclass_may_add_parameters_and_a_term(data):
     class Own(SpeechModule):
-        def __init__(self, *args):
-            super().__init__(*args)
+        def __init__(self, system, *args, scale=1):
+            super().__init__(system, *args)
+            self.save_hyperparameters()
             self.extra = torch.nn.Parameter(torch.ones(()))
 
         def training_step(self, batch, batch_idx):
             return super().training_step(batch, batch_idx) + self.extra**2
 
-    module = fitted(data, Own)
+    module = fitted(data, Own, settings={"scale": 2})
     module.trainer.save_checkpoint("own.ckpt")
-    assert Own.load_from_checkpoint("own.ckpt").extra == module.extra < 1
+    loaded = Own.load_from_checkpoint("own.ckpt")
+    assert loaded.extra == module.extra < 1 and loaded.hparams == {"scale": 2}
     assert lfmmi.load("own.ckpt").model.state_dict().keys() == module.model.state_dict().keys()
 
 
@@ -189,13 +199,33 @@ def test_validating_first_and_averaging_weights_work(data):
     ("options", "message"),
     [
         ({"precision": "64-true"}, "would cast the graphs"),
-        ({"overfit_batches": 1}, "overfit_batches"),
         ({"max_epochs": -1}, "needs an end"),
     ],
 )
 def test_settings_that_would_mislead_are_refused(data, options, message):
     with pytest.raises(lfmmi.InputError, match=message):
         fitted(data, **options)
+
+
+def test_overfitting_repeats_its_batches(data):
+    seen = []
+    watch = pl.callbacks.LambdaCallback(on_train_batch_start=lambda *args: seen.append(args[2].ids))
+    fitted(data, callbacks=[watch], overfit_batches=2, max_epochs=3)
+    assert seen == seen[:2] * 3 and seen[0] != seen[1]
+
+
+def test_a_plateau_waits_for_each_validation(data):
+    plateau = {"_target_": torch.optim.lr_scheduler.ReduceLROnPlateau, "monitor": "val/log_prob"}
+    module = fitted(data, settings={"scheduler": plateau}, check_val_every_n_epoch=2, max_epochs=3)
+    assert module.lr_schedulers().last_epoch == 1
+
+
+def test_a_trainer_drops_the_callbacks_of_the_module_before(data):
+    own = fitted(data, max_epochs=1).trainer
+    before = list(own.callbacks)
+    own.fit_loop.max_epochs = 2
+    own.fit(SpeechModule.for_data(data, model=SMALL), datamodule=data)
+    assert own.global_step == 6 and len(own.callbacks) == len(before)
 
 
 def test_fitting_needs_the_datamodule(data):

@@ -212,6 +212,9 @@ class SpeechDataModule(pl.LightningDataModule):
             raise InputError("There is no test set. Give one as `test`.")
         return [self._evaluation_loader(name, rank, world_size) for name in self.test_splits]
 
+    def predict_dataloader(self) -> list[Loader]:
+        return self.test_dataloader()
+
     def split_dataloader(
         self, name: str, rank: int | None = None, world_size: int | None = None
     ) -> TaskLoader:
@@ -247,8 +250,9 @@ class SpeechDataModule(pl.LightningDataModule):
         """Count one training step as taken, filler included."""
         self._training.sampler.advance()
 
-    def restart(self) -> None:
-        """Go back to the start of the first epoch."""
+    def restart(self, reshuffle: bool = True) -> None:
+        """Go back to the start of the first epoch. Without `reshuffle`, all have its batches."""
+        self._training.sampler.reshuffle = reshuffle
         self._training.set_epoch(1)  # Setting the current epoch keeps its place.
         self._training.set_epoch(0)
 

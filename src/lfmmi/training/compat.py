@@ -60,7 +60,8 @@ def flush_step_metrics(trainer: pl.Trainer) -> None:
 
 def disable_inference_mode(trainer: pl.Trainer) -> None:
     """Graph layouts that were cached in inference mode could not be trained with."""
-    trainer.validate_loop.inference_mode = trainer.test_loop.inference_mode = False
+    for loop in (trainer.validate_loop, trainer.test_loop, trainer.predict_loop):
+        loop.inference_mode = False
 
 
 def disable_signal_handlers(trainer: pl.Trainer) -> None:

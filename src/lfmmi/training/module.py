@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import sys
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
@@ -39,6 +40,15 @@ logger = logging.getLogger(__name__)
 
 _LOSS_SCALE = 2.0**-10  # fp16 expects a loss near 1. It is undone exactly.
 _DEFAULT_CLIP = 5.0  # As in conf/trainer/default.yaml.
+_ARGUMENTS = ("system", "optim", "scheduler", "keep_epochs")
+_CALLBACKS = (
+    DataPosition
+    | NonFiniteGuard
+    | LearningRateSchedule
+    | MemoryProbe
+    | EncoderFreeze
+    | EpochAveraging
+)
 _HEADLINE = ("train/log_prob", "val/log_prob", "val/word_ppl", "val/wer")
 
 
@@ -68,7 +78,6 @@ class SpeechModule(pl.LightningModule):
         self._schedule = LearningRateSchedule()
         self._freeze: EncoderFreeze | None = None
         self.diagnostics: dict[str, list[str]] = {}  # Kaldi's lines for each set last evaluated.
-        self._callbacks: list[pl.Callback] = []
         self._pending: list[tuple[Batch, Objective]] = []  # The batches of this update.
         self._split_metrics: list[tuple[str, SplitMetrics]] = []
 
@@ -130,10 +139,16 @@ class SpeechModule(pl.LightningModule):
                 OptimConfig.parse({**stored.get("optim", {}), **(optim or {})}),
                 SchedulerConfig.parse({**stored.get("scheduler", {}), **(scheduler or {})}),
                 stored.get("keep_epochs"),
-                **kwargs,
+                **checkpoint.get("hyper_parameters", {}) | kwargs,
             )
         module.load_state_dict(checkpoint["state_dict"], strict=strict)
         return module.to(map_location or "cpu")
+
+    def save_hyperparameters(self, *args: Any, **kwargs: Any) -> None:
+        """Only a subclass's own arguments. Ours would be pickled, and are stored as plain data."""
+        ignore = kwargs.pop("ignore", None) or []
+        ignore = [*_ARGUMENTS, *([ignore] if isinstance(ignore, str) else ignore)]
+        super().save_hyperparameters(*args, ignore=ignore, **{"frame": sys._getframe(1)} | kwargs)
 
     @cached_property
     def search(self) -> Search:
@@ -148,11 +163,11 @@ class SpeechModule(pl.LightningModule):
         bind_data(data, self.system)
         if stage == "fit":
             if trainer.global_step == 0:
-                data.restart()
-            others = [each for each in trainer.callbacks if each not in self._callbacks]  # type: ignore[attr-defined]
-            self._callbacks = self._training_callbacks(data)
+                data.restart(reshuffle=not trainer.overfit_batches)  # type: ignore[attr-defined]
+            # Those of an earlier fit, perhaps of another module, make way.
+            others = [each for each in trainer.callbacks if not isinstance(each, _CALLBACKS)]  # type: ignore[attr-defined]
             # First, so that the others see this step's learning rate.
-            trainer.callbacks = [*self._callbacks, *others]  # type: ignore[attr-defined]
+            trainer.callbacks = [*self._training_callbacks(data), *others]  # type: ignore[attr-defined]
 
     def configure_optimizers(self) -> Any:
         encoder = self.model.encoder if self.model.takes_audio else None
@@ -252,6 +267,14 @@ class SpeechModule(pl.LightningModule):
     def on_test_epoch_end(self) -> None:
         self._finish_evaluation()
 
+    def predict_step(self, batch: Batch, batch_idx: int, dataloader_idx: int = 0) -> dict[str, str]:
+        """Transcripts by utterance id. `trainer.predict` goes over the test data."""
+        if self.search.method == "none":
+            raise InputError("trainer.predict needs a search, and decode.method is none.")
+        with naming_on_failure(batch), torch.autocast(self.device.type, enabled=False):
+            texts = [each.text for each in self.search(self.model.infer(batch))]
+        return {} if batch.filler else dict(zip(batch.ids, texts, strict=True))
+
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint.pop("loops", None)  # See `DataPosition`.
         checkpoint["lfmmi"] = self._description
@@ -333,7 +356,9 @@ class SpeechModule(pl.LightningModule):
         fitting = self.trainer.state.fn == "fit"
         exact = {name: torch.tensor(value, dtype=torch.float64) for name, value in metrics.items()}
         self.log_dict(
-            {k: v.to(self.device) for k, v in exact.items()}, logger=not fitting, sync_dist=True
+            {k: v.to(self.device) for k, v in exact.items()},
+            logger=False if fitting else None,
+            sync_dist=True,
         )
         if fitting and not self.trainer.sanity_checking:
             self._write({"epoch": self.current_epoch, **metrics}, self.global_step)

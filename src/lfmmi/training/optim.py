@@ -135,11 +135,15 @@ class SchedulerConfig(_Target):
         by_step = "total_steps" in _parameters(self.target)
         length = {"total_steps": trainer.estimated_stepping_batches} if by_step else {}
         scheduler = self._build("scheduler", self.target, optimizer, **length)
+        interval = self.interval or ("step" if by_step else "epoch")
+        plateau = isinstance(scheduler, ReduceLROnPlateau)
+        # Only an epoch that validates has a new value of the metric.
+        every = trainer.check_val_every_n_epoch if plateau and interval == "epoch" else 1
         return {
             "scheduler": scheduler,
-            "interval": self.interval or ("step" if by_step else "epoch"),
-            "frequency": self.frequency,
-            "monitor": self.monitor if isinstance(scheduler, ReduceLROnPlateau) else None,
+            "interval": interval,
+            "frequency": math.lcm(self.frequency, every or 1),
+            "monitor": self.monitor if plateau else None,
         }
 
 

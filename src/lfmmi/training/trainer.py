@@ -31,8 +31,8 @@ _BANNERS = re.compile(
     r"|LOCAL_RANK|Initializing distributed|-+\ndistributed_backend|Trainer already configured"
 )
 _ADVICE = (
-    "The number of training batches|You're resuming from a checkpoint that ended"
-    "|Using `DistributedSampler`|The `srun` command|GPU available but not used|.*LeafSpec"
+    "The number of training batches|Using `DistributedSampler`"
+    "|The `srun` command|GPU available but not used|.*LeafSpec"
 )
 
 
@@ -97,11 +97,8 @@ def prepare_trainer(trainer: pl.Trainer) -> None:
             f"trainer.precision={trainer.precision} would cast the graphs too. Use 32-true, "
             "bf16-mixed or 16-mixed."
         )
-    if trainer.overfit_batches:  # type: ignore[attr-defined]
-        raise InputError(
-            "trainer.overfit_batches would draw other batches in each epoch. Train on a few "
-            "utterances instead, and give them as the validation data too."
-        )
+    # Lightning cannot tell that the sampler resumes in mid-epoch.
+    warnings.filterwarnings("ignore", message="You're resuming from a checkpoint that ended")
     # A resumed epoch is shorter than the others.
     trainer.reload_dataloaders_every_n_epochs = 1  # type: ignore[attr-defined]
     compat.disable_inference_mode(trainer)

@@ -79,7 +79,7 @@ class LengthSampler:
         self._group_patterns = np.unique(
             self._groups[self._multi_group], axis=0, return_inverse=True
         )[1]
-        self.seed = seed
+        self.seed, self.reshuffle = seed, True
         self._bounds = self._worst_case_bounds(limits)
         self._plan: _Plan | None = None
         self._start_epoch(0)
@@ -176,7 +176,7 @@ class LengthSampler:
         return done
 
     def _random(self, epoch: int, purpose: int) -> np.random.Generator:
-        return np.random.default_rng([self.seed, epoch, purpose])
+        return np.random.default_rng([self.seed, epoch if self.reshuffle else 0, purpose])
 
     def _draw_variants(self, epoch: int) -> Integers:
         size, choices = self._lengths.shape
