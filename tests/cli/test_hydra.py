@@ -330,6 +330,7 @@ def test_hydras_own_log_file_and_full_detail(run):
         ("~absent", "does not exist"),
         ("sed=2", "Did you mean seed? To add it, write +sed="),
         ("max_epochs=2", "Did you mean trainer.max_epochs?"),
+        ("+callbacks=early_stopping", "Write callbacks=... with no +"),
         ("logger=true", "There is no logger=True"),
         ("hydra.run.dri=a", "Did you mean hydra.run.dir?"),
         ("hydra.job.chdir=perhaps", "perhaps"),

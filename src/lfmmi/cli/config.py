@@ -76,6 +76,11 @@ def explained(app: Hydra | None = None, config_name: str = "") -> Iterator[None]
     except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
         if app and (unknown := re.match(r"Could not override '([^']+)'", str(error))):
             raise InputError(_no_such_key(unknown[1], app, config_name)) from None
+        if twice := re.match(r"Multiple values for (\S+)\. To", str(error)):
+            raise InputError(
+                f"{twice[1]} is already a default. Write {twice[1]}=... with no +, or in a "
+                f"defaults list `override /{twice[1]}: ...`."
+            ) from None
         reasons = [str(error)]
         if isinstance(error.__cause__, OmegaConfBaseException):
             reasons.append(str(error.__cause__).splitlines()[0])

@@ -148,7 +148,8 @@ class SpeechModule(pl.LightningModule):
         """Only a subclass's own arguments. Ours would be pickled, and are stored as plain data."""
         ignore = kwargs.pop("ignore", None) or []
         ignore = [*_ARGUMENTS, *([ignore] if isinstance(ignore, str) else ignore)]
-        super().save_hyperparameters(*args, ignore=ignore, **{"frame": sys._getframe(1)} | kwargs)
+        kwargs.setdefault("frame", sys._getframe(1))
+        super().save_hyperparameters(*args, ignore=ignore, **kwargs)
 
     @cached_property
     def search(self) -> Search:
