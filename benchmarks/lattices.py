@@ -22,11 +22,13 @@ from benchmarks.losses.measure import resident_peak
 from lfmmi.batch import Batch
 from lfmmi.checkpoint import load_checkpoint
 from lfmmi.data.features import Extractor
+from lfmmi.decoding.arc_table import ArcTable
 from lfmmi.decoding.graph_decoder import GraphDecoder
 from lfmmi.decoding.graph_store import DecodingGraph
 from lfmmi.decoding.lattice_archive import write_lattices
 from lfmmi.files.matrix import matrix_writer, read_matrices
 from lfmmi.graphs.openfst_binary import write_const
+from lfmmi.lang.automaton import from_arcs
 from lfmmi.metrics import WordErrorRate
 from lfmmi.recognizer.recording import load_samples
 
@@ -88,9 +90,12 @@ def ours(args, folder, vocabulary):
     torch.set_num_threads(1)
     scores = read_matrices(folder / "scores.ark")
     settings = {name: getattr(args, name) for name in ("beam", "max_active", "lattice_beam")}
+    loop = from_arcs([(0, 0, 1, 1, 0.0)], [0.0])  # Decoding it loads the compiled code.
+    GraphDecoder(DecodingGraph(ArcTable.from_fst(loop), ["A"], 1, "kaldi")).lattice(
+        torch.ones(1, 1)
+    )
     with resident_peak(os.getpid()) as added:
         decoder = GraphDecoder(DecodingGraph.load(args.graph), **settings)
-        decoder.lattice(next(iter(scores.values())))  # Loads the compiled code.
         start = time.process_time()
         lattices = ((key, decoder.lattice(matrix)) for key, matrix in scores.items())
         write_lattices(lattices, folder / "ours.ark", folder / "words.txt", vocabulary)
@@ -150,7 +155,7 @@ def compare(args, folder):
     print(f"| Kaldi | {their_time:.2f} s | {their_memory / 1e6:.0f} MB | {their_rates} |")
     print(f"| lfmmi | {my_time:.2f} s | {added / 1e6:.0f} MB | {my_rates} |")
     print(f"Speed: {their_time / my_time:.2f} times Kaldi's.")
-    print(f"With Python and its imports, lfmmi's process holds {whole / 1e6:.0f} MB.")
+    print(f"With Python, torch and numba, lfmmi's process holds {whole / 1e6:.0f} MB.")
     print(f"lattice-best-path gives our words for {same} of {len(scores)} utterances.")
     print(f"lattice-oracle counts {errors} errors in our lattices, and we count {own_errors}.")
 

@@ -18,7 +18,7 @@ confidence_scale: 0.8  # Of the costs behind confidences. Lower makes them less 
 rescore_lm: null  # An ARPA file, a model=lm checkpoint, or hf:NAME_OR_FOLDER.
 rescore_weight: 0.6  # Its share of the LM cost. 1 takes the first pass's LM out.
 phrases: null  # A file of words and phrases to favour, one a line, such as `NEW YORK :2.5`.
-phrase_weight: 3.0  # The reward for each word of a phrase that has no weight of its own.
+phrase_weight: 5.0  # The reward for each word of a phrase that has no weight of its own.
 spelling_cost: null  # Lets characters or subwords spell a word that the LM lacks, at this a token.
 
 # Beam search over tokens.

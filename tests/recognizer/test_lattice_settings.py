@@ -82,6 +82,10 @@ def test_a_sweep_of_weights_decodes_once():
     with mock.patch.object(GraphDecoder, "lattice", autospec=True, side_effect=real) as decode:
         texts = found.sweep(Outputs(scores, torch.tensor([2])), grid)
     assert (texts, decode.call_count) == ([["ab"], ["ab"], ["ba"], ["ba"]], 1)
+    one_path = search(method="graph", lattice_beam=0)
+    grid = [{"insertion_penalty": penalty} for penalty in (0, 14)]
+    unsure = torch.tensor([[[0.01, 0, 0.5, 0.5]] * 2]).log()
+    assert one_path.sweep(Outputs(unsure, torch.tensor([2])), grid) == [["ab"], [""]]
 
 
 @pytest.mark.parametrize(

@@ -29,7 +29,7 @@ def read_phrases(path: StrPath, weight: float, vocabulary: Sequence[str]) -> Phr
     Words are put in the vocabulary's case, if it has only one.
     """
     if not abs(weight) <= _MAX_WEIGHT:
-        raise InputError(f"phrase_weight is {weight}. Give a number of nats, such as 3.")
+        raise InputError(f"phrase_weight is {weight}. Give a number of nats, such as 5.")
     case, known, phrases = letter_case(vocabulary), set(vocabulary), {}
     for number, line in read_lines(path):
         words, own = line.split(), weight

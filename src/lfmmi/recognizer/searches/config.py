@@ -51,7 +51,7 @@ class DecodeConfig:
     rescore_lm: str | None = None
     rescore_weight: float = 0.6
     phrases: str | None = None
-    phrase_weight: float = 3.0
+    phrase_weight: float = 5.0
     spelling_cost: float | None = None
 
     def __post_init__(self) -> None:

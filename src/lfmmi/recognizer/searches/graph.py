@@ -62,12 +62,14 @@ class GraphSearch(Search):
     def sweep(self, outputs: Outputs, grid: Sequence[Mapping[str, float]]) -> list[list[str]]:
         """Decode once for each choice of beams. The weights only rank the lattices' paths."""
         lengths, texts = sound_lengths(outputs), []
-        decoded: dict[tuple[float, ...], list[_Rescored]] = {}
+        decoded: dict[tuple[tuple[str, float], ...], list[_Rescored]] = {}
         for point in grid:
-            beams = {key: point[key] for key in _BEAMS if key in point}
-            if (key := tuple(beams.values())) not in decoded:
-                decoded[key] = self.varied(**beams)._lattices(outputs.scores, lengths)
-            (search := self.varied(**point))._decoder()
+            search = self.varied(**point)
+            search._decoder()  # It checks the numbers.
+            # With no lattice there is nothing to rank, so each point is decoded.
+            own = {k: v for k, v in point.items() if k in _BEAMS or not search.config.lattice_beam}
+            if (key := tuple(own.items())) not in decoded:
+                decoded[key] = self.varied(**own)._lattices(outputs.scores, lengths)
             texts.append([search._weighted(*each).best().text for each in decoded[key]])
         return texts
 
@@ -116,7 +118,7 @@ class GraphSearch(Search):
         best = lattice.best(config.confidence_scale if config.lattice_beam else None)
         words = self._intervals(best.words, best.spans)
         for index, confidence in enumerate(best.confidences):
-            words[index] = replace(words[index], score=math.log(confidence))
+            words[index] = replace(words[index], score=math.log(max(confidence, 1e-10)))
         others = lattice.nbest(config.nbest) if config.nbest else []
         alternatives = [(path.text, -path.cost) for path in others if math.isfinite(path.cost)]
         return LatticeTranscription(

@@ -20,9 +20,8 @@ def load_rescoring_lm(config: DecodeConfig, vocabulary: Sequence[str]) -> Rescor
     if not config.lattice_beam:
         raise InputError("decode.rescore_lm needs lattices. Set decode.lattice_beam above 0.")
     if name.startswith("hf:"):
-        return _causal_lm(name, recase=letter_case(vocabulary) is not None)
-    lm: RescoringLm
-    if zipfile.is_zipfile(name):
+        lm = _causal_lm(name, recase=letter_case(vocabulary) is not None)
+    elif zipfile.is_zipfile(name):
         system = load_checkpoint(name)
         if system.model.token_lm() is None or system.lang is None:
             raise InputError(f"{name}: not a language model. Train one with model=lm.")
@@ -49,8 +48,9 @@ def _causal_lm(name: str, recase: bool) -> RescoringLm:
         )
         tokenizer = AutoTokenizer.from_pretrained(source, trust_remote_code=False)
     except Exception as error:  # The hub, the tokenizers and safetensors each have their own.
+        reason = str(error).strip().partition("\n")[0]
         raise InputError(
-            f"{name}: cannot be loaded ({str(error).strip().splitlines()[0]}). Give the name of a "
+            f"{name}: cannot be loaded ({reason}). Give the name of a "
             "causal LM on the Hugging Face Hub, or a folder from its save_pretrained."
         ) from None
     return CausalLmRescorer(name, model.eval(), tokenizer, recase)
