@@ -136,9 +136,10 @@ def test_the_transcribe_command(demo, recognizer, split, tmp_path, capsys):
 
     commands.lfmmi("transcribe", demo / "final.ckpt", first, "--format", "json")
     words = json.loads(capsys.readouterr().out)["words"]
-    assert [tuple(w.values()) for w in words] == [
+    assert [tuple(w.values())[:3] for w in words] == [
         (w.label, w.start, w.end) for w in expected[0].words
     ]
+    assert all(0.5 < word["confidence"] <= 1 for word in words)
 
     commands.lfmmi("transcribe", demo / "final.ckpt", first, "--format", "ctm")
     rows = [line.split() for line in capsys.readouterr().out.splitlines()]

@@ -8,7 +8,6 @@ import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import llvmlite.binding
 import pytorch_lightning as pl
 import torch
 from pytorch_lightning import strategies
@@ -17,6 +16,8 @@ from pytorch_lightning.plugins import CheckpointIO, ClusterEnvironment
 from pytorch_lightning.utilities.exceptions import MisconfigurationException
 
 from lfmmi.errors import InputError
+from lfmmi.kernels.cpu.jit import register_bytes
+cpu_has
 from lfmmi.settings import suggestion
 from lfmmi.training import compat
 from lfmmi.training.callbacks.checkpoints import CheckpointFiles
@@ -108,8 +109,9 @@ def has_fast_bf16(accelerator: Any) -> bool:
     """Whether the hardware multiplies bfloat16 itself. Emulating it is slower than float32."""
     if accelerator != "cpu" and torch.cuda.is_available():
         return torch.cuda.is_bf16_supported(including_emulation=False)
-    features = llvmlite.binding.get_host_cpu_features()
-    return bool(features.get("avx512bf16") or features.get("amx-bf16"))
+    return register_bytes
+cpu_has("avx512bf16") or register_bytes
+cpu_has("amx-bf16")
 
 
 def listed(value: Any, kind: type, section: str) -> list[Any]:
