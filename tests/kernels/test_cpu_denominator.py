@@ -56,7 +56,11 @@ def test_ordinary_scores_stay_in_float32(boundary, leak, clamp, slow_paths):
 
 
 @pytest.mark.parametrize("seed", range(120))
-def test_arbitrary_graphs_and_options(seed):
+def test_arbitrary_graphs_and_options(seed, monkeypatch):
+    tiled = seed % 5 < 2
+    monkeypatch.setattr(
+        denominator, "use_tiles", lambda _, dtype, __: tiled and dtype is np.float32
+    )
     rng = np.random.default_rng(seed)
     classes, states = int(rng.integers(2, 14)), int(rng.integers(2, 20))
     graph = [
@@ -216,11 +220,13 @@ def phone_lm_like_graph(rng, phones):
     return Graph(np.r_[src[arcs], every], np.r_[dst[arcs], every], label, weight, ends, ends)
 
 
+@pytest.mark.parametrize("tiled", [True, False])
 @pytest.mark.parametrize("lengths", [[41], [30, 41], [41, 8, 25], [40, 41, 0, 33], [9, 4] * 11])
-def test_an_utterance_gives_the_same_bits_in_any_batch(lengths, slow_paths):
+def test_an_utterance_gives_the_same_bits_in_any_lane(lengths, tiled, slow_paths, monkeypatch):
+    monkeypatch.setattr(denominator, "use_tiles", lambda *_: tiled)
     rng = np.random.default_rng(11)
     hmm = LeakyHmm(phone_lm_like_graph(rng, 24), 0.1, "stationary", 30.0)
-    assert hmm.layout(denominator.arrange, np.float32).rows.entering.slices[:, 1].any()
+    assert hmm.layout(denominator.arrange, np.float32, tiled).rows.entering.slices[:, 1].any()
     scores, lengths = random_scores(rng, lengths, 50, spread=4)
     assert_matches_reference(scores, lengths, hmm)
     together = run(cpu, scores, lengths, hmm)
@@ -232,10 +238,27 @@ def test_an_utterance_gives_the_same_bits_in_any_batch(lengths, slow_paths):
     assert not slow_paths
 
 
+@pytest.mark.parametrize("boundary", ["stationary", "graph"])
+def test_states_with_the_same_future_share_a_row(boundary, slow_paths):
+    """Each phone has a state for its first frame, and one for the rest. One pair ends unalike."""
+    rng, phones = np.random.default_rng(13), 31
+    src, to = np.indices((2 * phones, phones + 1)).reshape(2, -1)
+    dst = np.where(to < phones, 2 * to, src | 1)
+    weight = rng.normal(-4, 1, (phones, phones + 1))[src // 2, to]
+    final = np.repeat(rng.normal(size=phones), 2)
+    final[0] += 3
+    graph = Graph(src, dst, dst, weight, rng.normal(size=2 * phones), final)
+    hmm = LeakyHmm(graph, 0.1, boundary, 30.0)
+    rows = hmm.layout(denominator.arrange, np.float32, False).rows
+    assert np.count_nonzero(rows.end) == phones + (boundary == "graph")
+    assert_matches_reference(*random_scores(rng, [20, 1, 7], 2 * phones), hmm)
+    assert not slow_paths
+
+
 def test_rows_with_the_same_columns_are_stored_without_padding():
     rng = np.random.default_rng(12)
     columns = rng.permutation(64).reshape(8, 8)[rng.permutation(64) % 8]
     row, column = np.repeat(np.arange(64), 8), columns.ravel()
-    row = np.argsort(order_rows(row, column, 64))[row]
-    matrix = sliced_matrix(row, column, np.ones(len(row)), 64, np.float32)
+    row = np.argsort(order_rows(row, column, 64, True))[row]
+    matrix = sliced_matrix(row, column, np.ones(len(row)), 64, np.float32, True)
     assert matrix.weights.all() and len(matrix.columns) == len(row) // 4

@@ -79,7 +79,7 @@ def test_the_callers_denormals_survive():
     assert np.float32(1e-38) / np.float32(16) > 0
 
 
-@pytest.mark.parametrize("width", [2, 4, 8, 16])
+@pytest.mark.parametrize("width", [4, 8, 16])
 def test_each_vector_width(width, monkeypatch):
     scores, lengths, (hmm, targets, _) = problem()
     usual = run(cpu, scores, lengths, hmm)

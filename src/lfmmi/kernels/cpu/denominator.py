@@ -19,7 +19,7 @@ from lfmmi.kernels.cpu import hmm_sweeps as sweeps
 from lfmmi.kernels.cpu.buffers import Array, Scores, lanes_of
 from lfmmi.kernels.cpu.general import general_sums
 from lfmmi.kernels.cpu.hmm_layout import MASS, arrange, as_plain_graph
-from lfmmi.kernels.cpu.lanes import Timeline, pack_lanes, step_costs, steps_of
+from lfmmi.kernels.cpu.lanes import Timeline, pack_lanes, step_costs, steps_of, use_tiles
 from lfmmi.kernels.cpu.memory import aligned
 from lfmmi.kernels.cpu.occupancy import SparseOccupancy
 from lfmmi.kernels.cpu.schedule import (
@@ -46,7 +46,9 @@ def leaky_sums(
     pending = np.arange(len(lengths))
     for dtype in dict.fromkeys([scores.flat.dtype.type, np.float64]):
         if len(pending):
-            pending = _ScaledPass(scores, shape, lengths, hmm, dtype, totals, flat).run(pending)
+            tiled = use_tiles(steps_of(lengths[pending]).tolist(), dtype, hmm.graph.num_arcs)
+            attempt = _ScaledPass(scores, shape, lengths, hmm, dtype, tiled, totals, flat)
+            pending = attempt.run(pending)
 
     values = None if flat is None else flat[: math.prod(shape)].reshape(shape)
     if values is not None:
@@ -66,12 +68,12 @@ def leaky_sums(
     return totals, values
 
 
-def _column_slots(hmm: LeakyHmm, dtype: type, classes: int) -> Array:
+def _column_slots(hmm: LeakyHmm, dtype: type, tiled: bool, classes: int) -> Array:
     """(classes,) `indices` of each column's first slot, or of a blank one if no arc reads it."""
-    layout = hmm.layout(arrange, dtype)
+    layout = hmm.layout(arrange, dtype, tiled)
     slots = np.full(classes, layout.rows.slots.size - 1)
     slots[layout.columns] = layout.column_slots
-    return indices(slots, max(layout.rows.slots.size, len(layout.rows.start)))
+    return indices(slots, layout.rows.slots.size)
 
 
 class _ScaledPass:
@@ -84,22 +86,23 @@ class _ScaledPass:
         lengths: Array,
         hmm: LeakyHmm,
         dtype: type,
+        tiled: bool,
         totals: Array,
         out: Array | None,
     ) -> None:
         self.scores, self.shape, self.lengths, self.hmm = scores, shape, lengths, hmm
-        self.dtype, self.totals, self.out = dtype, totals, out
-        self.layout = layout = hmm.layout(arrange, dtype)
+        self.dtype, self.tiled, self.totals, self.out = dtype, tiled, totals, out
+        self.layout = layout = hmm.layout(arrange, dtype, tiled)
         self.tiny = float(np.finfo(dtype).tiny)
         self.size, self.slots = len(layout.rows.start), layout.rows.slots.size
-        self.column_slots = hmm.layout(_column_slots, dtype, shape[2])
+        self.column_slots = hmm.layout(_column_slots, dtype, tiled, shape[2])
 
     def run(self, utterances: Array) -> Array:
         """Fill in the totals and occupancies. Return the utterances whose results are in doubt."""
         steps = steps_of(self.lengths[utterances]).tolist()
         arcs = self.hmm.graph.num_arcs
         threads = thread_count(sum(steps) * arcs / 8)
-        width, blocks = pack_lanes(steps, step_costs(self.dtype, arcs), threads)
+        width, blocks = pack_lanes(steps, step_costs(self.dtype, arcs, self.tiled), threads)
         timelines = [
             Timeline([utterances[lane].tolist() for lane in block], self.lengths, width)
             for block in blocks

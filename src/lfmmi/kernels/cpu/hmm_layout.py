@@ -2,24 +2,28 @@
 
 A *row* is a state, with one label on its self-loop and one on all its other entering arcs. A state
 that is entered with several labels gets an extra row for each, which is merged into it after every
-frame, so an arbitrary graph never gains arcs.
+frame, so an arbitrary graph never gains arcs. States with the same future share a row.
 """
 
 from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
+from lfmmi.graphs.graph import Graph
 from lfmmi.kernels.cpu.buffers import Array, round_up
 from lfmmi.kernels.cpu.general import WideGraph, wide_graph
 from lfmmi.kernels.cpu.memory import aligned_copy
 from lfmmi.kernels.cpu.sliced_matrix import (
     SLICE,
     TILE,
+    RowMatrix,
     SlicedMatrix,
+    eighths,
     indices,
     order_rows,
     sliced_matrix,
@@ -43,16 +47,16 @@ class Slots(NamedTuple):
 
 
 class Rows(NamedTuple):
-    """What the kernels read."""
+    """What the kernels read. Indices are `indices` if tiled, and otherwise `eighths`."""
 
-    entering: SlicedMatrix
-    leaving: SlicedMatrix
-    leaving_order: Array  # (rows,) `indices` of the row that each row of `leaving` belongs to
+    entering: SlicedMatrix | RowMatrix
+    leaving: SlicedMatrix | RowMatrix
+    leaving_order: Array  # (rows,) the row that each row of `leaving` belongs to
     visits: Array  # (2, slices) see `zigzag`
     slots: Slots
-    entering_slot: Array  # (rows,) `indices`
-    # (slices, 3, rows of a tile, tiles) self-loop weight, pi, pi carried along the entering arcs
-    factors: Array
+    entering_slot: Array  # (rows,)
+    # The self-loop weight, pi, and pi carried along the entering arcs.
+    factors: Array  # (slices, 3, rows of a tile, tiles) if tiled, otherwise (rows, 3)
     start: Array  # (rows,) adding up to MASS
     end: Array  # (rows,) at most 1
     merges: Array  # (extra rows, 2) the row and its state's row
@@ -77,15 +81,19 @@ def boundary_logs(hmm: LeakyHmm) -> tuple[Array, Array]:
     return _log(hmm.stationary), np.zeros(hmm.graph.num_states)
 
 
-def arrange(hmm: LeakyHmm, dtype: type) -> HmmLayout:
-    graph, states = hmm.graph, hmm.graph.num_states
-    columns, label = np.unique(graph.label, return_inverse=True)
-    unused = len(columns)
-    src, dst = graph.src.astype(np.int64), graph.dst.astype(np.int64)
-    weight, log_step = _scaled(graph.weight.astype(np.float64))
+def arrange(hmm: LeakyHmm, dtype: type, tiled: bool) -> HmmLayout:
+    """`tiled` is for vectors of four rows, and a `SlicedMatrix`. Otherwise a vector is one row."""
+    graph = hmm.graph
+    (start, log_start), (end, log_end) = map(_scaled, boundary_logs(hmm))
+    state, kept = _lump(graph, boundary_logs(hmm)[1])
+    states, own = len(kept), kept[state[graph.src]] == graph.src
+    start, end = np.bincount(state, start, states), end[kept]
+    pi = np.bincount(state, hmm.stationary, states)
+    columns, label = np.unique(graph.label[own], return_inverse=True)
+    unused, src, dst = len(columns), state[graph.src[own]], state[graph.dst[own]]
+    weight, log_step = _scaled(graph.weight[own].astype(np.float64))
     outflow = np.bincount(src, weight).max(initial=1.0)
     weight, log_step = weight / outflow, log_step + math.log(outflow)
-    (start, log_start), (end, log_end) = map(_scaled, boundary_logs(hmm))
     start_scale = MASS / max(start.sum(), 1.0)
 
     # Each state's first self-loop stays out of the product.
@@ -101,25 +109,29 @@ def arrange(hmm: LeakyHmm, dtype: type) -> HmmLayout:
 
     labels, factors = np.full((2, size), unused), np.zeros((size, 3))
     labels[0, pair_row], labels[1, src[loops]] = pair_label, label[loops]
-    pi = hmm.stationary
     factors[src[loops], 0], factors[:states, 1] = weight[loops], pi
     factors[:, 2] = np.bincount(target, pi[source] * weight[arcs], size)
     slots, column_slots, entering_slot = _pair_labels(labels, unused)
 
-    order = order_rows(target, source, size)
+    order = order_rows(target, source, size, tiled)
     rank = np.argsort(order)
-    source, target = rank[source], rank[target]
-    leaving_order = order_rows(source, target, size)
+    source, target, weight = rank[source], rank[target], weight[arcs]
+    leaving_order = order_rows(source, target, size, tiled)
+    entering_slot, factors = entering_slot[order], factors[order]
+    if tiled:
+        factors = factors.reshape(-1, TILE, TILE, 3).transpose(0, 3, 2, 1)
     rows = Rows(
-        entering=sliced_matrix(target, source, weight[arcs], size, dtype),
-        leaving=sliced_matrix(np.argsort(leaving_order)[source], target, weight[arcs], size, dtype),
-        leaving_order=indices(leaving_order, size),
+        entering=sliced_matrix(target, source, weight, size, dtype, tiled),
+        leaving=sliced_matrix(
+            np.argsort(leaving_order)[source], target, weight, size, dtype, tiled
+        ),
+        leaving_order=indices(leaving_order, size) if tiled else eighths(leaving_order),
         visits=zigzag(size // SLICE),
         slots=slots,
-        entering_slot=indices(entering_slot[order], max(slots.size, size)),
-        factors=aligned_copy(
-            factors[order].reshape(-1, TILE, TILE, 3).transpose(0, 3, 2, 1), dtype
-        ),
+        entering_slot=indices(entering_slot, max(slots.size, size))
+        if tiled
+        else eighths(entering_slot),
+        factors=aligned_copy(factors, dtype),
         start=np.pad(start * start_scale, (0, size - states))[order].astype(dtype),
         end=np.pad(end, (0, size - states))[order].astype(dtype),
         merges=rank[np.stack([pair_row[extra], pair_state[extra]], 1)].astype(np.uint32),
@@ -153,6 +165,23 @@ def as_plain_graph(hmm: LeakyHmm) -> WideGraph:
         start = np.append(start, np.logaddexp.reduce(start))
         end = np.append(end, np.logaddexp.reduce(leaked + end))
     return wide_graph(src, dst, label, weight, start, end)
+
+
+def _lump(graph: Graph, end: Array) -> tuple[Array, Array]:
+    """Number the states, giving one number to those with the same leaving arcs and end weight.
+
+    Only the sum of their alphas matters. Unminimised graphs have two such states for each phone.
+
+    Returns:
+        (states,) each one's number, and (numbers,) the first state that has each.
+    """
+    order = np.lexsort((graph.label, graph.dst, graph.src))
+    arcs = np.stack([graph.dst, graph.label, graph.weight], 1, dtype=np.float64)[order]
+    bounds = graph.src[order].searchsorted(np.arange(graph.num_states + 1)).tolist()
+    numbers: dict[tuple[float, bytes], int] = {}
+    futures = zip(end.tolist(), (arcs[a:b].tobytes() for a, b in pairwise(bounds)), strict=True)
+    state = np.array([numbers.setdefault(each, len(numbers)) for each in futures], np.int64)
+    return state, np.unique(state, return_index=True)[1]
 
 
 def _pair_labels(labels: Array, unused: int) -> tuple[Slots, Array, Array]:

@@ -10,8 +10,9 @@ The backward pass runs first, and stores the betas, scaled by their own bound. T
 has both terms of alpha' at hand: times beta', they are the occupancies of the self-loop and of the
 entering arcs, up to a factor for the frame.
 
-A vector is a *tile*: four rows, each with a lane for every utterance. So even a few utterances fill
-it. Sums are taken in the same order whatever the number of lanes.
+With a `SlicedMatrix`, a vector is a *tile*: four rows, each with a lane for every utterance. So
+even a few utterances fill it. With a `RowMatrix` it is one row. With either, sums are taken in the
+same order whatever the number of lanes.
 
 A lane runs its utterances one after another. Each begins with an idle step, at whose end the lane
 is overwritten with the start. That step is even, so a frame's sums have the same order in any lane.
@@ -24,9 +25,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lfmmi.kernels.cpu.buffers import CACHE_LINE, FLOATS_PER_LINE, Array
+from lfmmi.kernels.cpu.buffers import FLOATS_PER_LINE, Array
 from lfmmi.kernels.cpu.hmm_layout import MASS, Rows, Slots
-from lfmmi.kernels.cpu.jit import helper, kernel
+from lfmmi.kernels.cpu.jit import helper, helper_by_type, kernel
 from lfmmi.kernels.cpu.jit.tiles import (
     add_pairs,
     join,
@@ -35,7 +36,6 @@ from lfmmi.kernels.cpu.jit.tiles import (
     split,
     spread_columns,
     take_four,
-    too_wide_for_four_tiles,
     write_columns,
 )
 from lfmmi.kernels.cpu.jit.vector_math import (
@@ -50,8 +50,16 @@ from lfmmi.kernels.cpu.jit.vector_math import (
     where,
     wide_exp,
 )
-from lfmmi.kernels.cpu.jit.vectors import lane, scalars, stream_line, vectors, zeros
-from lfmmi.kernels.cpu.sliced_matrix import SLICE, TILE, SlicedMatrix
+from lfmmi.kernels.cpu.jit.vectors import (
+    at_eighths,
+    lane,
+    scalars,
+    stream,
+    vectors,
+    width_of,
+    zeros,
+)
+from lfmmi.kernels.cpu.sliced_matrix import SLICE, TILE, RowMatrix, SlicedMatrix
 
 # The rows of `Block.trace[step]`. The caller sets the first three to 0 or 1.
 BEGINS, ENDS, ACTIVE = 0, 1, 2
@@ -73,7 +81,7 @@ class Block(NamedTuple):
     """The memory of one set of lanes."""
 
     # Stored by the backward pass, from its last step to its first.
-    betas: Array  # (span + 1, rows, lanes)
+    betas: Array  # (span + 1, rows, lanes) leaked and scaled, but for the last one written
     emissions: Array  # (span, slots, lanes)
     # Used at every step, so they stay in the cache.
     alpha: Array  # (2, rows, lanes) at even and odd steps
@@ -109,6 +117,12 @@ def _gather(values: Any, indices: Any, first: int) -> Any:
 
 
 @helper
+def _emissions(emission: Any, slots: Any, tile: int) -> Any:
+    """A tile's entering and self-loop emissions."""
+    return read_pairs(take_four(emission, scalars(slots, tile * TILE)))
+
+
+@helper
 def _scatter_add(values: Any, indices: Any, first: int, tile: Any) -> None:
     a, b, c, d = take_four(values, scalars(indices, first))
     parts = split(tile)
@@ -119,7 +133,8 @@ def _scatter_add(values: Any, indices: Any, first: int, tile: Any) -> None:
 
 
 @helper
-def _four_products(matrix: SlicedMatrix, k: int, values: Any, zero: Any) -> Any:
+def _multiply(matrix: SlicedMatrix, k: int, values: Any, zero: Any) -> Any:
+    """The four tiles of slice k times `values`."""
     shape = scalars(matrix.slices, k)
     columns, weights = scalars(matrix.columns, shape[2]), scalars(matrix.weights, shape[3])
     a = b = c = d = _repeat(zero)
@@ -141,16 +156,6 @@ def _four_products(matrix: SlicedMatrix, k: int, values: Any, zero: Any) -> Any:
             c = fma(weight[2], _gather(values, columns, 2 * TILE), c)
             d = fma(weight[3], _gather(values, columns, 3 * TILE), d)
             columns, weights = scalars(columns, SLICE), scalars(weights, SLICE)
-    return a, b, c, d
-
-
-@helper
-def _multiply(matrix: SlicedMatrix, k: int, values: Any, zero: Any) -> Any:
-    """The four tiles of slice k times `values`."""
-    a, b, c, d = _four_products(matrix, k, values, zero)
-    if too_wide_for_four_tiles(zero):
-        # The compiler drops the unused results, which leaves two loops of two tiles each.
-        _, _, c, d = _four_products(matrix, k, values, zero)
     return a, b, c, d
 
 
@@ -185,15 +190,8 @@ def _prefetch_frames(values: Array, offsets: Any, part: int, lines: int, width: 
 def _spread(floats: int, rows: Rows) -> tuple[int, int]:
     """To fetch `floats` during a product: the cache lines for each slice, and for how many."""
     lines = -(-floats // FLOATS_PER_LINE)
-    each = -(-lines // len(rows.entering.slices))
+    each = -(-lines // rows.visits.shape[1])
     return each, -(-lines // each)
-
-
-@helper
-def _store(target: Any, source: Any, first: int, stop: int, itemsize: int) -> None:
-    """Copy scalars to memory that will not be read for a long time."""
-    for at in range(first, stop, CACHE_LINE // itemsize):
-        stream_line(scalars(target, at), scalars(source, at))
 
 
 @helper
@@ -263,29 +261,107 @@ def _write_frame(
 
 
 @helper
-def _advance(tile: int, product: Any, factors: Any, step: Any, counts: Any, counting: bool) -> Any:
-    """Store and return a tile's new alphas, and add up its occupancies if asked."""
-    (loop, pi, carried_pi), (old, new, emission, slots, leaked, floor) = factors, step
-    occupied, beta, beta_scale, returned = counts
-    slot = scalars(slots, tile * TILE)
-    entering, looping = read_pairs(take_four(emission, slot))
+def _advance(tile: int, product: Any, factors: Any, step: Any, counting: bool) -> Any:
+    """Store and return a tile's new alphas. Add up its occupancies, or else add the floor."""
+    loop, pi, carried_pi = factors
+    old, new, betas, emission, occupied, slots, leaked, floor = step
+    pairs = take_four(occupied, scalars(slots, tile * TILE))
+    entering, looping = _emissions(emission, slots, tile)
     stay = fma(leaked, pi, old[tile]) * loop * looping
     entered = fma(leaked, carried_pi, product) * entering
+    alpha = entered + stay
     if counting:
-        after = (beta[tile] + returned) * beta_scale
-        add_pairs(take_four(occupied, slot), entered * after, stay * after)
-    new[tile] = alpha = entered + stay + floor
+        after = betas[tile]
+        add_pairs(pairs, entered * after, stay * after)
+    else:
+        alpha += floor
+    new[tile] = alpha
     return alpha
 
 
 @helper
-def _advance_slice(
-    k: int, products: Any, factors: Any, step: Any, counts: Any, counting: bool, total: Any
-) -> Any:
-    total += _advance(4 * k, products[0], factors[0], step, counts, counting)
-    total += _advance(4 * k + 1, products[1], factors[1], step, counts, counting)
-    total += _advance(4 * k + 2, products[2], factors[2], step, counts, counting)
-    return total + _advance(4 * k + 3, products[3], factors[3], step, counts, counting)
+def _advance_four(k: int, products: Any, factors: Any, step: Any, counting: bool) -> Any:
+    total = _advance(4 * k, products[0], factors[0], step, counting)
+    total += _advance(4 * k + 1, products[1], factors[1], step, counting)
+    total += _advance(4 * k + 2, products[2], factors[2], step, counting)
+    return total + _advance(4 * k + 3, products[3], factors[3], step, counting)
+
+
+def _advance_tiles(first: SlicedMatrix, arguments: Any) -> Any:
+    """Advance a slice. Return the sum of its alphas."""
+    k, factors, counting, soon, zero, step = arguments
+    old, new, betas, emission, occupied, slots, leaked, floor = step
+    if counting:
+        _prefetch_part(soon, 0, SLICE * width_of(zero))
+    products = _multiply(first, k, vectors(old, 0, zero), zero)
+    of_tile = _slice_factors(factors, k, zero)
+    empty = _repeat(zero)
+    tiles = vectors(old, 0, empty), vectors(new, 0, empty), vectors(betas, 0, empty)
+    step = tiles[0], tiles[1], tiles[2], emission, occupied, slots, _repeat(leaked), _repeat(floor)
+    # Branching once a slice lets the compiler interleave its four tiles.
+    if counting:
+        total = _advance_four(k, products, of_tile, step, True)
+    else:
+        total = _advance_four(k, products, of_tile, step, False)
+    return _sum_rows(total)
+
+
+@helper
+def _multiply_rows(matrix: RowMatrix, tile: int, values: Any, zero: Any) -> Any:
+    """The four rows of a tile times `values`."""
+    shape = scalars(matrix.slices, tile)
+    columns, weights = scalars(matrix.columns, shape[2]), scalars(matrix.weights, shape[3])
+    a = b = c = d = zero
+    if shape[1]:
+        for step in range(shape[0]):
+            value = at_eighths(values, columns[step])[0]
+            a, b = fma(weights[0], value, a), fma(weights[1], value, b)
+            c, d = fma(weights[2], value, c), fma(weights[3], value, d)
+            weights = scalars(weights, TILE)
+    else:
+        for _ in range(shape[0]):
+            a = fma(weights[0], at_eighths(values, columns[0])[0], a)
+            b = fma(weights[1], at_eighths(values, columns[1])[0], b)
+            c = fma(weights[2], at_eighths(values, columns[2])[0], c)
+            d = fma(weights[3], at_eighths(values, columns[3])[0], d)
+            columns, weights = scalars(columns, TILE), scalars(weights, TILE)
+    return a, b, c, d
+
+
+@helper
+def _advance_row(row: int, product: Any, factors: Any, step: Any, counting: bool) -> Any:
+    """`_advance` for one row."""
+    old, new, betas, emission, occupied, slots, leaked, floor = step
+    slot, factor = slots[row], scalars(factors, 3 * row)
+    emitted = at_eighths(emission, slot)
+    stay = fma(leaked, factor[1], vectors(old, 0, product)[row]) * factor[0] * emitted[1]
+    entered = fma(leaked, factor[2], product) * emitted[0]
+    alpha = entered + stay
+    if counting:
+        after, counts = vectors(betas, 0, product)[row], at_eighths(occupied, slot)
+        counts[0] = fma(entered, after, counts[0])
+        counts[1] = fma(stay, after, counts[1])
+    else:
+        alpha += floor
+    vectors(new, 0, product)[row] = alpha
+    return alpha
+
+
+def _advance_rows(first: RowMatrix, arguments: Any) -> Any:
+    k, factors, counting, soon, zero, step = arguments
+    total = zero
+    for row in range(k * SLICE, (k + 1) * SLICE, TILE):
+        if counting:  # A whole slice at once would hold up the product's own loads.
+            _prefetch_part(soon, row // TILE - k * TILE, TILE * width_of(zero))
+        a, b, c, d = _multiply_rows(first, row // TILE, vectors(step[0], 0, zero), zero)
+        total += _advance_row(row, a, factors, step, counting)
+        total += _advance_row(row + 1, b, factors, step, counting)
+        total += _advance_row(row + 2, c, factors, step, counting)
+        total += _advance_row(row + 3, d, factors, step, counting)
+    return total
+
+
+_advance_slice = helper_by_type({SlicedMatrix: _advance_tiles, RowMatrix: _advance_rows})
 
 
 @helper
@@ -321,7 +397,7 @@ def forward(
     """Advance `block.alpha`.
 
     Args:
-        floors: (steps, lanes) what to add to every alpha.
+        floors: (steps, lanes) what to add to every alpha, unless counting.
         counting: whether to write occupancies to `out`. `backward` must just have run on the same
             steps, and its emissions are used in place of the scores.
     """
@@ -335,7 +411,7 @@ def forward(
     for step in range(first, stop):
         trace, stored = vectors(block.trace, step, zero), stop - 1 - step
         last, this = step % 2, (step + 1) % 2
-        old, new = vectors(block.alpha, last, zero), vectors(block.alpha, this, zero)
+        new = vectors(block.alpha, this, zero)
         floor, total = vectors(floors, step, zero)[0], zero
         if count(trace[ACTIVE] > 0):
             before, source = vectors(block.trace, step - 1, zero), vectors(frame, 0, empty)
@@ -350,38 +426,29 @@ def forward(
             for k in range(len(frame) // TILE):
                 scaled[k] = source[k] * scale
 
-            tiles = vectors(block.alpha, last, empty), vectors(block.alpha, this, empty)
-            leaked = _repeat(before[SUM] * rows.leak)
-            arrays = tiles[0], tiles[1], emission, slots, leaked, _repeat(floor)
-            betas, returned = vectors(block.betas, stored, empty), trace[LEAKED] * rows.leak
-            counts = occupied, betas, _repeat(MASS / trace[BOUND]), _repeat(returned)
-            visits, slices = scalars(rows.visits, last), len(matrix.slices)
+            betas, leaked = scalars(block.betas, stored), before[SUM] * rows.leak
+            alphas = scalars(block.alpha, last), scalars(block.alpha, this)
+            arrays = alphas[0], alphas[1], betas, emission, occupied, slots, leaked, floor
+            visits, slices = scalars(rows.visits, last), rows.visits.shape[1]
             writes = scalars(out.offsets, step)
             next_reads = scalars(scores.offsets, min(step + 1, stop - 1))
             next_emissions = scalars(block.emissions, stored - 1)
-            beta_scalars, whole, part = scalars(block.betas, stored), empty, empty
+            part = zero
             for visit in range(slices):
                 # The product is bound by arithmetic, so memory is read meanwhile.
+                soon = visits[min(visit + _SLICES_AHEAD, slices - 1)] * SLICE * width
                 if counting:
-                    soon = visits[min(visit + _SLICES_AHEAD, slices - 1)]
-                    _prefetch_part(beta_scalars, soon, SLICE * width)
                     if visit * emission_floats < frame.size:
                         _prefetch_part(next_emissions, visit, emission_floats)
                     if visit < fetching:
                         _prefetch_frames(out.flat, writes, visit, frame_lines, width)
                 elif visit < fetching:
                     _prefetch_frames(scores.flat, next_reads, visit, frame_lines, width)
-                k = visits[visit]
-                products = _multiply(matrix, k, old, zero)
-                of_tile = _slice_factors(factors, k, zero)
-                # Branching once a slice lets the compiler interleave its four tiles.
-                if counting:
-                    part = _advance_slice(k, products, of_tile, arrays, counts, True, part)
-                else:
-                    part = _advance_slice(k, products, of_tile, arrays, counts, False, part)
+                arguments = visits[visit], factors, counting, scalars(betas, soon), zero, arrays
+                part += _advance_slice(matrix, arguments)
                 if visit % 16 == 15:  # One long float32 sum would lose its small terms.
-                    whole, part = whole + part, empty
-            total = _sum_rows(whole + part)
+                    total, part = total + part, zero
+            total += part
             for k in range(len(rows.merges)):
                 new[merges[2 * k + 1]] += new[merges[2 * k]]
             if counting:
@@ -395,14 +462,68 @@ def forward(
 
 
 @helper
-def _retreat(tile: int, factors: Any, step: Any, sums: Any) -> Any:
-    """Multiply a tile's betas by their emissions. Add to the next step's LEAKED and BOUND."""
-    (loop, pi, carried_pi), (beta, emitted, emission, slots, scale, returned) = factors, step
-    entering, looping = read_pairs(take_four(emission, scalars(slots, tile * TILE)))
-    after = (beta[tile] + returned) * scale
-    emitted[tile] = entered = after * entering
-    beta[tile] = stayed = after * looping * loop
-    return sums[0] + fma(entered, carried_pi, stayed * pi), sums[1] + (entered + stayed)
+def _retreat(at: int, factors: Any, emissions: Any, step: Any, sums: Any) -> Any:
+    """Store a vector's betas, and multiply them by their emissions. Add to LEAKED and BOUND."""
+    (loop, pi, carried_pi), (beta, emitted, stored, scale, returned) = factors, step
+    after = fma(beta[at], scale, returned)
+    stream(stored, at, after)
+    emitted[at] = entered = after * emissions[0]
+    beta[at] = stayed = after * emissions[1] * loop
+    return fma(entered, carried_pi, sums[0]), fma(stayed, pi, sums[1]), sums[2] + (entered + stayed)
+
+
+def _retreat_tiles(first: SlicedMatrix, arguments: Any) -> Any:
+    """`_retreat` some slices. Return their parts of the next step's LEAKED and BOUND."""
+    start, stop, factors, emission, slots, zero, arrays = arguments
+    beta, emitted, stored, scale, returned = arrays
+    empty = _repeat(zero)
+    tiles = vectors(beta, 0, empty), vectors(emitted, 0, empty), vectors(stored, 0, empty)
+    step, sums = (
+        (tiles[0], tiles[1], tiles[2], _repeat(scale), _repeat(returned)),
+        (empty, empty, empty),
+    )
+    for k in range(start, stop):
+        of_tile, at = _slice_factors(factors, k, zero), 4 * k
+        sums = _retreat(at, of_tile[0], _emissions(emission, slots, at), step, sums)
+        sums = _retreat(at + 1, of_tile[1], _emissions(emission, slots, at + 1), step, sums)
+        sums = _retreat(at + 2, of_tile[2], _emissions(emission, slots, at + 2), step, sums)
+        sums = _retreat(at + 3, of_tile[3], _emissions(emission, slots, at + 3), step, sums)
+    return _sum_rows(sums[0] + sums[1]), _sum_rows(sums[2])
+
+
+def _retreat_rows(first: RowMatrix, arguments: Any) -> Any:
+    start, stop, factors, emission, slots, zero, arrays = arguments
+    beta, emitted, stored, scale, returned = arrays
+    rows = vectors(beta, 0, zero), vectors(emitted, 0, zero), vectors(stored, 0, zero)
+    step, sums = (rows[0], rows[1], rows[2], scale, returned), (zero, zero, zero)
+    for row in range(start * SLICE, stop * SLICE):
+        factor, pair = scalars(factors, 3 * row), at_eighths(emission, slots[row])
+        sums = _retreat(row, (factor[0], factor[1], factor[2]), (pair[0], pair[1]), step, sums)
+    return sums[0] + sums[1], sums[2]
+
+
+def _add_tile_products(first: SlicedMatrix, arguments: Any) -> None:
+    """Add slice k of the matrix times `emitted` to the betas that its rows belong to."""
+    k, emitted, beta, order, zero = arguments
+    products = _multiply(first, k, emitted, zero)
+    _scatter_add(beta, order, k * SLICE, products[0])
+    _scatter_add(beta, order, k * SLICE + TILE, products[1])
+    _scatter_add(beta, order, k * SLICE + 2 * TILE, products[2])
+    _scatter_add(beta, order, k * SLICE + 3 * TILE, products[3])
+
+
+def _add_row_products(first: RowMatrix, arguments: Any) -> None:
+    k, emitted, beta, order, zero = arguments
+    for row in range(k * SLICE, (k + 1) * SLICE, TILE):
+        a, b, c, d = _multiply_rows(first, row // TILE, emitted, zero)
+        at_eighths(beta, order[row])[0] += a
+        at_eighths(beta, order[row + 1])[0] += b
+        at_eighths(beta, order[row + 2])[0] += c
+        at_eighths(beta, order[row + 3])[0] += d
+
+
+_retreat_slices = helper_by_type({SlicedMatrix: _retreat_tiles, RowMatrix: _retreat_rows})
+_add_products = helper_by_type({SlicedMatrix: _add_tile_products, RowMatrix: _add_row_products})
 
 
 @kernel
@@ -415,14 +536,13 @@ def backward(
     first: int,
     stop: int,
 ) -> None:
-    """Go back from `block.betas[0]`, filling the rows after it, and `block.emissions`."""
+    """Go back from `block.betas[0]`, filling `block.betas` and `block.emissions`."""
     mode = flush_denormals()
     zero, width, matrix, frame = zeros(lanes), len(lanes), rows.leaving, block.frame
     empty, merges, order = _repeat(zero), scalars(rows.merges, 0), scalars(rows.leaving_order, 0)
     slots, factors = scalars(rows.entering_slot, 0), scalars(rows.factors, 0)
     beta, emitted = vectors(block.beta, 0, zero), vectors(block.beta, 1, zero)
-    tiles = vectors(block.beta, 0, empty), vectors(block.beta, 1, empty)
-    size, floats, itemsize = len(rows.end), scalars(block.beta, 0), frame.itemsize
+    size, slices = len(rows.end), rows.visits.shape[1]
     frame_lines, fetching = _spread((len(block.column_slots) + FLOATS_PER_LINE) * width, rows)
     for row in range(size):
         beta[row] = vectors(block.betas, 0, zero)[row]
@@ -440,33 +560,26 @@ def backward(
             beta[merges[2 * k]] = beta[merges[2 * k + 1]]
         _read_frame(scores.flat, scalars(scores.offsets, step), block.column_slots, frame, zero)
         trace[TOP] = _exponentiate(frame, rows.slots, clamp, zero)
-        _store(scalars(block.emissions, stored), scalars(frame, 0), 0, frame.size, itemsize)
+        kept = vectors(block.emissions, stored, empty)
+        for k in range(len(frame) // TILE):
+            stream(kept, k, vectors(frame, 0, empty)[k])
 
-        scale, returned = _repeat(MASS / trace[BOUND]), _repeat(trace[LEAKED] * rows.leak)
-        arrays = tiles[0], tiles[1], vectors(frame, 0, zero), slots, scale, returned
-        target, leaked, sums = scalars(block.betas, stored), empty, (empty, empty)
-        for k in range(size // SLICE):
-            _store(target, floats, k * SLICE * width, (k + 1) * SLICE * width, itemsize)
-            of_tile = _slice_factors(factors, k, zero)
-            sums = _retreat(4 * k, of_tile[0], arrays, sums)
-            sums = _retreat(4 * k + 1, of_tile[1], arrays, sums)
-            sums = _retreat(4 * k + 2, of_tile[2], arrays, sums)
-            sums = _retreat(4 * k + 3, of_tile[3], arrays, sums)
-            if k % 16 == 15:
-                leaked, sums = leaked + sums[0], (empty, sums[1])
+        scale, emission, leaked, bound = MASS / trace[BOUND], vectors(frame, 0, zero), zero, zero
+        betas = scalars(block.beta, 0), scalars(block.beta, 1), scalars(block.betas, stored)
+        arrays = betas[0], betas[1], betas[2], scale, trace[LEAKED] * rows.leak * scale
+        for k in range(0, slices, 16):
+            some = k, min(k + 16, slices), factors, emission, slots, zero, arrays
+            sums = _retreat_slices(matrix, some)
+            leaked, bound = leaked + sums[0], bound + sums[1]
         before = vectors(block.trace, step - 1, zero)
         # No state's weights add up to more than 1, so the product cannot pass this bound.
-        before[LEAKED], before[BOUND] = _sum_rows(leaked + sums[0]), _sum_rows(sums[1])
+        before[LEAKED], before[BOUND] = leaked, bound
 
         visits, next_reads = scalars(rows.visits, step % 2), scalars(scores.offsets, step - 1)
-        for visit in range(len(matrix.slices)):
+        for visit in range(slices):
             if visit < fetching:
                 _prefetch_frames(scores.flat, next_reads, visit, frame_lines, width)
-            k = visits[visit]
-            products = _multiply(matrix, k, emitted, zero)
-            _scatter_add(beta, order, k * SLICE, products[0])
-            _scatter_add(beta, order, k * SLICE + TILE, products[1])
-            _scatter_add(beta, order, k * SLICE + 2 * TILE, products[2])
-            _scatter_add(beta, order, k * SLICE + 3 * TILE, products[3])
-    _store(scalars(block.betas, stop - first), floats, 0, size * width, itemsize)
+            _add_products(matrix, (visits[visit], emitted, beta, order, zero))
+    for row in range(size):
+        vectors(block.betas, stop - first, zero)[row] = beta[row]
     restore_denormals(mode)

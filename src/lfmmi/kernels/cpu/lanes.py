@@ -14,15 +14,26 @@ from lfmmi.kernels.cpu.schedule import balance
 _ARCS_FOR_ALL_WIDTHS = 5000
 
 
-def step_costs(dtype: type, arcs: int) -> dict[int, float]:
-    """The relative time of a step, for each number of lanes worth considering, fewest first."""
+def step_costs(dtype: type, arcs: int, tiled: bool) -> dict[int, float]:
+    """The relative time of a step, for each number of lanes worth considering."""
+    avx512 = register_bytes() == 64
+    if tiled:
+        return {2: 0.9, 4: 1.0} if avx512 else {2: 0.7, 4: 1.0}
     if dtype is np.float64:
         return {4: 1.0}
     if arcs < _ARCS_FOR_ALL_WIDTHS:
         return {register_bytes() // 4: 1.0}
-    if register_bytes() == 64:
-        return {2: 0.9, 4: 1.0, 8: 1.8, 16: 3.2}
-    return {2: 0.7, 4: 1.0, 8: 1.9}
+    return {4: 0.8, 8: 1.0, 16: 1.3 if avx512 else 1.7}
+
+
+def use_tiles(steps: list[int], dtype: type, arcs: int) -> bool:
+    """Whether there are so few utterances that a vector should hold four states.
+
+    The choice changes the order of the sums, so it must not depend on the number of threads.
+    """
+    if dtype is np.float64 or arcs < _ARCS_FOR_ALL_WIDTHS:
+        return False
+    return sum(steps) <= 4 * max(steps)
 
 
 def pack_lanes(
@@ -33,18 +44,19 @@ def pack_lanes(
     Returns:
         The width, and the blocks: lists of lanes, which are lists of indices into `steps`.
     """
-    options = []
-    for width, cost in costs.items():
-        most = -(-len(steps) // width)
-        full = max(1, sum(steps) // (width * max(steps)))
-        for count in {most, full, full + 1, round_up(full, threads)}:
+    longest, total = max(steps), sum(steps)
+    least = {w: cost * max(longest, total / (w * threads)) for w, cost in costs.items()}
+    options: list[tuple[float, int, int, list[list[list[int]]]]] = []
+    for width in sorted(costs, key=least.__getitem__):
+        if options and min(options)[0] <= least[width]:
+            break  # No packing of the remaining widths could do better.
+        most, full = -(-len(steps) // width), max(1, total // (width * longest))
+        for count in {most, full, min(full + 1, most), round_up(full, threads)}:
             lanes = balance(steps, count * width)
             blocks = [lanes[first : first + width] for first in range(0, len(lanes), width)]
             sizes = [sum(steps[item] for item in block[0]) for block in blocks]
             time = max(sum(sizes[block] for block in share) for share in balance(sizes, threads))
-            options.append((time * cost, sizes[0], width, blocks))
-        if width >= len(steps):
-            break  # More lanes would stand empty.
+            options.append((time * costs[width], sizes[0], width, blocks))
     return min(options)[2:]
 
 

@@ -5,6 +5,9 @@ In a phone LM's graph, states with similar histories have nearly the same neighb
 *shared* slice a step reads one column for each tile, with a weight of zero for the rows that lack
 it (4 x 1 block-sparse rows). In any other slice it reads one column for each row (sliced ELL).
 Either way, each row's terms are added in the order of their columns.
+
+Where the utterances alone fill a vector, every zero costs a whole instruction. A `RowMatrix` has
+fewer: its slices are single tiles, and are shared only if their rows are much alike.
 """
 
 from __future__ import annotations
@@ -22,13 +25,28 @@ SLICE = 16
 RUN = 16  # Slices that are always visited in order.
 _WINDOW = 256  # Tiles are sorted by length only this many at a time, to keep neighbours together.
 _HUB = 256  # A column of more rows says little about which are alike, and is slow to search.
-_UNSHARED_COST = 2.5  # Of a step, where a shared one costs 1.
+# Of a step, where a shared one costs 1.
+_UNSHARED_COST = 2.5
+_UNSHARED_ROW_COST = 1.6
 
 
 class SlicedMatrix(NamedTuple):
     slices: Array  # (slices, 4) its steps, whether they are shared, and its first column and step
     columns: Array  # `indices`, step by step: (tiles,) if shared, otherwise (tiles, rows of a tile)
     weights: Array  # (steps, rows of a tile, tiles)
+
+
+class RowMatrix(NamedTuple):
+    """The same, but each slice is one tile, and the columns are `eighths`."""
+
+    slices: Array
+    columns: Array
+    weights: Array
+
+
+def eighths(values: Array) -> Array:
+    """Store indices for `vectors.at_eighths`."""
+    return (8 * values).astype(np.uint32)
 
 
 def indices(values: Array, size: int) -> Array:
@@ -39,11 +57,12 @@ def indices(values: Array, size: int) -> Array:
     return (2 * values).astype(np.uint16 if size <= 1 << 15 else np.uint32, order="C")
 
 
-def order_rows(row: Array, column: Array, size: int) -> Array:
+def order_rows(row: Array, column: Array, size: int, tiled: bool) -> Array:
     """Order the rows so that those of a tile share columns, and a slice's tiles are equally long.
 
     Args:
         row, column: (entries,) both below `size`, which is a multiple of SLICE.
+        tiled: whether it is for a `SlicedMatrix`, or else a `RowMatrix`.
     """
     popularity = np.bincount(column, minlength=size)
     commonest = np.argsort(np.argsort(-popularity, kind="stable"))
@@ -61,27 +80,32 @@ def order_rows(row: Array, column: Array, size: int) -> Array:
         np.unique(np.argsort(tiles.ravel())[row] // TILE * size + column) // size,
         minlength=len(tiles),
     )
-    shared = length * TILE <= _UNSHARED_COST * degree[tiles].sum(1)
+    shared = length * TILE <= (_UNSHARED_COST if tiled else _UNSHARED_ROW_COST) * degree[tiles].sum(
+        1
+    )
     tiles, rest = tiles[shared], tiles[~shared].ravel()
     tiles = tiles[np.lexsort((length[shared], np.arange(len(tiles)) // _WINDOW))]
     rest = rest[np.lexsort((degree[rest], np.arange(len(rest)) // (TILE * _WINDOW)))]
     return np.concatenate([tiles.ravel(), rest])
 
 
-def sliced_matrix(row: Array, column: Array, weight: Array, size: int, dtype: type) -> SlicedMatrix:
+def sliced_matrix(
+    row: Array, column: Array, weight: Array, size: int, dtype: type, tiled: bool
+) -> SlicedMatrix | RowMatrix:
     """Store (entries,) rows, columns and weights. Entries in the same place are added up."""
+    rows, unshared_cost = (SLICE, _UNSHARED_COST) if tiled else (TILE, _UNSHARED_ROW_COST)
     places, place = np.unique(row * size + column, return_inverse=True)
     (row, column), weight = np.divmod(places, size), np.bincount(place, weight)
     blocks, block = np.unique(row // TILE * size + column, return_inverse=True)
     degree, position = _positions(row, size)
     length, block_position = _positions(blocks // size, size // TILE)
-    degree, length = degree.reshape(-1, SLICE).max(1), length.reshape(-1, SLICE // TILE).max(1)
-    shared = length <= _UNSHARED_COST * degree
-    steps, reads = np.where(shared, length, degree), np.where(shared, SLICE // TILE, SLICE)
+    degree, length = degree.reshape(-1, rows).max(1), length.reshape(-1, rows // TILE).max(1)
+    shared = length <= unshared_cost * degree
+    steps, reads = np.where(shared, length, degree), np.where(shared, rows // TILE, rows)
 
-    home, within = np.divmod(row, SLICE)
+    home, within = np.divmod(row, rows)
     step = np.where(shared[home], block_position[block], position)
-    weights = aligned((steps.sum(), TILE, SLICE // TILE), dtype)
+    weights = aligned((steps.sum(), TILE, rows // TILE), dtype)
     weights[:] = 0
     counts = steps * reads
     first_step, first_column = steps.cumsum() - steps, counts.cumsum() - counts
@@ -90,7 +114,9 @@ def sliced_matrix(row: Array, column: Array, weight: Array, size: int, dtype: ty
     read = np.where(shared[home], within // TILE, within)
     columns[first_column[home] + step * reads[home] + read] = column
     slices = np.stack([steps, shared, first_column, first_step], 1)
-    return SlicedMatrix(slices, indices(columns, size), weights)
+    if tiled:
+        return SlicedMatrix(slices, indices(columns, size), weights)
+    return RowMatrix(slices, eighths(columns), weights)
 
 
 def zigzag(slices: int) -> Array:

@@ -9,19 +9,8 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from lfmmi.kernels.cpu.jit import intrinsic, register_bytes
-from lfmmi.kernels.cpu.jit.vectors import INT32, Vector, promote, shuffle
-
-
-def _fills_register(row: Any) -> bool:
-    return bool(row.width * row.dtype.bitwidth >= 8 * register_bytes())
-
-
-@intrinsic
-def too_wide_for_four_tiles(typer: Any, row: Any) -> Any:
-    """A constant: whether four tiles of such rows would leave no register free."""
-    answer = _fills_register(row) and register_bytes() < 64  # AVX-512 has twice as many.
-    return types.boolean(row), lambda context, *_: context.get_constant(types.boolean, answer)
+from lfmmi.kernels.cpu.jit import intrinsic
+from lfmmi.kernels.cpu.jit.vectors import INT32, Vector, shuffle
 
 
 def _concatenate(builder: Any, parts: list[Any]) -> Any:
@@ -124,16 +113,10 @@ def spread_columns(typer: Any, table: Any, like: Any) -> Any:
     result = types.UniTuple(Vector(like.dtype, 4 * like.width), 4)
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        if _fills_register(like):
-            # A load can fill a whole register with one scalar, at no cost in shuffles.
-            loads = (builder.load(builder.gep(args[0], [INT32(k)])) for k in range(16))
-            _, *filled = promote(context, builder, [args[1], *loads], [like, *[like.dtype] * 16])
-            columns = [_concatenate(builder, filled[k::4]) for k in range(4)]
-        else:
-            kind = ir.VectorType(args[0].type.pointee, 16)
-            whole = builder.load(builder.bitcast(args[0], kind.as_pointer()), align=4)
-            orders = ([at for at in range(k, 16, 4) for _ in range(like.width)] for k in range(4))
-            columns = [shuffle(builder, whole, whole, order) for order in orders]
+        kind = ir.VectorType(args[0].type.pointee, 16)
+        whole = builder.load(builder.bitcast(args[0], kind.as_pointer()), align=4)
+        orders = ([at for at in range(k, 16, 4) for _ in range(like.width)] for k in range(4))
+        columns = [shuffle(builder, whole, whole, order) for order in orders]
         return context.make_tuple(builder, result, columns)
 
     return result(table, like), emit

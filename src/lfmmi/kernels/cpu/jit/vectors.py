@@ -139,17 +139,29 @@ def _store(context: Any, builder: Any, signature: Any, args: Any) -> Any:
 
 
 @intrinsic
-def stream_line(typer: Any, target: Any, source: Any) -> Any:
-    """Copy one aligned cache line to memory, without reading the target or leaving it cached."""
+def stream(typer: Any, target: Any, index: Any, value: Any) -> Any:
+    """`target[index] = value`, without reading the target or leaving it cached. It is aligned."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        line = ir.VectorType(INT32, CACHE_LINE // 4).as_pointer()
-        value = builder.load(builder.bitcast(args[1], line), align=CACHE_LINE)
-        store = builder.store(value, builder.bitcast(args[0], line), align=CACHE_LINE)
+        pointer, itemsize = _address(context, builder, signature, args)
+        store = builder.store(args[2], pointer, align=min(itemsize * value.width, CACHE_LINE))
         store.set_metadata("nontemporal", builder.module.add_metadata([INT32(1)]))
         return context.get_dummy_value()
 
-    return types.none(target, source), emit
+    return types.none(target, index, value), emit
+
+
+@intrinsic
+def at_eighths(typer: Any, values: Any, eighths: Any) -> Any:
+    """Point at `values[eighths // 8]`. Up to 64 bytes a vector, x86 scales that for free."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        index = context.cast(builder, args[1], eighths, types.intp)
+        size = index.type(values.vector.width * values.vector.dtype.bitwidth // 64)
+        byte = builder.gep(builder.bitcast(args[0], cgutils.voidptr_t), [builder.mul(index, size)])
+        return builder.bitcast(byte, args[0].type)
+
+    return values(values, eighths), emit
 
 
 @intrinsic
@@ -157,6 +169,11 @@ def zeros(typer: Any, lanes: Any) -> Any:
     """The zero vector with the length and dtype of the tuple `lanes`."""
     vector = Vector(lanes.dtype, lanes.count)
     return vector(lanes), lambda context, *_: context.get_value_type(vector)(None)
+
+
+@intrinsic
+def width_of(typer: Any, vector: Any) -> Any:
+    return types.intp(vector), lambda context, *_: context.get_constant(types.intp, vector.width)
 
 
 def _row_start(context: Any, builder: Any, signature: Any, args: Any) -> Any:
