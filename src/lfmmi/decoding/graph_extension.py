@@ -131,10 +131,10 @@ def _token_graph(
     if separator := lang.units.separator:
         add(_WORD_END, _SEPARATED, [separator])
     add(_SEPARATED if separator else _WORD_END, _EXIT, [0], _LEAVES)
-    src, dst, label, output, weight = map(np.concatenate, zip(*builder.arcs, strict=True))
+    src, dst, token, output, weight = map(np.concatenate, zip(*builder.arcs, strict=True))
     final = np.full(builder.num_states, np.inf)
     final[_WORD_END] = final_cost if separator else np.inf
-    return Fst(0, src, dst, label, output, np.r_[0, waits, 0][output.clip(0)] - weight, final)
+    return Fst(0, src, dst, token, output, np.r_[0, waits, 0][output.clip(0)] - weight, final)
 
 
 def _word_pieces(lang: Lang, spelling_cost: float) -> tuple[list[int], list[int]]:

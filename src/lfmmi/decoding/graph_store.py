@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import zipfile
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -17,7 +18,7 @@ from lfmmi.graphs.fst import Fst
 from lfmmi.lang.lang import Lang
 
 FORMAT = 2
-_ARRAYS = {"first": np.uint32, "arcs": ARC, "final_cost": np.float32}
+_ARRAYS: dict[str, Any] = {"first": np.uint32, "arcs": ARC, "final_cost": np.float32}
 _FORMAT_1_ARRAYS = ("src", "dst", "ilabel", "olabel", "cost", "final_cost")
 _HEADER = ("words", "num_classes", "topology", "fillers", "fingerprint", "missing_words")
 
@@ -94,7 +95,7 @@ class DecodingGraph:
                 header = json.loads(archive["header"].tobytes())
                 check_format("It", header["format"], FORMAT)
                 if header["format"] == 1:
-                    arrays = [archive[name] for name in _FORMAT_1_ARRAYS]
+                    arrays: list[Any] = [archive[name] for name in _FORMAT_1_ARRAYS]
                     table = ArcTable.from_fst(Fst(header["start"], *arrays))
                 else:
                     arrays = [archive[name].view(dtype) for name, dtype in _ARRAYS.items()]

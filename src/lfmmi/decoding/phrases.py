@@ -30,7 +30,8 @@ def read_phrases(path: StrPath, weight: float, vocabulary: Sequence[str]) -> Phr
     """
     if not abs(weight) <= _MAX_WEIGHT:
         raise InputError(f"phrase_weight is {weight}. Give a number of nats, such as 5.")
-    case, known, phrases = letter_case(vocabulary), set(vocabulary), {}
+    case, known = letter_case(vocabulary), set(vocabulary)
+    phrases: dict[tuple[str, ...], float] = {}
     for number, line in read_lines(path):
         words, own = line.split(), weight
         if words[-1].startswith(":"):

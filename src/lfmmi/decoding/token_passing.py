@@ -333,7 +333,7 @@ def _advance(
                 if token < fresh:
                     if 4 * (count - fresh) > len(slots):
                         return frame, True
-                    token = slots[slot] = np.uint32(count)
+                    token = slots[slot] = np.uint32(count)  # type: ignore[assignment]
                     tokens[token].state, tokens[token].node, costs[token] = arc.dst, node, total
                     count += 1
                     waiting[num_waiting], heights[num_waiting] = token, arc.input >> LABEL_BITS
@@ -346,7 +346,7 @@ def _advance(
 
             best, level, num_sources, left = zero, 0, 0, 0
             for index in range(num_waiting):
-                level = max(level, np.int64(heights[index]))
+                level = max(level, int(heights[index]))
             if not level:
                 break
             for index in range(num_waiting):
