@@ -9,6 +9,7 @@ from contextlib import ExitStack, contextmanager
 # lfmmi's details are for a run's log file. Lhotse logs its every step to the root logger, and
 # Alembic, which Optuna imports, its every plugin.
 _LEVELS = {"lfmmi": logging.INFO, "root": logging.WARNING, "alembic": logging.WARNING}
+_LEVELS |= dict.fromkeys(("httpx", "httpx2"), logging.WARNING)  # Each request to the Hub.
 
 
 class _Console(logging.Handler):
