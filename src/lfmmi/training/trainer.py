@@ -16,8 +16,7 @@ from pytorch_lightning.plugins import CheckpointIO, ClusterEnvironment
 from pytorch_lightning.utilities.exceptions import MisconfigurationException
 
 from lfmmi.errors import InputError
-from lfmmi.kernels.cpu.jit import register_bytes
-cpu_has
+from lfmmi.kernels.cpu.jit import cpu_has
 from lfmmi.settings import suggestion
 from lfmmi.training import compat
 from lfmmi.training.callbacks.checkpoints import CheckpointFiles
@@ -109,9 +108,7 @@ def has_fast_bf16(accelerator: Any) -> bool:
     """Whether the hardware multiplies bfloat16 itself. Emulating it is slower than float32."""
     if accelerator != "cpu" and torch.cuda.is_available():
         return torch.cuda.is_bf16_supported(including_emulation=False)
-    return register_bytes
-cpu_has("avx512bf16") or register_bytes
-cpu_has("amx-bf16")
+    return cpu_has("avx512bf16") or cpu_has("amx-bf16")
 
 
 def listed(value: Any, kind: type, section: str) -> list[Any]:
