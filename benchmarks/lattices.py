@@ -28,7 +28,7 @@ from lfmmi.decoding.graph_store import DecodingGraph
 from lfmmi.decoding.lattice_archive import write_lattices
 from lfmmi.files.matrix import matrix_writer, read_matrices
 from lfmmi.graphs.openfst_binary import write_const
-from lfmmi.lang.automaton import from_arcs
+from lfmmi.lang.fst_operations import from_arcs
 from lfmmi.metrics import WordErrorRate
 from lfmmi.recognizer.recording import load_samples
 

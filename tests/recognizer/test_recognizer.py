@@ -105,12 +105,16 @@ def test_a_ten_minute_recording_is_never_held_whole(recognizer, split, tmp_path)
                     words += [word for word, _, _ in truth[key]]
                     starts += [seconds + start for _, start, _ in truth[key]]
                     seconds += len(samples) / rate
+    soundfile.write(tmp_path / "minute.wav", soundfile.read(path, 60 * rate)[0], rate)
     recognizer.transcribe(wav(split, 0))
-    tracemalloc.start()
-    result = recognizer.transcribe(path)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert peak < 600 * rate * 4 / 2
+    peaks = []
+    for each in (tmp_path / "minute.wav", path):
+        tracemalloc.start()
+        result = recognizer.transcribe(each)
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    # Both hold one piece and its lattice. The other nine minutes' samples would add twice this.
+    assert peaks[1] - peaks[0] < 540 * rate * 4 / 2
     assert WordErrorRate()([result.text], [" ".join(words)]) < 10
     offsets = [np.abs(np.array(starts) - word.start).min() for word in result.words]
     assert np.quantile(offsets, 0.9) < 0.1

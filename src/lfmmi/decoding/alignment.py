@@ -22,7 +22,7 @@ from lfmmi.errors import InputError
 from lfmmi.graphs.graph import graph_from_fst
 from lfmmi.kernels import get_backend
 from lfmmi.kernels.interface import LeakyHmm
-from lfmmi.lang.automaton import Floats, Ints
+from lfmmi.lang.fst_operations import Floats, Ints
 from lfmmi.lang.lang import Lang
 from lfmmi.lang.sentence import Sentence
 from lfmmi.losses.likelihood import best_path

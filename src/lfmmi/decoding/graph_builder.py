@@ -21,7 +21,7 @@ from lfmmi.errors import InputError
 from lfmmi.files.text import StrPath
 from lfmmi.graphs.fst import Fst
 from lfmmi.lang.arpa import BOS, EOS, ArpaLm
-from lfmmi.lang.automaton import Floats, Ints, ranges, select_arcs
+from lfmmi.lang.fst_operations import Floats, Ints, ranges, select_arcs
 from lfmmi.lang.lang import Lang
 from lfmmi.lang.lexicon import Lexicon, in_case, letter_case
 from lfmmi.lang.units import Spelling

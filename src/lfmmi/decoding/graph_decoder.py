@@ -17,7 +17,7 @@ from lfmmi.decoding.graph_store import DecodingGraph
 from lfmmi.decoding.lattice import Lattice, LatticePath, within_beam
 from lfmmi.decoding.token_passing import Links, PhraseTrie, TokenPassing
 from lfmmi.errors import InputError
-from lfmmi.lang.automaton import ranges
+from lfmmi.lang.fst_operations import ranges
 
 logger = logging.getLogger(__name__)
 

@@ -23,7 +23,7 @@ from lfmmi.decoding.graph_store import DecodingGraph
 from lfmmi.decoding.lattice import Lattice
 from lfmmi.errors import InputError
 from lfmmi.graphs.fst import Fst
-from lfmmi.lang.automaton import Floats, Ints, select_arcs
+from lfmmi.lang.fst_operations import Floats, Ints, select_arcs
 from lfmmi.lang.lang import Lang
 from lfmmi.lang.topology import continues
 from lfmmi.lang.units import Spelling

@@ -12,7 +12,7 @@ from lfmmi.errors import InputError
 from lfmmi.graphs.fst import Fst
 from lfmmi.lang.arpa import BOS, EOS, ArpaLm, Level
 from lfmmi.lang.arpa_text import LOG10_ZERO
-from lfmmi.lang.automaton import Ints, select_arcs
+from lfmmi.lang.fst_operations import Ints, select_arcs
 
 _IMPOSSIBLE = (LOG10_ZERO + 1) * math.log(10)
 

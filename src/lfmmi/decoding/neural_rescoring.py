@@ -12,7 +12,7 @@ import torch
 from lfmmi.decoding.protocols import TokenLm
 from lfmmi.errors import InputError
 from lfmmi.kernels.cpu.jit import cpu_has
-from lfmmi.lang.automaton import Floats, Ints
+from lfmmi.lang.fst_operations import Floats, Ints
 from lfmmi.lang.lang import Lang
 from lfmmi.lang.lexicon import in_case
 

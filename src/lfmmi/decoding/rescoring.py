@@ -16,7 +16,7 @@ import numpy as np
 
 from lfmmi.decoding.lattice import Lattice, within_beam
 from lfmmi.lang.arpa import ArpaLm
-from lfmmi.lang.automaton import Floats, Ints
+from lfmmi.lang.fst_operations import Floats, Ints
 from lfmmi.lang.lexicon import in_case, letter_case
 
 

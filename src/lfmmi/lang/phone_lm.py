@@ -22,7 +22,7 @@ import torch
 
 from lfmmi.errors import InputError
 from lfmmi.graphs.fst import Fst
-from lfmmi.lang.automaton import Floats, Ints, distinct
+from lfmmi.lang.fst_operations import Floats, Ints, distinct
 from lfmmi.lang.token_counts import TokenCounts, sum_by_key
 
 MOST_ARCS = 50_000_000

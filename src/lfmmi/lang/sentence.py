@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from lfmmi.graphs.fst import Fst
-from lfmmi.lang.automaton import from_arcs
+from lfmmi.lang.fst_operations import from_arcs
 from lfmmi.lang.phone_lm import PhoneLm
 from lfmmi.lang.topology import Topology
 from lfmmi.lang.units import Spelling, Units

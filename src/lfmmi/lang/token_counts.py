@@ -9,8 +9,8 @@ from itertools import chain
 import numpy as np
 
 from lfmmi.errors import InputError
-from lfmmi.lang.automaton import Ints, ranges
 from lfmmi.lang.config import LangConfig
+from lfmmi.lang.fst_operations import Ints, ranges
 from lfmmi.lang.units import Spelling, Units
 
 _SENTENCES_AT_ONCE = 20_000

@@ -17,7 +17,7 @@ import numpy as np
 
 from lfmmi.errors import InputError
 from lfmmi.graphs.fst import Fst
-from lfmmi.lang.automaton import from_arcs
+from lfmmi.lang.fst_operations import from_arcs
 from lfmmi.lang.sentence import Sentence, Spellings
 from lfmmi.lang.units import Units
 

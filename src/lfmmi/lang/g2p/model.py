@@ -13,7 +13,7 @@ import numpy as np
 import torch
 
 from lfmmi.errors import InputError, check_format
-from lfmmi.lang.automaton import Ints
+from lfmmi.lang.fst_operations import Ints
 from lfmmi.lang.g2p.alignment import Graphone, align
 from lfmmi.lang.g2p.ngram import BOUNDARY, Trie, estimate
 

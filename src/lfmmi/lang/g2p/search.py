@@ -3,7 +3,7 @@
 import numpy as np
 
 from lfmmi.kernels.cpu.jit import kernel
-from lfmmi.lang.automaton import Floats, Ints
+from lfmmi.lang.fst_operations import Floats, Ints
 from lfmmi.lang.g2p.ngram import BOUNDARY, Trie
 
 

@@ -19,7 +19,7 @@ from lfmmi.decoding.phrases import phrase_trie, read_phrases, spell_new_words
 from lfmmi.decoding.rescoring import interpolate, rescore
 from lfmmi.decoding.token_passing import PhraseTrie
 from lfmmi.errors import InputError
-from lfmmi.lang.automaton import Floats
+from lfmmi.lang.fst_operations import Floats
 from lfmmi.lang.word_lm import has_arpa_name, read_word_lm
 from lfmmi.models.base import Outputs
 from lfmmi.recognizer.results import Transcription
