@@ -147,7 +147,7 @@ def test_the_transcribe_command(demo, recognizer, split, tmp_path, capsys):
 
     commands.lfmmi("transcribe", demo / "final.ckpt", first, "--format", "ctm")
     rows = [line.split() for line in capsys.readouterr().out.splitlines()]
-    ends = [float(start) + float(length) for _, _, start, length, _ in rows]
+    ends = [float(start) + float(length) for _, _, start, length, _, _ in rows]
     assert ends == pytest.approx([word.end for word in expected[0].words])
 
     commands.lfmmi("transcribe", demo / "final.ckpt", first, "--decode", "insertion_penalty=-500")

@@ -158,7 +158,7 @@ def test_an_optimiser_and_a_scheduler_by_target(train, tmp_path):
 @pytest.mark.parametrize(
     ("overrides", "message"),
     [
-        (["~compile", "~save", "~trainer"], "The settings lack trainer."),
+        (["~compile", "~save", "~cache_dir"], "The settings lack cache_dir."),
         (["optim.momentum=0.9"], "no setting optim.momentum"),
         (["optim._target_=torch.optim.Nope"], "cannot be imported"),
         (["optim=sgd", "optim.momentum=-1"], "do not suit"),
