@@ -1,5 +1,5 @@
 # @package _global_
-# The best model found that a CPU with bfloat16 trains in an hour. See docs/tutorial.md.
+# One core with bfloat16 trains this in under an hour. See docs/tutorial.md.
 defaults:
   - override /data: mini_librispeech
   - override /model: chain
