@@ -74,6 +74,12 @@ class _Run:
             self.interruptions,
             config.trainer.get("max_time"),
         )
+        # A scheduler of the user's own needs no end, so -1 may leave that to a callback.
+        endless = (None,) if config.scheduler.target else (None, -1)
+        if config.trainer.get("max_epochs") in endless and trainer.max_steps < 0:
+            raise InputError(
+                "The learning rate's schedule needs an end. Set trainer.max_epochs or max_steps."
+            )
         # The curves and the optimized metric are read from it, so every run has one.
         tables = [each for each in trainer.loggers if isinstance(each, CSVLogger)]
         self.csv = tables[0] if tables else CSVLogger(self.folder / "logs")
@@ -157,8 +163,6 @@ class _Run:
                 f"{self.checkpointer.last} has had {epochs_done} epochs, more than "
                 f"trainer.max_epochs={epochs}. Raise that, or choose another run_dir."
             )
-        if trainer.max_epochs is None and trainer.max_steps < 0:
-            raise InputError("Training needs an end. Set trainer.max_epochs or max_steps.")
         if epochs > 0 and trainer.max_steps < 0 and trainer.is_global_zero:
             steps = data.steps_per_epoch(trainer.world_size)
             logger.info("Training for %d epochs of %d batches.", epochs, steps)
