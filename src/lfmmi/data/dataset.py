@@ -100,14 +100,23 @@ class BatchDataset:
                 # Batch normalisation would spread a NaN to the other utterances.
                 usable[place] = False
                 matrix = np.zeros((max(1, len(matrix)), self.config.dims or 0), np.float32)
-            matrices.append(fit_length(matrix, spec.lengths[place]) if spec.lengths else matrix)
+            matrices.append(self._fit(matrix, spec.lengths[place]) if spec.lengths else matrix)
         lengths = list(map(len, matrices))
         features = _padded(matrices, max(lengths))
-        if spec.epoch is not None:
+        # Samples have no frequency bands to mask, and a pretrained encoder masks its own frames.
+        if spec.epoch is not None and self.config.kind != "waveform":
             for key, matrix, length in zip(ids, features.numpy(), lengths, strict=True):
                 random = utterance_rng(self.seed, spec.epoch, _MASK_STREAM, key)
                 spec_augment(matrix[:length], self.augment, self.config.frame_shift, random)
         return features, torch.tensor(lengths), usable
+
+    def _fit(self, matrix: Matrix, length: int) -> Matrix:
+        if self.config.kind != "waveform":
+            return fit_length(matrix, length)
+        # Zeros are silent samples. Of an encoder's outputs, the last is the likeliest to be silent.
+        padding = ((0, max(length - len(matrix), 0)), (0, 0))
+        samples = matrix.shape[1] == self.config.dims
+        return np.pad(matrix[:length], padding, "constant" if samples else "edge")
 
     def _numerator(self, row: int) -> Graph:
         assert self.supervision.numerators is not None

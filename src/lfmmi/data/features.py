@@ -16,6 +16,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from lfmmi import waveform
 from lfmmi.data.audio import MAX_SAMPLE_RATE, MIN_SAMPLE_RATE, Samples, resample
 from lfmmi.data.corpus import Split
 from lfmmi.errors import InputError
@@ -33,6 +34,13 @@ _DEFAULT_DIMS = 40
 _HIGHEST_DEFAULT_RATE = 16_000
 _PROBES = 9
 _NOT_COMPUTED = ("auto", "stored", "none")
+_WAVEFORM = {
+    "dims": waveform.DIMS,
+    "sample_rate": waveform.SAMPLE_RATE,
+    "frame_shift": waveform.FRAME_SHIFT,
+    "normalize": "none",
+    "dither": 0.0,
+}
 
 
 @dataclass(frozen=True)
@@ -42,6 +50,7 @@ class FeatureConfig:
     Attributes:
         kind: "fbank", "mfcc", a registered kind, "stored" (the corpus's own matrices), or "auto":
             stored if the corpus was loaded with them, else fbank. Plain text resolves to "none".
+            "waveform" is the samples, laid out as `lfmmi.waveform` says, and has no settings.
         sample_rate: other audio is resampled. By default the corpus's, up to 16 kHz.
         normalize: "mean" or "mean_variance" of each utterance, or "none". "auto" is "mean", unless
             the corpus normalises, as with `cmvn.scp`: then "corpus_mean" or "corpus_mean_variance".
@@ -75,6 +84,11 @@ class FeatureConfig:
         check_number("features.dither", self.dither, 0, 32768)
         if not isinstance(self.options, dict):
             raise InputError(f"features.options is {self.options!r}. Give a mapping.")
+        if self.kind == "waveform":
+            for key, value in _WAVEFORM.items():
+                if getattr(self, key) not in (value, getattr(FeatureConfig(), key)):
+                    raise InputError(f"features.kind=waveform takes no features.{key}. Unset it.")
+                object.__setattr__(self, key, value)
 
     def resolve(self, split: Split) -> FeatureConfig:
         """These settings with nothing left open. Settings that are already so are kept."""
@@ -234,6 +248,16 @@ def _mfcc(config: FeatureConfig) -> Transform:
     return _kaldi_transform(config, cepstra=True)
 
 
+def _waveform(config: FeatureConfig) -> Transform:
+    return _framed
+
+
+def _framed(samples: Tensor) -> Tensor:
+    return waveform.to_frames(samples / 32768)
+
+
 FEATURES: Registry[Callable[[FeatureConfig], Transform]] = Registry(
-    "features.kind", "lfmmi.data.register_features", {"fbank": _fbank, "mfcc": _mfcc}
+    "features.kind",
+    "lfmmi.data.register_features",
+    {"fbank": _fbank, "mfcc": _mfcc, "waveform": _waveform},
 )

@@ -14,6 +14,7 @@ from lfmmi.models.chain import ChainModel
 from lfmmi.models.ctc import CtcModel
 from lfmmi.models.encoders.base import Encoder
 from lfmmi.models.encoders.conformer import Conformer
+from lfmmi.models.encoders.pretrained import Pretrained
 from lfmmi.models.encoders.tdnnf import Tdnnf
 from lfmmi.models.lm import LanguageModel
 from lfmmi.models.transducer import TransducerModel
@@ -26,7 +27,9 @@ MODELS: Registry[type[Model]] = Registry(
     {"chain": ChainModel, "ctc": CtcModel, "transducer": TransducerModel, "lm": LanguageModel},
 )
 ENCODERS: Registry[type[Encoder]] = Registry(
-    "model.encoder.kind", "lfmmi.models.register_encoder", {"tdnnf": Tdnnf, "conformer": Conformer}
+    "model.encoder.kind",
+    "lfmmi.models.register_encoder",
+    {"tdnnf": Tdnnf, "conformer": Conformer, "pretrained": Pretrained},
 )
 
 
@@ -67,6 +70,8 @@ def build_encoder(description: Mapping[str, Any], input_dim: int) -> tuple[Encod
     cls = ENCODERS[description.get("kind")]
     options = _options(cls, description)
     encoder = configured(cls, "model.encoder", options, input_dim)
+    if isinstance(encoder, Encoder):
+        options |= encoder.stored_options()
     return encoder, {"kind": description["kind"], **options}
 
 

@@ -16,6 +16,7 @@ from torch.optim import AdamW, Optimizer
 from torch.optim.lr_scheduler import ReduceLROnPlateau
 
 from lfmmi.errors import InputError
+from lfmmi.models.encoders.base import pretrained_parameters
 from lfmmi.settings import configured, suggestion
 
 
@@ -83,7 +84,7 @@ class OptimConfig(_Target):
         trained = [parameter for parameter in module.parameters() if parameter.requires_grad]
         parts = [(trained, self.lr)]
         if encoder is not None and self.encoder_lr_scale != 1:
-            inside = set(encoder.parameters())
+            inside = set(pretrained_parameters(encoder))
             parts = [
                 ([p for p in trained if p not in inside], self.lr),
                 ([p for p in trained if p in inside], self.lr * self.encoder_lr_scale),

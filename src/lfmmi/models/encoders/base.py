@@ -1,5 +1,8 @@
 """What an encoder is."""
 
+from collections.abc import Iterator
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
@@ -25,6 +28,27 @@ class Encoder(nn.Module):
         By default it only passes the call to the layers that have such a method.
         """
         call_after_step(self, step)
+
+    def stored_options(self) -> dict[str, Any]:
+        """Options that it worked out for itself, which a checkpoint needs to build it again."""
+        return {}
+
+    def pretrained_parameters(self) -> Iterator[nn.Parameter]:
+        """Those that `optim.freeze_encoder` and `optim.encoder_lr_scale` concern."""
+        return self.parameters()
+
+    def frozen_hash(self) -> str | None:
+        """A hash of its first layers if they never change, so that their outputs can be cached."""
+        return None
+
+    def frozen_outputs(self, features: Tensor) -> Tensor:
+        """(frames, input_dim) to those layers' (frames, dims), which `forward` must take too."""
+        raise NotImplementedError
+
+
+def pretrained_parameters(encoder: nn.Module) -> Iterator[nn.Parameter]:
+    """An encoder may be any module that has `subsampling` and `output_dim`."""
+    return encoder.pretrained_parameters() if isinstance(encoder, Encoder) else encoder.parameters()
 
 
 def call_after_step(module: nn.Module, step: int) -> None:

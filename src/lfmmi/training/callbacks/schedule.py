@@ -13,6 +13,7 @@ import pytorch_lightning as pl
 from torch import nn
 
 from lfmmi.errors import InputError
+from lfmmi.models.encoders.base import pretrained_parameters
 
 
 class LearningRateSchedule(pl.Callback):
@@ -75,7 +76,7 @@ class EncoderFreeze(pl.Callback):
     def __init__(self, encoder: nn.Module, fraction: float) -> None:
         self.frozen = False
         self._fraction = fraction
-        self._parameters = [p for p in encoder.parameters() if p.requires_grad]
+        self._parameters = [p for p in pretrained_parameters(encoder) if p.requires_grad]
 
     def on_fit_start(self, trainer: pl.Trainer, *_: Any) -> None:
         _require_an_end(trainer, "optim.freeze_encoder")
