@@ -13,6 +13,7 @@ beam: 15.0
 max_active: 2000
 lm_weight: 1.0
 insertion_penalty: 0.0  # A cost for each word.
+silence_penalty: 0.0  # A cost for each pause, for chain models of phones, words or subwords.
 lattice_beam: 8.0  # How far a lattice's sentences may be behind the best. 0: the best path alone.
 confidence_scale: 0.8  # Of the costs behind confidences. Lower makes them less extreme.
 rescore_lm: null  # An ARPA file, a model=lm checkpoint, or hf:NAME_OR_FOLDER.

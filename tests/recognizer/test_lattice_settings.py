@@ -10,12 +10,17 @@ import pytest
 import torch
 
 import lfmmi
+from lfmmi.checkpoint import System
+from lfmmi.data.features import FeatureConfig
 from lfmmi.decoding.graph_decoder import GraphDecoder
 from lfmmi.lang.ngram_estimate import estimate_lm
 from lfmmi.models.base import Outputs
 from lfmmi.recognizer.recognizer import _joined
+from lfmmi.recognizer.searches import decode_config, make_search
 from tests import commands
+from tests.decoding.spoken import say
 from tests.decoding.tiny_gpt import tiny_gpt
+from tests.lang.languages import lexicon_lang
 from tests.recognizer.test_settings import CTC, LM, files, heard, save, search  # noqa: F401
 
 EITHER = ("ab", "ab")  # Frames that are "ab" as much as "ba". The LM prefers the first.
@@ -115,3 +120,21 @@ def test_the_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "transformers", None)
     with pytest.raises(lfmmi.InputError, match=r"pip install 'lfmmi\[hf\]'"):
         search(rescore_lm="hf:gpt")
+
+
+@pytest.mark.parametrize("context", ["monophone", "biphone"])
+def test_each_pause_pays_the_silence_penalty_once(tmp_path, context):
+    text = ["X Y", "Y X"] * 5
+    lang = lexicon_lang(tmp_path, {"X": ["a"], "Y": ["b"]}, text, context=context)
+    features, spec = FeatureConfig(kind="fbank", dims=20), CTC | {"kind": "chain"}
+    parts = lang.num_classes, lang, lang.denominator(), estimate_lm(text)
+    system = System(spec, features, *parts, {}, False)
+    scores = torch.tensor(say(lang, "SIL:3 a:2 SIL:4 b:2", 12))
+    outputs = Outputs(scores[None].float(), torch.tensor([len(scores)]))
+    free = make_search(system, decode_config(system, {"nbest": 1}))
+    (text, before), (_, after) = (
+        each(outputs)[0].alternatives[0] for each in (free, free.varied(silence_penalty=1.5))
+    )
+    assert (text, before - after) == ("X Y", pytest.approx(2 * 1.5, abs=1e-4))
+    grid = [{"silence_penalty": penalty, "beam": 1000} for penalty in (0, -100)]
+    assert free.sweep(outputs, grid) == [["X Y"], [""]]

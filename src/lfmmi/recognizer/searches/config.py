@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from lfmmi.checkpoint import System
 from lfmmi.errors import InputError
-from lfmmi.settings import configured
+from lfmmi.settings import check_number, configured
 
 _GRAPH_FILES = ("graph", "transition_model", "words")
 LATTICE_OPTIONS = ("rescore_lm", "phrases", "spelling_cost")
@@ -18,6 +18,7 @@ SWEEPABLE = {
         "lm_weight",
         "insertion_penalty",
         "rescore_weight",
+        "silence_penalty",
     ),
     "beam": ("beam_size", "token_lm_weight", "insertion_bonus", "length_normalization"),
 }
@@ -53,12 +54,14 @@ class DecodeConfig:
     phrases: str | None = None
     phrase_weight: float = 5.0
     spelling_cost: float | None = None
+    silence_penalty: float = 0.0
 
     def __post_init__(self) -> None:
         if self.nbest is not None and self.nbest < 1:
             raise InputError(f"decode.nbest is {self.nbest}. Give at least 1.")
         if not 0 < self.confidence_scale <= 100:
             raise InputError(f"decode.confidence_scale is {self.confidence_scale}. Try 0.5 to 1.")
+        check_number("decode.silence_penalty", self.silence_penalty, -1000, 1000)
         if not 0 <= self.rescore_weight <= 1:
             raise InputError(f"decode.rescore_weight is {self.rescore_weight}. Give 0 to 1.")
 

@@ -31,6 +31,7 @@ logger = logging.getLogger(__name__)
 
 _MANY_WORDS = 5000  # From about here, building a graph is a wait.
 _BEAMS = ("beam", "max_active", "lattice_beam")
+_SHAPE_LATTICES = (*_BEAMS, "silence_penalty")
 
 _Rescored = tuple[Lattice, Floats | None]  # With the costs of `rescore_lm`, if there is one.
 
@@ -67,7 +68,8 @@ class GraphSearch(Search):
             search = self.varied(**point)
             search._decoder()  # It checks the numbers.
             # With no lattice there is nothing to rank, so each point is decoded.
-            own = {k: v for k, v in point.items() if k in _BEAMS or not search.config.lattice_beam}
+            ranked = point.keys() - _SHAPE_LATTICES if search.config.lattice_beam else ()
+            own = {k: v for k, v in point.items() if k not in ranked}
             if (key := tuple(own.items())) not in decoded:
                 decoded[key] = self.varied(**own)._lattices(outputs.scores, lengths)
             texts.append([search._weighted(*each).best().text for each in decoded[key]])
@@ -80,6 +82,7 @@ class GraphSearch(Search):
         files += ["transition_model", "words"] if config.graph and config.transition_model else []
         keys = [*(key for key in files if getattr(config, key)), *_BEAMS]
         keys += ["lm_weight", "insertion_penalty", "confidence_scale"]
+        keys += ["silence_penalty"] if self._silence_starts() else []
         keys += ["rescore_lm", "rescore_weight"] if config.rescore_lm else []
         keys += ["phrases", "phrase_weight"] if config.phrases else []
         return keys + [k for k in ("spelling_cost", "nbest") if getattr(config, k) is not None]
@@ -93,7 +96,18 @@ class GraphSearch(Search):
         settings = {key: getattr(self.config, key) for key in keys}
         return GraphDecoder(self._graph, phrases=self._phrases, **settings)
 
+    def _silence_starts(self) -> list[int]:
+        """The columns that a pause's first frame reads. Only the chain topology has such."""
+        lang = self.system.lang
+        if lang is None or lang.topology != "chain" or lang.units.separator:
+            return []
+        return [column for column in self._graph.fillers if column % 2 == 0]
+
     def _lattices(self, scores: Tensor, lengths: Tensor) -> list[_Rescored]:
+        if self.config.silence_penalty:
+            # In the scores, not the graph: a stored graph takes it, and rescoring keeps it.
+            scores = scores.clone()
+            scores[:, :, self._silence_starts()] -= self.config.silence_penalty
         rows = zip(scores.cpu(), lengths.tolist(), strict=True)
         lattices = self._decoder().lattices(row[:length] for row, length in rows)
         beam = min((each.beam for each in lattices if each.reached_final), default=math.inf)
