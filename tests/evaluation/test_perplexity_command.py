@@ -62,8 +62,11 @@ def test_a_closed_vocabulary_leaves_sentences_out_and_says_so(tmp_path, run_json
     row = run_json(main, *arguments, write_lines(tmp_path / "text", ["u1 a b", "u2 a z"]))
     assert row["word_ppl"] == pytest.approx(math.exp(-lm.sentence_log_prob(["a", "b"]) / 3))
     assert row["skipped"] == 1 and "z (1)" in row["notes"][1]
+    capitals = [*arguments, write_lines(tmp_path / "text", ["u1 A B"])]
+    assert run_json(main, *capitals)["word_ppl"] == row["word_ppl"]
+    estimate_lm(["a b", "C"]).write(tmp_path / "lm")
     with pytest.raises(InputError, match="letter case"):
-        main([*arguments, write_lines(tmp_path / "text", ["u1 A B"])])
+        main(capitals)
 
 
 def test_bpe_codes_split_as_subword_nmt_does(tmp_path, fixtures, text, run_json):

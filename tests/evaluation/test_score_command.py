@@ -78,10 +78,10 @@ def test_a_missing_hypothesis_is_never_passed_over(tmp_path, run_json, caplog):
     assert "such as extra" in caplog.text
 
 
-@pytest.mark.parametrize(("word", "cause"), [("É", "letter case"), ("e\u0301", "accents")])
-def test_errors_that_only_look_wrong_are_explained(tmp_path, caplog, word, cause):
+@pytest.mark.parametrize(("word", "cause"), [("É", "letter case"), ("e\u0301", "")])
+def test_other_spellings_are_no_errors(tmp_path, caplog, run_json, word, cause):
     ref, hyp = write_lines(tmp_path / "ref", ["a é"]), write_lines(tmp_path / "hyp", [f"a {word}"])
-    main(["--ref", ref, "--hyp", hyp])
+    assert run_json(main, "--ref", ref, "--hyp", hyp)["results"][0]["wer"] == 0
     assert cause in caplog.text
 
 

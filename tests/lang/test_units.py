@@ -128,7 +128,7 @@ def test_a_case_mismatch_is_read_as_meant_or_named(tmp_path):
     with pytest.raises(InputError, match="case does not match"):
         lexicon_lang(tmp_path, {"<unk>": ["u"], "HI": ["h i"], "Bob": ["b"]}, ["hi"])
     with pytest.raises(UnknownWordError, match="in lower case"):
-        Lang.build(["hi"]).encode("HI")
+        Lang.build(["hi Bob"]).encode("HI")
 
 
 @pytest.mark.parametrize("topology", ["chain", "ctc"])

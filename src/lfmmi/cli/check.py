@@ -96,7 +96,10 @@ def _setup(
     if first.is_text:
         settings = {**settings, "model": {"kind": "lm"}}
     try:
-        lang = new_lang(SystemConfig.parse(settings), replace(corpus, train=first))
+        normalized = settings["data"].get("normalize_text", False)
+        lang = new_lang(
+            SystemConfig.parse(settings), replace(corpus, train=first), None, normalized
+        )
     except InputError as error:
         problems.error(str(error))
     try:

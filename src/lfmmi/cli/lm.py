@@ -18,9 +18,10 @@ from itertools import chain
 from lfmmi.cli.arguments import command_parser
 from lfmmi.errors import InputError
 from lfmmi.files.missing import unreadable
-from lfmmi.lang.lexicon import Lexicon, in_case, letter_case
+from lfmmi.lang.lexicon import Lexicon
 from lfmmi.lang.ngram_estimate import estimate_lm
 from lfmmi.lang.word_lm import read_text, read_transcripts, transcript_files
+from lfmmi.words import Vocabulary
 
 logger = logging.getLogger(__name__)
 
@@ -81,6 +82,4 @@ def _check_paths(inputs: list[str | os.PathLike[str]], out: str) -> None:
 
 
 def _in_lexicon(path: str) -> Callable[[str], bool]:
-    words = Lexicon.read(path).entries
-    case = letter_case(words)
-    return lambda word: word in words or in_case(word, case) in words
+    return Vocabulary(Lexicon.read(path).entries).__contains__

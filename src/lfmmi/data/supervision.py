@@ -75,13 +75,18 @@ def compile_supervision(
         raise InputError("Token targets need a Lang. Imported graphs train only model=chain.")
     lang.units.log_guesses((word for text in split.texts for word in text.split()), split.name)
     shards = Shards.of(split.ids, split.texts, _SHARD_SIZES[kind])
-    records = Records(
-        shards.bounds,
-        shards.paths(Path(cache_dir, kind), f"{lang.fingerprint} {count_tokens}"),
-        partial(_compile, split.texts, lang, kind, count_tokens),
-        jobs=jobs,
-        description=f"{kind.capitalize()} of {split.name}",
-    )
+    for rules in ("", " words 2"):
+        records = Records(
+            shards.bounds,
+            shards.paths(Path(cache_dir, kind), f"{lang.fingerprint} {count_tokens}{rules}"),
+            partial(_compile, split.texts, lang, kind, count_tokens),
+            jobs=jobs,
+            description=f"{kind.capitalize()} of {split.name}",
+        )
+        # An older cache holds as OOV the words that only now match in another spelling.
+        flagged = np.flatnonzero(records.flags).tolist()
+        if all(_flag(split.texts[row], lang) == records.flags[row] for row in flagged):
+            break
     scorable = records.flags != _UNSPELLABLE
     _log_words(split, ~scorable, lang.unknown_words, "that are out of vocabulary (OOV)")
     _log_words(split, records.flags == _REPLACED, lang.replaced_words, "read as the unknown word")
@@ -91,11 +96,16 @@ def compile_supervision(
     return Supervision(scorable, records.lengths, numerators=Lazy(size, partial(_graph, records)))
 
 
+def _flag(text: str, lang: Lang) -> int:
+    if lang.unknown_words(text):
+        return _UNSPELLABLE
+    return _REPLACED if lang.replaced_words(text) else _PLAIN
+
+
 def _compile(texts: Sequence[str], lang: Lang, kind: str, count_tokens: bool, row: int) -> Record:
     text = texts[row]
-    if lang.unknown_words(text):
-        return Record(b"", 0, _UNSPELLABLE)
-    flag = _REPLACED if lang.replaced_words(text) else _PLAIN
+    if (flag := _flag(text, lang)) == _UNSPELLABLE:
+        return Record(b"", 0, flag)
     if kind == "targets":
         tokens = np.array(lang.encode(text), "<i4")
         return Record(

@@ -26,6 +26,7 @@ from lfmmi.lang.fst_operations import Floats, Ints
 from lfmmi.lang.lang import Lang
 from lfmmi.lang.sentence import Sentence
 from lfmmi.losses.likelihood import best_path
+from lfmmi.words import split_words
 
 _LEAST_POSTERIOR = 1e-10  # So that one frame cannot outweigh a whole word.
 
@@ -86,7 +87,7 @@ def align(
         segment(lang.units.name(tokens[start]), start, end)
         for start, end in zip(starts.tolist(), ends.tolist(), strict=True)
     ]
-    written, words = text.split(), []
+    written, words = split_words(text), []
     for output, group in groupby(phones, key=lambda phone: outputs[phone.start]):
         if output > 1:
             members = list(group)

@@ -23,8 +23,9 @@ from lfmmi.graphs.fst import Fst
 from lfmmi.lang.arpa import BOS, EOS, ArpaLm
 from lfmmi.lang.fst_operations import Floats, Ints, ranges, select_arcs
 from lfmmi.lang.lang import Lang
-from lfmmi.lang.lexicon import Lexicon, in_case, letter_case
+from lfmmi.lang.lexicon import Lexicon
 from lfmmi.lang.units import Spelling
+from lfmmi.words import Vocabulary, in_case, is_tag, letter_case
 
 logger = logging.getLogger(__name__)
 
@@ -41,7 +42,8 @@ def build_decoding_graph(
     speller = _Speller(lang, lexicon)
     lm_words, new_words = word_lm.words, [word for word in add_words if word not in (BOS, EOS)]
     names = dict(zip(lm_words, _in_model_case(lm_words, lang), strict=True))
-    new = dict.fromkeys(_in_model_case(new_words, lang))
+    in_lm = Vocabulary(dict.fromkeys(names.values()))
+    new = dict.fromkeys(map(in_lm.respell, _in_model_case(new_words, lang)))
     spellings = {word: speller.spell(word) for word in chain(names.values(), new)}
     lang.units.log_guesses((word for word in spellings if not speller.lists(word)), "the LM")
     if unspelt := [word for word in new if not spellings[word]]:
@@ -90,7 +92,7 @@ def _in_model_case(words: list[str], lang: Lang) -> list[str]:
     if lang.case is None or letter_case(words) in (None, lang.case):
         return words
     logger.info("Putting the LM's words in %s case, as the training transcripts are.", lang.case)
-    return [word if word[0] in "<[" else in_case(word, lang.case) for word in words]
+    return [word if is_tag(word) else in_case(word, lang.case) for word in words]
 
 
 class _Speller:
@@ -100,17 +102,21 @@ class _Speller:
         self.units = lang.units
         self.path = path
         self.entries = Lexicon.read(path).entries if path else {}
-        self.case = letter_case(self.entries)
+        self.listed = Vocabulary(self.entries)
         self.used: set[str] = {BOS, EOS}
 
     def lists(self, word: str) -> bool:
-        return word in self.entries or in_case(word, self.case) in self.entries
+        return word in self.listed
 
     def spell(self, word: str) -> Sequence[Spelling]:
-        key = word if word in self.entries else in_case(word, self.case)
+        key = self.listed.respell(word)
         if key not in self.entries:
             spelt_out = self.units.kind in ("characters", "subwords")
-            return () if spelt_out and word.lower() == "<unk>" else self.units.own_spellings(word)
+            own = self.units.own_spellings(word)
+            # Without a token of its own, it would be recognised by its letters.
+            return (
+                () if spelt_out and word.lower() == "<unk>" and own and own[0].tokens[1:] else own
+            )
         self.used.add(key)
         ids = self.units.ids
         if strange := [phone for each in self.entries[key] for phone in each if phone not in ids]:

@@ -14,7 +14,7 @@ from lfmmi.errors import InputError
 from lfmmi.kernels.cpu.jit import cpu_has
 from lfmmi.lang.fst_operations import Floats, Ints
 from lfmmi.lang.lang import Lang
-from lfmmi.lang.lexicon import in_case
+from lfmmi.words import in_case
 
 _TOKENS_AT_ONCE = 384
 

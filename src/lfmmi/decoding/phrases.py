@@ -13,8 +13,8 @@ from lfmmi.errors import InputError
 from lfmmi.files.text import StrPath, read_lines
 from lfmmi.lang.g2p import G2p
 from lfmmi.lang.lang import Lang
-from lfmmi.lang.lexicon import in_case, letter_case
 from lfmmi.lang.units import Spelling, Units
+from lfmmi.words import Vocabulary, in_case, split_words
 
 logger = logging.getLogger(__name__)
 
@@ -26,15 +26,15 @@ _MAX_WEIGHT = 1000.0
 def read_phrases(path: StrPath, weight: float, vocabulary: Sequence[str]) -> Phrases:
     """Read a phrase a line. One that ends like `NEW YORK :2.5` has a weight of its own.
 
-    Words are put in the vocabulary's case, if it has only one.
+    Words are spelt as in the vocabulary, and new ones are put in its case, if it has only one.
     """
     if not abs(weight) <= _MAX_WEIGHT:
         raise InputError(f"phrase_weight is {weight}. Give a number of nats, such as 5.")
-    case, known = letter_case(vocabulary), set(vocabulary)
+    known = Vocabulary(dict.fromkeys(vocabulary))
     phrases: dict[tuple[str, ...], float] = {}
     for number, line in read_lines(path):
-        words, own = line.split(), weight
-        if words[-1].startswith(":"):
+        words, own = split_words(line), weight
+        if words and words[-1].startswith(":"):
             try:
                 own = float(words.pop()[1:])
             except ValueError:
@@ -44,7 +44,7 @@ def read_phrases(path: StrPath, weight: float, vocabulary: Sequence[str]) -> Phr
                 f"{path}:{number}: expected words, and perhaps a weight of at most "
                 f"{_MAX_WEIGHT:.0f}, as in 'NEW YORK :2.5', not {line[:80]!r}."
             )
-        phrase = tuple(word if word in known else in_case(word, case) for word in words)
+        phrase = tuple(known.find(word) or in_case(word, known.case) for word in words)
         if phrases.setdefault(phrase, own) != own:
             raise InputError(f"{path}:{number}: {line[:80]!r} has two weights. Keep one line.")
     if not phrases:

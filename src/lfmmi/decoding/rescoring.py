@@ -17,7 +17,6 @@ import numpy as np
 from lfmmi.decoding.lattice import Lattice, within_beam
 from lfmmi.lang.arpa import ArpaLm
 from lfmmi.lang.fst_operations import Floats, Ints
-from lfmmi.lang.lexicon import in_case, letter_case
 
 
 class RescoringLm(Protocol):
@@ -46,17 +45,17 @@ class NgramRescorer:
     arcs_a_word = 1000
 
     def __init__(self, lm: ArpaLm) -> None:
-        self._lm, self._known, self._case = lm, set(lm.words), letter_case(lm.words)
+        self._lm, self._known = lm, set(lm.words)
         self.context = lm.order - 1
 
     def knows(self, word: str) -> bool:
-        return word in self._known or in_case(word, self._case) in self._known
+        return self._lm.find(word) in self._known
 
     def to(self, device: Any) -> None:
         """It stays on the CPU."""
 
     def costs(self, parents: Sequence[int], words: Sequence[str]) -> Floats:
-        names = {w: w if w in self._known else in_case(w, self._case) for w in set(words)}
+        names = {word: self._lm.find(word) or word for word in set(words)}
         ngrams: list[tuple[str, ...]] = []
         for parent, word in zip(parents, words, strict=True):
             history = ngrams[parent][-self.context :] if parent >= 0 and self.context else ()

@@ -12,24 +12,34 @@ import numpy as np
 from lfmmi.errors import InputError
 from lfmmi.evaluation.records import Record
 from lfmmi.metrics.edits import Errors
+from lfmmi.words import composed, split_words, word_keys
 
 _RESAMPLES = 10_000
 _RESAMPLES_AT_ONCE = 500
 
 
 def word_errors(record: Record) -> Errors:
-    return Errors.between(record.reference.split(), (record.hypothesis or "").split())
+    return Errors.between(word_keys(record.reference), word_keys(record.hypothesis or ""))
 
 
 def character_errors(record: Record) -> Errors:
     """Spaces are not characters, so that the rate does not depend on how words are divided."""
     texts = (record.reference, record.hypothesis or "")
-    return Errors.between(*("".join(text.split()) for text in texts))
+    return Errors.between(*(composed("".join(split_words(text))) for text in texts))
 
 
 def align_words(record: Record) -> list[tuple[str, str]]:
-    """Pair reference and hypothesis words, with "" opposite an insertion or a deletion."""
-    return kaldialign.align(record.reference.split(), (record.hypothesis or "").split(), "")
+    """Pair reference and hypothesis words, with "" opposite an insertion or a deletion.
+
+    A word that is right is spelt as in the reference.
+    """
+    texts = (record.reference, record.hypothesis or "")
+    said, heard = (iter(split_words(text)) for text in texts)
+    pairs = []
+    for wanted, found in kaldialign.align(*map(word_keys, texts), ""):
+        words = wanted and next(said), found and next(heard)
+        pairs.append((words[0], words[wanted != found]))
+    return pairs
 
 
 def sum_by(keys: Iterable[Hashable], errors: Iterable[Errors]) -> dict[Any, Errors]:
@@ -55,7 +65,11 @@ def rate_interval(blocks: Iterable[Errors]) -> list[float] | None:
 
 def same_references(first: Sequence[Record], second: Sequence[Record]) -> bool:
     return len(first) == len(second) and all(
-        (a.id, a.reference.split()) == (b.id, b.reference.split())
+        a.id == b.id
+        and (
+            a.reference == b.reference
+            or word_keys(a.reference, True) == word_keys(b.reference, True)
+        )
         for a, b in zip(first, second, strict=True)
     )
 

@@ -17,6 +17,7 @@ from lfmmi.evaluation.examples import Example
 from lfmmi.evaluation.records import Record
 from lfmmi.evaluation.step import ScoredBatch
 from lfmmi.recognizer.searches.graph import LatticeTranscription
+from lfmmi.words import Vocabulary
 
 _EXAMPLES = 3
 
@@ -56,7 +57,9 @@ class Recorder(pl.Callback):
             record.confidences = [round(math.exp(each), 6) for each in logs]
             if self._keep_lattices and isinstance(found, LatticeTranscription):
                 self.lattices[record.id] = found.lattice
-                record.oracle_errors = found.lattice.oracle_errors(record.reference.split())
+                heard = Vocabulary(dict.fromkeys(found.lattice.word.tolist()))
+                said = [*map(heard.respell, record.reference.split())]
+                record.oracle_errors = found.lattice.oracle_errors(said)
         self.examples = _first([*self.examples, *_examples(self._system, batch, scored)])
         pairs = zip(batch.ids, scored.transcriptions or [], strict=False)
         self.unfinished += [key for key, each in pairs if not each.finished]
@@ -91,7 +94,7 @@ def _records(system: System, batch: Batch, scored: ScoredBatch) -> Iterator[Reco
                 unknown = len(lang.replaced_words(text))
         yield Record(
             id=batch.ids[row],
-            reference=text,
+            reference=scored.references[row],
             hypothesis=None if decoded is None else decoded[row].text,
             speaker=batch.speakers[row],
             log_prob=log_probs[row],

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
@@ -16,6 +17,7 @@ from lfmmi.metrics.diagnostics import ChainDiagnostics
 from lfmmi.models.base import Model, Outputs
 from lfmmi.recognizer.results import Transcription
 from lfmmi.recognizer.searches import Search
+from lfmmi.words import recase_reference
 
 
 @dataclass
@@ -25,6 +27,7 @@ class ScoredBatch:
     total: Objective  # With the log-probabilities of the output that is decoded.
     log_posterior: Tensor | None  # (batch,); None if the model has no perplexity.
     transcriptions: list[Transcription] | None  # None if it was not decoded.
+    references: Sequence[str]  # The transcripts, in the case that the model writes.
 
 
 def score_batch(model: Model, batch: Batch, search: Search | None) -> ScoredBatch:
@@ -37,7 +40,11 @@ def score_batch(model: Model, batch: Batch, search: Search | None) -> ScoredBatc
         if whole and model.why_no_perplexity() is None:
             posterior = model.log_posterior(outputs, batch, next(iter(objectives.values())))
         decoded = None if search is None or search.method == "none" else search(outputs)
-    return ScoredBatch(outputs, objectives, model.total(objectives), posterior, decoded)
+    references = batch.texts
+    if search is not None and decoded is not None:
+        pairs = zip(references, decoded, strict=True)
+        references = [recase_reference(text, each.text, search.case) for text, each in pairs]
+    return ScoredBatch(outputs, objectives, model.total(objectives), posterior, decoded, references)
 
 
 class SplitMetrics(nn.Module):
@@ -61,7 +68,7 @@ class SplitMetrics(nn.Module):
             if batch.target_lengths is not None:
                 self.token_ppl.update(scored.log_posterior, batch.target_lengths, total.valid)
         if scored.transcriptions is not None:
-            self.wer.update([each.text for each in scored.transcriptions], batch.texts)
+            self.wer.update([each.text for each in scored.transcriptions], scored.references)
         if batch.numerators is not None:
             for name in scored.objectives.keys() & self.diagnostics.outputs:
                 self.diagnostics.update(scored.objectives[name], name)

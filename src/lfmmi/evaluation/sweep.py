@@ -19,6 +19,7 @@ from lfmmi.files.atomic import write_text
 from lfmmi.metrics import WordErrorRate
 from lfmmi.recognizer.searches import SWEEPABLE, DecodeConfig, Search
 from lfmmi.settings import as_list, configured, suggestion
+from lfmmi.words import recase_reference
 
 logger = logging.getLogger(__name__)
 
@@ -52,7 +53,8 @@ class Sweep(pl.Callback):
         if not batch.filler:
             found = self._search.sweep(scored.outputs, self._grid)
             for metric, texts in zip(self._metrics, found, strict=True):
-                metric.update(texts, batch.texts)
+                pairs = zip(batch.texts, texts, strict=True)
+                metric.update(texts, [recase_reference(*each, self._search.case) for each in pairs])
 
     def on_test_epoch_end(self, trainer: pl.Trainer, module: pl.LightningModule) -> None:
         self._wers = [float(metric.to(module.device).compute()) for metric in self._metrics]

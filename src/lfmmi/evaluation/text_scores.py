@@ -12,6 +12,7 @@ from lfmmi.evaluation.perplexity import Totals
 from lfmmi.evaluation.segmenters import CONTINUES, WORD_START, Segmenter, join_pieces
 from lfmmi.files.text import StrPath, read_lines
 from lfmmi.progress import progress
+from lfmmi.words import split_words
 
 if TYPE_CHECKING:
     from lfmmi.lang.arpa import ArpaLm
@@ -43,7 +44,7 @@ def read_sentences(path: StrPath, segmenter: Segmenter | None, *, ids: bool) -> 
     """
     sentences = []
     for _, line in read_lines(path):
-        tokens = [token for token in line.split()[ids:] if token not in ("<s>", "</s>")]
+        tokens = split_words(line)[ids:]
         words = join_pieces(tokens) if CONTINUES in line or WORD_START in line else tokens
         sentences.append(Sentence(words, segmenter(words) if segmenter else tokens))
     if not any(sentence.words for sentence in sentences):
@@ -64,15 +65,18 @@ def count_text(
         words=sum(len(sentence.words) for sentence in sentences),
         sentences=len(sentences),
         tokens=tokens.total(),
-        unknown=sum(n for t, n in tokens.items() if t not in vocabulary) if vocabulary else None,
+        unknown=sum(n for t, n in tokens.items() if t not in vocabulary)
+        if vocabulary is not None
+        else None,
     )
 
 
 def score_with_arpa(lm: "ArpaLm", sentences: list[Sentence]) -> TextScore:
     """Unknown tokens are scored as `<unk>`, as KenLM does; without one, their sentence is not."""
-    known = {word for word in lm.words if word != lm.unknown_word}
+    tokens = {token for sentence in sentences for token in sentence.tokens}
+    known = {token for token in tokens if lm.find(token) not in (None, lm.unknown_word)}
     unknown = Counter(token for s in sentences for token in s.tokens if token not in known)
-    folded = {word.casefold() for word in known}
+    folded = {word.casefold() for word in lm.words if word != lm.unknown_word}
     recased = sum(count for token, count in unknown.items() if token.casefold() in folded)
     if recased > sum(len(sentence.tokens) for sentence in sentences) / 2:
         raise InputError("The text and the LM differ in letter case. Convert the text to the LM's.")

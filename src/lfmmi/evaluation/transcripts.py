@@ -1,12 +1,12 @@
 """Records from Kaldi's `text` files, for hypotheses that another system made."""
 
 import logging
-from unicodedata import is_normalized
 
 from lfmmi.errors import InputError
 from lfmmi.evaluation.records import Header, Record, Result
 from lfmmi.files.keyed import KeyedFile
 from lfmmi.files.text import StrPath
+from lfmmi.words import letter_case, recase_reference
 
 logger = logging.getLogger(__name__)
 
@@ -41,11 +41,13 @@ def read_transcripts(
         for key, text in references.items()
         if key not in skipped
     ]
-    said, heard = ("".join(texts.values()) for texts in (references, hypotheses))
-    if (said.isupper() and heard.islower()) or (said.islower() and heard.isupper()):
-        logger.warning(f"{ref} and {hyp} differ in letter case, which counts as an error.")
-    if is_normalized("NFC", said) != is_normalized("NFC", heard):
-        logger.warning(f"{ref} and {hyp} encode accents differently, which counts as an error.")
+    said, heard = (
+        letter_case(" ".join(each.values()).split()) for each in (references, hypotheses)
+    )
+    if said and heard and said != heard:
+        logger.warning(f"{ref} and {hyp} differ in letter case throughout, so case is ignored.")
+        for record in records:
+            record.reference = recase_reference(record.reference, record.hypothesis or "", heard)
     return Result(Header(None, checkpoint=str(hyp), data=str(ref), skipped=skipped), records)
 
 

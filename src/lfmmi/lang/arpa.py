@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -18,6 +19,7 @@ from lfmmi.errors import InputError, check_format
 from lfmmi.files.atomic import atomic_path
 from lfmmi.files.text import StrPath, open_text
 from lfmmi.lang.arpa_text import LN_10, LOG10_ZERO, parse_arpa
+from lfmmi.words import Vocabulary
 
 BOS = "<s>"
 EOS = "</s>"
@@ -45,6 +47,7 @@ class ArpaLm:
     def __init__(self, vocabulary: Sequence[str], levels: Sequence[Level]) -> None:
         self.vocabulary = list(vocabulary)
         self._ids = {word: index for index, word in enumerate(self.vocabulary)}
+        self._spelt = Vocabulary(self._ids)
         self._levels = [level for level in levels if len(level.keys)]
         self.unknown_word = next((word for word in self._ids if word.lower() == "<unk>"), None)
 
@@ -60,6 +63,10 @@ class ArpaLm:
     def counts(self) -> list[int]:
         """The number of n-grams of each order."""
         return [len(level.keys) for level in self._levels]
+
+    def find(self, word: str) -> str | None:
+        """The word as the model spells it, or None. A model in one case matches text in any."""
+        return self._spelt.find(word)
 
     def ngrams(self, n: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Return the n-grams' ids (ngrams, n), log-probabilities and back-off weights."""
@@ -84,10 +91,11 @@ class ArpaLm:
         """
         unknown = -1 if self.unknown_word is None else self._ids[self.unknown_word]
         tokens, bounds = array("q"), [0]
+        index = cache(lambda word: self._ids.get(self._spelt.respell(word), unknown))
         for words in sentences:
             if isinstance(words, str):
                 raise InputError(f"Expected a list of words, not the string {words!r}. Split it.")
-            tokens.extend([self._ids.get(word, unknown) for word in (BOS, *words, EOS)])
+            tokens.extend(map(index, (BOS, *words, EOS)))
             bounds.append(len(tokens))
         scores = self._score(np.asarray(tokens), np.array(bounds[:-1], dtype=np.int64))
         return [scores[start + 1 : end] for start, end in pairwise(bounds)]

@@ -6,9 +6,8 @@ of its phones, the network can choose too, from the speech around it.
 
 from collections import Counter
 
-from lfmmi.lang.lexicon import in_case, letter_case
-
-Entries = dict[str, dict[tuple[str, ...], float]]  # Word, then phones, to probability.
+from lfmmi.lang.lexicon import Entries
+from lfmmi.words import Vocabulary
 
 _IN_WORD = " in "  # No phone of a lexicon holds a space.
 
@@ -20,10 +19,10 @@ def split_homophones(
 
     Only words that occur `least` times get copies, since nothing else trains those.
     """
-    case = letter_case(entries)
+    listed = Vocabulary(entries)
     seen: Counter[str] = Counter()
     for word, count in counts.items():
-        seen[word if word in entries else in_case(word, case)] += count
+        seen[listed.respell(word)] += count
     common = [word for word in entries if seen[word] >= least]
     split, taken = dict(entries), set[tuple[str, ...]]()
     for word in sorted(common, key=lambda word: (-seen[word], word)):

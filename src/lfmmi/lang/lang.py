@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import logging
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -16,7 +16,6 @@ from lfmmi.errors import InputError, check_format
 from lfmmi.graphs.ctc import ctc_graphs
 from lfmmi.graphs.graph import Graph, graph_from_fst
 from lfmmi.lang.config import LangConfig
-from lfmmi.lang.lexicon import letter_case
 from lfmmi.lang.phone_lm import PhoneLm
 from lfmmi.lang.sentence import Sentence, Spellings, fewest_frames
 from lfmmi.lang.subwords import Subwords
@@ -24,8 +23,9 @@ from lfmmi.lang.token_counts import TokenCounts, sample_streams
 from lfmmi.lang.topology import Topology, choose_biphones
 from lfmmi.lang.units import Characters, Phones, Units, UnknownWordError, Words
 from lfmmi.lang.word_loop import WordLoop
+from lfmmi.words import letter_case, split_words
 
-FORMAT = 2  # Adds G2P. A Lang without it is still written as format 1, and keeps its fingerprint.
+FORMAT = 2  # Adds G2P and whole_tags. A Lang with neither is format 1, and keeps its fingerprint.
 _UNITS: dict[str, type[Units]] = {each.kind: each for each in (Phones, Characters, Words, Subwords)}
 
 logger = logging.getLogger(__name__)
@@ -49,13 +49,19 @@ class Lang:
 
     @classmethod
     def build(
-        cls, transcripts: Iterable[str], config: LangConfig | None = None, *, mmi: bool = True
+        cls,
+        transcripts: Iterable[str],
+        config: LangConfig | None = None,
+        *,
+        mmi: bool = True,
+        normalize: Callable[[str], str] | None = None,
     ) -> Lang:
         """Learn the units, and what else the criterion needs, from the training transcripts.
 
         Args:
             mmi: False for a CTC, transducer or language model, which has the CTC topology, no
                 context and no denominator.
+            normalize: what the transcripts went through, so that the lexicon's words can too.
         """
         config = config or LangConfig()
         topology = config.topology if mmi else "ctc"
@@ -64,11 +70,11 @@ class Lang:
                 raise InputError(f"lang.{name}={value} is for LF-MMI. Drop it, or use model=chain.")
         if isinstance(transcripts, str):
             raise InputError("The transcripts are one string. Give a list of sentences.")
-        texts = list(transcripts)
+        texts = [" ".join(split_words(text)) if "<" in text else text for text in transcripts]
         words = Counter(word for text in texts for word in text.split())
         if not words:
             raise InputError("The training transcripts hold no words. Check the corpus's text.")
-        units = _build_units(texts, words, config, topology)
+        units = _build_units(texts, words, config, topology, normalize)
         for name in ("homophone_min_count", "g2p"):
             if getattr(config, name) and units.kind != "phones":
                 raise InputError(f"lang.{name} is for phones. Set lang.lexicon, or drop it.")
@@ -141,19 +147,19 @@ class Lang:
     def unknown_words(self, text: str) -> list[str]:
         """The OOV words that nothing stands for, and those that a word loop lacks."""
         known = self.grammar.has if isinstance(self.grammar, WordLoop) else self.units.spellings
-        return [word for word in text.split() if not known(word)]
+        return [word for word in split_words(text) if not known(word)]
 
     def replaced_words(self, text: str) -> list[str]:
         """The OOV words that the unknown word or piece stands for."""
         units = self.units
-        return [w for w in text.split() if not units.own_spellings(w) and units.spellings(w)]
+        return [w for w in split_words(text) if not units.own_spellings(w) and units.spellings(w)]
 
     def spell(self, text: str) -> Spellings:
         """Each word's spellings, or an `UnknownWordError`."""
-        words = [self.units.spellings(word) for word in text.split()]
+        words = [self.units.spellings(word) for word in split_words(text)]
         if all(words):
             return words
-        unknown = list(dict.fromkeys(w for w in text.split() if not self.units.spellings(w)))
+        unknown = list(dict.fromkeys(w for w in split_words(text) if not self.units.spellings(w)))
         remedy = self.units.remedy
         for case, recase in (("upper", str.upper), ("lower", str.lower)):
             if all(self.units.own_spellings(recase(word)) for word in unknown):
@@ -212,7 +218,7 @@ class Lang:
         """Plain values and tensors, for a checkpoint. No file is needed to restore it."""
         grammar, units = self.grammar, self.units.state_dict()
         return {
-            "format": FORMAT if "g2p" in units else 1,
+            "format": FORMAT if units.keys() & {"g2p", "whole_tags"} else 1,
             "kind": self.kind,
             "units": units,
             "topology": self.topology,
@@ -237,7 +243,13 @@ class Lang:
         return f"Lang({self.kind}, topology={self.topology}, classes={self.num_classes})"
 
 
-def _build_units(texts: list[str], words: Counter[str], config: LangConfig, topology: str) -> Units:
+def _build_units(
+    texts: list[str],
+    words: Counter[str],
+    config: LangConfig,
+    topology: str,
+    normalize: Callable[[str], str] | None,
+) -> Units:
     silence = topology == "chain" and config.silence_phone is not None  # CTC has its blank.
     if config.sentencepiece_model or config.units in ("bpe", "unigram"):
         return Subwords.build(texts, config, silence)
@@ -246,7 +258,7 @@ def _build_units(texts: list[str], words: Counter[str], config: LangConfig, topo
     if config.vocab_size is not None:
         raise InputError("lang.vocab_size needs lang.units=bpe, unigram or words. Set one.")
     if config.lexicon and config.units != "characters":
-        return Phones.build(words, config, silence)
+        return Phones.build(words, config, silence, normalize)
     return Characters.build(words, silence)
 
 

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import Path
 
 from lfmmi.errors import InputError
 from lfmmi.files.text import StrPath, read_lines
+from lfmmi.words import Vocabulary, in_case, is_tag
+
+Entries = dict[str, dict[tuple[str, ...], float]]  # Word, then phones, to probability.
 
 _VARIANT = re.compile(r"(.+)\(\d+\)")
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
@@ -21,7 +24,7 @@ _MOST_NUMBERS = 4  # A probability, then the three silence terms of lexiconp_sil
 class Lexicon:
     """Each word's pronunciations with their probabilities, in the file's order."""
 
-    entries: dict[str, dict[tuple[str, ...], float]]
+    entries: Entries
     silence_phone: str | None = None  # From a Kaldi directory's optional_silence.txt.
 
     @classmethod
@@ -44,19 +47,19 @@ class Lexicon:
             raise InputError(f"{silence_file}: holds {len(silence)} phones. List exactly one.")
         return cls(_read_entries(files[0]), silence[0])
 
+    def normalized(self, normalize: Callable[[str], str]) -> Entries:
+        """The entries, with words such as `'em` and `Mr.` again as `normalize` spells them."""
+        listed, added = Vocabulary(self.entries), Entries()
+        for word, options in self.entries.items():
+            if not ((word.isalpha() and listed.case) or is_tag(word)):
+                plain = normalize(word)
+                if len(plain.split()) == 1 and plain not in listed:
+                    added.setdefault(in_case(plain, listed.case), {}).update(options)
+        return self.entries | added
+
     @property
     def phones(self) -> set[str]:
         return {phone for options in self.entries.values() for each in options for phone in each}
-
-
-def letter_case(words: Iterable[str]) -> str | None:
-    """Return "upper" or "lower" if all the words are, tags such as `<unk>` and `!SIL` aside."""
-    text = "".join(word for word in words if word[0].isalpha())
-    return "upper" if text.isupper() else "lower" if text.islower() else None
-
-
-def in_case(word: str, case: str | None) -> str:
-    return word.upper() if case == "upper" else word.lower() if case == "lower" else word
 
 
 def _read_entries(path: Path) -> dict[str, dict[tuple[str, ...], float]]:

@@ -13,7 +13,7 @@ are not listed after h, in proportion to P(w | h'), which raises the back-off we
 """
 
 from array import array
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import count, pairwise
@@ -23,6 +23,7 @@ import numpy as np
 
 from lfmmi.errors import InputError
 from lfmmi.lang.arpa import BOS, EOS
+from lfmmi.words import merge_spellings, split_words
 
 BOS_ID = 0
 _EOS_ID = 1
@@ -80,20 +81,19 @@ def encode(
     ids: dict[str, int] = defaultdict(count(2).__next__, {BOS: BOS_ID, EOS: _EOS_ID})
     tokens = array("i")
     for text in sentences:
-        words = text.split()
-        if "s>" in text:  # Some corpora write the sentence's ends themselves.
-            words = [word for word in words if word not in (BOS, EOS)]
-        tokens.fromlist([BOS_ID, *map(ids.__getitem__, words), _EOS_ID])
+        tokens.fromlist([BOS_ID, *map(ids.__getitem__, split_words(text)), _EOS_ID])
         if len(tokens) > _MAX_TOKENS:
             raise InputError(f"The text has over {_MAX_TOKENS:,} words. Give a part of it.")
     if not tokens:
         raise InputError("There is no text to estimate a word LM from. Give an ARPA file.")
     # Files part words at white space, so no word may hold any, such as a line's end.
-    further = (word for entry in vocabulary for word in entry.split())
+    counts = Counter({word: 0 for entry in vocabulary for word in split_words(entry)})
+    counts.update(dict(zip(ids, np.bincount(tokens).tolist(), strict=True)))
+    spelt = merge_spellings(counts)
     # Sorted, so that the model does not depend on the order of the sentences.
-    symbols = [BOS, EOS, *sorted({*ids, *further} - {BOS, EOS})]
+    symbols = [BOS, EOS, *sorted({*spelt.values()} - {BOS, EOS})]
     ranks = {symbol: rank for rank, symbol in enumerate(symbols)}
-    return symbols, np.array([ranks[symbol] for symbol in ids], np.int32)[np.asarray(tokens)]
+    return symbols, np.array([ranks[spelt[word]] for word in ids], np.int32)[np.asarray(tokens)]
 
 
 def count_ngrams(tokens: np.ndarray, num_symbols: int, order: int) -> list[NgramCounts]:

@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import io
 import re
+from collections import Counter
 from collections.abc import Sequence
+from functools import cached_property
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +18,7 @@ from lfmmi.errors import InputError
 from lfmmi.files.missing import unreadable
 from lfmmi.lang.config import LangConfig
 from lfmmi.lang.units import BLANK, SILENCE, Spelling, Units
+from lfmmi.words import Vocabulary, is_tag, letter_case, merge_spellings, other_spellings
 
 DEFAULT_VOCAB_SIZE = 500
 _MOST_TRAINING_SENTENCES = 1_000_000
@@ -25,13 +29,21 @@ class Subwords(Units):
 
     Args:
         model: (bytes,) uint8, a serialised SentencePiece model.
+        whole_tags: a tag with no piece of its own is the unknown piece, and is never spelt out.
     """
 
     kind = "subwords"
     remedy = "The SentencePiece model turns them into nothing; remove them from the text."
 
-    def __init__(self, tokens: Sequence[str], silence: int | None, model: torch.Tensor) -> None:
+    def __init__(
+        self,
+        tokens: Sequence[str],
+        silence: int | None,
+        model: torch.Tensor,
+        whole_tags: bool = False,
+    ) -> None:
         super().__init__(tokens, silence)
+        self._whole_tags = whole_tags
         self._model = model.cpu()
         self._processor = SentencePieceProcessor(model_proto=self._model.numpy().tobytes())
 
@@ -45,6 +57,7 @@ class Subwords(Units):
             [*tokens, SILENCE] if silence else tokens,
             len(tokens) if silence else None,
             torch.frombuffer(bytearray(model), dtype=torch.uint8),
+            any(map(is_tag, {word for text in transcripts for word in text.split()})),
         )
 
     @property
@@ -53,19 +66,44 @@ class Subwords(Units):
 
     def _oov_spellings(self, word: str) -> tuple[Spelling, ...]:
         tokens = tuple([piece + 1 for piece in self._processor.encode(word)])
+        if is_tag(word):
+            tokens = (self.unknown_token,)
         return (Spelling(tokens),) if tokens else ()
 
     def own_spellings(self, word: str) -> tuple[Spelling, ...]:
-        return tuple(
-            each for each in self._oov_spellings(word) if self.unknown_token not in each.tokens
-        )
+        if is_tag(word) and (tag := Vocabulary(self._tags).find(word)):
+            return (Spelling((self._tags[tag],)),)
+        if self._whole_tags and is_tag(word):
+            return ()
+        for letters in other_spellings(word, self._case):
+            tokens = tuple([piece + 1 for piece in self._processor.encode(letters)])
+            if tokens and self.unknown_token not in tokens:
+                return (Spelling(tokens),)
+        return ()
+
+    @cached_property
+    def _case(self) -> str | None:
+        return letter_case(token.lstrip("▁") for token in self.tokens)
+
+    @cached_property
+    def _tags(self) -> dict[str, int]:
+        """The pieces that are a whole tag."""
+        model = self._processor
+        return {
+            tag: piece + 1
+            for piece in range(len(model))
+            if is_tag(tag := model.id_to_piece(piece).lstrip("▁"))
+            and not (model.is_byte(piece) or model.is_control(piece) or model.is_unknown(piece))
+        }
 
     def decode(self, tokens: Sequence[int]) -> str:
         pieces = [token - 1 for token in tokens if token != self.silence]
-        return " ".join(self._processor.decode(pieces).split()) if pieces else ""
+        runs = groupby(pieces, lambda piece: piece + 1 in self._tags.values() and piece + 1)
+        return " ".join(" ".join(self._processor.decode([*run]) for _, run in runs).split())
 
     def state_dict(self) -> dict[str, Any]:
-        return {**super().state_dict(), "model": self._model}
+        state = {**super().state_dict(), "model": self._model}
+        return state | ({"whole_tags": True} if self._whole_tags else {})
 
 
 def _read(path: str) -> bytes:
@@ -91,7 +129,14 @@ def _read(path: str) -> bytes:
 
 
 def _train(transcripts: Sequence[str], config: LangConfig) -> bytes:
-    sentences = sorted(" ".join(words) for text in transcripts if (words := text.split()))
+    spelt = merge_spellings(Counter(word for text in transcripts for word in text.split()))
+    tags = set(filter(is_tag, spelt.values()))
+    kept = ([spelt[w] for w in text.split() if spelt[w] not in tags] for text in transcripts)
+    sentences = sorted(" ".join(words) for words in kept if words)
+    if not sentences:
+        raise InputError("The training transcripts hold only tags. Check the corpus's text.")
+    # Only when there are tags, since the options are stored in the model, and so in its hash.
+    options = {"user_defined_symbols": [f"▁{tag}" for tag in sorted(tags)]} if tags else {}
     size = config.vocab_size or DEFAULT_VOCAB_SIZE
     model = io.BytesIO()
     try:
@@ -108,6 +153,7 @@ def _train(transcripts: Sequence[str], config: LangConfig) -> bytes:
             eos_id=-1,
             num_threads=1,  # The result depends on the number.
             minloglevel=2,
+            **options,
         )
     except (RuntimeError, ValueError) as error:
         if needed := re.search(r"required_chars\. \d+ vs (\d+)", str(error)):

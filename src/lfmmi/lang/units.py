@@ -5,15 +5,23 @@ from __future__ import annotations
 import logging
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
+from unicodedata import normalize
 
 from lfmmi.errors import InputError
 from lfmmi.lang.config import LangConfig
 from lfmmi.lang.g2p import G2p
-from lfmmi.lang.homophones import Entries, plain_phone, split_homophones
-from lfmmi.lang.lexicon import Lexicon, in_case, letter_case
+from lfmmi.lang.homophones import plain_phone, split_homophones
+from lfmmi.lang.lexicon import Entries, Lexicon
+from lfmmi.words import (
+    Vocabulary,
+    in_case,
+    is_tag,
+    merge_spellings,
+    other_spellings,
+)
 
 BLANK = "<blank>"
 SILENCE = "<sil>"
@@ -107,7 +115,7 @@ def with_silence(names: Iterable[str], silence: str | None) -> tuple[list[str], 
 
 
 class Characters(Units):
-    """Unicode code points, with a token between words that also serves as the silence."""
+    """Unicode code points and whole tags, with a token between words that is also the silence."""
 
     kind = "characters"
     remedy = "A character is missing from the training transcripts."
@@ -115,16 +123,39 @@ class Characters(Units):
 
     @classmethod
     def build(cls, words: Iterable[str], silence: bool) -> Characters:
-        return cls([BLANK, SPACE, *sorted(set("".join(words)))], cls.separator if silence else None)
+        counts = Counter(words)
+        tags = merge_spellings(Counter({word: n for word, n in counts.items() if is_tag(word)}))
+        seen = set("".join(counts))
+        # Only into letters that the text has anyway: Korean may be decomposed on purpose.
+        forms = ((word, normalize("NFC", word)) for word in counts if word not in tags)
+        text = "".join(whole if seen.issuperset(whole) else word for word, whole in forms)
+        if "'" in text:
+            text = text.replace("\u2019", "'")
+        names = sorted({*text, *tags.values()} - {BLANK, SPACE})
+        return cls([BLANK, SPACE, *names], cls.separator if silence else None)
 
     def own_spellings(self, word: str) -> tuple[Spelling, ...]:
-        try:
-            return (Spelling(tuple([self.ids[character] for character in word])),)
-        except KeyError:
-            return ()
+        if is_tag(word) and (tag := self._vocabulary.find(word)):
+            return (Spelling((self.ids[tag],)),)
+        word = normalize("NFC", word) if self._composes(word) else word
+        for letters in other_spellings(word, self._vocabulary.case):
+            if all(letter in self.ids for letter in letters):
+                return (
+                    (Spelling(tuple([self.ids[letter] for letter in letters])),) if letters else ()
+                )
+        return ()
+
+    def _composes(self, word: str) -> bool:
+        """Whether it has the composed letters, which then win over a letter and its accent."""
+        return not word.isascii() and all(each in self.ids for each in normalize("NFC", word))
+
+    @cached_property
+    def _vocabulary(self) -> Vocabulary:
+        return Vocabulary(self.ids)
 
     def decode(self, tokens: Sequence[int]) -> str:
-        text = "".join(" " if token == self.separator else self.tokens[token] for token in tokens)
+        names = (" " if token == self.separator else self.tokens[token] for token in tokens)
+        text = "".join(f" {name} " if len(name) > 1 and is_tag(name) else name for name in names)
         return " ".join(text.split())
 
 
@@ -136,11 +167,15 @@ class Words(Units):
 
     def __init__(self, tokens: Sequence[str], silence: int | None, unknown: str | None) -> None:
         super().__init__(tokens, silence)
+        self._vocabulary = Vocabulary(self.ids)
         self.unknown_word = unknown
         self.unknown = self.own_spellings(unknown) if unknown else ()
 
     @classmethod
     def build(cls, counts: Counter[str], config: LangConfig, silence: bool) -> Words:
+        spelt, counts = counts, Counter()
+        for word, commonest in merge_spellings(spelt).items():
+            counts[commonest] += spelt[word]
         unknown = config.unknown_word
         if unknown == "auto":
             unknown = next((word for word in UNKNOWN_WORDS if word in counts), UNKNOWN_WORDS[0])
@@ -153,7 +188,8 @@ class Words(Units):
         return [word for word, token in self.ids.items() if token != self.silence]
 
     def own_spellings(self, word: str) -> tuple[Spelling, ...]:
-        return (Spelling((self.ids[word],)),) if word in self.ids else ()
+        found = self._vocabulary.find(word)
+        return () if found is None else (Spelling((self.ids[found],)),)
 
     def state_dict(self) -> dict[str, Any]:
         return {**super().state_dict(), "unknown": self.unknown_word}
@@ -182,7 +218,7 @@ class Phones(Units):
     ) -> None:
         super().__init__(tokens, silence)
         self._lines = dict(line.split("\t", 1) for line in lexicon.split("\n"))
-        self.case = letter_case(self._lines)
+        self._vocabulary = Vocabulary(self._lines)
         self.g2p = G2p.from_state_dict(g2p) if g2p else None
         self._guesses: dict[str, tuple[Spelling, ...]] = {}
         if self.g2p:
@@ -194,7 +230,13 @@ class Phones(Units):
         self.unknown = self.own_spellings(unknown) if unknown else ()
 
     @classmethod
-    def build(cls, counts: Counter[str], config: LangConfig, silence: bool) -> Phones:
+    def build(
+        cls,
+        counts: Counter[str],
+        config: LangConfig,
+        silence: bool,
+        normalize: Callable[[str], str] | None = None,
+    ) -> Phones:
         assert config.lexicon is not None
         lexicon = Lexicon.read(config.lexicon)
         phones = lexicon.phones
@@ -209,7 +251,7 @@ class Phones(Units):
                 f"{config.lexicon}: has no entry for lang.unknown_word, {unknown!r}. "
                 f"Add a line such as '{unknown} SPN'."
             )
-        entries, g2p = lexicon.entries, None
+        entries, g2p = lexicon.normalized(normalize) if normalize else lexicon.entries, None
         if config.g2p:
             logger.info("Training G2P on the lexicon's %d words.", len(entries))
             g2p = G2p.train(entries)
@@ -250,7 +292,7 @@ class Phones(Units):
             logger.info("G2P guessed %d of the words of %s: %s", len(guessed), source, examples)
 
     def _line(self, word: str) -> str | None:
-        line = self._lines.get(word) or self._lines.get(in_case(word, self.case))
+        line = self._lines.get(self._vocabulary.respell(word))
         if line is None and self.g2p:
             return self._lines.get(self._headwords.get(self.g2p.letters(word), ""))
         return line
@@ -273,12 +315,14 @@ class Phones(Units):
 
 def _guess_entries(g2p: G2p, entries: Entries, counts: Counter[str], path: str) -> Entries:
     """Entries for the training words that the lexicon lacks, stored as they were trained."""
-    headwords, case = g2p.headwords(entries), letter_case(entries)
+    headwords, listed = g2p.headwords(entries), Vocabulary(entries)
     missing: Counter[str] = Counter()
     for word, count in sorted(counts.items()):
+        if word in listed:
+            continue
         if (letters := g2p.letters(word)) not in headwords:
             # In the lexicon's case, since a word in another would make it one of mixed case.
-            headwords[letters] = in_case(word, case)
+            headwords[letters] = in_case(word, listed.case)
         if (headword := headwords[letters]) not in entries:
             missing[headword] += count
     guesses = {word: {phones: 1.0} for word in missing if (phones := g2p.pronounce(word))}

@@ -9,12 +9,13 @@ from torch import Tensor
 from lfmmi.errors import InputError
 from lfmmi.metrics.edits import Errors
 from lfmmi.metrics.sums import SummedMetric, ratio
+from lfmmi.words import word_keys
 
 
 class WordErrorRate(SummedMetric):
     """Errors per hundred reference words, as Kaldi's `compute-wer` counts them; NaN with no word.
 
-    Words are compared as they are written, case included.
+    Case counts. Unicode forms and kinds of apostrophe do not, and `<s>` and `</s>` are not words.
     """
 
     higher_is_better = False
@@ -39,7 +40,9 @@ class WordErrorRate(SummedMetric):
                 "Give an empty string where nothing was recognised."
             )
         pairs = zip(references, hypotheses, strict=True)
-        errors = sum((Errors.between(ref.split(), hyp.split()) for ref, hyp in pairs), Errors())
+        errors = sum(
+            (Errors.between(word_keys(ref), word_keys(hyp)) for ref, hyp in pairs), Errors()
+        )
         self.substitutions += errors.substitutions
         self.deletions += errors.deletions
         self.insertions += errors.insertions

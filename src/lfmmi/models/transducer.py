@@ -26,6 +26,7 @@ from lfmmi.losses.transducer import (
 )
 from lfmmi.models.base import Model, Outputs, scorable_targets
 from lfmmi.models.encoders.base import Encoder
+from lfmmi.words import split_words
 
 
 class StatelessPredictor(nn.Module):
@@ -178,7 +179,7 @@ class TransducerModel(Model):
         ]
         words: list[Segment] = []
         first = 0
-        for word in text.split():
+        for word in split_words(text):
             first += bool(words and lang.units.separator)
             own = units[first : first + len(lang.encode(word))]
             score = sum(unit.score for unit in own) / len(own)

@@ -27,6 +27,7 @@ from lfmmi.progress import logged_progress
 from lfmmi.recognizer.recording import AudioLike, load_samples, pieces
 from lfmmi.recognizer.results import Alignment, Interval, Transcription
 from lfmmi.recognizer.searches import Search, decode_config, make_search
+from lfmmi.words import split_words
 
 logger = logging.getLogger(__name__)
 
@@ -165,7 +166,7 @@ class Recognizer:
     def _normalized(self, text: str) -> str:
         if not isinstance(text, str):
             raise InputError(f"The text is a {type(text).__name__}. Give one string of words.")
-        return normalize_text(text) if self._system.normalize_text else " ".join(text.split())
+        return normalize_text(text) if self._system.normalize_text else " ".join(split_words(text))
 
     def _batch(self, samples: Samples, rate: int) -> Batch:
         batch = Batch.of_one(self._extract(samples, rate))

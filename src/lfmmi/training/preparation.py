@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import re
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 from functools import partial
@@ -15,6 +16,7 @@ from lfmmi.checkpoint import System, load_checkpoint
 from lfmmi.data.corpus import Corpus
 from lfmmi.data.datamodule import SpeechDataModule
 from lfmmi.data.features import FeatureConfig
+from lfmmi.data.normalize import normalize_text
 from lfmmi.errors import InputError
 from lfmmi.graphs.graph import Graph
 from lfmmi.lang.arpa import ArpaLm
@@ -72,7 +74,8 @@ def new_system(config: SystemConfig, data: SpeechDataModule) -> System:
     cache_dir, init_from = data.cache_dir, config.init_from
     # Before the graphs, which can take minutes.
     source = None if init_from is None else load_checkpoint(init_from)
-    lang = new_lang(config, corpus, cache_dir)
+    normalized = data.options.get("normalize_text", False)
+    lang = new_lang(config, corpus, cache_dir, normalized)
     denominator = corpus.denominator
     if lang is not None and cls.supervision == "numerators":
         state = cached_state(
@@ -95,14 +98,16 @@ def new_system(config: SystemConfig, data: SpeechDataModule) -> System:
         denominator=denominator,
         word_lm=word_lm,
         decode=asdict(decode),
-        normalize_text=data.options.get("normalize_text", False),
+        normalize_text=normalized,
     )
     if source is not None and init_from is not None:
         _copy_encoder(source, system, init_from)
     return system
 
 
-def new_lang(config: SystemConfig, corpus: Corpus, cache_dir: Path | None = None) -> Lang | None:
+def new_lang(
+    config: SystemConfig, corpus: Corpus, cache_dir: Path | None = None, normalized: bool = False
+) -> Lang | None:
     """The run's units, or None if the corpus brings its own graphs."""
     assert corpus.train is not None
     cls = model_class(config.model)
@@ -128,12 +133,16 @@ def new_lang(config: SystemConfig, corpus: Corpus, cache_dir: Path | None = None
         options["lexicon"] = str(corpus.lexicon)
     lang_config = configured(LangConfig, "lang", options)
     texts = corpus.train.texts
-    build = partial(Lang.build, texts, lang_config, mmi=mmi)
+    normalize = normalize_text if normalized else None
+    build = partial(Lang.build, texts, lang_config, mmi=mmi, normalize=normalize)
     if cache_dir is None:
         lang = build()
     else:
         files = map(file_digest, (lang_config.lexicon, lang_config.sentencepiece_model))
         sources = [text_digest(texts), repr((lang_config, mmi)), *files]
+        # Such text gave other units before tags were tokens and spellings were matched.
+        if normalize or any(not text.isascii() or re.search(r"[<\[{!]", text) for text in texts):
+            sources.append(f"words 2 {normalize is not None}")
         state = cached_state(cache_dir, "lang", sources, lambda: build().state_dict())
         lang = Lang.from_state_dict(state)
     if cls.searches and "graph" not in cls.searches and not lang.spells_words:

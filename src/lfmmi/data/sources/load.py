@@ -13,6 +13,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from lfmmi.data.columns import Mapped
 from lfmmi.data.corpus import Corpus, Problems, Request, Split, log_skips, set_key
 from lfmmi.data.normalize import normalize_text
 from lfmmi.data.sources.lhotse.cutsets import fixed_seed
@@ -21,6 +22,7 @@ from lfmmi.files.strings import Strings
 from lfmmi.files.text import StrPath
 from lfmmi.registry import Registry
 from lfmmi.settings import check_flag, check_number
+from lfmmi.words import split_words
 
 logger = logging.getLogger(__name__)
 
@@ -94,6 +96,8 @@ def load_corpus(
             )
         if normalize:
             splits_read[name] = replace(split, texts=Strings(map(normalize_text, split.texts)))
+        else:
+            splits_read[name] = replace(split, texts=Mapped(_without_marks, split.texts))
     train, val = splits_read.pop("train", None), splits_read.pop("val", None)
     if hold and train is not None and val is None:
         train, val = hold_out(train, fraction)
@@ -103,6 +107,10 @@ def load_corpus(
         val=val if "val" in wanted else None,
         tests=splits_read if "test" in wanted else {},
     )
+
+
+def _without_marks(text: str) -> str:
+    return " ".join(split_words(text)) if "<" in text else text
 
 
 def _registered_sets(kind: str, options: dict[str, Any]) -> dict[str, Any]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import re
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
@@ -16,12 +15,12 @@ from lfmmi.errors import InputError, check_format
 from lfmmi.lang.fst_operations import Ints
 from lfmmi.lang.g2p.alignment import Graphone, align
 from lfmmi.lang.g2p.ngram import BOUNDARY, Trie, estimate
+from lfmmi.words import is_tag, other_spellings
 
 FORMAT = 1
 MAX_LETTERS = 100  # Of a word, and phones of a pronunciation. Alignment costs their product.
 _ORDER = 8
 _BEAM = 32
-_TAG = re.compile(r"<.*>|\[.*\]|!SIL", re.IGNORECASE)
 
 logger = logging.getLogger(__name__)
 
@@ -53,7 +52,7 @@ class G2p:
     @classmethod
     def train(cls, lexicon: Mapping[str, Iterable[Sequence[str]]], order: int = _ORDER) -> G2p:
         """Learn from each word's pronunciations. Tags, such as `<unk>`, are left out."""
-        words = [word for word in lexicon if not _TAG.fullmatch(word)]
+        words = [word for word in lexicon if not is_tag(word)]
         # Capitals inside many words are a transliteration's, such as Buckwalter's for Arabic.
         cased = 20 * sum(map(_has_inner_capital, words)) > len(words)
         every = {(_letters(word, cased), tuple(each)) for word in words for each in lexicon[word]}
@@ -79,7 +78,9 @@ class G2p:
 
     def letters(self, word: str) -> str:
         """The word as the model reads it: decomposed (NFD), and in lower case unless `cased`."""
-        return _letters(word, self.cased)
+        forms = (_letters(each, self.cased) for each in other_spellings(word, None))
+        known = (form for form in forms if all(letter in self._spans for letter in form))
+        return next(known, "") or _letters(word, self.cased)
 
     def headwords(self, words: Iterable[str]) -> dict[str, str]:
         """Index words by their `letters`, so that another case or Unicode form finds the first."""
@@ -101,7 +102,7 @@ class G2p:
 
     def _obstacle(self, word: str) -> str | None:
         letters = self.letters(word)
-        if _TAG.fullmatch(word):
+        if is_tag(word):
             return "it is a tag, not a word"
         if len(letters) > MAX_LETTERS:
             return f"it has over {MAX_LETTERS} letters"

@@ -34,6 +34,11 @@ class Search:
         """Whether the system's units, or the given files, let this search give words."""
         return True
 
+    @property
+    def case(self) -> str | None:
+        """Is "upper" or "lower" if it writes only that case."""
+        return self.system.lang.case if self.system.lang else None
+
     def settings(self) -> dict[str, Any]:
         """The settings that bear on this search."""
         return {"method": self.method} | {key: getattr(self.config, key) for key in self._keys()}

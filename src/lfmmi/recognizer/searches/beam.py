@@ -9,10 +9,10 @@ from torch import Tensor
 from lfmmi.checkpoint import System, load_checkpoint
 from lfmmi.decoding.readers import check_fusion
 from lfmmi.errors import InputError
-from lfmmi.lang.lexicon import in_case
 from lfmmi.recognizer.results import Transcription
 from lfmmi.recognizer.searches.config import DecodeConfig
 from lfmmi.recognizer.searches.tokens import TokenSearch
+from lfmmi.words import in_case
 
 logger = logging.getLogger(__name__)
 

@@ -4,6 +4,7 @@ import logging
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 
 from torch import Tensor
@@ -26,6 +27,7 @@ from lfmmi.recognizer.results import Transcription
 from lfmmi.recognizer.searches.base import Search, sound_lengths
 from lfmmi.recognizer.searches.config import DecodeConfig
 from lfmmi.recognizer.searches.rescoring_lm import load_rescoring_lm
+from lfmmi.words import letter_case
 
 logger = logging.getLogger(__name__)
 
@@ -56,6 +58,10 @@ class GraphSearch(Search):
     @classmethod
     def suits(cls, system: System, config: DecodeConfig) -> bool:
         return system.lang is not None or bool(config.graph)
+
+    @cached_property
+    def case(self) -> str | None:
+        return letter_case(self._graph.words)
 
     def words_only(self) -> Search:
         return self if self._lm else self.varied(lattice_beam=0.0)

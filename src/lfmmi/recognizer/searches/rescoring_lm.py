@@ -10,8 +10,8 @@ from lfmmi.decoding.neural_rescoring import CausalLmRescorer, TokenLmRescorer
 from lfmmi.decoding.rescoring import NgramRescorer, RescoringLm
 from lfmmi.errors import InputError
 from lfmmi.lang.arpa import ArpaLm
-from lfmmi.lang.lexicon import letter_case
 from lfmmi.recognizer.searches.config import DecodeConfig
+from lfmmi.words import letter_case
 
 
 def load_rescoring_lm(config: DecodeConfig, vocabulary: Sequence[str]) -> RescoringLm:

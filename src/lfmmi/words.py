@@ -1,0 +1,154 @@
+"""When two spellings are one word. Transcripts, lexicons, LMs and references all match here.
+
+Stored words are never rewritten, and an exact match always wins, so a checkpoint keeps its meaning.
+"""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator
+from functools import cached_property
+from unicodedata import normalize
+
+# Not the backtick, which is a letter of its own in transliterations.
+APOSTROPHES = "'\u2019\u02bc\u2018\u02bb\u00b4\u2032\uff07"
+# The soft hyphen, direction marks, the word joiner and the byte-order mark.
+_INVISIBLE = "\u00ad\u200e\u200f\u202a\u202b\u202c\u2060\ufeff"
+_PLAIN = str.maketrans(APOSTROPHES, "'" * len(APOSTROPHES), _INVISIBLE)
+_TAG = re.compile(r"<[^<>]+>|\[[^\[\]]+\]|\{[^{}]+\}|!SIL", re.IGNORECASE)
+_SENTENCE_MARK = re.compile(r"</?[sS]>")
+
+
+def split_words(text: str) -> list[str]:
+    """The words of a transcript. The sentence marks `<s>` and `</s>` are not words."""
+    return (_SENTENCE_MARK.sub(" ", text) if "<" in text else text).split()
+
+
+def is_tag(word: str) -> bool:
+    """Whether it names a sound, as `<unk>`, `[noise]` and `!SIL` do, and so has no letters."""
+    return bool(_TAG.fullmatch(word))
+
+
+def composed(text: str) -> str:
+    """The text in NFC, with one kind of apostrophe and no invisible marks."""
+    return text if text.isascii() else normalize("NFC", text.translate(_PLAIN))
+
+
+def word_key(word: str, ignore_case: bool = False) -> str:
+    """Equal for one word in any Unicode form, with any apostrophe. Tags have no case."""
+    if word.isascii():
+        return word.lower() if ignore_case or (not word.isalpha() and is_tag(word)) else word
+    word = normalize("NFKC", word.translate(_PLAIN)) or word
+    if ignore_case or is_tag(word):
+        # Turkish pairs I with a dotless i, and i with a dotted capital.
+        return normalize("NFC", word.casefold().replace("i\u0307", "i").replace("\u0131", "i"))
+    capitals = word.replace("ß", "SS").replace("\u1e9e", "SS")
+    return capitals if capitals.isupper() and len(word) > 1 else word
+
+
+def word_keys(text: str, ignore_case: bool = False) -> list[str]:
+    return [word_key(word, ignore_case) for word in split_words(text)]
+
+
+def letter_case(words: Iterable[str]) -> str | None:
+    """Return "upper" or "lower" if all the words are, tags such as `<unk>` and `!SIL` aside."""
+    letters = set("".join(word for word in words if word[:1].isalpha()))
+    # A letter with no partner in the other case, such as ß or º, is written in both.
+    text = "".join(each for each in letters if each != each.swapcase() == each.swapcase()[0])
+    return "upper" if text.isupper() else "lower" if text.islower() else None
+
+
+def in_case(word: str, case: str | None) -> str:
+    if case == "lower":
+        return word.replace("\u0130", "i").lower()  # Python would give the i a second dot.
+    return word.upper() if case == "upper" else word
+
+
+class Vocabulary:
+    """Finds a word in a list, however it is spelt. A list in one case matches text in any.
+
+    Args:
+        words: is kept, not copied, and should be quick to search: a set or a dict.
+    """
+
+    def __init__(self, words: Collection[str]) -> None:
+        self._words = words
+
+    @cached_property
+    def case(self) -> str | None:
+        return letter_case(self._words)
+
+    def __contains__(self, word: str) -> bool:
+        return self.find(word) is not None
+
+    def find(self, word: str) -> str | None:
+        """The word as the list spells it, or None."""
+        if word in self._words:
+            return word
+        key, caseless = word_key(word), word_key(word, ignore_case=True)
+        found = [each for each in (key, caseless, caseless.upper()) if each in self._words]
+        found += self._unusual.get(caseless, ())
+        if self.case is None:
+            found = [each for each in found if word_key(each) == key]
+
+        def likeness(each: str) -> list[bool]:
+            ways = (composed, _lower_turkish, _lower, word_key)
+            return [way(each) == way(word) for way in ways]
+
+        return max(found, key=likeness) if len(found) > 1 else next(iter(found), None)
+
+    def respell(self, word: str) -> str:
+        """The word as the list spells it, or unchanged if the list lacks it."""
+        return self.find(word) or word
+
+    @cached_property
+    def _unusual(self) -> dict[str, list[str]]:
+        """The words that `find` cannot derive from a key. An English lexicon has few."""
+        index: dict[str, list[str]] = {}
+        for word in self._words:
+            if not (word.isascii() and word[:1].isalpha()):
+                index.setdefault(word_key(word, ignore_case=True), []).append(word)
+        return index
+
+
+def _lower(word: str) -> str:
+    return composed(word).lower()
+
+
+def _lower_turkish(word: str) -> str:
+    return composed(word).replace("I", "\u0131").replace("\u0130", "i").lower()
+
+
+def merge_spellings(counts: Counter[str]) -> dict[str, str]:
+    """Map each word of a text to its commonest spelling there."""
+    keys = {word: word_key(word) for word in counts}
+    if len(set(keys.values())) == len(keys):
+        return dict(zip(keys, keys, strict=True))
+    best = {keys[word]: word for word in sorted(counts, key=lambda word: (counts[word], word))}
+    return {word: best[key] for word, key in keys.items()}
+
+
+def other_spellings(word: str, case: str | None) -> Iterator[str]:
+    """The ways to write a word, itself first, for units that have letters and no list of words."""
+    yield word
+    plain = composed(word)
+    recased = [plain, in_case(plain, case)]
+    if case == "upper":
+        recased.insert(1, "ß".join(part.upper() for part in plain.split("ß")))
+    for each in dict.fromkeys(recased):
+        for form in dict.fromkeys(normalize(name, each) for name in ("NFC", "NFD", "NFKC")):
+            yield from dict.fromkeys(form.replace("'", mark) for mark in APOSTROPHES)
+
+
+def recase_reference(reference: str, hypothesis: str, case: str | None) -> str:
+    """The reference in the one `case` that a model writes, since it cannot get case wrong."""
+    if case is None or reference == in_case(reference, case):
+        return reference
+    heard = Vocabulary(dict.fromkeys(hypothesis.split()))
+    return " ".join(
+        word
+        if is_tag(word) or word == (plain := in_case(word, case))
+        else heard.find(word) or plain
+        for word in reference.split()
+    )
