@@ -96,6 +96,12 @@ def test_tensor_version():
         assert torch_compat.tensor_version(torch.ones(2)) == 0
 
 
+def test_scale_all():
+    tensors = [torch.ones(2), torch.ones(1, 3)]
+    torch_compat.scale_all(tensors, torch.tensor(0.5))
+    assert [each.sum().item() for each in tensors] == [1, 1.5]
+
+
 def test_uncoalesced_entries():
     sparse = torch.sparse_coo_tensor([[1, 1]], [2.0, 3.0], (2,), check_invariants=True)
     indices, values = torch_compat.uncoalesced_entries(sparse)

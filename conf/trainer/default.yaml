@@ -2,7 +2,7 @@
 accelerator: auto
 devices: 1
 max_epochs: auto  # 40, or up to 100 for a small corpus; no limit if max_steps is given.
-precision: 32-true  # Or auto: bf16-mixed where the hardware has it.
+precision: null  # 32-true on CPU. On a GPU, auto: bf16-mixed where the hardware has it.
 gradient_clip_val: 5.0
 accumulate_grad_batches: 1
 num_sanity_val_steps: 0

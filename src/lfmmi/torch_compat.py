@@ -44,6 +44,12 @@ def tensor_version(tensor: Tensor) -> int:
     return 0 if tensor.is_inference() else tensor._version
 
 
+def scale_all(tensors: list[Tensor], factor: Tensor) -> None:
+    """Multiply each by `factor` () in place: on a GPU, in a few launches and with no wait."""
+    if tensors:
+        torch._foreach_mul_(tensors, factor)
+
+
 def uncoalesced_entries(sparse: Tensor) -> tuple[Tensor, Tensor]:
     """A COO tensor's (sparse axes, entries) indices and its values, with repeats kept apart."""
     return sparse._indices(), sparse._values()

@@ -1,10 +1,13 @@
 """The losses as a training step uses them."""
 
+import warnings
+
 import pytest
 import torch
 from torch.testing import assert_close
 
 import lfmmi
+from tests.training.waits import CONFORMER, TDNNF, waits_in_each_update
 from tests.triton import cases
 
 LENGTHS, TARGETS = torch.tensor([30, 12, 25]), [[1, 2, 2], [5], [7, 3, 4, 9]]
@@ -68,3 +71,17 @@ def test_no_host_synchronisation(device, kind):
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert x.grad.isfinite().all()
+
+
+@pytest.mark.parametrize(("kind", "encoder"), [("chain", TDNNF), ("ctc", CONFORMER)])
+def test_an_update_waits_once(tiny, kind, encoder):
+    model, options = {"kind": kind, "encoder": encoder}, {"accelerator": "cuda", "devices": 1}
+    with warnings.catch_warnings(record=True) as seen:
+        warnings.simplefilter("always")
+        torch.cuda.set_sync_debug_mode("warn")
+        try:
+            updates = waits_in_each_update(tiny, model, seen, precision="bf16-mixed", **options)
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+    places = [[w.filename for w in each if "synchroniz" in str(w.message)] for each in updates]
+    assert list(map(len, places)) == [1, 1, 1], places

@@ -23,7 +23,9 @@ def _train(settings: dict[str, Any]) -> float | None:
     from lfmmi.cli.allocator import keep_freed_memory
     from lfmmi.cli.targets import instantiated
     from lfmmi.training.config import TrainConfig
+    from lfmmi.training.devices import with_device_defaults
     from lfmmi.training.run import train
 
     keep_freed_memory()
+    settings = with_device_defaults(settings)
     return train(TrainConfig.parse(instantiated(settings), settings))

@@ -19,7 +19,7 @@ from lfmmi.data.batching.limits import Integers
 from lfmmi.data.batching.resumable import ResumableLoader
 from lfmmi.data.batching.sampler import fixed_batches
 from lfmmi.data.batching.training_set import TrainingSet
-from lfmmi.data.batching.workers import TaskLoader
+from lfmmi.data.batching.workers import TaskLoader, cores_per_rank
 from lfmmi.data.corpus import Corpus, Skip
 from lfmmi.data.dataset import BatchDataset, BatchSpec
 from lfmmi.data.features import FeatureConfig
@@ -38,6 +38,7 @@ logger = logging.getLogger(__name__)
 Loader = TaskLoader | ResumableLoader  # The latter under a Trainer.
 
 NOT_FINITE = "features that are empty, or hold NaN or infinity"
+_GPU_WORKERS = 4
 
 
 class SpeechDataModule(pl.LightningDataModule):
@@ -86,6 +87,7 @@ class SpeechDataModule(pl.LightningDataModule):
         self.seed, self._min_frames = seed, min_frames
         self._prepared: dict[str, PreparedSplit] = {}
         self._unusable: dict[str, set[int]] = defaultdict(set)
+        self._not_decoded: set[str] = set()
         self.options: Mapping[str, Any] = {}  # The `data.*` settings that gave the corpus.
         self._wanted: Sequence[str] = ()
         self.test_splits = list(corpus.tests)  # What `trainer.test` goes over.
@@ -202,8 +204,13 @@ class SpeechDataModule(pl.LightningDataModule):
         self, rank: int | None = None, world_size: int | None = None
     ) -> list[Loader]:
         """The training subset, then the validation set: those that there are."""
-        names = [name for name in ("train", "val") if name in self._splits]
-        return [self._evaluation_loader(name, rank, world_size) for name in names]
+        loaders = {"train": self.train_subset_dataloader, "val": self._validation_loader}
+        names = [name for name in loaders if name in self._splits]
+        return [self._named(name, loaders[name](rank, world_size)) for name in names]
+
+    def is_decoded(self, batch: Batch) -> bool:
+        """Whether a batch of the validation set is within `loader.decode_subset`."""
+        return batch.ids[0] not in self._not_decoded
 
     def test_dataloader(
         self, rank: int | None = None, world_size: int | None = None
@@ -219,14 +226,20 @@ class SpeechDataModule(pl.LightningDataModule):
         self, name: str, rank: int | None = None, world_size: int | None = None
     ) -> TaskLoader:
         """Each utterance of "train", "val" or a test set once, as it is, in a fixed order."""
-        return self._fixed_loader(name, self._get(name).rows, rank, world_size)
+        return self._fixed_loader(name, [self._get(name).rows], rank, world_size)
 
     def train_subset_dataloader(
         self, rank: int | None = None, world_size: int | None = None
     ) -> TaskLoader:
         """The same few training utterances every time, as they are, to compare with validation."""
         rows = np.random.default_rng(0).permutation(self._get("train").rows)
-        return self._fixed_loader("train", rows[: self.loader.train_subset], rank, world_size)
+        return self._fixed_loader("train", [rows[: self.loader.train_subset]], rank, world_size)
+
+    def transfer_batch_to_device(
+        self, batch: Batch, device: torch.device, dataloader_idx: int
+    ) -> Batch:
+        """Lightning would wait for the copy of anything but a bare tensor."""
+        return batch.to(device, non_blocking=device.type not in ("cpu", "mps"))
 
     def largest_batch(self) -> Batch:
         """The training batch that needs the most memory."""
@@ -298,29 +311,45 @@ class SpeechDataModule(pl.LightningDataModule):
             loader = self.train_subset_dataloader(rank, world_size)
         else:
             loader = self.split_dataloader(name, rank, world_size)
+        return self._named(name, loader)
+
+    def _validation_loader(self, rank: int | None, world_size: int | None) -> TaskLoader:
+        """The utterances to decode have batches of their own, which keep all threads busy."""
+        rows, ids = self._get("val").rows, self._splits["val"].ids
+        places = np.random.default_rng(0).permutation(len(rows))
+        decoded = places < (self.loader.decode_subset or len(rows))
+        self._not_decoded = {ids[row] for row in rows[~decoded].tolist()}
+        return self._fixed_loader("val", [rows[decoded], rows[~decoded]], rank, world_size)
+
+    def _named(self, name: str, loader: TaskLoader) -> Loader:
         if name in self.corpus.tests:
             name = "test" if len(self.corpus.tests) == 1 else f"test/{name}"
         return loader if self.trainer is None else ResumableLoader(name, loader)
 
     def _fixed_loader(
-        self, name: str, rows: Integers, rank: int | None, world_size: int | None
+        self, name: str, groups: list[Integers], rank: int | None, world_size: int | None
     ) -> TaskLoader:
-        lengths = self._get(name).lengths[rows]
-        batches = fixed_batches(lengths, self.loader.limits(), *self._ranks(rank, world_size))
-        specs = [
-            BatchSpec(rows[batch or [int(lengths.argmin())]].tolist(), filler=not batch)
-            for batch in batches
-        ]
+        """No batch holds rows of two `groups`."""
+        specs = []
+        for rows in filter(len, groups):
+            lengths = self._get(name).lengths[rows]
+            batches = fixed_batches(lengths, self.loader.limits(), *self._ranks(rank, world_size))
+            specs += [
+                BatchSpec(rows[batch or [int(lengths.argmin())]].tolist(), filler=not batch)
+                for batch in batches
+            ]
         return self._loader(name, specs)
 
     def _loader(self, name: str, specs: TrainingSet | list[BatchSpec]) -> TaskLoader:
         device = None if self.trainer is None else self.trainer.strategy.root_device
         cuda = device is not None and device.type == "cuda"
-        dataset = self._get(name).dataset
+        dataset, workers = self._get(name).dataset, self.loader.workers
+        if workers is None and cuda and self.trainer is not None:
+            workers = min(_GPU_WORKERS, cores_per_rank(self.trainer.num_devices) - 1)
         return TaskLoader(
             partial(_make_for_gpu, dataset) if cuda else dataset,
             specs,
-            workers=self.loader.workers,
+            workers=workers or 0,
             finish=partial(self._finish, name),
             pin_memory=cuda,
         )

@@ -6,7 +6,6 @@ import logging
 import sys
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, Self
 
@@ -16,6 +15,7 @@ from torch import Tensor
 
 from lfmmi.batch import Batch, naming_on_failure
 from lfmmi.checkpoint import System, read_checkpoint
+from lfmmi.data.batching.workers import cores_per_rank, torch_threads
 from lfmmi.data.datamodule import SpeechDataModule
 from lfmmi.distributed import gathered
 from lfmmi.errors import InputError
@@ -24,6 +24,7 @@ from lfmmi.files.text import StrPath
 from lfmmi.losses.objective import Objective
 from lfmmi.recognizer.searches import Search, decode_config, make_search
 from lfmmi.settings import check_integer
+from lfmmi.torch_compat import scale_all
 from lfmmi.training import compat
 from lfmmi.training.callbacks.averaging import EpochAveraging
 from lfmmi.training.callbacks.memory_probe import MemoryProbe
@@ -35,6 +36,7 @@ from lfmmi.training.differences import model_changes
 from lfmmi.training.optim import OptimConfig, SchedulerConfig, can_fuse, clip_gradients
 from lfmmi.training.preparation import bind_data, new_system
 from lfmmi.training.trainer import prepare_trainer
+from lfmmi.training.update import Update, UpdateStats
 
 logger = logging.getLogger(__name__)
 
@@ -61,6 +63,8 @@ class SpeechModule(pl.LightningModule):
 
     Attributes:
         model: the network and its criterion.
+        wants_to_stop: this rank's vote, which travels with the update's sums.
+        any_rank_stops: the outcome, once the update is made.
     """
 
     def __init__(
@@ -78,7 +82,8 @@ class SpeechModule(pl.LightningModule):
         self._schedule = LearningRateSchedule()
         self._freeze: EncoderFreeze | None = None
         self.diagnostics: dict[str, list[str]] = {}  # Kaldi's lines for each set last evaluated.
-        self._pending: list[tuple[Batch, Objective]] = []  # The batches of this update.
+        self.wants_to_stop = self.any_rank_stops = False
+        self._update = Update()
         self._split_metrics: list[tuple[str, SplitMetrics]] = []
 
     @classmethod
@@ -185,41 +190,41 @@ class SpeechModule(pl.LightningModule):
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
         with naming_on_failure(batch):
             objective = self(batch)
-        kept = replace(
-            objective, loss=objective.loss.detach(), log_prob=objective.log_prob.detach()
-        )
-        self._pending.append((batch, kept))
+        self._update.add(batch, objective)
         return objective.loss * (not batch.filler)
 
     def backward(self, loss: Tensor, *args: Any, **kwargs: Any) -> None:
-        trainer = self.trainer
-        if not self._pending:  # A subclass's own step, whose loss is taken as it is.
+        trainer, batch = self.trainer, self._update.last_batch
+        if batch is None:  # A subclass's own step, whose loss is taken as it is.
             return super().backward(loss, *args, **kwargs)
-        with naming_on_failure(self._pending[-1][0]):
+        with naming_on_failure(batch):
             # Lightning has divided by the accumulation.
             loss = loss * (trainer.accumulate_grad_batches * _LOSS_SCALE)
             super().backward(loss, *args, **kwargs)
         if not compat.is_accumulating(trainer):
-            self._log_prob, self._frames = self._sum_pending()
+            over_ranks = partial(trainer.strategy.reduce, reduce_op="sum")
+            frames = self._update.reduce(over_ranks, self.device, self.wants_to_stop)
             # DDP has averaged the gradients.
-            scale = trainer.world_size / (max(self._frames, 1) * _LOSS_SCALE)
-            for parameter in self.parameters():
-                if parameter.grad is not None:
-                    parameter.grad.mul_(scale)
+            scale = trainer.world_size / (frames.clamp(min=1) * _LOSS_SCALE)
+            scale_all(self._gradients(), scale.float())
 
     def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
-        pending, self._pending = self._pending, []
-        gradients = [p.grad for p in self.parameters() if p.grad is not None]
-        self._grad_norm = torch.nn.utils.get_total_norm(gradients)
+        update, self._update = self._update, Update()
+        self._grad_norm = torch.nn.utils.get_total_norm(self._gradients())
+        stats, counted = update.fetch(self._grad_norm), update.last_batch is not None
+        self.any_rank_stops = stats.stop_votes > 0
+        self._guard.report_dropped(stats.dropped)
         # Every rank has the same gradients, and so decides alike.
-        if not self._guard.accepts(self, self._grad_norm, not pending or self._frames > 0):
+        if not self._guard.accepts(self, stats.grad_norm, not counted or stats.frames > 0):
             return
         step, every = self.global_step + 1, self.trainer.log_every_n_steps  # type: ignore[attr-defined]
-        if pending:
-            self.log("log_prob", self._log_prob / self._frames, prog_bar=True, logger=False)
+        if counted:
+            # Lightning would copy a number to the device, and the progress bar would fetch it.
+            on_host = torch.tensor(stats.log_prob / stats.frames)
+            self.log("log_prob", on_host, prog_bar=True, logger=False)
         if every and step % every == 0:
-            metrics = self._per_frame(pending) if pending else {}
-            metrics |= {"lr": optimizer.param_groups[0]["lr"], "grad_norm": self._grad_norm}
+            metrics = _per_frame(stats) if counted else {}
+            metrics |= {"lr": optimizer.param_groups[0]["lr"], "grad_norm": stats.grad_norm}
             named = {f"step/{name}": float(value) for name, value in metrics.items()}
             self._write({"epoch": self.current_epoch, **named}, step)
 
@@ -246,7 +251,8 @@ class SpeechModule(pl.LightningModule):
 
     def validation_step(self, batch: Batch, batch_idx: int, dataloader_idx: int = 0) -> Any:
         # The training subset is there to compare log-probs with, and decoding takes time.
-        decode = self._split_metrics[dataloader_idx][0] != "train"
+        name, data = self._split_metrics[dataloader_idx][0], self.trainer.datamodule  # type: ignore[attr-defined]
+        decode = name != "train" and data.is_decoded(batch)
         return self._evaluation_step(batch, dataloader_idx, decode)
 
     def on_validation_epoch_end(self) -> None:
@@ -310,27 +316,8 @@ class SpeechModule(pl.LightningModule):
             callbacks.append(EpochAveraging(self.model, data, self._keep_epochs))
         return callbacks
 
-    def _sum_pending(self) -> tuple[float, float]:
-        """The log-probability and frames of this update's valid utterances, over all ranks."""
-        sums = torch.zeros(2, dtype=torch.float64, device=self.device)
-        for batch, objective in self._pending:
-            if not batch.filler:
-                counted = torch.stack([objective.log_prob, objective.num_frames])
-                sums += torch.where(objective.valid, counted, 0).sum(1)
-                self._guard.report_dropped(batch.ids, objective.valid, objective.log_prob)
-        log_prob, frames = self.trainer.strategy.reduce(sums, reduce_op="sum").tolist()
-        return log_prob, frames
-
-    def _per_frame(self, pending: list[tuple[Batch, Objective]]) -> dict[str, Any]:
-        """This update's log-probability and the model's further terms, over all ranks."""
-        sums = Counter({"log_prob": self._log_prob})
-        for terms in gathered(
-            {name: float(term) for name, term in objective.terms.items()}
-            for batch, objective in pending
-            if not batch.filler
-        ):
-            sums.update(terms)
-        return {name: value / self._frames for name, value in sums.items()}
+    def _gradients(self) -> list[Tensor]:
+        return [each.grad for each in self.parameters() if each.grad is not None]
 
     def _start_evaluation(self, loaders: Any) -> None:
         self._split_metrics = [
@@ -343,7 +330,11 @@ class SpeechModule(pl.LightningModule):
         search = self.search if decode else None
         if search is not None and not self.trainer.testing:
             search = search.words_only()
-        scored = score_batch(self.model, batch, search)
+        threads = torch.get_num_threads()
+        if self.device.type != "cpu":  # Launchers leave torch one thread, and the search uses its.
+            threads = max(threads, cores_per_rank(self.trainer.num_devices))
+        with torch_threads(threads):
+            scored = score_batch(self.model, batch, search)
         self._split_metrics[loader][1].update(batch, scored)
         return scored
 
@@ -370,3 +361,11 @@ class SpeechModule(pl.LightningModule):
         for each in self.loggers if self.trainer.is_global_zero else []:
             each.log_metrics(metrics, step)
             each.save()
+
+
+def _per_frame(stats: UpdateStats) -> dict[str, float]:
+    """An update's log-probability and the model's further terms, over all ranks."""
+    sums = Counter({"log_prob": stats.log_prob})
+    for terms in gathered([stats.terms]):
+        sums.update(terms)
+    return {name: value / stats.frames for name, value in sums.items()}

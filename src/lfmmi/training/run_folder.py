@@ -28,6 +28,7 @@ _CIRCUMSTANCES = {
     "run_dir": None,
     "cache_dir": None,
     "imports": None,
+    "memory_budget": None,
     "logger": None,
     "optimized_metric": None,
     "trainer": ("accelerator", "devices", "num_nodes", "strategy", "max_time", "profiler"),
@@ -75,12 +76,19 @@ def store_settings(run_dir: Path, settings: Mapping[str, Any]) -> None:
     write_text(run_dir / "config.yaml", yaml.safe_dump(dict(settings), sort_keys=False))
 
 
+def stored_settings(run_dir: Path) -> dict[str, Any] | None:
+    """None if the run has not started, or they cannot be read."""
+    try:
+        return dict(yaml.safe_load((run_dir / "config.yaml").read_text(encoding="utf-8")))
+    except (OSError, TypeError, ValueError, yaml.YAMLError):
+        return None
+
+
 def changed_settings(run_dir: Path, settings: Mapping[str, Any]) -> list[str]:
     """How these settings differ from the stored ones."""
     try:
-        stored = yaml.safe_load((run_dir / "config.yaml").read_text(encoding="utf-8"))
-        return differences(_essentials(stored), _essentials(settings))
-    except (AttributeError, KeyError, OSError, TypeError, ValueError, yaml.YAMLError):
+        return differences(_essentials(stored_settings(run_dir) or {}), _essentials(settings))
+    except (AttributeError, KeyError, TypeError, ValueError):
         return ["its config.yaml cannot be read"]
 
 

@@ -20,6 +20,7 @@ from lfmmi.kernels.cpu.jit import cpu_has
 from lfmmi.settings import suggestion
 from lfmmi.training import compat
 from lfmmi.training.callbacks.checkpoints import CheckpointFiles
+from lfmmi.training.devices import TensorFloat32, uses_cuda
 from lfmmi.training.ranks import check_ranks, cluster_environment, following_launcher
 
 logger = logging.getLogger(__name__)
@@ -29,6 +30,7 @@ _SHARDED = (strategies.DeepSpeedStrategy, strategies.FSDPStrategy, strategies.Mo
 _BANNERS = re.compile(
     r"[GTH]PU available|💡|Restor(ing|ed) |Loaded model weights|`Trainer[.(]|Using b?f?(loat)?16"
     r"|LOCAL_RANK|Initializing distributed|-+\ndistributed_backend|Trainer already configured"
+    r"|You are using a CUDA device .* Tensor Cores"
 )
 _ADVICE = (
     "The number of training batches|Using `DistributedSampler`"
@@ -77,6 +79,8 @@ def make_trainer(settings: Mapping[str, Any]) -> pl.Trainer:
     except (ImportError, MisconfigurationException, RuntimeError, TypeError, ValueError) as error:
         raise InputError(f"The trainer settings do not work here: {error}") from None
     prepare_trainer(trainer)
+    if trainer.strategy.root_device.type == "cuda":
+        trainer.callbacks.append(TensorFloat32())  # type: ignore[attr-defined]
     # A spawned rank would take the run's state, and its signal handlers, away with it.
     if compat.launch_as_scripts(trainer) and trainer.is_global_zero:
         logger.info("The ranks are started as with trainer.strategy=ddp, so that they can resume.")
@@ -106,7 +110,7 @@ def prepare_trainer(trainer: pl.Trainer) -> None:
 
 def has_fast_bf16(accelerator: Any) -> bool:
     """Whether the hardware multiplies bfloat16 itself. Emulating it is slower than float32."""
-    if accelerator != "cpu" and torch.cuda.is_available():
+    if uses_cuda(accelerator):
         return torch.cuda.is_bf16_supported(including_emulation=False)
     return cpu_has("avx512bf16") or cpu_has("amx-bf16")
 

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import torch
@@ -46,18 +46,30 @@ class TaskLoader(DataLoader):
 
 
 @contextmanager
-def one_thread() -> Iterator[None]:
-    """Compute as a worker does, so that the bits do not depend on who computes them."""
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
+def torch_threads(count: int) -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
     try:
         yield
     finally:
-        torch.set_num_threads(threads)
+        torch.set_num_threads(before)
+
+
+def one_thread() -> AbstractContextManager[None]:
+    """Compute as a worker does, so that the bits do not depend on who computes them."""
+    return torch_threads(1)
 
 
 def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def cores_per_rank(ranks: int) -> int:
+    """One rank's share of a node that has so many. SLURM may have divided the cores already."""
+    cores = usable_cores()
+    if "SLURM_STEP_ID" in os.environ and (granted := os.environ.get("SLURM_CPUS_PER_TASK")):
+        return min(cores, int(granted))
+    return max(1, cores // ranks)
 
 
 def worker_count(tasks: int, jobs: int | None) -> int:

@@ -95,13 +95,18 @@ class Checkpointer(pl.callbacks.Checkpoint):
     def on_train_batch_start(self, trainer: pl.Trainer, *_: Any) -> None:
         self._step_before = trainer.global_step
 
-    def on_train_batch_end(self, trainer: pl.Trainer, *_: Any) -> None:
+    def on_before_backward(self, trainer: pl.Trainer, module: Any, loss: Any) -> None:
+        module.wants_to_stop = bool(self._interruptions.urgency) or self._is_late()
+
+    def on_train_batch_end(self, trainer: pl.Trainer, module: Any, *_: Any) -> None:
         if trainer.global_step > self._step_before:
             every = self.config.every_n_steps
             due = every is not None and trainer.global_step % every == 0
             # An epoch is saved before its validation, which may be long, or fail.
             if due or trainer.is_last_batch or trainer.global_step == trainer.max_steps:
                 self._save(trainer)
+            elif trainer.world_size > 1 and not module.any_rank_stops:
+                return  # A vote of its own would be a second wait for the device.
             try:
                 self._stop_if_asked(trainer)
             except (Interrupted, OutOfTime):
@@ -134,7 +139,7 @@ class Checkpointer(pl.callbacks.Checkpoint):
 
     def _stop_if_asked(self, trainer: pl.Trainer) -> None:
         """A signal reaches the ranks at different times, or only one of them, so they vote."""
-        votes = [self._interruptions.urgency, int(time.monotonic() >= self._deadline)]
+        votes = [self._interruptions.urgency, int(self._is_late())]
         if trainer.world_size > 1:
             mine = torch.tensor(votes, device=trainer.strategy.root_device)
             votes = trainer.strategy.reduce(mine, reduce_op="max").tolist()
@@ -144,6 +149,9 @@ class Checkpointer(pl.callbacks.Checkpoint):
             logger.info("Saved %s at update %d.", self.last, trainer.global_step)
             self._interruptions.urgency = max(urgency, self._interruptions.urgency)
             raise Interrupted if urgency else OutOfTime
+
+    def _is_late(self) -> bool:
+        return time.monotonic() >= self._deadline
 
     def _epoch_path(self, epoch: int) -> Path:
         return self.directory / f"epoch-{epoch:04d}.ckpt"

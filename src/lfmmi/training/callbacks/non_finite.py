@@ -1,6 +1,9 @@
 """Skipping the updates that would put NaN in the model."""
 
 import logging
+import math
+from collections import defaultdict
+from collections.abc import Mapping
 from typing import Any
 
 import pytorch_lightning as pl
@@ -21,31 +24,34 @@ class NonFiniteGuard(pl.Callback):
         self.skipped_steps = 0
         self.dropped_utterances: set[str] = set()
         self._bad_steps_in_a_row = 0
-        self._buffers: list[Tensor] = []
+        self._saved: list[Tensor] = []  # The buffers of each of `_buffer_groups`, end to end.
 
     def on_train_batch_start(
         self, trainer: pl.Trainer, module: pl.LightningModule, batch: Any, batch_idx: int
     ) -> None:
-        if batch_idx % trainer.accumulate_grad_batches == 0 or not self._buffers:
-            self._buffers = [buffer.clone() for buffer in module.buffers()]
+        if batch_idx % trainer.accumulate_grad_batches == 0 or not self._saved:
+            groups = _buffer_groups(module)
+            self._saved = [torch.cat([each.flatten() for each in group]) for group in groups]
 
-    def report_dropped(self, ids: list[str], valid: Tensor, log_prob: Tensor) -> None:
-        """Name each utterance, once, that is not `valid` (batch,), by its `log_prob` (batch,)."""
-        for row in (~valid).nonzero().flatten().tolist():
-            if ids[row] not in self.dropped_utterances:
-                self.dropped_utterances.add(ids[row])
-                why = "its scores hold NaN" if log_prob[row].isnan() else "no path fits it"
-                logger.warning("Utterance %s is left out of this update: %s.", ids[row], why)
+    def report_dropped(self, log_probs: Mapping[str, float]) -> None:
+        """Name each of these utterances once, with the reason that its log-probability tells."""
+        for key, log_prob in log_probs.items():
+            if key not in self.dropped_utterances:
+                self.dropped_utterances.add(key)
+                why = "its scores hold NaN" if math.isnan(log_prob) else "no path fits it"
+                logger.warning("Utterance %s is left out of this update: %s.", key, why)
 
-    def accepts(self, module: pl.LightningModule, grad_norm: Tensor, any_valid: bool) -> bool:
+    def accepts(self, module: pl.LightningModule, grad_norm: float, any_valid: bool) -> bool:
         """Whether the update may go ahead. If not, it is undone."""
-        if any_valid and torch.isfinite(grad_norm):
+        if any_valid and math.isfinite(grad_norm):
             self._bad_steps_in_a_row = 0
             return True
         module.zero_grad()  # The optimiser passes over parameters with no gradient.
         # A NaN would stay in the running batch statistics for good.
-        for buffer, before in zip(module.buffers(), self._buffers, strict=True):
-            buffer.copy_(before)
+        for group, saved in zip(_buffer_groups(module), self._saved, strict=True):
+            parts = saved.split([buffer.numel() for buffer in group])
+            for buffer, before in zip(group, parts, strict=True):
+                buffer.copy_(before.view_as(buffer))
         self.skipped_steps += 1
         self._bad_steps_in_a_row += 1
         reason = "a gradient is not finite" if any_valid else "no utterance is valid"
@@ -83,3 +89,11 @@ class NonFiniteGuard(pl.Callback):
             self.skipped_steps = progress["skipped_steps"]
             self._bad_steps_in_a_row = progress["bad_steps_in_a_row"]
             self.dropped_utterances = set(progress["dropped_utterances"])
+
+
+def _buffer_groups(module: torch.nn.Module) -> list[list[Tensor]]:
+    """Those that one launch can copy together."""
+    groups = defaultdict(list)
+    for buffer in module.buffers():
+        groups[buffer.device, buffer.dtype].append(buffer)
+    return list(groups.values())
