@@ -20,6 +20,7 @@ init_from: null  # A checkpoint whose encoder starts this run.
 units_from: null  # A checkpoint whose units, and graphs, this run takes instead of `lang`.
 imports: []  # Modules of your own, which register models, encoders, features or corpora.
 compile: false  # torch.compile for the encoder.
+memory_budget: null  # Bytes of working memory for the denominator. Null: 0.8 to 3.2 GB, by batch.
 optimized_metric: val/wer  # The metric whose last value a sweeper, such as Optuna, is given.
 
 # Each is NAME: {_target_: CLASS, ...}. The groups of the same names fill them in.
@@ -44,6 +45,7 @@ lang:
 features:
   kind: auto
 loader:
-  workers: 0
+  workers: null  # None on CPU, and up to four for a GPU.
+  decode_subset: 500  # How many validation utterances are decoded. Null: all.
 augment:
   speeds: [0.9, 1.0, 1.1]

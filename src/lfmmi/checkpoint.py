@@ -11,6 +11,7 @@ import warnings
 import zipfile
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -43,6 +44,7 @@ class System:
         word_lm: the default LM for graph decoding.
         decode: the default decoding settings.
         normalize_text: whether the training transcripts were normalised.
+        cache_dir: where a run keeps the decoding graph of `word_lm`.
     """
 
     spec: dict[str, Any]
@@ -54,6 +56,7 @@ class System:
     decode: dict[str, Any]
     normalize_text: bool
     model: Model = field(init=False)
+    cache_dir: Path | None = field(default=None, init=False)
 
     def __post_init__(self) -> None:
         self.model, self.spec = build_model(

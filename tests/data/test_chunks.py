@@ -1,5 +1,6 @@
 import pickle
 from dataclasses import replace
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from lfmmi.data.corpus import Split
 from lfmmi.data.features import FeatureConfig
 from lfmmi.data.sources.load import load_corpus
 from lfmmi.errors import InputError
+from lfmmi.lang.chunk_graphs import ChunkCompiler
 from lfmmi.lang.config import LangConfig
 from lfmmi.lang.lang import Lang
 from lfmmi.losses.chain import ChainLoss
@@ -109,7 +111,7 @@ def test_chunks_of_a_models_alignments(tmp_path, topology, grammar):
     texts = ["ab ba ab", "ab ba", "xyz"]
     split = Split("train", names, texts, names, features=matrices, num_frames=np.array([30, 2, 30]))
     features = FeatureConfig(normalize="none").resolve(split)
-    aligner = ModelAligner(lang, features, lambda frames: frames, tmp_path)
+    aligner = ModelAligner(lang, features, lambda frames: frames, tmp_path, "identity")
     settings = {"features": features, "subsampling": 1, "cache_dir": tmp_path}
     exact, loose = (
         chunk_split(split, aligner, ChunkConfig(10, 0, tolerance), **settings)
@@ -131,12 +133,38 @@ def test_chunks_of_a_models_alignments(tmp_path, topology, grammar):
         assert flat[0] < flat[1] < 0
 
 
+def test_alignments_and_numerators_are_made_once_for_each_model_and_text(tmp_path):
+    lang = Lang.build(["ab ba", "a b"], LangConfig(phone_lm_order=2))
+    matrices = np.random.default_rng(0).normal(size=(2, 20, lang.num_classes)).astype(np.float32)
+    names, frames = ["one", "two"], np.array([20, 20])
+    split = Split("train", names, ["ab", "xyz"], names, features=matrices, num_frames=frames)
+    features = FeatureConfig(normalize="none").resolve(split)
+    settings = {"features": features, "subsampling": 1, "cache_dir": tmp_path}
+
+    def work(model="first", size=10, split=split):
+        """The utterances that were aligned, the graphs built, and the utterances skipped."""
+        network = mock.Mock(side_effect=lambda frames: frames)
+        aligner = ModelAligner(lang, features, network, tmp_path, model)
+        build = ChunkCompiler.numerator
+        with mock.patch.object(ChunkCompiler, "numerator", autospec=True, side_effect=build) as spy:
+            chunks = chunk_split(split, aligner, ChunkConfig(size, 0), **settings)
+            assert {graph.min_frames for graph in chunks.numerators} == {size}
+        return network.call_count, spy.call_count, [skip[:2] for skip in chunks.skipped]
+
+    skipped = [("two", "unknown words")]
+    assert work() == (1, 2, skipped)
+    assert work() == (0, 0, skipped)
+    assert work(size=5) == (0, 4, skipped)
+    assert work(model="second") == (1, 2, skipped)
+    assert work(split=replace(split, texts=["ab", "ba"])) == (2, 4, [])
+
+
 def test_audio_is_aligned_at_every_speed(shared, tmp_path):
     options = {"kind": "kaldi", "train": shared / "kaldi_exp/data/strings"}
     split = load_corpus(options | {"val_fraction": 0}, cache_dir=tmp_path).train.take([0])
     lang = Lang.build(split.texts, LangConfig(phone_lm_order=2))
     features = FeatureConfig().resolve(split)
-    aligner = ModelAligner(lang, features, lambda x: x[::3, : lang.num_classes], tmp_path)
+    aligner = ModelAligner(lang, features, lambda x: x[::3, : lang.num_classes], tmp_path, "thirds")
     settings = {"features": features, "subsampling": 3, "cache_dir": tmp_path, "jobs": 1}
     chunks = chunk_split(split, aligner, ChunkConfig(frames=900), speeds=(0.9, 1), **settings)
     assert list(chunks.ids) == ["sp0.9-george-s01-0", "george-s01-0"]

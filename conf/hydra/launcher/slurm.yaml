@@ -13,4 +13,6 @@ max_num_timeout: 50  # How often it may do so.
 submitit_folder: ${hydra.sweep.dir}/%j
 stderr_to_stdout: true
 setup:
+  # From SLURM 22.05 on, srun does not inherit the job's --cpus-per-task.
+  - test -z "$SLURM_CPUS_PER_TASK" || export SRUN_CPUS_PER_TASK="$SLURM_CPUS_PER_TASK"
   - export SLURM_KILL_BAD_EXIT=1  # Or the other ranks wait for one that has failed.

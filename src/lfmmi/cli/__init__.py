@@ -16,6 +16,7 @@ COMMANDS = {
     "transcribe": "turn audio files into words and their times",
     "align": "find the times of the words and phones of known transcripts",
     "check": "list a data set's problems before training",
+    "prepare": "make a run's features, graphs and alignments ahead of it",
     "lm": "estimate an n-gram LM from text, as an ARPA file",
     "g2p": "pronounce new words, with a model learnt from a lexicon",
     "graph": "build a decoding graph from a lexicon and a word LM",

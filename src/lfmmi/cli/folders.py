@@ -17,7 +17,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from lfmmi.cli.overrides import task_overrides
 
-FOLDER_KEYS = {"train": "run_dir", "evaluate": "out_dir", "align": "out_dir"}
+FOLDER_KEYS = {"train": "run_dir", "prepare": "run_dir", "evaluate": "out_dir", "align": "out_dir"}
 
 _RUN_DIR = "outputs/${now:%Y-%m-%d}/${now:%H-%M-%S}"
 _SWEEP_DIR = "runs/sweeps/${now:%Y-%m-%d_%H-%M-%S}"

@@ -112,10 +112,8 @@ def _compile(texts: Sequence[str], lang: Lang, kind: str, count_tokens: bool, ro
             tokens.tobytes(), len(tokens) if count_tokens else lang.min_frames(text), flag
         )
     graph = lang.numerator(text)
-    integers = np.concatenate([[graph.num_arcs], graph.src, graph.dst, graph.label]).astype("<i4")
-    weights = np.concatenate([graph.weight, graph.initial, graph.final]).astype("<f4")
     length = lang.min_frames(text) if graph.num_arcs else NO_PATH
-    return Record(integers.tobytes() + weights.tobytes(), length, flag)
+    return Record(pack_graph(graph), length, flag)
 
 
 def _tokens(records: Records, row: int) -> NDArray[np.int32]:
@@ -123,7 +121,17 @@ def _tokens(records: Records, row: int) -> NDArray[np.int32]:
 
 
 def _graph(records: Records, row: int) -> Graph:
-    words = np.frombuffer(records.read(row), "<i4")
+    return unpack_graph(records.read(row))
+
+
+def pack_graph(graph: Graph) -> bytes:
+    integers = np.concatenate([[graph.num_arcs], graph.src, graph.dst, graph.label]).astype("<i4")
+    weights = np.concatenate([graph.weight, graph.initial, graph.final]).astype("<f4")
+    return integers.tobytes() + weights.tobytes()
+
+
+def unpack_graph(payload: bytes) -> Graph:
+    words = np.frombuffer(payload, "<i4")
     if not len(words):
         return Graph.empty()
     arcs = words.item(0)

@@ -1,6 +1,7 @@
 """Turning a run's training utterances into chunks, as the `chunks.*` settings ask."""
 
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -12,7 +13,9 @@ from lfmmi.data.batching.aligners import Aligner, KaldiAligner, ModelAligner
 from lfmmi.data.batching.chunks import chunk_split
 from lfmmi.data.corpus import Corpus
 from lfmmi.errors import InputError
+from lfmmi.models.base import Model
 from lfmmi.training.config import TrainConfig
+from lfmmi.training.state_cache import file_digest
 
 
 def chunked(corpus: Corpus, system: System, config: TrainConfig, device: torch.device) -> Corpus:
@@ -50,10 +53,13 @@ def _model_aligner(
             f"chunks.checkpoint={path}: its units are not this run's. Drop units_from and "
             "data.denominator, so that the run takes the checkpoint's."
         )
-    model = source.model.to(device)
+    network = partial(_scores, source.model.to(device), device)
+    on_host = device.type == "cpu"
+    return ModelAligner(
+        source.lang, source.features, network, cache_dir, file_digest(path), on_host
+    )
 
-    @torch.no_grad()
-    def network(features: Tensor) -> Tensor:
-        return model.infer(Batch.of_one(features).to(device)).scores[0].cpu()
 
-    return ModelAligner(source.lang, source.features, network, cache_dir)
+@torch.no_grad()
+def _scores(model: Model, device: torch.device, features: Tensor) -> Tensor:
+    return model.infer(Batch.of_one(features).to(device)).scores[0].cpu()

@@ -16,7 +16,7 @@ from lfmmi.data.prepared import check_chunks
 from lfmmi.errors import InputError
 from lfmmi.models.table import with_defaults
 from lfmmi.recognizer.searches import DecodeConfig
-from lfmmi.settings import check_flag, check_integer, configured
+from lfmmi.settings import check_flag, check_integer, check_number, configured
 from lfmmi.training.callbacks.checkpoints import SaveConfig
 from lfmmi.training.optim import OptimConfig, SchedulerConfig
 
@@ -103,6 +103,7 @@ class TrainConfig:
     save: SaveConfig
     trainer: Settings
     compile: bool
+    memory_budget: int | None
     optimized_metric: str
     plain: Settings
 
@@ -116,6 +117,8 @@ class TrainConfig:
             )
         settings = {**{name: {} for name in _SECTIONS}, "compile": False, **settings}
         check_flag("compile", settings["compile"])
+        if (budget := settings.get("memory_budget")) is not None:
+            check_number("memory_budget", budget, 1, 1e15)
         chunks = dict(settings["chunks"])
         aligner, chunked = chunks.pop("checkpoint", None), chunks.get("frames") is not None
         if aligner is not None and not chunked:
@@ -135,6 +138,7 @@ class TrainConfig:
             save=configured(SaveConfig, "save", settings["save"]),
             trainer=settings["trainer"],
             compile=settings["compile"],
+            memory_budget=budget and int(budget),
             optimized_metric=str(settings.get("optimized_metric", "val/wer")),
             plain=plain,
         )

@@ -100,6 +100,7 @@ def new_system(config: SystemConfig, data: SpeechDataModule) -> System:
         decode=asdict(decode),
         normalize_text=normalized,
     )
+    system.cache_dir = cache_dir
     if source is not None and init_from is not None:
         _copy_encoder(source, system, init_from)
     return system

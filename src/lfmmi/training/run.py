@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 import pytorch_lightning as pl
+import torch
 from pytorch_lightning.utilities.exceptions import MisconfigurationException
 from torch import nn
 
@@ -22,6 +23,7 @@ from lfmmi.evaluation.runner import Evaluation
 from lfmmi.evaluation.summary import compute_metrics
 from lfmmi.evaluation.tables import print_table
 from lfmmi.kernels.selfcheck import check_backend
+from lfmmi.losses.denominator import Denominator
 from lfmmi.models.base import Model
 from lfmmi.settings import suggestion
 from lfmmi.training import compat
@@ -52,12 +54,38 @@ def train(config: TrainConfig) -> float | None:
     with running(trainer), occupied(config.run_dir, trainer.global_rank), run.interruptions:
         try:
             with finishing(trainer.loggers):
+                if trainer.fast_dev_run:  # type: ignore[attr-defined]
+                    run.try_out()
+                    return None
                 run.review() if run.final.exists() else run.complete()
         except OutOfTime:
             logger.info("Stopped at trainer.max_time, unfinished. The same command carries on.")
             return None
         logger.info("The model is %s", run.final)
         return run.optimized_metric() if trainer.is_global_zero else None
+
+
+def prepare(config: TrainConfig, device: torch.device) -> None:
+    """Fill every cache that `train` reads. `device` runs the networks that this takes."""
+    data = load_data(config.data, config.features)
+    _prepared_module(config, new_system(config.system, data), data, device)
+    logger.info("The caches in %s are ready.", config.data.cache_dir)
+
+
+def _prepared_module(
+    config: TrainConfig, system: System, data: SpeechDataModule, device: torch.device
+) -> SpeechModule:
+    bind_data(data, system)
+    if config.chunks is not None:
+        data.use_corpus(chunked(data.corpus, system, config, device))
+    for each in system.model.modules():
+        if isinstance(each, Denominator) and config.memory_budget:
+            each.hmm = replace(each.hmm, memory_budget=config.memory_budget)
+    module = SpeechModule(system, config.optim, config.scheduler)
+    # A fault in the search or the test data should not wait for the end of training.
+    _ = module.search
+    data.prepare()
+    return module
 
 
 class _Run:
@@ -83,7 +111,8 @@ class _Run:
         # The curves and the optimized metric are read from it, so every run has one.
         tables = [each for each in trainer.loggers if isinstance(each, CSVLogger)]
         self.csv = tables[0] if tables else CSVLogger(self.folder / "logs")
-        trainer.loggers = [*trainer.loggers, *([] if tables else [self.csv])]
+        if not (tables or trainer.fast_dev_run):  # type: ignore[attr-defined]
+            trainer.loggers = [*trainer.loggers, self.csv]
 
     def complete(self) -> None:
         trainer, config, resuming = self.trainer, self.config, self.checkpointer.last.exists()
@@ -91,19 +120,26 @@ class _Run:
         wanted = replace(config.system, init_from=None) if resuming else config.system
         system = new_system(wanted, data)
         done = self._progress(system) if resuming else {"updates": 0, "epoch": 0}
-        bind_data(data, system)
-        if config.chunks is not None:
-            data.use_corpus(chunked(data.corpus, system, config, trainer.strategy.root_device))
-        module = SpeechModule(system, config.optim, config.scheduler)
-        # A fault in the search or the test data should not wait for the end of training.
-        _ = module.search
-        data.prepare()
+        if config.aligner is not None and trainer.strategy.launcher is not None:
+            # Lightning would start the other ranks only to fit. Their devices can help to align.
+            trainer.strategy.launcher.launch(lambda: None, trainer=trainer)
+        module = _prepared_module(config, system, data, trainer.strategy.root_device)
         self._set_epochs(data, done["epoch"])
         self._fit(module, data, done)
         if trainer.is_global_zero:
             self._combine(system, data)
         # Lightning gives every rank the weights of rank 0 at the start of a pass.
         self._test(module, data)
+
+    def try_out(self) -> None:
+        """Lightning's `fast_dev_run`. It neither reads nor writes what a run resumes from."""
+        trainer, config = self.trainer, self.config
+        data = load_data(config.data, config.features)
+        system = new_system(config.system, data)
+        module = _prepared_module(config, system, data, trainer.strategy.root_device)
+        self._ready_model(system)
+        trainer.fit(module, datamodule=data)
+        logger.info("The trial has passed. With trainer.fast_dev_run, no model is saved.")
 
     def review(self) -> None:
         """Show a finished run's results, or make them if it was stopped before it could."""
@@ -181,10 +217,7 @@ class _Run:
                 each.log_hyperparams(dict(self.config.plain))
             store_settings(self.folder, self.config.plain)
             log_size(system, data)
-        if trainer.strategy.root_device.type == "cuda" and "backend" in system.spec:
-            check_backend(system.spec["backend"], trainer.strategy.root_device)
-        if self.config.compile:
-            _compile(system.model)
+        self._ready_model(system)
         trainer.callbacks += [_SameStart(updates), self.checkpointer]  # type: ignore[attr-defined]
         last = self.checkpointer.last if updates else None
         try:
@@ -199,6 +232,13 @@ class _Run:
         ended = updates == trainer.max_steps > 0 and not done["steps"]
         if ended and every and done["epoch"] % every == 0:
             trainer.validate(module, datamodule=data, verbose=False)
+
+    def _ready_model(self, system: System) -> None:
+        device = self.trainer.strategy.root_device
+        if device.type == "cuda" and "backend" in system.spec:
+            check_backend(system.spec["backend"], device)
+        if self.config.compile:
+            _compile(system.model)
 
     def _combine(self, system: System, data: SpeechDataModule) -> None:
         plot_curves(self.csv.path, self.folder / "curves.png")

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
+from functools import partial
 from typing import Any, Protocol
 
 import torch
 from torch import Tensor
 
+from lfmmi.data.columns import Lazy, Mapped
 from lfmmi.data.corpus import Split
 from lfmmi.data.features import FeatureConfig, Matrix
 from lfmmi.data.inputs.cached import FeatureSource
@@ -33,8 +35,15 @@ class Aligner(Protocol):
     def follows_speed(self) -> bool:
         """Whether it can align audio at another speed."""
 
-    def align(self, split: Split, speed: float) -> Iterator[Segments | str]:
-        """Each utterance's alignment, or the reason why it has none."""
+    @property
+    def in_workers(self) -> bool:
+        """Whether forked processes can align. They cannot use a GPU."""
+
+    def sources(self, split: Split) -> Iterable[str]:
+        """For each utterance, a text that changes if its alignment would."""
+
+    def align(self, split: Split, speed: float) -> Sequence[Segments | str]:
+        """Each utterance's alignment, or the reason why it has none, made when it is asked for."""
 
 
 @dataclass
@@ -43,24 +52,38 @@ class ModelAligner:
 
     Attributes:
         network: from one utterance's (frames, dims) `features` to (output frames, classes) scores.
+        fingerprint: a hash of the model, features and units.
     """
 
     lang: Lang
     features: FeatureConfig
     network: Callable[[Tensor], Tensor]
     cache_dir: StrPath
+    fingerprint: str
+    in_workers: bool = True
     follows_speed = True
 
     @property
     def normalization(self) -> Graph:
         return normalization_graph(self.lang.denominator())
 
-    def align(self, split: Split, speed: float) -> Iterator[Segments | str]:
+    def sources(self, split: Split) -> Iterable[str]:
+        speech: Iterable[object]
+        if self.features.kind != "stored" and split.audio is not None:
+            speech = (audio.fingerprint() for audio in split.audio)
+        else:  # Stored features have no fingerprint. Made again, they are of the same speech.
+            assert split.num_frames is not None
+            speech = zip(split.ids, split.num_frames.tolist(), strict=True)
+        pairs = zip(speech, split.texts, strict=True)
+        return (f"{self.fingerprint} {each} {text}" for each, text in pairs)
+
+    def align(self, split: Split, speed: float) -> Sequence[Segments | str]:
         made = FeatureSource(split, self.features, self.cache_dir).at_speed(speed, compact=True)
-        return map(self._align, split.texts, made.matrices)
+        return Lazy(len(split), partial(self._align, split.texts, made.matrices))
 
     @torch.no_grad()
-    def _align(self, text: str, matrix: Matrix) -> Segments | str:
+    def _align(self, texts: Sequence[str], matrices: Sequence[Matrix], row: int) -> Segments | str:
+        text, matrix = texts[row], matrices[row]
         if self.lang.unknown_words(text):
             return "unknown words"
         if not (numerator := self.lang.numerator(text)).num_arcs:
@@ -80,6 +103,7 @@ class KaldiAligner:
     """The alignments that the options of `data=kaldi` name."""
 
     follows_speed = False
+    in_workers = True
 
     def __init__(self, options: Mapping[str, Any]) -> None:
         known = {field.name for field in fields(KaldiOptions)}
@@ -93,8 +117,13 @@ class KaldiAligner:
         self.normalization = experiment.normalization.graph
         self._alignments = experiment.alignments()
 
-    def align(self, split: Split, speed: float) -> Iterator[Segments | str]:
-        rows = self._alignments.ids.find_all(split.ids)
-        for row in rows.tolist():
-            segments = self._alignments.at(row) if row >= 0 else None
-            yield segments if segments is not None and len(segments) else "no alignment"
+    def sources(self, split: Split) -> Iterable[str]:
+        found = self.align(split, 1)
+        return (each if isinstance(each, str) else each.tobytes().hex() for each in found)
+
+    def align(self, split: Split, speed: float) -> Sequence[Segments | str]:
+        return Mapped(self._segments, self._alignments.ids.find_all(split.ids).tolist())
+
+    def _segments(self, row: int) -> Segments | str:
+        segments = self._alignments.at(row) if row >= 0 else None
+        return segments if segments is not None and len(segments) else "no alignment"

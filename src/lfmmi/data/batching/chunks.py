@@ -2,30 +2,37 @@
 
 from __future__ import annotations
 
+import hashlib
 import logging
-from array import array
+import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property, partial
+from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from lfmmi.data.batching.aligners import Aligner
+from lfmmi.data.batching.limits import Integers
+from lfmmi.data.cache import Record, Records, Shards
 from lfmmi.data.columns import Lazy, Selection
 from lfmmi.data.corpus import Skip, Split, log_skips
 from lfmmi.data.features import FeatureConfig, Matrix
 from lfmmi.data.inputs.cached import FeatureSource
+from lfmmi.data.supervision import pack_graph, unpack_graph
 from lfmmi.errors import InputError
 from lfmmi.files.text import StrPath
 from lfmmi.graphs.graph import Graph
 from lfmmi.lang.chunk_graphs import ChunkCompiler, Segments
-from lfmmi.progress import progress
 from lfmmi.settings import check_integer
 
 logger = logging.getLogger(__name__)
 
 # Output frames by which an alignment may differ from its features, as rounding makes it.
 _LENGTH_SLACK = 2
+_SHARD_SIZE = 128
 
 
 @dataclass(frozen=True)
@@ -48,9 +55,13 @@ class ChunkConfig:
         check_integer("chunks.tolerance", self.tolerance, 0, 100)
 
 
+def _chunk_counts(frames: int | Integers, size: int, overlap: int) -> Integers:
+    return np.maximum(1, -(-(frames - overlap) // (size - overlap)))
+
+
 def chunk_starts(frames: int, size: int, overlap: int) -> NDArray[np.int64]:
     """The first frames of the fewest chunks that cover an utterance, evenly spread."""
-    count = max(1, -(-(frames - overlap) // (size - overlap)))
+    count = int(_chunk_counts(frames, size, overlap))
     return np.arange(count) * max(frames - size, 0) // max(count - 1, 1)
 
 
@@ -83,37 +94,88 @@ def chunk_split(
     """Align a split and cut it up. Train on the result with the stationary boundary.
 
     Audio is used at each of `speeds`, if the aligner can follow; an epoch then covers them all.
+    Alignments and numerators are cached, and processes that want the same ones share the work.
     """
     source = FeatureSource(split, features.resolve(split), cache_dir, jobs)
     if not (source.from_audio and aligner.follows_speed):
         speeds = (1.0,)
-    chunks = _Chunks(split, aligner.normalization, config, subsampling)
-    skipped = []
+    size, overlap = -(-config.frames // subsampling), config.overlap // subsampling
+    tolerance, normalization = int(config.tolerance / subsampling + 0.5), aligner.normalization
+    compiler = ChunkCompiler(normalization, tolerance)
+    recipe = f"{hashlib.sha256(pack_graph(normalization)).hexdigest()} {size} {overlap} {tolerance}"
+    shards = Shards.of(split.ids, aligner.sources(split), _SHARD_SIZE)
+    versions, skipped = [], []
     for speed in dict.fromkeys(speeds):
         made = source.at_speed(speed, compact=True)
-        chunks.begin(speed, made.matrices)
-        alignments = aligner.align(split, speed)
-        with progress(f"Aligning at speed {speed:g}", len(split), "utterances") as advance:
-            for row, segments in enumerate(alignments):
-                if isinstance(segments, str):
-                    skipped.append(Skip(_name(split.ids[row], speed), segments, split.origin(row)))
-                else:
-                    _check_length(split, row, segments, int(made.lengths[row]), subsampling)
-                    chunks.add(row, segments)
-                advance(1)
+        paths = shards.paths(Path(cache_dir, "alignments"), f"{speed:g}")
+        # Finding an aligner's input takes a pass over the corpus, which a restart is spared.
+        cached = all(path.exists() for path in paths)
+        alignments = Records(
+            shards.bounds,
+            paths,
+            _Aligning(aligner, split, speed, now=not cached),
+            jobs=jobs if aligner.in_workers else 1,
+            description=f"Aligning {split.name} at speed {speed:g}",
+        )
+        _check_lengths(split, alignments.lengths, made.lengths, subsampling)
+        for row in np.flatnonzero(alignments.lengths == 0).tolist():
+            reason = alignments.read(row).decode()
+            skipped.append(Skip(_name(split.ids[row], speed), reason, split.origin(row)))
+        numerators = Records(
+            shards.bounds,
+            shards.paths(Path(cache_dir, "chunks"), f"{speed:g} {recipe}", alignments.lengths),
+            partial(_numerators, alignments, compiler, size, overlap),
+            jobs=jobs,
+            description=f"Chunks of {split.name} at speed {speed:g}",
+        )
+        versions.append(_Version(speed, made.matrices, numerators))
     log_skips(split.name, skipped)
-    return chunks.to_split((*split.skipped, *skipped))
+    return _Chunks(split, versions, size, overlap, subsampling).to_split((*split.skipped, *skipped))
 
 
-def _check_length(
-    split: Split, row: int, segments: Segments, frames: int, subsampling: int
-) -> None:
-    aligned, made = int(segments[-1, 2]), -(-frames // subsampling)
-    if abs(aligned - made) > _LENGTH_SLACK:
+class _Aligning:
+    """Makes a row's record: its segments and their frames, or why it has none and 0.
+
+    With `now`, the aligner's input is made at once, by all processes and not by each worker.
+    """
+
+    def __init__(self, aligner: Aligner, split: Split, speed: float, now: bool) -> None:
+        self._align = partial(aligner.align, split, speed)
+        if now:
+            _ = self._alignments
+
+    @cached_property
+    def _alignments(self) -> Sequence[Segments | str]:
+        return self._align()
+
+    def __call__(self, row: int) -> Record:
+        if isinstance(segments := self._alignments[row], str):
+            return Record(segments.encode(), 0)
+        return Record(segments.astype("<i4").tobytes(), int(segments[-1, 2]))
+
+
+def _numerators(
+    alignments: Records, compiler: ChunkCompiler, size: int, overlap: int, row: int
+) -> Record:
+    """The graphs of an utterance's chunks, each compressed, after a table of where they lie."""
+    if not (frames := alignments.lengths.item(row)):
+        return Record(b"", 0)
+    segments = np.frombuffer(alignments.read(row), "<i4").reshape(-1, 3)
+    graphs = [
+        zlib.compress(pack_graph(compiler.numerator(segments, first, min(first + size, frames))), 1)
+        for first in chunk_starts(frames, size, overlap).tolist()
+    ]
+    offsets = np.cumsum([8 * (len(graphs) + 1), *map(len, graphs)]).astype("<i8")
+    return Record(b"".join([offsets.tobytes(), *graphs]), frames)
+
+
+def _check_lengths(split: Split, aligned: Integers, frames: Integers, subsampling: int) -> None:
+    made = -(-frames // subsampling)
+    for row in np.flatnonzero((aligned > 0) & (np.abs(aligned - made) > _LENGTH_SLACK)).tolist():
         raise split.utterance_error(
             row,
-            f"its alignment has {aligned} frames, but the model makes {made} of its {frames}. "
-            f"Align these features at a subsampling of {subsampling}; "
+            f"its alignment has {aligned[row]} frames, but the model makes {made[row]} of its "
+            f"{frames[row]}. Align these features at a subsampling of {subsampling}; "
             "convert-ali --frame-subsampling-factor can.",
         )
 
@@ -122,45 +184,44 @@ def _name(key: str, speed: float) -> str:
     return key if speed == 1 else f"sp{speed}-{key}"
 
 
+class _Version(NamedTuple):
+    speed: float
+    matrices: Sequence[Matrix]
+    numerators: Records  # Their lengths are the aligned frames.
+
+
+class _Place(NamedTuple):
+    version: _Version
+    row: int
+    number: int  # Among the chunks of its utterance.
+    first: int  # Its first output frame.
+    frames: int  # Its utterance's.
+
+
 class _Chunks:
-    """Alignments and chunks in flat arrays. A chunk's graph is built when it is asked for."""
+    """Chunks are numbered through the utterances of one speed, then of the next."""
 
     def __init__(
-        self, split: Split, normalization: Graph, config: ChunkConfig, subsampling: int
+        self, split: Split, versions: list[_Version], size: int, overlap: int, subsampling: int
     ) -> None:
-        self._split, self._subsampling = split, subsampling
-        self._size = -(-config.frames // subsampling)
-        self._overlap = config.overlap // subsampling
-        self._compiler = ChunkCompiler(normalization, int(config.tolerance / subsampling + 0.5))
-        self._speeds: list[tuple[float, Sequence[Matrix]]] = []
-        self._segments = array("i")
-        # For each chunk: its speed's number, its utterance's row, where its alignment begins and
-        # ends in `_segments`, and its first output frame and the one after its last.
-        self._table = array("q")
-
-    def begin(self, speed: float, matrices: Sequence[Matrix]) -> None:
-        self._speeds.append((speed, matrices))
-
-    def add(self, row: int, segments: Segments) -> None:
-        begin, frames = len(self._segments), int(segments[-1, 2])
-        self._segments.extend(segments.ravel().tolist())
-        utterance = len(self._speeds) - 1, row, begin, len(self._segments)
-        for first in chunk_starts(frames, self._size, self._overlap).tolist():
-            self._table.extend((*utterance, first, min(first + self._size, frames)))
+        self._split, self._versions = split, versions
+        self._size, self._overlap, self._subsampling = size, overlap, subsampling
+        self._frames = np.concatenate([version.numerators.lengths for version in versions])
+        counts = _chunk_counts(self._frames, size, overlap) * (self._frames > 0)
+        self._bounds = np.append(0, counts.cumsum())
 
     def to_split(self, skipped: Sequence[Skip]) -> Split:
-        split = self._split
-        _, rows, _, _, firsts, lasts = np.array(self._table, np.int64).reshape(-1, 6).T
-        count, rows = len(rows), rows.copy()
+        split, counts, count = self._split, np.diff(self._bounds), self._bounds.item(-1)
         if not count:
             raise InputError(
                 f"{split.name}: no utterance could be aligned, so there are no chunks. Check that "
                 "the alignments, or the checkpoint's words, are those of this corpus."
             )
+        rows = np.repeat(np.arange(len(counts)) % len(split), counts)
+        sizes = np.repeat(self._frames.clip(max=self._size), counts)
         logger.info(
             "%s: %d chunks of %d frames, %d of them whole utterances shorter than that.",
-            *(split.name, count, self._size * self._subsampling),
-            (lasts - firsts < self._size).sum(),
+            *(split.name, count, self._size * self._subsampling, (sizes < self._size).sum()),
         )
         return Split(
             split.name,
@@ -168,7 +229,7 @@ class _Chunks:
             texts=Selection([""], np.zeros(count, np.int64)),
             speakers=Selection(split.speakers, rows),
             features=Lazy(count, self._features),
-            num_frames=(lasts - firsts) * self._subsampling,
+            num_frames=sizes * self._subsampling,
             extracted=True,
             numerators=Lazy(count, self._numerator),
             frame_weights=Lazy(count, self._frame_weights),
@@ -176,18 +237,22 @@ class _Chunks:
             skipped=skipped,
         )
 
-    def _entry(self, chunk: int) -> array[int]:
-        return self._table[6 * chunk : 6 * chunk + 6]
+    def _place(self, chunk: int) -> _Place:
+        index = int(self._bounds.searchsorted(chunk, "right")) - 1
+        version, row = divmod(index, len(self._split))
+        number, frames = chunk - self._bounds.item(index), self._frames.item(index)
+        first = chunk_starts(frames, self._size, self._overlap).item(number)
+        return _Place(self._versions[version], row, number, first, frames)
 
     def _id(self, chunk: int) -> str:
-        speed, row, _, _, first, _ = self._entry(chunk)
-        return f"{_name(self._split.ids[row], self._speeds[speed][0])}-{first * self._subsampling}"
+        version, row, _, first, _ = self._place(chunk)
+        return f"{_name(self._split.ids[row], version.speed)}-{first * self._subsampling}"
 
     def _features(self, chunk: int) -> Matrix:
-        speed, row, _, end, first, last = self._entry(chunk)
-        matrix = self._speeds[speed][1][row]
+        version, row, _, first, aligned = self._place(chunk)
+        matrix, last = version.matrices[row], min(first + self._size, aligned)
         # The listed length may have been stale; the matrix's own is known only now.
-        aligned, made = self._segments[end - 1], -(-len(matrix) // self._subsampling)
+        made = -(-len(matrix) // self._subsampling)
         if not made or abs(aligned - made) > _LENGTH_SLACK:
             raise self._split.utterance_error(
                 row, f"its {len(matrix)} frames do not fit its alignment. Align it again."
@@ -197,10 +262,11 @@ class _Chunks:
         return matrix.take(frames, axis=0, mode="clip")
 
     def _numerator(self, chunk: int) -> Graph:
-        _, _, begin, end, first, last = self._entry(chunk)
-        segments = np.array(self._segments[begin:end], np.int32).reshape(-1, 3)
-        return self._compiler.numerator(segments, first, last)
+        place = self._place(chunk)
+        payload = place.version.numerators.read(place.row)
+        begin, end = np.frombuffer(payload, "<i8", 2, 8 * place.number).tolist()
+        return unpack_graph(zlib.decompress(payload[begin:end]))
 
     def _frame_weights(self, chunk: int) -> NDArray[np.float32]:
-        _, _, _, end, first, _ = self._entry(chunk)
-        return frame_weights(self._segments[end - 1], self._size, self._overlap, first)
+        place = self._place(chunk)
+        return frame_weights(place.frames, self._size, self._overlap, place.first)

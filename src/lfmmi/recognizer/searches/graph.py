@@ -26,6 +26,7 @@ from lfmmi.models.base import Outputs
 from lfmmi.recognizer.results import Transcription
 from lfmmi.recognizer.searches.base import Search, sound_lengths
 from lfmmi.recognizer.searches.config import DecodeConfig
+from lfmmi.recognizer.searches.graph_cache import cached_decoding_graph
 from lfmmi.recognizer.searches.rescoring_lm import load_rescoring_lm
 from lfmmi.words import letter_case
 
@@ -174,6 +175,8 @@ def _graph(system: System, config: DecodeConfig) -> DecodingGraph:
         if word_lm is None:
             raise InputError("The checkpoint holds no word LM. Give decode.lm=FILE.arpa.")
         assert system.lang is not None
+        if system.cache_dir is not None:
+            return cached_decoding_graph(system.lang, word_lm, system.cache_dir)
         if (size := len(word_lm.words)) > _MANY_WORDS:
             logger.info("Building the graph of %d words. `lfmmi graph` stores one to reuse.", size)
         return build_decoding_graph(system.lang, word_lm)

@@ -1,0 +1,37 @@
+"""Make a run's features, graphs and alignments ahead of it. It takes the settings of `lfmmi train`.
+
+It uses every core, and carries on where it was stopped. Copies that run at once share the work.
+
+examples:
+  lfmmi prepare experiment=librispeech_chain data.root=DIR run_dir=runs/mine
+  lfmmi prepare data=kaldi data.train=DIR cache_dir=cache loader.prepare_jobs=16
+  srun --nodes=4 --cpus-per-task=32 lfmmi prepare data=lhotse data.train=FILE cache_dir=cache
+"""
+
+import os
+from typing import Any
+
+from lfmmi.cli.launch import launch
+
+
+def main(argv: list[str]) -> int:
+    return launch("prepare", argv, __doc__, None, _prepare, config_name="train")
+
+
+def _prepare(settings: dict[str, Any]) -> None:
+    import torch
+
+    from lfmmi.cli.targets import instantiated
+    from lfmmi.training.config import TrainConfig
+    from lfmmi.training.devices import uses_cuda, with_device_defaults
+    from lfmmi.training.run import prepare
+
+    settings = with_device_defaults(settings)
+    # A logger would start a run of its own, and the trainer's devices need not be here.
+    idle = {name: {} for name in settings.keys() & {"trainer", "callbacks", "logger"}}
+    config = TrainConfig.parse(instantiated(settings | idle), settings)
+    device = torch.device("cpu")
+    if uses_cuda(settings["trainer"].get("accelerator")):
+        task = int(os.environ.get("LOCAL_RANK", os.environ.get("SLURM_LOCALID", 0)))
+        device = torch.device("cuda", task % torch.cuda.device_count())
+    prepare(config, device)

@@ -1,0 +1,37 @@
+"""A run's decoding graph, built once for all its ranks and restarts."""
+
+import hashlib
+import logging
+from contextlib import suppress
+from importlib.metadata import version
+from pathlib import Path
+
+from lfmmi.data.cache import locked
+from lfmmi.decoding.graph_builder import build_decoding_graph
+from lfmmi.decoding.graph_store import FORMAT, DecodingGraph
+from lfmmi.errors import InputError
+from lfmmi.lang.arpa import ArpaLm
+from lfmmi.lang.lang import Lang
+
+logger = logging.getLogger(__name__)
+
+
+def cached_decoding_graph(lang: Lang, word_lm: ArpaLm, cache_dir: Path) -> DecodingGraph:
+    state = word_lm.state_dict()
+    sources = [version("lfmmi"), FORMAT, lang.fingerprint, state["vocabulary"]]
+    key = hashlib.sha256(ascii(sources).encode())
+    for level in state["levels"]:
+        for part in level:
+            key.update(part.contiguous().numpy())
+    path = Path(cache_dir, "lang", f"decoding-graph-{key.hexdigest()[:32]}.npz")
+    with suppress(InputError):
+        return DecodingGraph.load(path)
+    with locked(path):
+        with suppress(InputError):  # Another process may have made it meanwhile.
+            return DecodingGraph.load(path)
+        if path.exists():
+            logger.warning("%s is damaged, and is being made again.", path)
+        logger.info("Building the decoding graph of %d words.", len(word_lm.words))
+        graph = build_decoding_graph(lang, word_lm)
+        graph.save(path)
+        return graph
