@@ -1,6 +1,7 @@
 import struct
 import tracemalloc
 
+import av
 import numpy as np
 import pytest
 import soundfile
@@ -107,8 +108,7 @@ def test_resampling_keeps_a_tone(rate):
 
 
 @pytest.mark.parametrize("kind", ["MP3", "OGG"])
-def test_lossy_files_and_their_segments_keep_their_times(tmp_path, monkeypatch, kind):
-    monkeypatch.setattr("lfmmi.data.audio._BLOCK_SAMPLES", 20_000)
+def test_lossy_files_and_their_segments_keep_their_times(tmp_path, kind):
     if kind not in soundfile.available_formats():
         pytest.skip(f"this libsndfile has no {kind}")
     time = np.arange(3 * 16000) / 16000
@@ -117,5 +117,117 @@ def test_lossy_files_and_their_segments_keep_their_times(tmp_path, monkeypatch, 
     for start, end in [(0, None), (0.25, 0.5), (1.5, 2.5), (2, None)]:
         samples, rate = AudioFile(tmp_path / "a", start, end).load()
         expected = sweep[int(start * rate) : end and int(end * rate)]
-        assert samples.shape == expected.shape
-        assert np.abs(samples - expected).mean() < 0.01
+        assert 0 <= len(samples) - len(expected) <= (0 if end else 128)  # Vorbis's padding.
+        assert np.abs(samples[: len(expected)] - expected).mean() < 0.01
+
+
+def sweep(seconds, rate=16000):
+    time = np.arange(round(seconds * rate)) / rate
+    return (0.5 * np.sin(2 * np.pi * (200 + 30 * time) * time)).astype(np.float32)
+
+
+def encode(path, codec, samples, rate=16000, start=0.0, picture=False, **options):
+    with av.open(str(path), "w", options=options) as file:
+        sound = file.add_stream(codec, rate=rate, layout="mono")
+        if picture:
+            video = file.add_stream("mpeg4", rate=1, width=16, height=16)
+            for _ in range(6):
+                black = np.zeros((16, 16, 3), np.uint8)
+                file.mux(video.encode(av.VideoFrame.from_ndarray(black, format="rgb24")))
+            file.mux(video.encode(None))
+        frame = av.AudioFrame.from_ndarray(samples[None], format="flt", layout="mono")
+        frame.sample_rate, frame.pts = rate, round(start * rate)
+        file.mux([*sound.encode(frame), *sound.encode(None)])
+    return path
+
+
+@pytest.mark.parametrize(
+    ("kind", "subtype"),
+    [
+        *(("WAV", each) for each in ("PCM_U8", "PCM_16", "PCM_24", "PCM_32", "DOUBLE", "ULAW")),
+        *[("FLAC", "PCM_16"), ("FLAC", "PCM_24"), ("NIST", "ALAW"), ("WAVEX", "FLOAT")],
+    ],
+)
+def test_lossless_samples_are_those_of_libsndfile(tmp_path, kind, subtype):
+    path, random = tmp_path / "a", np.random.default_rng(0)
+    channels = 10 if kind == "WAVEX" else 2
+    soundfile.write(path, random.uniform(-1, 1, (12 * RATE, channels)), RATE, subtype, format=kind)
+    expected = soundfile.read(path, dtype="float32")[0][:, 1]
+    np.testing.assert_array_equal(AudioFile(path, channel=1).load()[0], expected)
+    for first, last in np.sort(random.integers(0, len(expected), (4, 2))):
+        found = AudioFile(path, first / RATE, last / RATE, 1).load()[0]
+        np.testing.assert_array_equal(found, expected[first:last])
+
+
+@pytest.mark.parametrize(
+    ("name", "codec"),
+    [("a.m4a", "aac"), ("a.webm", "libopus"), ("a.opus", "libopus"), ("a.mp3", "libmp3lame")],
+)
+def test_compressed_files_are_read_whole_or_refused(tmp_path, name, codec):
+    options = {"movflags": "faststart"} if codec == "aac" else {}
+    path = encode(tmp_path / name, codec, sweep(4), **options)
+    samples, rate = read_audio(path)
+    assert np.abs(samples[: 4 * rate] - sweep(4, rate)).mean() < 0.02
+    assert len(AudioFile(path, 2, 3).load()[0]) == rate
+    path.write_bytes(path.read_bytes()[: path.stat().st_size * 2 // 3])
+    with pytest.raises(InputError, match=f"{name}: truncated"):
+        read_audio(path)
+
+
+@pytest.mark.parametrize("kind", ["NIST", "AIFF", "AU", "RF64", "OGG", "FLAC"])
+def test_a_file_cut_short_is_refused(tmp_path, kind):
+    soundfile.write(path := tmp_path / "cut", noise(5), RATE, format=kind)
+    path.write_bytes(path.read_bytes()[: path.stat().st_size * 9 // 10])
+    with pytest.raises(InputError, match="cut: "):
+        read_audio(path)
+
+
+def test_the_sound_of_a_video_keeps_the_pictures_clock(tmp_path):
+    path = encode(tmp_path / "a.mkv", "flac", sweep(2), start=1.5, picture=True)
+    samples, rate = read_audio(path)
+    assert not samples[: 3 * rate // 2].any()
+    np.testing.assert_allclose(samples[3 * rate // 2 :], sweep(2), atol=1e-4)
+
+
+def test_joined_files_are_read_to_the_end_or_named(tmp_path, caplog):
+    parts = [encode(tmp_path / f"{r}.mp3", "libmp3lame", sweep(2, r), r) for r in (16000, 22050)]
+    (joined := tmp_path / "joined").write_bytes(b"".join(each.read_bytes() for each in parts))
+    samples, rate = read_audio(joined)
+    assert 4 <= len(samples) / rate < 4.4
+    soundfile.write(joined, noise(2), RATE, format="WAV")
+    joined.write_bytes(joined.read_bytes() * 2)
+    with pytest.raises(InputError, match="joined end to end"):
+        read_audio(joined)
+    soundfile.write(joined, noise(2), RATE, format="AIFF")
+    joined.write_bytes(joined.read_bytes() * 2)
+    read_audio(joined)
+    assert "bytes follow its 2.00 s" in caplog.text
+
+
+@pytest.mark.parametrize("quiet_first", [False, True])
+def test_an_mp3_that_states_no_length_is_read_to_its_end(tmp_path, quiet_first):
+    parts = [noise(2), np.zeros(2 * RATE)][:: -1 if quiet_first else 1]
+    soundfile.write(path := tmp_path / "a.mp3", np.concatenate(parts), RATE)
+    data = path.read_bytes()
+    path.write_bytes(data[data.index(data[:2], 100) :])  # Without the Xing frame.
+    assert 4 <= len(read_audio(path)[0]) / RATE < 4.4
+
+
+def test_a_wav_whose_sizes_are_zero_is_read(wav):
+    data = wav.read_bytes()
+    wav.write_bytes(data[:4] + bytes(4) + data[8:40] + bytes(4) + data[44:])
+    for audio in (AudioFile(wav), AudioPipe(f"cat '{wav}'")):
+        np.testing.assert_array_equal(audio.load()[0], noise(1))
+
+
+def test_channels_that_cancel_are_not_averaged(tmp_path):
+    soundfile.write(tmp_path / "s.flac", np.stack([-0.9 * noise(1), noise(1)], 1), RATE)
+    np.testing.assert_array_equal(read_audio(tmp_path / "s.flac")[0], noise(1))
+
+
+def test_a_playlist_opens_no_other_file(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    soundfile.write("b.wav", noise(1), RATE)
+    (tmp_path / "list.wav").write_text("ffconcat version 1.0\nfile b.wav\n")
+    with pytest.raises(InputError, match="not readable"):
+        read_audio("list.wav")

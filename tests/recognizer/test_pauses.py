@@ -3,9 +3,13 @@ import pytest
 import soundfile
 
 from lfmmi.errors import InputError
-from lfmmi.recognizer.recording import pieces
+from lfmmi.recognizer.recording import Recording
 
 RATE = 4000
+
+
+def pieces(audio, rate):
+    return [(*piece, RATE) for piece in Recording(audio, rate).pieces()]
 
 
 def noise(seconds, level=1e-3):

@@ -24,7 +24,7 @@ from lfmmi.graphs.batch import GraphBatch
 from lfmmi.lang.lang import Lang
 from lfmmi.models.base import Model
 from lfmmi.progress import logged_progress
-from lfmmi.recognizer.recording import AudioLike, load_samples, pieces
+from lfmmi.recognizer.recording import AudioLike, Recording
 from lfmmi.recognizer.results import Alignment, Interval, Transcription
 from lfmmi.recognizer.searches import Search, decode_config, make_search
 from lfmmi.words import split_words
@@ -65,9 +65,10 @@ class Recognizer:
         """Recognise the words. A long recording is read and decoded a piece at a time."""
         search, results = self._search, []
         words: list[Interval] = []
-        name = str(audio) if isinstance(audio, str | os.PathLike) else "The audio"
+        recording = Recording(audio, sample_rate)
+        name, rate = recording.name, recording.rate
         advance = logged_progress(name, None, "seconds decoded")
-        for offset, samples, rate in pieces(audio, sample_rate):
+        for offset, samples in recording.pieces():
             outputs = self.model.infer(self._batch(samples, rate))
             (decoded,) = search(outputs)
             end = offset + len(samples) / rate
@@ -89,7 +90,8 @@ class Recognizer:
     @torch.no_grad()
     def align(self, audio: AudioLike, text: str, *, sample_rate: int | None = None) -> Alignment:
         """Find when each word of `text`, and each of its phones, is spoken."""
-        samples, rate = load_samples(audio, sample_rate)
+        recording = Recording(audio, sample_rate)
+        samples, rate = recording.samples(), recording.rate
         text, duration = self._normalized(text), len(samples) / rate
         outputs = self.model.infer(self._batch(samples, rate))
         scores = outputs.scores[0, : outputs.lengths[0]]
@@ -109,7 +111,8 @@ class Recognizer:
         """Return log P(text | audio) in nats: `-inf` if the audio is too short for the text."""
         if self._system.lang is not None and (reason := self.model.why_no_perplexity()):
             raise InputError(f"This model gives no probability of a text: {reason}.")
-        batch, text = self._batch(*load_samples(audio, sample_rate)), self._normalized(text)
+        recording = Recording(audio, sample_rate)
+        batch, text = self._batch(recording.samples(), recording.rate), self._normalized(text)
         if self.model.supervision == "numerators":
             batch = replace(batch, numerators=GraphBatch([self._lang.numerator(text)]))
         else:

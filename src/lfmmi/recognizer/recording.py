@@ -1,21 +1,22 @@
 """A file or an array as audio, in pieces short enough to decode."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
-import soundfile
 import torch
 from numpy.typing import ArrayLike
 
 from lfmmi.data.audio import (
     MAX_SAMPLE_RATE,
     MIN_SAMPLE_RATE,
-    UNKNOWN_FRAMES,
-    AudioFile,
     Samples,
-    read_audio,
+    check_exists,
+    mono,
+    opened,
+    read_file,
 )
+from lfmmi.data.audio_stream import decode_blocks
 from lfmmi.errors import InputError
 from lfmmi.files.text import StrPath
 from lfmmi.recognizer.pauses import BLOCK_SECONDS, LONGEST_PIECE, block_energies, speech_spans
@@ -23,10 +24,83 @@ from lfmmi.recognizer.pauses import BLOCK_SECONDS, LONGEST_PIECE, block_energies
 AudioLike = StrPath | ArrayLike | torch.Tensor
 
 
-def load_samples(audio: AudioLike, sample_rate: int | None) -> tuple[Samples, int]:
-    """The whole recording, mono, and its rate."""
-    if isinstance(audio, str | os.PathLike):
-        return read_audio(audio)
+class Recording:
+    """One channel of a file or an array, or the mean of them all. A long file is never held whole.
+
+    Attributes:
+        length: in samples.
+        channels: how many the audio has.
+    """
+
+    def __init__(
+        self, audio: AudioLike, sample_rate: int | None = None, channel: int | None = None
+    ) -> None:
+        self.name, self._channel = "The audio", channel
+        self._held: Samples | None = None
+        if isinstance(audio, str | os.PathLike):
+            check_exists(audio)
+            self.name = os.fspath(audio)
+            if not os.path.isfile(audio):  # A pipe can be read only once.
+                held, self.rate = read_file(audio, 0.0, None)
+                self._held = held.T
+        else:
+            self._held, self.rate = _checked_array(audio, sample_rate)
+        energies, self.length = [], 0
+        for chunk in self._chunks():
+            self.length += len(chunk)
+            energies.append(block_energies(mono(chunk.T, channel, self.name), self._block))
+        self.channels = chunk.shape[1]
+        if len(energies) == 1:
+            self._held = chunk
+        self._energies = np.concatenate(energies)
+
+    @property
+    def duration(self) -> float:
+        return self.length / self.rate
+
+    def samples(self) -> Samples:
+        """(samples,) all of it."""
+        return mono(np.concatenate(list(self._chunks())).T, self._channel, self.name)
+
+    def pieces(self) -> Iterator[tuple[float, Samples]]:
+        """Yield each piece's start in seconds and its samples, cutting at pauses."""
+        chunks = self._chunks()
+        held, offset = next(chunks), 0
+        for first, end in speech_spans(self._energies):
+            first, end = first * self._block, end * self._block
+            while offset + len(held) < end and (chunk := next(chunks, None)) is not None:
+                unwanted = min(first - offset, len(held))
+                held, offset = np.concatenate([held[unwanted:], chunk]), offset + unwanted
+            part = held[first - offset : end - offset]
+            yield first / self.rate, mono(part.T, self._channel, self.name)
+
+    @property
+    def _block(self) -> int:
+        return round(BLOCK_SECONDS * self.rate)
+
+    def _chunks(self) -> Iterator[Samples]:
+        """At least one (samples, channels) array. All but the last are of the longest piece."""
+        parts, count = [], 0
+        for block in self._decoded():
+            parts.append(block)
+            count += len(block)
+            if count > (size := LONGEST_PIECE * self._block):
+                joined, whole = np.concatenate(parts), (count - 1) // size * size
+                yield from np.split(joined[:whole], whole // size)
+                parts, count = [joined[whole:]], count - whole
+        yield np.concatenate(parts)
+
+    def _decoded(self) -> Iterator[Samples]:
+        if self._held is not None:
+            yield from np.array_split(self._held, len(self._held) // self.rate + 1)
+            return
+        with opened(self.name) as file:
+            for block, self.rate in decode_blocks(file, self.name):  # noqa: B020
+                yield block
+
+
+def _checked_array(audio: AudioLike, sample_rate: int | None) -> tuple[Samples, int]:
+    """(samples, channels) floats, and their rate."""
     if not isinstance(audio, torch.Tensor):
         try:
             audio = np.asarray(audio)
@@ -48,39 +122,13 @@ def load_samples(audio: AudioLike, sample_rate: int | None) -> tuple[Samples, in
             f"Audio must be one or two dimensions of float, int16 or int32, not {array.shape} of "
             f"{array.dtype}."
         )
-    samples = array.astype(np.float32)
+    samples = array.astype(np.float32, copy=False)
     if array.dtype.kind == "i":
         samples /= -float(np.iinfo(array.dtype).min)
-    if samples.ndim == 2:
-        # Libraries disagree on the order of the axes, but there are always fewer channels.
-        samples = samples.mean(int(np.argmin(samples.shape))) if samples.size else samples.ravel()
+    if samples.ndim == 1 or not samples.size:
+        samples = samples.reshape(-1, 1)
+    elif samples.shape[0] <= samples.shape[1]:
+        samples = samples.T  # Libraries disagree on the order, but channels are always fewer.
     if not np.isfinite(samples).all():
         raise InputError("The audio holds NaN or infinite samples.")
     return samples, int(sample_rate)
-
-
-def pieces(audio: AudioLike, sample_rate: int | None) -> Iterator[tuple[float, Samples, int]]:
-    """Yield each piece's start in seconds, its samples and their rate, cutting at pauses."""
-    read, total, rate = _reader(audio, sample_rate)
-    size = round(BLOCK_SECONDS * rate)
-    step = LONGEST_PIECE * size
-    parts = (read(start, min(start + step, total)) for start in range(0, max(total, 1), step))
-    for first, end in speech_spans(np.concatenate([block_energies(part, size) for part in parts])):
-        yield first * size / rate, read(first * size, min(end * size, total)), rate
-
-
-def _reader(
-    audio: AudioLike, sample_rate: int | None
-) -> tuple[Callable[[int, int], Samples], int, int]:
-    """A function from a range to its samples, their total and their rate."""
-    if isinstance(audio, str | os.PathLike) and os.path.isfile(audio):
-        path = audio
-        rate = AudioFile(path, end=0.0).load()[1]  # Refuses a bad file in our own words.
-        # By descriptor, or soundfile would take a name that ends in .raw for the format.
-        with open(path, "rb") as file, soundfile.SoundFile(file.fileno(), closefd=False) as sound:
-            kind, total = sound.format, sound.frames
-        # An MP3's length is an estimate, and a stream's may be unset: those are read whole.
-        if kind != "MP3" and total < UNKNOWN_FRAMES:
-            return lambda a, b: AudioFile(path, a / rate, b / rate).load()[0], total, rate
-    samples, rate = load_samples(audio, sample_rate)
-    return lambda a, b: samples[a:b], len(samples), rate

@@ -122,6 +122,8 @@ def _downmix(values: np.ndarray, cut: Any, channels: Channels) -> np.ndarray:
             values = values[rows]
         elif type(cut).__name__ == "MultiCut":
             raise InputError(f"its cut has no channel {channels}. Correct the manifest.")
+    if values.ndim == 2 and len(values) > 1:
+        return audio.mono(values)
     return values.mean(0, dtype=np.float32)
 
 
