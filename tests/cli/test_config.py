@@ -90,6 +90,7 @@ def test_the_yaml_defaults_are_the_classes_defaults():
     for folder, table in (("model", MODELS), ("model/encoder", ENCODERS)):
         for path in (conf_dir() / folder).glob("*.yaml"):
             written = read(f"{folder}/{path.stem}")
+            written = written.get("model", {}).get("encoder", written)  # In the global package.
             written.pop("defaults", None)
             if written["kind"] == "???":
                 continue

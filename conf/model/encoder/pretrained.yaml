@@ -9,6 +9,7 @@ model:
   encoder:
     kind: pretrained
     name: null  # On the Hugging Face Hub, or a folder: wav2vec2, XLS-R, HuBERT, WavLM or Whisper.
+    config: null  # The architecture. It is read from `name`, and stored in checkpoints.
     layers: null  # Keep only the first so many.
     mix_layers: false  # A learnt weighted sum of the layers, in place of the last.
     frozen: false  # If so, its outputs are computed once and cached.

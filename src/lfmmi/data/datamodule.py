@@ -23,6 +23,7 @@ from lfmmi.data.batching.workers import TaskLoader, cores_per_rank
 from lfmmi.data.corpus import Corpus, Skip
 from lfmmi.data.dataset import BatchDataset, BatchSpec
 from lfmmi.data.features import FeatureConfig
+from lfmmi.data.inputs.frozen import FrozenLayers
 from lfmmi.data.loader_config import LoaderConfig
 from lfmmi.data.prepared import PreparedSplit, prepare_split
 from lfmmi.data.sources.load import load_corpus
@@ -85,6 +86,7 @@ class SpeechDataModule(pl.LightningDataModule):
         self.cache_dir = Path(cache_dir)
         self._supervision, self._subsampling = supervision, subsampling
         self.seed, self._min_frames = seed, min_frames
+        self._frozen: FrozenLayers | None = None
         self._prepared: dict[str, PreparedSplit] = {}
         self._unusable: dict[str, set[int]] = defaultdict(set)
         self._not_decoded: set[str] = set()
@@ -176,6 +178,12 @@ class SpeechDataModule(pl.LightningDataModule):
         ):
             self.lang = lang
             self._supervision, self._subsampling, self._min_frames = shape
+            self._prepared.clear()
+
+    def use_frozen(self, layers: FrozenLayers | None) -> None:
+        """Cache the outputs of these layers, and batch them in place of the features."""
+        if layers != self._frozen:
+            self._frozen = layers
             self._prepared.clear()
 
     def prepare(self, *names: str) -> None:
@@ -303,6 +311,7 @@ class SpeechDataModule(pl.LightningDataModule):
                 min_frames=self._min_frames,
                 num_classes=self.corpus.num_classes,
                 seed=self.seed,
+                frozen=self._frozen,
             )
         return self._prepared[name]
 

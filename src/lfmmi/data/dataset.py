@@ -99,7 +99,7 @@ class BatchDataset:
             if not len(matrix) or not np.isfinite(matrix).all():
                 # Batch normalisation would spread a NaN to the other utterances.
                 usable[place] = False
-                matrix = np.zeros((max(1, len(matrix)), self.config.dims or 0), np.float32)
+                matrix = np.zeros(matrix.shape if len(matrix) else (1, self.config.dims or 0), "f4")
             matrices.append(self._fit(matrix, spec.lengths[place]) if spec.lengths else matrix)
         lengths = list(map(len, matrices))
         features = _padded(matrices, max(lengths))

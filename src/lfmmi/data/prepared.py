@@ -15,6 +15,7 @@ from lfmmi.data.corpus import Skip, Split, log_skips
 from lfmmi.data.dataset import BatchDataset
 from lfmmi.data.features import FeatureConfig
 from lfmmi.data.inputs.cached import TOO_SHORT, FeatureSource
+from lfmmi.data.inputs.frozen import FrozenLayers, FrozenSource
 from lfmmi.data.inputs.on_the_fly import OnTheFlySource
 from lfmmi.data.loader_config import LoaderConfig
 from lfmmi.data.supervision import compile_supervision
@@ -52,11 +53,12 @@ def prepare_split(
     min_frames: bool,
     num_classes: int | None,
     seed: int,
+    frozen: FrozenLayers | None = None,
 ) -> PreparedSplit:
     text, jobs = features.kind == "none", loader.prepare_jobs
     if text and supervision == "numerators":
         raise InputError(f"{split.name} is plain text, which trains only model=lm.")
-    source = _feature_source(split, train, features, loader, augment, cache_dir, seed)
+    source = _feature_source(split, train, features, loader, augment, cache_dir, seed, frozen)
     versions = [] if source is None else [source.at_speed(compact=train)]
     compiled = compile_supervision(
         split, lang, supervision, cache_dir, count_tokens=text, num_classes=num_classes, jobs=jobs
@@ -95,6 +97,7 @@ def _feature_source(
     augment: AugmentConfig,
     cache_dir: Path,
     seed: int,
+    frozen: FrozenLayers | None,
 ) -> FeatureSource | None:
     jobs, augmented = loader.prepare_jobs, train and augment.changes_audio
     if split.extracted:
@@ -106,7 +109,14 @@ def _feature_source(
                 f"{'text' if features.kind == 'none' else 'stored features'}. Unset them, or give "
                 "data with audio and features.kind=fbank."
             )
-    elif loader.on_the_fly or augment.changes_audio:
+    elif frozen and not (loader.on_the_fly or augmented or split.extracted):
+        return FrozenSource(split, features, cache_dir, jobs, frozen)
+    elif (
+        loader.on_the_fly
+        or augment.changes_audio
+        # A cache of samples would only be a copy of the audio.
+        or (features.kind == "waveform" and not split.extracted)
+    ):
         augmenter = AudioAugmenter(augment, seed, cache_dir) if augmented else None
         return OnTheFlySource(split, features, cache_dir, jobs, augmenter)
     return None if features.kind == "none" else FeatureSource(split, features, cache_dir, jobs)

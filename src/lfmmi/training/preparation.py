@@ -16,6 +16,7 @@ from lfmmi.checkpoint import System, load_checkpoint
 from lfmmi.data.corpus import Corpus
 from lfmmi.data.datamodule import SpeechDataModule
 from lfmmi.data.features import FeatureConfig
+from lfmmi.data.inputs.frozen import FrozenLayers
 from lfmmi.data.normalize import normalize_text
 from lfmmi.errors import InputError
 from lfmmi.graphs.graph import Graph
@@ -24,14 +25,19 @@ from lfmmi.lang.config import LangConfig
 from lfmmi.lang.lang import Lang
 from lfmmi.lang.ngram_estimate import estimate_lm
 from lfmmi.lang.word_lm import read_word_lm
+from lfmmi.models.encoders.base import Encoder
 from lfmmi.models.table import model_class
 from lfmmi.recognizer.searches import FILE_SETTINGS, DecodeConfig
 from lfmmi.settings import configured
 from lfmmi.training.config import DataConfig, Settings, SystemConfig
 from lfmmi.training.differences import differences
 from lfmmi.training.state_cache import cached_state, file_digest, text_digest
+from lfmmi.training.trainer import has_fast_bf16
 
 logger = logging.getLogger(__name__)
+
+# An encoder's options that leave the meaning of its weights as it is.
+_TRAINING_OPTIONS = ("dropout", "frozen", "gradient_checkpointing", "time_mask")
 
 
 def load_data(
@@ -61,6 +67,13 @@ def bind_data(data: SpeechDataModule, system: System) -> None:
     model = system.model
     data.use_features(system.features, system.data_options(data.options))
     data.use_units(system.lang, model.supervision, system.subsampling, model.needs_frame_per_token)
+    data.use_frozen(_frozen_layers(model.encoder) if model.takes_audio else None)
+
+
+def _frozen_layers(encoder: torch.nn.Module) -> FrozenLayers | None:
+    if not isinstance(encoder, Encoder) or (digest := encoder.frozen_hash()) is None:
+        return None
+    return FrozenLayers(digest, encoder.frozen_outputs, has_fast_bf16("cpu"))
 
 
 def new_system(config: SystemConfig, data: SpeechDataModule) -> System:
@@ -202,7 +215,7 @@ def _copy_encoder(source: System, system: System, path: str) -> None:
     theirs, ours = (
         {
             "features": asdict(each.features),
-            "model.encoder": each.spec["encoder"] | {"dropout": None},
+            "model.encoder": each.spec["encoder"] | dict.fromkeys(_TRAINING_OPTIONS),
         }
         for each in (source, system)
     )

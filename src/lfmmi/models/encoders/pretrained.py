@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, Self
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -69,7 +69,9 @@ class Pretrained(Encoder):
         if frozen:
             self.backbone.requires_grad_(False)
         elif gradient_checkpointing:
-            self.backbone.model.gradient_checkpointing_enable({"use_reentrant": False})
+            model = self.backbone.model  # Newer versions of `transformers` use the first name.
+            enable = getattr(model, "activation_checkpointing_enable", None)
+            (enable or model.gradient_checkpointing_enable)({"use_reentrant": False})
         self.frozen, self.subsampling = frozen, subsampling
         self._pad_seconds, self._time_mask, self._dropout = pad_seconds, time_mask, dropout
         self.mix = nn.Parameter(torch.zeros(self.backbone.num_layers)) if mix_layers else None
@@ -106,11 +108,6 @@ class Pretrained(Encoder):
             rows = block(rows, packing)
         return packing.unpack(rows)
 
-    def train(self, mode: bool = True) -> Self:
-        super().train(mode)
-        self.backbone.train(mode and not self.frozen)
-        return self
-
     def after_step(self, step: int) -> None:
         """The few new blocks do without the semi-orthogonal constraint."""
 
@@ -138,7 +135,10 @@ class Pretrained(Encoder):
     def _run_backbone(self, features: Tensor, lengths: Tensor, masked: Tensor) -> Tensor:
         """(batch, frames, dims) of the last layer, or of every layer side by side."""
         waves = waveform.from_frames(features, lengths)
+        # Frozen, it has no dropout. Lightning warns of modules that stay in evaluation mode.
+        self.backbone.train(self.training and not self.frozen)
         outputs = self.backbone(waves, masked, self.mix is not None)
+        self.backbone.train(self.training)
         if self.mix is None:
             return outputs[0]
         # Layers differ greatly in scale, and some would overflow half precision.

@@ -1,0 +1,42 @@
+# @package _global_
+# LF-MMI on the frozen encoder of whisper-base. See docs/pretrained.md.
+defaults:
+  - override /data: mini_librispeech
+  - override /model: chain
+  - override /model/encoder: pretrained
+  - override /optim: muon
+  - override /scheduler: linear
+
+data:
+  val_fraction: 0
+lang:
+  g2p: true
+  context: biphone
+  biphone_min_count: 300
+  phone_lm_extra_states: 200
+augment:
+  speeds: [1.0]  # Each further speed is another pass of Whisper, and 1 GB of cache.
+loader:
+  max_frames: 4000
+  allowed_lengths: 24  # oneDNN compiles a kernel for each shape, and remembers only so many.
+model:
+  encoder:
+    name: openai/whisper-base
+    frozen: true
+    subsampling: 2
+    dim: 384
+    time_mask: 0.1
+    dropout: 0.15
+optim:
+  lr: 6.0e-3
+  warmup: 0.03
+decode:
+  lm: corpus
+  max_active: 7000
+  insertion_penalty: 1.25
+save:
+  keep_epochs: 2
+trainer:
+  max_epochs: 6
+  precision: auto
+  check_val_every_n_epoch: 2
