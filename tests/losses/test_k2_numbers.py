@@ -28,10 +28,14 @@ def k2(shared):
 @topologies
 def test_ctc_graphs_have_k2s_arcs(k2, topology, k2_name):
     graphs = ctc_graphs(k2("ctc_cases.json")["labels"], topology=topology)
-    for ours, theirs in zip(graphs, k2("ctc_graphs.json")[k2_name], strict=True):
+    for index, (ours, theirs) in enumerate(
+        zip(graphs, k2("ctc_graphs.json")[k2_name], strict=True)
+    ):
         assert ours.num_states == theirs["num_states"] - 1  # k2 adds a last state.
-        arcs = sorted(np.stack([ours.src, ours.dst, ours.label], 1).tolist())
-        assert arcs == sorted(arc[:3] for arc in theirs["arcs"] if arc[2] >= 0)
+        arcs = sorted(
+            np.stack([ours.src, ours.dst, ours.label, graphs.aux_labels(index)], 1).tolist()
+        )
+        assert arcs == sorted(arc for arc in theirs["arcs"] if arc[2] >= 0)
         finals = sorted(arc[0] for arc in theirs["arcs"] if arc[2] < 0)
         assert np.flatnonzero(ours.final == 0).tolist() == finals
 

@@ -15,6 +15,7 @@ from lfmmi.graphs.ctc import ctc_graphs
 from lfmmi.kernels import reference
 from lfmmi.kernels import triton as backend
 from lfmmi.kernels.interface import LeakyHmm
+from tests.losses.given import INITIALS, check_given
 from tests.triton import cases
 from tests.triton.workers import interpreted
 
@@ -205,3 +206,9 @@ def test_the_public_losses_reach_the_kernels():
     shadow.launches.clear()
     assert_close(run("triton"), run("reference"))
     assert {"step", "posteriors", "ctc_add_occupancy"} <= shadow.launches.keys()
+
+
+@interpreted
+def test_given_initial_probabilities_start_and_take_the_leak():
+    for initial in INITIALS:
+        check_given("triton", initial, 0.1)

@@ -14,6 +14,7 @@ from itertools import chain
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from lfmmi.errors import InputError
@@ -46,6 +47,11 @@ class CtcGraphs(GraphBatch):
     @property
     def num_classes(self) -> int:
         return int(self.targets.numpy().max(initial=self.blank)) + 1
+
+    def aux_labels(self, index: int) -> NDArray[np.int32]:
+        """(arcs,) k2's output labels for `self[index]`: a token where it begins, else the blank."""
+        graph = self[index]
+        return np.where(graph.src != graph.dst, graph.label, np.int32(self.blank))
 
     @cached_property
     def packed(self) -> PackedArcs:

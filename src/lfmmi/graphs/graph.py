@@ -128,7 +128,8 @@ class Graph:
     ) -> Graph:
         """Build the graph in which `transitions[i, j, d]` leads from state i to j, on class d.
 
-        Every state is final, with probability 1.
+        Every state is final, with probability 1. `Denominator(graph, boundary="given")` starts
+        from `initial_probs` and leaks into them.
 
         Args:
             transitions: (states, states, classes) probabilities, sparse or dense. An entry that a

@@ -43,7 +43,7 @@ class LeakyHmm:
 
     graph: Graph
     leak: float
-    boundary: Literal["stationary", "graph"]
+    boundary: Literal["stationary", "graph", "given"]
     clamp: float | None
     memory_budget: int | None = None  # See `budget`.
     _layouts: dict[tuple[Any, ...], Any] = field(default_factory=dict, init=False, repr=False)
@@ -63,7 +63,10 @@ class LeakyHmm:
 
     @cached_property
     def stationary(self) -> NDArray[np.float64]:
-        """(states,) Kaldi's `initial_probs`: the state distribution averaged over 100 steps."""
+        """(states,) Kaldi's `initial_probs`: the state distribution averaged over 100 steps.
+
+        With the boundary "given" they are the graph's own. Either way they add up to 1.
+        """
         graph, states = self.graph, self.graph.num_states
         # Only ratios matter, so the largest weight is taken out before exp can lose it.
         lowest = float(np.finfo(np.float32).min)
@@ -73,6 +76,8 @@ class LeakyHmm:
         leaving = np.bincount(graph.src, arc_prob, states) + np.exp(graph.final - top)
         arc_prob /= np.where(leaving > 0, leaving, 1)[graph.src]
         current = np.exp(graph.initial.astype(np.float64) - graph.initial.max(initial=lowest))
+        if self.boundary == "given":
+            return current / max(current.sum(), 1.0)
         summed = np.zeros(states)
         for _ in range(100):
             if not current.any():
@@ -92,7 +97,7 @@ class LeakyHmm:
     @property
     def end(self) -> NDArray[np.float64]:
         """(states,) probabilities."""
-        if self.boundary == "stationary":
+        if self.boundary != "graph":
             return np.ones(self.graph.num_states)
         return np.exp(self.graph.final.astype(np.float64))
 

@@ -55,7 +55,7 @@ def denominator_sums(scores: Tensor, lengths: Tensor, hmm: LeakyHmm, *, occupanc
         return x.new_tensor([*probs, 0.0]).log().expand(len(x), -1)
 
     arcs = _pad(graphs, x)
-    if hmm.boundary == "stationary":
+    if hmm.boundary != "graph":
         arcs = arcs._replace(initial=logs(hmm.start), final=logs(hmm.end))
     return _sums(x, live, broken, arcs, logs(hmm.leak * hmm.stationary), occupancy)
 

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 from typing import Any, Literal
 
+import numpy as np
 from torch import Tensor, nn
 
 from lfmmi.errors import InputError
@@ -26,7 +28,8 @@ class Denominator(nn.Module):
         leaky_hmm_coefficient: the share of probability that may jump, between any two frames, to
             the graph's averaged state distribution.
         boundary: "stationary" starts from that distribution and ends anywhere, as Kaldi does for
-            chunks; "graph" uses the graph's own start state and final weights.
+            chunks; "graph" uses the graph's own start state and final weights; "given" starts
+            from the graph's initial probabilities, leaks into them instead, and ends anywhere.
         clamp: scores are clipped to +-clamp, and the gradient passes straight through. None, with
             a leak of 0, gives the exact sum.
         backend: "auto", "cpu", "triton" or "reference".
@@ -39,7 +42,7 @@ class Denominator(nn.Module):
         graph: Graph,
         *,
         leaky_hmm_coefficient: float = 0.1,
-        boundary: Literal["stationary", "graph"] = "stationary",
+        boundary: Literal["stationary", "graph", "given"] = "stationary",
         clamp: float | None = 30.0,
         backend: str = "auto",
         memory_budget: int | None = None,
@@ -51,14 +54,24 @@ class Denominator(nn.Module):
             )
         if not graph.num_arcs or not (graph.initial > -float("inf")).any():
             raise InputError("The denominator graph is empty: it has no arc, or no start state.")
-        if boundary not in ("stationary", "graph"):
-            raise InputError(f"Unknown boundary {boundary!r}. Use 'stationary' or 'graph'.")
+        if boundary not in ("stationary", "graph", "given"):
+            raise InputError(
+                f"Unknown boundary {boundary!r}. Use 'stationary', 'graph' or 'given'."
+            )
         if clamp is not None and not 0 < clamp < float("inf"):
             raise InputError(f"clamp is {clamp}. Give a positive number, or None for no clipping.")
         if memory_budget is not None and not 1 <= memory_budget < float("inf"):
             raise InputError(f"memory_budget is {memory_budget}. Give a number of bytes.")
         check_backend_name(backend)
         leak = check_coefficient("leaky_hmm_coefficient", leaky_hmm_coefficient)
+        if boundary == "given":  # The kernels leak into a distribution that adds up to 1.
+            log_mass = float(np.logaddexp.reduce(graph.initial.astype(np.float64)))
+            if abs(log_mass) > 30:
+                raise InputError(
+                    f"The graph's initial probabilities add up to exp({log_mass:.4g}). "
+                    "With boundary='given', scale them to add up to about 1."
+                )
+            leak *= math.exp(log_mass)
         budget = memory_budget and int(memory_budget)
         self.hmm = LeakyHmm(graph, leak, boundary, clamp and float(clamp), budget)
         self.backend = backend

@@ -78,7 +78,7 @@ class HmmLayout:
 def boundary_logs(hmm: LeakyHmm) -> tuple[Array, Array]:
     if hmm.boundary == "graph":
         return hmm.graph.initial.astype(np.float64), hmm.graph.final.astype(np.float64)
-    return _log(hmm.stationary), np.zeros(hmm.graph.num_states)
+    return _log(hmm.start), np.zeros(hmm.graph.num_states)
 
 
 def arrange(hmm: LeakyHmm, dtype: type, tiled: bool) -> HmmLayout:

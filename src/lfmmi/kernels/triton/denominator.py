@@ -89,7 +89,7 @@ def _scaled_layout(hmm: LeakyHmm, device: torch.device) -> tuple[list[Tensor], S
 def _log_layout(hmm: LeakyHmm, device: torch.device) -> LogGraphs:
     tables = arc_tables(GraphBatch(hmm.graph))
     with np.errstate(divide="ignore"):
-        if hmm.boundary == "stationary":
+        if hmm.boundary != "graph":
             tables = tables._replace(ends=np.log(np.stack([hmm.start, hmm.end], axis=1)))
         jump_weights = np.log(hmm.leak) + np.log(hmm.stationary)
     bounds, rows, arcs, ends, labels, jumps = upload(device, *tables, jump_weights)
