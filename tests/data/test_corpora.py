@@ -1,9 +1,13 @@
+import gzip
+import hashlib
 import shutil
 import tarfile
 import threading
+from contextlib import contextmanager
 from functools import partial
-from http.server import HTTPServer, SimpleHTTPRequestHandler
+from http.server import BaseHTTPRequestHandler, HTTPServer, SimpleHTTPRequestHandler
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -11,9 +15,14 @@ import yaml
 from lhotse import CutSet, validate
 from lhotse.recipes.librispeech import prepare_librispeech
 
+from lfmmi.cli.config import compose
+from lfmmi.data.sources.corpora import librispeech
+from lfmmi.data.sources.corpora.an4 import An4Options
 from lfmmi.data.sources.corpora.digits import audio_folder, word_times
+from lfmmi.data.sources.corpora.download import fetch, partial_path
 from lfmmi.data.sources.load import load_corpus
 from lfmmi.errors import InputError
+from lfmmi.training.run_folder import changed_settings, store_settings
 from tests.data.miniatures import write_an4, write_librispeech
 
 CONF = Path(__file__).parents[2] / "conf" / "data"
@@ -30,12 +39,20 @@ def server(tmp_path, monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     folder = tmp_path / "served"
     folder.mkdir()
-    with HTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=folder)) as http:
+    with serving(partial(SimpleHTTPRequestHandler, directory=folder)) as url:
+        yield folder, url
+
+
+@contextmanager
+def serving(handler):
+    with HTTPServer(("127.0.0.1", 0), handler) as http:
         thread = threading.Thread(target=http.serve_forever, args=(0.01,))
         thread.start()
-        yield folder, f"http://127.0.0.1:{http.server_port}"
-        http.shutdown()
-        thread.join()
+        try:
+            yield f"http://127.0.0.1:{http.server_port}"
+        finally:
+            http.shutdown()
+            thread.join()
 
 
 def pack(archive, source, name):
@@ -72,6 +89,42 @@ def test_an4_is_downloaded_once_and_a_failure_leaves_nothing_behind(server, tmp_
     (folder / "an4.tar.gz").unlink()
     assert list(load("an4", tmp_path, **options).tests["test"].texts) == list(first.texts)
     assert len(first) == 3 and len(first.audio[0].load()[0]) > 8000
+
+
+def test_a_stopped_download_resumes_unless_its_bytes_are_bad(tmp_path, monkeypatch):
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    data, starts = gzip.compress(np.random.default_rng(0).bytes(5000)), []
+
+    class Ranges(BaseHTTPRequestHandler):
+        def do_GET(self):
+            starts.append(start := int(self.headers.get("Range", "bytes=0-")[6:-1]))
+            self.send_response(416 if start >= len(data) else 206 if start else 200)
+            self.send_header("Content-Length", len(data[start:]))
+            self.end_headers()
+            self.wfile.write(data[start:2000] if self.path == "/stops" else data[start:])
+
+    path, md5 = tmp_path / "a.gz", hashlib.md5(data).hexdigest()
+    with serving(Ranges) as url:
+        with pytest.raises(InputError, match="stopped after 2000"):
+            fetch(f"{url}/stops", path, md5)
+        assert fetch(url, path, md5).read_bytes() == data and starts == [0, 2000]
+        for checksum, left, wanted in [
+            (md5, data[:999] + b"bad", [1002, 0]),
+            (None, data[:999] + b"bad", [1002, 0]),
+            (md5, data, [len(data)]),
+        ]:
+            path.unlink(), starts.clear(), partial_path(path).write_bytes(left)
+            assert fetch(url, path, checksum).read_bytes() == data and starts == wanted
+        with pytest.raises(InputError, match=f"checksum is {md5}"):
+            fetch(url, tmp_path / "b.gz", "0" * 32)
+    assert not [each for each in tmp_path.glob("b.gz*") if each.suffix != ".lock"]
+
+
+def test_an4_comes_from_a_fixed_commit_and_older_runs_of_it_stay_the_same(tmp_path):
+    settings = compose("train", ["data=an4"])
+    assert settings["data"]["url"] == An4Options.url and "b567d13" in An4Options.url
+    store_settings(tmp_path, settings | {"data": settings["data"] | {"url": "master.tar.gz"}})
+    assert changed_settings(tmp_path, settings) == []
 
 
 def test_an4_faults_name_their_line(tmp_path):
@@ -153,7 +206,7 @@ def test_librispeech_has_the_cache_keys_of_lhotses_recipe(tmp_path):
     assert first == second
 
 
-def test_mini_librispeech_is_downloaded_with_its_lexicon_and_lm(server, tmp_path):
+def test_mini_librispeech_is_downloaded_with_its_lexicon_and_lm(server, tmp_path, monkeypatch):
     folder, url = server
     options = {"url": url, "download_dir": tmp_path / "downloads"}
     with pytest.raises(InputError, match="the download failed"):
@@ -163,6 +216,15 @@ def test_mini_librispeech_is_downloaded_with_its_lexicon_and_lm(server, tmp_path
     for part in parts:
         pack(folder / "31" / f"{part}.tar.gz", tmp_path / "source" / part, f"LibriSpeech/{part}")
     shutil.copytree(tmp_path / "source" / "lm", folder / "11")
+    with monkeypatch.context() as official:
+        official.setattr(librispeech, "urlsplit", lambda _: SimpleNamespace(hostname="openslr"))
+        with pytest.raises(InputError, match="the published one is 5df7d4e7"):
+            load("mini_librispeech", tmp_path, **options)
+    (folder / "31/md5sum.txt").write_text(f"{'0' * 32}  dev-clean-2.tar.gz\n")
+    with pytest.raises(InputError, match=r"dev-clean-2\.tar\.gz: its MD5"):
+        load("mini_librispeech", tmp_path, **options)
+    (folder / "31/md5sum.txt").unlink()
+    (tmp_path / "downloads/dev-clean-2.tar.gz").write_text("What an earlier download left.")
     corpus = load("mini_librispeech", tmp_path, **options)
     assert [len(split) for split in corpus.splits().values()] == [2, 1, 3]
     assert corpus.lexicon.exists() and corpus.word_lm.exists()

@@ -21,7 +21,7 @@ _MARKERS = {"<s>", "</s>", "<sil>"}
 class An4Options:
     root: Any = None
     download_dir: Any = None
-    url: str = "https://github.com/cmusphinx/an4/archive/refs/heads/master.tar.gz"
+    url: str = "https://github.com/cmusphinx/an4/archive/b567d13.tar.gz"
 
 
 def load_an4(options: dict[str, Any], request: Request) -> Corpus:

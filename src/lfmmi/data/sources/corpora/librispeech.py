@@ -1,20 +1,26 @@
-"""`data=librispeech` and `data=mini_librispeech`, downloaded by Lhotse and read as they lie."""
+"""`data=librispeech` and `data=mini_librispeech`, downloaded and read as they lie."""
 
 import hashlib
-import http.client
 import logging
 import os
-import tarfile
+import shutil
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 from lfmmi.data.audio import AudioFile, file_stamp
 from lfmmi.data.cache import locked
 from lfmmi.data.columns import Mapped
 from lfmmi.data.corpus import Corpus, Problems, Request, Skip, Split, as_path
-from lfmmi.data.sources.corpora.download import BY_HAND, download_folder, fetch
+from lfmmi.data.sources.corpora.download import (
+    download_folder,
+    fetch,
+    listed_checksums,
+    partial_path,
+    unpacked,
+)
 from lfmmi.data.sources.kaldi.directory import find_files, read_split
 from lfmmi.data.sources.kaldi.options import KaldiOptions
 from lfmmi.data.sources.lhotse.cuts import describe
@@ -35,10 +41,20 @@ LMS = (
     "3-gram.arpa.gz",
     "4-gram.arpa.gz",
 )
-PARTS = (
-    *("train-clean-100", "train-clean-360", "train-other-500", "train-clean-5"),
-    *("dev-clean", "dev-other", "dev-clean-2", "test-clean", "test-other"),
-)
+# OpenSLR's published checksums of the archives, in resources 12 and 31.
+_MD5 = {
+    "train-clean-100": "2a93770f6d5c6c964bc36631d331a522",
+    "train-clean-360": "c0e676e450a7ff2f54aeade5171606fa",
+    "train-other-500": "d1a0fd59409feb2c614ce4d30c387708",
+    "train-clean-5": "5df7d4e78065366204ca6845bb08f490",
+    "dev-clean": "42e2234ba48799c1f50f24a7926300a1",
+    "dev-other": "c8d0bcc9cca99d4f8b62fcc847357931",
+    "dev-clean-2": "6d7ab67ac6a1d2c993d050e16d61080d",
+    "test-clean": "32fa31d27d2e1cad72775fee3f4849a9",
+    "test-other": "fb5a50374b501bb3bac4815ee91d3135",
+}
+PARTS = tuple(_MD5)
+_MINI = ("train-clean-5", "dev-clean-2")
 
 
 @dataclass(frozen=True)
@@ -104,23 +120,32 @@ def _parts(given: LibriSpeechOptions, name: str, request: Request) -> list[str]:
 
 
 def _download(given: LibriSpeechOptions, parts: list[str]) -> Path:
-    from lhotse.recipes.librispeech import download_librispeech
-
     folder = download_folder(given.download_dir)
     root = folder / "LibriSpeech"
+
+    def fetch_checked(resource: int, path: Path) -> Path:
+        if path.exists():
+            return path
+        # Another server may hold other archives under these names, and then has its own list.
+        official = "openslr" in (urlsplit(given.url).hostname or "")
+        md5 = _MD5.get(path.name.removesuffix(".tar.gz")) if official else None
+        md5 = md5 or listed_checksums(f"{given.url}/{resource}/md5sum.txt").get(path.name)
+        return fetch(f"{given.url}/{resource}/{path.name}", path, md5)
+
     with locked(root):
-        try:
-            download_librispeech(folder, dataset_parts=parts, base_url=given.url)
-        except (
-            OSError,
-            EOFError,
-            ValueError,
-            tarfile.TarError,
-            http.client.HTTPException,
-        ) as error:
-            raise InputError(f"{given.url}: the download failed ({error}). {BY_HAND}") from None
+        # The mark is Lhotse's, so that each finds the other's downloads.
+        for part in (each for each in parts if not (root / each / ".completed").exists()):
+            archive = folder / f"{part}.tar.gz"
+            if archive.exists():  # Lhotse leaves a stopped download under its final name.
+                archive.replace(partial_path(archive))
+            with unpacked(fetch_checked(31 if part in _MINI else 12, archive)) as contents:
+                (contents / "LibriSpeech" / part / ".completed").touch()
+                shutil.rmtree(root / part, ignore_errors=True)
+                root.mkdir(exist_ok=True)
+                for each in (contents / "LibriSpeech").iterdir():
+                    each.replace(root / each.name)
     for name in (LEXICON, given.lm):
-        fetch(f"{given.url}/11/{name}", root / "lm" / name)
+        fetch_checked(11, root / "lm" / name)
     return root
 
 
