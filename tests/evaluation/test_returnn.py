@@ -88,3 +88,13 @@ def test_signs_of_label_smoothing(path):
     assert not smoothing_evidence(path, "dev_loss_labels")
     path.with_name("returnn.config").write_text("opts = {'label_smoothing': 0.1}\n")
     assert smoothing_evidence(path, "dev_loss_ce").endswith("returnn.config:1")
+
+
+def test_a_perplexity_or_its_log_gives_the_loss(tmp_path):
+    scores = {"a_loss_ppl": math.exp(3), "b_loss_log_ppl": 3.0, "b_loss_ppl": 20.1}
+    scores |= {"c_loss_ce": 3.0, "c_loss_ppl": 20.1, "d_loss_word_ppl": 45.5}
+    path = tmp_path / "learning_rates"
+    path.write_text(f"{{1: EpochData(learningRate=0.1, error={scores})}}")
+    assert [find_loss(path, data).value for data in "abc"] == pytest.approx([3, 3, 3])
+    with pytest.raises(InputError, match="not over tokens"):
+        find_loss(path, "d")

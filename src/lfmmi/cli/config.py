@@ -23,6 +23,7 @@ from lfmmi.errors import InputError
 from lfmmi.settings import suggestion
 
 _PATHS = ("run_dir", "out_dir", "out", "cache_dir", "init_from", "units_from")
+_FLAGS = ("compile", "save_outputs", "save_graphs", "report_audio")
 # How a choice of launcher or sweeper begins, and the extra that brings it.
 _EXTRAS = {"submitit_": "slurm", "optuna": "optuna"}
 
@@ -129,11 +130,13 @@ def parse_values(overrides: list[str]) -> dict[str, Any]:
 def _checked(settings: dict[str, Any]) -> dict[str, Any]:
     """Check the top-level values. Each section is checked by the class that takes it."""
     for key, value in settings.items():
-        if key in _PATHS and isinstance(value, int | float | str):
+        if key in _PATHS and isinstance(value, float):  # YAML's 2024.10 is 2024.1 by now.
+            raise InputError(f"{key} was read as the number {value}. Put the path in quotes.")
+        if key in _PATHS and isinstance(value, int | str):
             settings[key] = os.path.expanduser(str(value))  # Hydra reads `2024` as a number.
         elif key in _PATHS and (value is not None or key not in ("init_from", "units_from")):
             raise InputError(f"{key} must be a path, not {value!r}.")
-        elif key in ("compile", "save_outputs", "save_graphs") and not isinstance(value, bool):
+        elif key in _FLAGS and not isinstance(value, bool):
             raise InputError(f"{key} must be true or false, not {value!r}.")
         elif key == "seed" and not (type(value) is int and 0 <= value < 1 << 32):
             raise InputError(f"seed must be a whole number from 0 to 2^32 - 1, not {value!r}.")

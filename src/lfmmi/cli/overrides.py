@@ -1,6 +1,7 @@
 """Overrides as people type them, put into Hydra's grammar."""
 
 import hashlib
+import re
 from collections.abc import Iterable
 from typing import Any, cast
 
@@ -28,6 +29,17 @@ OPEN_SECTIONS = (
     "callbacks.",
     "logger.",
 )
+# The settings that hold paths and names, whose values Hydra must not take for numbers.
+_TEXT_KEY = re.compile(
+    r"data\.(train|val|test)(\..+)?|hydra\.(run|sweep)\.(sub)?dir|(.+\.)?(\w*(_dir|_file|_from"
+    r"|_lm|_model|name|path)|checkpoints?|audio|out|root|lexicon|lm|graph|words|phrases|project"
+    r"|numerators|alignments|denominator|normalization|unknown_word|silence_phone)"
+)
+# These have always taken a whole number, and a stopped run is recognised by its stored settings.
+_TAKES_INTEGERS = re.compile(r"data\..+|cache_dir|\w+_from")
+_NUMBER = r"[-+]?(?:[\d_]*\.?[\d_]*\d\.?(?:e[-+]?[\d_]+)?|inf|nan)"
+_NUMBER_ITEM = re.compile(rf"(?<![^,\[]) *({_NUMBER}) *(?![^,\]])", re.IGNORECASE)
+_NUMBER_VALUE = re.compile(rf"(?<=[,\[:]) *({_NUMBER}) *(?=[,\]}}])", re.IGNORECASE)
 
 
 def prepare(override: str, *, sweeps: bool = False) -> str:
@@ -37,15 +49,29 @@ def prepare(override: str, *, sweeps: bool = False) -> str:
         if key.startswith("~"):
             return override
         raise InputError(f"{override!r} is not a setting. Write it as KEY=VALUE.")
+    if key.lstrip("+") == "text":  # A transcript is never interpolated.
+        value = re.sub(r"(?<!\\)\$\{", r"\\${", value)
     try:
         parsed = OverridesParser.create().parse_override(f"key={value}")
         if sweeps or not parsed.is_sweep_override():
-            return override
+            return f"{key}={_numbers_as_typed(key.lstrip('+'), value)}"
     except HydraException:
         pass
     if value.startswith("[") and value.endswith("]"):
         return f"{key}=[{','.join(quoted(item.strip()) for item in value[1:-1].split(','))}]"
     return f"{key}={quoted(value)}"
+
+
+def _numbers_as_typed(key: str, value: str) -> str:
+    """Quote the numbers in a path, or in a list of paths: `2024.10` is not `2024.1`."""
+    is_list = "," in value or value.startswith(("[", "{"))
+    if not _TEXT_KEY.fullmatch(key) or re.search(r"['\"($]", value):
+        return value
+    if not is_list:
+        kept = _TAKES_INTEGERS.fullmatch(key) and re.fullmatch(r"0|[1-9]\d*", value)
+        return quoted(value) if re.fullmatch(_NUMBER, value, re.IGNORECASE) and not kept else value
+    pattern = _NUMBER_VALUE if value.startswith("{") else _NUMBER_ITEM
+    return pattern.sub(lambda number: quoted(number[1]), value)
 
 
 def quoted(text: str) -> str:

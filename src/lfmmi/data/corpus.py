@@ -153,12 +153,14 @@ class Request:
         splits: some of "train", "val" and "test".
         source: which to use where there is both audio and stored features. "auto" is the audio if
             it is at hand, since only a model of audio can transcribe new recordings.
+        normalized: whether the transcripts will be normalised, which settles every kind of space.
     """
 
     cache_dir: Path
     splits: tuple[str, ...] = ("train", "val", "test")
     problems: Problems = field(default_factory=Problems)
     source: Literal["auto", "audio", "features"] = "auto"
+    normalized: bool = False
 
 
 @dataclass(frozen=True)

@@ -24,6 +24,7 @@ from lfmmi.lang.arpa import BOS, EOS, ArpaLm
 from lfmmi.lang.fst_operations import Floats, Ints, ranges, select_arcs
 from lfmmi.lang.lang import Lang
 from lfmmi.lang.lexicon import Lexicon
+from lfmmi.lang.lm_units import check_word_lm
 from lfmmi.lang.units import Spelling
 from lfmmi.words import Vocabulary, in_case, is_tag, letter_case
 
@@ -41,6 +42,8 @@ def build_decoding_graph(
     """
     speller = _Speller(lang, lexicon)
     lm_words, new_words = word_lm.words, [word for word in add_words if word not in (BOS, EOS)]
+    if lexicon is None:  # One's own lexicon can spell any symbol.
+        check_word_lm(lm_words, lang.units)
     names = dict(zip(lm_words, _in_model_case(lm_words, lang), strict=True))
     in_lm = Vocabulary(dict.fromkeys(names.values()))
     new = dict.fromkeys(map(in_lm.respell, _in_model_case(new_words, lang)))
@@ -110,6 +113,10 @@ class _Speller:
 
     def spell(self, word: str) -> Sequence[Spelling]:
         key = self.listed.respell(word)
+        if (
+            len(word.split()) > 1
+        ):  # An ARPA word may hold a no-break space, and no transcript's can.
+            return ()
         if key not in self.entries:
             spelt_out = self.units.kind in ("characters", "subwords")
             own = self.units.own_spellings(word)

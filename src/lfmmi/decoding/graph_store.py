@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import json
+import math
+import os
 import zipfile
 from dataclasses import dataclass, field
 from typing import Any
@@ -92,6 +94,7 @@ class DecodingGraph:
     def load(cls, path: StrPath) -> DecodingGraph:
         try:
             with open(path, "rb") as file, np.lib.npyio.NpzFile(file) as archive:
+                _check_sizes(archive.zip, os.fstat(file.fileno()).st_size)
                 header = json.loads(archive["header"].tobytes())
                 check_format("It", header["format"], FORMAT)
                 if header["format"] == 1:
@@ -114,3 +117,16 @@ class DecodingGraph:
     def __repr__(self) -> str:
         size = f"states={self.num_states}, arcs={self.num_arcs}"
         return f"DecodingGraph({size}, words={len(self.words)})"
+
+
+def _check_sizes(archive: zipfile.ZipFile, size: int) -> None:
+    """NumPy would allocate whatever an array's header claims."""
+    for name in archive.namelist():
+        with archive.open(name) as member:
+            np.lib.format.read_magic(member)
+            shape, _, dtype = np.lib.format.read_array_header_1_0(member)
+        if math.prod(shape) * dtype.itemsize > size:
+            raise InputError(
+                f"damaged: its header claims {math.prod(shape):,} of {name.removesuffix('.npy')}, "
+                f"in a file of {size:,} bytes. Make it again with `lfmmi graph`."
+            )

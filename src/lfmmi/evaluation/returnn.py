@@ -14,6 +14,10 @@ MAX_CHARACTERS = 16 << 20
 _KEY = re.compile(r"(?P<data>[^:]+?)_(loss_|score(_|$))(?P<name>.*)")
 _FLOATS = {"float", *(f"{module}.float{n}" for module in ("np", "numpy") for n in (32, 64))}
 _ERROR_RATES = {"fer", "wer", "cer", "ler", "err", "error", "acc", "accuracy"}
+_PERPLEXITY = re.compile(r"ppl|perplexity", re.IGNORECASE)
+_LOG_PERPLEXITY = re.compile(r"(log|ln)[_-]?(ppl|perplexity)", re.IGNORECASE)
+# In other units than nats a token.
+_OTHER_SCALE = re.compile(r"word|log_?(2|10)|bits?($|_)|bp[cw]", re.IGNORECASE)
 _SMOOTHED = re.compile(r"smooth|(^|[^a-z])ls([^a-z]|$)")
 _SMOOTHING_OPTION = re.compile(r"^[^#]*label_smoothing['\"]?\s*[:=]\s*(0?\.\d*[1-9]|[1-9])")
 
@@ -45,7 +49,7 @@ def find_loss(
     value = epochs[epoch][key]
     if not isinstance(value, int | float) or not math.isfinite(value):
         raise InputError(f"{path}: {key} is {value} at epoch {epoch}. Choose another --epoch.")
-    if key.endswith(":exp"):
+    if key.endswith(":exp") or (_PERPLEXITY.search(key) and not _LOG_PERPLEXITY.search(key)):
         value = math.log(value) if value > 0 else -math.inf
     return Loss(value, key, epoch)
 
@@ -57,6 +61,10 @@ def _choose_key(path: StrPath, keys: list[str], data: str | None, key: str | Non
         wanted = [k for k in losses if data in (None, names[k]["data"])]
         # `x:exp` is the exponential of `x`, not another loss.
         wanted = [k for k in wanted if not (k.endswith(":exp") and k[:-4] in wanted)]
+        # Nor is a perplexity, beside a loss or its own log.
+        wanted = [
+            k for k in wanted if _LOG_PERPLEXITY.search(k) or not _PERPLEXITY.search(k)
+        ] or wanted
     elif key in keys:
         wanted = [key]
     else:
@@ -69,10 +77,15 @@ def _choose_key(path: StrPath, keys: list[str], data: str | None, key: str | Non
             f"{path}: several losses could be meant: {', '.join(wanted)}. Choose one with --key."
         )
     (key,) = wanted
-    if key not in losses or "ppl" in names[key]["name"]:
+    if key not in losses:
         raise InputError(
             f"No perplexity: by its name, {key} is not a cross-entropy. If it is one, give its "
             "value with --loss; if it is a perplexity, with --token-ppl."
+        )
+    if _PERPLEXITY.search(key) and _OTHER_SCALE.search(names[key]["name"].replace("subword", "")):
+        raise InputError(
+            f"By its name, {key} is not over tokens, or not a natural log. Give a token "
+            "perplexity with --token-ppl."
         )
     if data not in (None, names[key]["data"]):
         raise InputError(f"{key} is not a loss of {data!r}. Correct --dataset or --key.")

@@ -11,6 +11,7 @@ from lfmmi.errors import InputError
 from lfmmi.evaluation.perplexity import Totals
 from lfmmi.evaluation.segmenters import CONTINUES, WORD_START, Segmenter, join_pieces
 from lfmmi.files.text import StrPath, read_lines
+from lfmmi.lang.lm_units import piece_examples
 from lfmmi.progress import progress
 from lfmmi.words import split_words
 
@@ -74,6 +75,14 @@ def count_text(
 def score_with_arpa(lm: "ArpaLm", sentences: list[Sentence]) -> TextScore:
     """Unknown tokens are scored as `<unk>`, as KenLM does; without one, their sentence is not."""
     tokens = {token for sentence in sentences for token in sentence.tokens}
+    ours, theirs = piece_examples(tokens), piece_examples(lm.words)
+    # A short text may happen to have no word in pieces, and then the LM has its tokens.
+    if bool(ours) != bool(theirs) and not all(map(lm.find, ours or tokens)):
+        raise InputError(
+            f"The text and the LM are over other units: only the {'text' if ours else 'LM'} "
+            f"has pieces such as {' '.join(ours or theirs)}. Split the text as the LM's was, with "
+            "--sentencepiece, --bpe-codes or --units."
+        )
     known = {token for token in tokens if lm.find(token) not in (None, lm.unknown_word)}
     unknown = Counter(token for s in sentences for token in s.tokens if token not in known)
     folded = {word.casefold() for word in lm.words if word != lm.unknown_word}

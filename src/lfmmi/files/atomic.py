@@ -13,7 +13,9 @@ from lfmmi.files.text import StrPath
 def atomic_path(path: StrPath) -> Iterator[Path]:
     """Yield a temporary path to write, which replaces `path` if the block succeeds."""
     target = Path(path)
-    partial = target.parent / f".partial-{os.getpid()}-{target.name}"
+    # The end of the name chooses a compression, and the whole may be as long as a name can be.
+    name = os.fsencode(target.name)[-200:].decode(errors="ignore")
+    partial = target.parent / f".partial-{os.getpid()}-{name}"
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         try:

@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from lfmmi.errors import InputError
+from lfmmi.files.expansion import check_expansion
 from lfmmi.files.missing import unreadable
 from lfmmi.files.text import MAX_LINE_LENGTH, StrPath
 
@@ -38,6 +39,7 @@ class BinaryReader:
         self._size = size
         # What has been peeked at. Seeking back instead would start a gzipped file all over again.
         self._ahead = b""
+        self._taken = self._next_check = 0
         self.where = where
         self.compressed = size is None
 
@@ -65,7 +67,15 @@ class BinaryReader:
     def _take(self, count: int) -> bytes:
         """The next bytes, or fewer at the end of the file."""
         data, self._ahead = self._ahead[:count], self._ahead[count:]
-        return data + self._file.read(count - len(data))
+        return data + self._counted(self._file.read(count - len(data)))
+
+    def _counted(self, data: bytes) -> bytes:
+        if self.compressed:
+            self._taken += len(data)
+            if self._taken >= self._next_check:
+                check_expansion(self._file, self._taken, self.where)
+                self._next_check = self._taken + _BLOCK
+        return data
 
     def skip(self, expected: bytes) -> bool:
         """Pass over `expected` if it comes next."""
@@ -109,7 +119,7 @@ class BinaryReader:
     def line(self) -> bytes:
         """The rest of the line with its end, or nothing at the end of the file."""
         line, end, self._ahead = self._ahead.partition(b"\n")
-        line += end or self._file.readline(MAX_LINE_LENGTH + 1)
+        line += end or self._counted(self._file.readline(MAX_LINE_LENGTH + 1))
         if len(line) > MAX_LINE_LENGTH:
             raise self.error(f"a line is longer than {MAX_LINE_LENGTH} characters")
         return line

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from lfmmi.errors import InputError
 from lfmmi.files.strings import Strings
-from lfmmi.files.text import StrPath, read_line_blocks
+from lfmmi.files.text import StrPath, read_line_blocks, separator_problem
 
 # Takes the message of a problem after which reading can go on.
 Report = Callable[[str], None]
@@ -26,17 +26,30 @@ class KeyedFile(Mapping[str, str]):
     Args:
         like: the keys of another file. If this one's are the same, as in most of a data
             directory, they are held only once.
+        words: whether the rest of a line is fields too, and not one path or command.
 
     Attributes:
         ids: the keys, in the file's order.
         rests: what follows each key, which may be nothing.
     """
 
-    def __init__(self, path: StrPath, report: Report = refuse, like: Strings | None = None) -> None:
+    def __init__(
+        self,
+        path: StrPath,
+        report: Report = refuse,
+        like: Strings | None = None,
+        *,
+        words: bool = False,
+    ) -> None:
         self.path = Path(path)
         self.ids, self.rests = Strings(), Strings()
         self._lines = array("I")
         for first, lines in read_line_blocks(path):
+            if separator_problem("\n".join(lines)):
+                lines = [
+                    _checked(f"{path}:{n}", line, words, report)
+                    for n, line in enumerate(lines, first)
+                ]
             fields = _keys_and_rests(lines)
             self.ids.extend(fields[::2])
             self.rests.extend(fields[1::2])
@@ -73,6 +86,16 @@ class KeyedFile(Mapping[str, str]):
         if (row := self.ids.find(key)) < 0:
             raise KeyError(key)
         return str(self.rests[row])
+
+
+def _checked(where: str, line: str, words: bool, report: Report) -> str:
+    """The line, or none if it can be read in two ways."""
+    key = line.partition(" ")[0].partition("\t")[0]
+    # A BOM is always the start of another file's first line.
+    if problem := separator_problem(line if words or "\ufeff" in line else key):
+        report(f"{where}: {problem}")
+        return ""
+    return line
 
 
 def _keys_and_rests(lines: list[str]) -> list[str]:

@@ -9,8 +9,8 @@ import numpy as np
 _WIDTH = 32
 _MASKS = np.tri(_WIDTH + 1, _WIDTH, -1, np.uint8)  # Row n keeps n bytes.
 _MULTIPLIERS = np.random.default_rng(0).integers(1 << 64, size=_WIDTH // 8, dtype=np.uint64) | 1
-# Only ASCII spaces part fields: other toolkits keep a no-break space inside a word.
-_IN_FIELD = bytes(not (byte < 128 and chr(byte).isspace()) for byte in range(256))
+# Only spaces and tabs part fields: other toolkits keep a no-break space inside a word.
+_IN_FIELD = bytes(byte not in b" \t\n" for byte in range(256))
 
 
 class Fields:

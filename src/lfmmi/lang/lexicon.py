@@ -5,17 +5,22 @@ from __future__ import annotations
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import takewhile
 from pathlib import Path
+from typing import NamedTuple
 
 from lfmmi.errors import InputError
-from lfmmi.files.text import StrPath, read_lines
+from lfmmi.files.text import StrPath, read_lines, split_fields
 from lfmmi.words import Vocabulary, in_case, is_tag
 
 Entries = dict[str, dict[tuple[str, ...], float]]  # Word, then phones, to probability.
 
 _VARIANT = re.compile(r"(.+)\(\d+\)")
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
+_FRACTION = re.compile(r"[-+]?(\d*[.,]\d+([eE][-+]?\d+)?|\d+\.|\d+[eE]-\d+)")
+_ANY_NUMBER = re.compile(f"{_NUMBER.pattern}|{_FRACTION.pattern}")
+_TRAILING_COMMENT = re.compile(r"[ \t]+#.*")
 _COMMENT = re.compile(r";;;|#+(\s|$)")
 _MOST_NUMBERS = 4  # A probability, then the three silence terms of lexiconp_silprob.txt.
 
@@ -62,37 +67,78 @@ class Lexicon:
         return {phone for options in self.entries.values() for each in options for phone in each}
 
 
-def _read_entries(path: Path) -> dict[str, dict[tuple[str, ...], float]]:
-    lines = [(n, line.split()) for n, line in read_lines(path) if not _COMMENT.match(line)]
+def _read_entries(path: Path) -> Entries:
+    lines = [(n, line) for n, line in read_lines(path) if not _COMMENT.match(line)]
     if not lines:
         raise InputError(f"{path}: the lexicon is empty. Give lines such as 'ONE W AH N'.")
+    rows = [_row(f"{path}:{number}", line) for number, line in lines]
     # Phones may be numbered, so whole numbers alone do not show a column of probabilities.
-    second = {fields[1] for _, fields in lines if len(fields) > 1}
+    second = {row.rest[0] for row in rows if row.rest}
     weighted = (
         path.name.startswith("lexiconp")
         or second == {"1"}
-        or any("." in field and _NUMBER.fullmatch(field) for field in second)
+        or any(map(_is_fraction, second))
+        or any(row.numbers and len(row.rest) > row.numbers + 1 for row in rows)
     )
-    entries: dict[str, dict[tuple[str, ...], float]] = {}
-    for number, (word, *rest) in lines:
-        if variant := _VARIANT.fullmatch(word):
-            word = variant[1]
-        # CMUdict's trailing comments and Kaldi's disambiguation symbols both start with #.
-        rest = list(takewhile(lambda field: field[0] != "#", rest))
-        numbers = len(list(takewhile(_NUMBER.fullmatch, rest))) if weighted else 0
-        if numbers and (numbers != _MOST_NUMBERS or numbers == len(rest)):
-            numbers = 1
-        probability = float(rest[0]) if numbers else 1.0
+    silence_terms = weighted and any(map(_has_silence_terms, rows))
+    entries: Entries = {}
+    for (number, _), row in zip(lines, rows, strict=True):
+        where, word = f"{path}:{number}", row.word
+        numbers = _count_numbers(row, silence_terms) if weighted else 0
+        probability, phones = float(row.rest[0]) if numbers else 1.0, tuple(row.rest[numbers:])
         if not 0 < probability <= 1:
             raise InputError(
-                f"{path}:{number}: the probability of {word!r} is {rest[0]}. "
+                f"{where}: the probability of {word!r} is {row.rest[0]}. "
                 "Give one above 0 and at most 1."
             )
-        phones = tuple(rest[numbers:])
         if not phones:
+            raise InputError(f"{where}: {word!r} has no phones. Add them, or remove the line.")
+        if stray := next(filter(_is_fraction, phones), None):
             raise InputError(
-                f"{path}:{number}: {word!r} has no phones. Add them, or remove the line."
+                f"{where}: {stray!r} would be a phone of {word!r}. Before the phones, give one "
+                "probability or four numbers, with decimal points."
             )
         options = entries.setdefault(word, {})
         options[phones] = max(probability, options.get(phones, 0.0))
     return entries
+
+
+class _Row(NamedTuple):
+    word: str
+    rest: list[str]
+    numbers: int  # How many fields tabs set apart from both the word and the phones.
+
+
+def _row(where: str, line: str) -> _Row:
+    word, *rest = split_fields(line, where)
+    if "#" in line:  # CMUdict's trailing comments and Kaldi's disambiguation symbols start with it.
+        line = _TRAILING_COMMENT.sub("", line)
+        rest = line.split()[1:]
+    columns = list(filter(None, map(str.split, line.split("\t"))))
+    between = [field for column in columns[:-1] for field in column][1:]
+    if not all(map(_ANY_NUMBER.fullmatch, between)):
+        if any(len(column) > 1 for column in columns):
+            raise InputError(
+                f"{where}: {line[:80]!r} can be read in two ways. Give a word with no space in it "
+                "(join its parts with _), a tab, and one pronunciation."
+            )
+        between = []  # Every phone has a tab before it.
+    variant = _VARIANT.fullmatch(word)
+    return _Row(variant[1] if variant else word, rest, len(between))
+
+
+def _count_numbers(row: _Row, silence_terms: bool) -> int:
+    """How many of the fields are no phones, though phones such as SAMPA's 9 look like numbers."""
+    leading = len(list(takewhile(_NUMBER.fullmatch, row.rest)))
+    if row.numbers == 1 or leading < _MOST_NUMBERS or len(row.rest) == _MOST_NUMBERS:
+        return min(leading, 1)
+    return _MOST_NUMBERS if silence_terms or _MOST_NUMBERS in (leading, row.numbers) else 1
+
+
+def _has_silence_terms(row: _Row) -> bool:
+    return any(map(_is_fraction, row.rest[1:_MOST_NUMBERS]))
+
+
+@lru_cache(maxsize=4096)
+def _is_fraction(field: str) -> bool:
+    return bool(_FRACTION.fullmatch(field))

@@ -135,7 +135,7 @@ class Characters(Units):
         return cls([BLANK, SPACE, *names], cls.separator if silence else None)
 
     def own_spellings(self, word: str) -> tuple[Spelling, ...]:
-        if is_tag(word) and (tag := self._vocabulary.find(word)):
+        if is_tag(word) and (tag := self._vocabulary.find(word)) and tag != SPACE:
             return (Spelling((self.ids[tag],)),)
         word = normalize("NFC", word) if self._composes(word) else word
         for letters in other_spellings(word, self._vocabulary.case):

@@ -3,13 +3,13 @@
 import logging
 from collections.abc import Sequence
 from pathlib import Path
-from urllib.parse import quote
 
 from lhotse.supervision import AlignmentItem, SupervisionSegment, SupervisionSet
 
 from lfmmi.data.corpus import Split
 from lfmmi.errors import InputError
 from lfmmi.files.atomic import atomic_path, write_text
+from lfmmi.files.names import file_name, tsv
 from lfmmi.progress import progress
 from lfmmi.recognizer.recognizer import Recognizer
 from lfmmi.recognizer.results import Alignment, Interval
@@ -55,8 +55,7 @@ def align_split(recognizer: Recognizer, split: Split, out_dir: Path) -> int:
 def _write_textgrids(ids: Sequence[str], alignments: dict[str, Alignment], folder: Path) -> None:
     with progress("Writing TextGrids", len(ids), "utterances") as advance:
         for key in ids:
-            name = quote(key, safe="") if "/" in key or "%" in key else key
-            path = folder / f"{name}.TextGrid"
+            path = folder / f"{file_name(key)}.TextGrid"
             if key in alignments:
                 write_text(path, textgrid(alignments[key]))
             else:
@@ -70,8 +69,8 @@ def _worst_first(alignments: dict[str, Alignment]) -> str:
         for key, alignment in alignments.items()
         if alignment.words
     ]
-    rows = (f"{key}\t{word}\t{start}\t{score:.3f}\n" for score, word, start, key in sorted(worst))
-    return "utterance\tworst_word\tstart\tscore\n" + "".join(rows)
+    rows = [(key, word, start, round(score, 3)) for score, word, start, key in sorted(worst)]
+    return tsv([("utterance", "worst_word", "start", "score"), *rows])
 
 
 def _supervision(split: Split, row: int, alignment: Alignment) -> SupervisionSegment:

@@ -10,6 +10,7 @@ from lfmmi.decoding.neural_rescoring import CausalLmRescorer, TokenLmRescorer
 from lfmmi.decoding.rescoring import NgramRescorer, RescoringLm
 from lfmmi.errors import InputError
 from lfmmi.lang.arpa import ArpaLm
+from lfmmi.lang.lm_units import check_word_lm, piece_examples
 from lfmmi.recognizer.searches.config import DecodeConfig
 from lfmmi.words import letter_case
 
@@ -27,7 +28,10 @@ def load_rescoring_lm(config: DecodeConfig, vocabulary: Sequence[str]) -> Rescor
             raise InputError(f"{name}: not a language model. Train one with model=lm.")
         lm = TokenLmRescorer(system.model, system.lang)
     else:
-        lm = NgramRescorer(ArpaLm.read(name))
+        ngrams = ArpaLm.read(name)
+        if not piece_examples(vocabulary):
+            check_word_lm(ngrams.words, None, name)
+        lm = NgramRescorer(ngrams)
     if not any(map(lm.knows, vocabulary)):
         raise InputError(
             f"{name}: has none of the graph's words, such as {', '.join(vocabulary[:5])}. "

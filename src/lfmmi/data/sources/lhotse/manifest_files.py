@@ -5,9 +5,7 @@ Lhotse's own reader would run a path such as `pipe:...`, and names no line in it
 
 from __future__ import annotations
 
-import gzip
 import json
-import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -17,8 +15,7 @@ from lfmmi.data.sources.lhotse import shar
 from lfmmi.data.sources.lhotse.cutsets import cutset_entries
 from lfmmi.data.sources.lhotse.entries import checked
 from lfmmi.errors import InputError
-from lfmmi.files.missing import unreadable
-from lfmmi.files.text import read_lines
+from lfmmi.files.text import read_lines, read_whole
 
 _SUFFIXES = (".jsonl", ".json", ".yaml", ".yml")
 
@@ -99,14 +96,10 @@ def _read(path: Path, problems: Problems) -> Iterator[tuple[str, Any]]:
 def _read_whole(path: Path) -> list[Any]:
     import yaml
 
+    text = read_whole(path)
     try:
-        data = path.read_bytes()
-    except OSError as error:
-        raise unreadable(path, error) from None
-    try:
-        text = (gzip.decompress(data) if path.suffix == ".gz" else data).decode("utf-8-sig")
         entries = json.loads(text) if _suffix(path) == ".json" else yaml.safe_load(text)
-    except (OSError, EOFError, zlib.error, ValueError, RecursionError, yaml.YAMLError) as error:
+    except (ValueError, RecursionError, yaml.YAMLError) as error:
         said = " ".join(str(error).split())[:200]
         raise InputError(
             f"{path}: cannot be read as a manifest ({said}). If it has an entry a line, "
