@@ -1,3 +1,5 @@
+import json
+
 import numpy as np
 import pytest
 
@@ -112,3 +114,44 @@ def test_priors_of_outputs_that_several_ranks_stored(tmp_path):
     priors = (tmp_path / "priors").read_text().split()[1:-1]
     assert list(map(float, priors)) == pytest.approx([0.4, 0.6], abs=1e-5)
     assert sorted(path.name for path in tmp_path.glob("outputs*")) == ["outputs.ark", "outputs.scp"]
+
+
+def test_text_can_be_normalised(tmp_path, run_json, caplog):
+    ref = write_lines(tmp_path / "ref", ["a Hello, [noise] World!", "b It\u2019s two"])
+    texts = ["--ref", ref, "--hyp", write_lines(tmp_path / "hyp", ["a hello world", "b it's to"])]
+    assert run_json(main, *texts)["results"][0]["wer"] == 100 and "--normalize" in caplog.text
+    assert run_json(main, *texts, "--normalize")["results"][0]["wer"] == 25
+    write_results([result()], tmp_path / "eval")
+    assert run_json(main, tmp_path / "eval", "--normalize")["results"][0]["word_ppl"] is None
+    with pytest.raises(InputError, match="would be replaced"):
+        main([str(tmp_path / "eval"), "--normalize", "--out", str(tmp_path / "eval")])
+
+
+def test_the_mixed_rate_counts_characters_only_where_there_are_no_spaces(tmp_path, capsys):
+    ref = write_lines(tmp_path / "ref", ["a 我想要coffee please", "b カメラ ok <unk>"])
+    hyp = write_lines(tmp_path / "hyp", ["a 我 要 toffee please", "b カメ ラ ok"])
+    main(["--ref", ref, "--hyp", hyp])
+    lines = capsys.readouterr().out.splitlines()
+    assert "%MER 30.00 [ 3 / 10, 0 ins, 2 del, 1 sub ]" in lines
+    assert "%CER 14.29 [ 3 / 21, 0 ins, 2 del, 1 sub ]" in lines
+
+
+def test_the_cers_interval_is_the_wers_of_spaced_out_characters(texts, tmp_path, run_json):
+    (row,) = run_json(main, "--ref", texts[0], "--hyp", texts[1])["results"]
+    assert (row["mer"], row["mer_interval"]) == (row["wer"], row["wer_interval"])
+    ref, hyp = (
+        write_lines(
+            tmp_path / field, [f"{r.id} {' '.join(vars(r)[field])}" for r in result().records]
+        )
+        for field in ("reference", "hypothesis")
+    )
+    (spaced,) = run_json(main, "--ref", ref, "--hyp", hyp)["results"]
+    assert row["cer_interval"] == spaced["wer_interval"] != row["wer_interval"]
+
+
+def test_the_tests_against_the_best_are_stored(texts, tmp_path, run_json):
+    arguments = ["--ref", texts[0], "--hyp", *texts[1:], "--against", "best"]
+    (test,) = run_json(main, *arguments, "--out", tmp_path / "out")["comparisons"]
+    assert (test["baseline"], test["system"]) == (texts[2], texts[1]) and test["difference"] > 0
+    assert json.loads((tmp_path / "out/metrics.json").read_text())["comparisons"] == [test]
+    assert "WER difference +3.47" in (tmp_path / "out/report.html").read_text()

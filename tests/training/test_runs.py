@@ -1,15 +1,21 @@
 """Brief runs of each kind of model, and of what can go wrong in one."""
 
+import base64
 import functools
+import io
 import math
+import re
 from unittest import mock
 
+import numpy as np
 import pytest
+import soundfile
 import torch
 
 import lfmmi
 from lfmmi.checkpoint import load_checkpoint
 from lfmmi.cli.config import compose, conf_dir
+from lfmmi.data.audio import resample
 from lfmmi.data.sources.corpora.digits import audio_folder
 from lfmmi.data.sources.load import load_corpus
 from lfmmi.models import Encoder, register_encoder
@@ -91,6 +97,43 @@ def test_a_token_lm_steers_the_beam_search(tiny, ctc, tmp_path, capsys):
     rescored = lfmmi.load(ctc / "final.ckpt", **options, token_lm_use="rescoring").transcribe(audio)
     assert sorted(dict(rescored.alternatives)) == sorted(dict(plain.alternatives))
     assert rescored.alternatives[0][1] < plain.alternatives[0][1]
+
+
+def test_checkpoints_of_two_kinds_are_swept_compared_and_heard(tiny, chain, ctc, tmp_path, capsys):
+    both = f"checkpoint=[{chain}/final.ckpt,{ctc}/final.ckpt]"
+    more = ["sweep.lm_weight=[1,2]", "lattices=true", f"out_dir={tmp_path}"]
+    commands.lfmmi("evaluate", both, *tiny, *more)
+    printed, stored = capsys.readouterr(), metrics(tmp_path)
+    assert "goes without lattices, sweep.lm_weight" in printed.err
+    assert len([*tmp_path.glob("*/sweep.json")]) == 1
+    best, other = sorted(stored["results"], key=lambda row: row["wer"])
+    (test,) = stored["comparisons"]
+    assert test["baseline"] == best["checkpoint"] and " against " in printed.out
+    assert test["difference"] == pytest.approx(other["wer"] - best["wer"])
+
+    commands.lfmmi("score", tmp_path / other["folder"], "--out", tmp_path / "again")
+    page = (tmp_path / "again/report.html").read_text()
+    clips = re.findall(r'src="data:audio/mpeg;base64,([^"]+)" title="([^"]+)"', page)
+    assert len(clips) == round(other["ser"] * 4 / 100) > 0 and "media-src data:" in page
+    split = corpus_of(tiny).tests["test"]
+    for clip, key in clips:
+        heard, rate = soundfile.read(io.BytesIO(base64.b64decode(clip)))
+        said = resample(*split.audio[list(split.ids).index(key)].load(), rate)
+        assert len(heard) == len(said) and np.corrcoef(heard, said)[0, 1] > 0.9
+
+
+def test_references_in_another_case_or_with_marks_score_the_same(tiny, chain, tmp_path):
+    split = corpus_of(tiny).tests["test"]
+    rows = list(zip(split.ids, split.texts, split.audio, strict=True))
+    (tmp_path / "text").write_text("".join(f"{k} <s> {t.title()} </s>\n" for k, t, _ in rows))
+    (tmp_path / "wav.scp").write_text("".join(f"{key} {key}.wav\n" for key in split.ids))
+    for key, _, audio in rows:
+        soundfile.write(tmp_path / f"{key}.wav", *audio.load(), "FLOAT")
+    data = ["data=kaldi", f"data.test={tmp_path}", "report_audio=false", f"out_dir={tmp_path}/e"]
+    commands.lfmmi("evaluate", f"checkpoint={chain}/final.ckpt", *data)
+    assert metrics(tmp_path / "e")["word_errors"] == metrics(chain)["word_errors"]
+    assert (tmp_path / "e/ref.txt").read_text() == (chain / "ref.txt").read_text()
+    assert "<audio" not in (tmp_path / "e/report.html").read_text()
 
 
 def test_the_backends_train_the_same_model(tiny, chain, tmp_path):

@@ -9,6 +9,7 @@ from lfmmi.checkpoint import System, load_checkpoint, read_checkpoint
 from lfmmi.cli.targets import instantiated
 from lfmmi.data.corpus import Split
 from lfmmi.errors import InputError
+from lfmmi.evaluation.comparisons import compare_results, describe
 from lfmmi.evaluation.records import RECORDS_FILE, Header
 from lfmmi.evaluation.results import result_dirs, write_results
 from lfmmi.evaluation.runner import Evaluation
@@ -17,7 +18,7 @@ from lfmmi.evaluation.tables import print_table
 from lfmmi.graphs.graph import Graph
 from lfmmi.graphs.openfst import write_graphs
 from lfmmi.progress import progress
-from lfmmi.recognizer.searches import decode_config, make_search
+from lfmmi.recognizer.searches import Search, decode_config, make_search
 from lfmmi.settings import as_list
 from lfmmi.training.config import DataConfig, Settings
 from lfmmi.training.module import SpeechModule
@@ -62,20 +63,39 @@ def _evaluate(trainer: pl.Trainer, settings: Settings) -> None:
         module.search = make_search(
             system, decode_config(system, with_corpus_files(settings["decode"], corpus))
         )
-        if settings["lattices"] and module.search.method != "graph":
+        own = _applicable(settings, module.search, path) if len(paths) > 1 else settings
+        if own["lattices"] and module.search.method != "graph":
             raise InputError(f"lattices=true needs graph decoding. {module.search.describe()}")
         for folder in folders[: len(names)] if trainer.is_global_zero else []:
-            _clear_earlier(folder, settings["save_graphs"], settings["lattices"])
-        if grid:
-            evaluation.sweep(grid, folders[0] / "sweep.json")
+            _clear_earlier(folder, own["save_graphs"], own["lattices"])
+        if own["sweep"]:
+            evaluation.sweep(make_grid(own["sweep"]), folders[0] / "sweep.json")
         for name, folder in zip(names, folders, strict=False):
-            if settings["save_graphs"] and trainer.is_global_zero:
+            if own["save_graphs"] and trainer.is_global_zero:
                 _save_graphs(system, corpus.splits()[name], folder)
-            wanted = (folder if settings[key] else None for key in ("save_outputs", "lattices"))
-            results.append(evaluation.run(name, *wanted))
+            wanted = (folder if own[key] else None for key in ("save_outputs", "lattices"))
+            results.append(evaluation.run(name, *wanted, audio=settings.get("report_audio", True)))
     if trainer.is_global_zero:
-        print_table(write_results(results, out_dir))
+        rows = write_results(results, out_dir)
+        print_table(rows)
+        for paragraph in describe(compare_results(results, rows, "best"), rows):
+            print(f"\n{paragraph}")
         logger.info("The results are in %s", out_dir)
+
+
+def _applicable(settings: Settings, search: Search, path: str) -> Settings:
+    """The settings that suit one of several checkpoints, which may be of different kinds."""
+    system, model = search.system, search.system.model
+    possible = {
+        "lattices": search.method == "graph",
+        "save_outputs": model.takes_audio and model.scores_classes,
+        "save_graphs": system.lang is not None and system.denominator is not None,
+    }
+    dropped = {key: False for key, works in possible.items() if settings[key] and not works}
+    sweep = {key: each for key, each in settings["sweep"].items() if key in search.settings()}
+    if idle := [*dropped, *(f"sweep.{key}" for key in settings["sweep"] if key not in sweep)]:
+        logger.warning("%s goes without %s. %s", path, ", ".join(idle), search.describe())
+    return {**settings, **dropped, "sweep": sweep}
 
 
 def _clear_earlier(folder: Path, saving_graphs: bool, saving_lattices: bool) -> None:

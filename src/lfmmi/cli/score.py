@@ -11,8 +11,9 @@ from __future__ import annotations
 
 import argparse
 import json
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from lfmmi.cli.arguments import command_parser
 from lfmmi.errors import InputError
@@ -41,6 +42,13 @@ def _parse(argv: list[str]) -> argparse.Namespace:
         default="utterances",
         help="what the bootstrap draws (default: utterances)",
     )
+    add(
+        "--against",
+        choices=["first", "best"],
+        default="first",
+        help="what the printed tests compare each result with (default: first)",
+    )
+    add("--normalize", action="store_true", help="lower-case, and drop punctuation and tags")
     add("--by-speaker", action="store_true", help="also print each speaker's errors")
     add("--out", metavar="DIR", help="write metrics.json and report.html here")
     add("--priors", metavar="FILE", help="write the stored outputs' label priors, a Kaldi vector")
@@ -56,6 +64,7 @@ def _parse(argv: list[str]) -> argparse.Namespace:
 def main(argv: list[str]) -> None:
     args = _parse(argv)
 
+    from lfmmi.evaluation.comparisons import compare_results, describe
     from lfmmi.evaluation.results import find_records, read_result, write_results
     from lfmmi.evaluation.summary import compute_metrics
     from lfmmi.evaluation.tables import print_table
@@ -63,7 +72,14 @@ def main(argv: list[str]) -> None:
 
     paths = [path for given in args.records for path in find_records(given)]
     results = [read_result(path) for path in paths]
-    results += [read_transcripts(args.ref, h, args.utt2spk, args.missing) for h in args.hyp or ()]
+    results += [
+        read_transcripts(args.ref, h, args.utt2spk, args.missing, args.normalize)
+        for h in args.hyp or ()
+    ]
+    if args.normalize:
+        if args.out and any(Path(args.out).resolve() in path.resolve().parents for path in paths):
+            raise InputError(f"--out {args.out}: its records would be replaced. Choose another.")
+        results = list(map(_normalized, results))
     if args.priors:
         _write_priors(paths, args.priors)
     if args.out:
@@ -74,7 +90,7 @@ def main(argv: list[str]) -> None:
     if len({(row["checkpoint"], row["data"]) for row in rows}) < len(rows):
         for row, path in zip(rows, paths, strict=False):
             row["checkpoint"] = str(path.parent)
-    comparisons = _compare(results, rows, args.resample)
+    comparisons = compare_results(results, rows, args.against, args.resample)
     if args.json:
         print(json.dumps({"results": rows, "comparisons": comparisons}, indent=2))
         return
@@ -82,10 +98,8 @@ def main(argv: list[str]) -> None:
     for row in rows:
         if row["wer"] is not None:
             _print_errors(row, args.by_speaker)
-    for comparison in comparisons:
-        _print_comparison(comparison)
-    if len({row["checkpoint"] for row in rows if row["wer"] is not None}) > 1 and not comparisons:
-        print("\nNo paired comparison: no two results have the same utterances and references.")
+    for paragraph in describe(comparisons, rows):
+        print(f"\n{paragraph}")
 
 
 def _write_priors(paths: list[Path], target: str) -> None:
@@ -98,31 +112,31 @@ def _write_priors(paths: list[Path], target: str) -> None:
     write_text(target, f"[ {' '.join(f'{prior:.7g}' for prior in priors)} ]\n")
 
 
-def _compare(results: list[Result], rows: list[Metrics], resample: str) -> list[dict[str, Any]]:
-    """Compare each result with the first that has the same references."""
-    from lfmmi.evaluation.error_rates import compare, same_references
+def _normalized(result: Result) -> Result:
+    """Without what belongs to the words as they were: confidences, the oracle, the perplexity."""
+    from lfmmi.data.normalize import normalize_text
 
-    decoded = [
-        (r.records, row) for r, row in zip(results, rows, strict=True) if row["wer"] is not None
+    records = [
+        replace(
+            record,
+            reference=normalize_text(record.reference),
+            hypothesis=record.hypothesis and normalize_text(record.hypothesis),
+            confidences=[],
+            oracle_errors=None,
+        )
+        for record in result.records
     ]
-    comparisons = []
-    for index, (records, row) in enumerate(decoded):
-        for baseline, baseline_row in decoded[:index]:
-            if same_references(baseline, records):
-                names = {"system": row["checkpoint"], "baseline": baseline_row["checkpoint"]}
-                comparisons.append(
-                    names | {"data": row["data"]} | compare(baseline, records, resample)
-                )
-                break
-    return comparisons
+    header = replace(result.header, no_perplexity="the text was normalised after it was scored")
+    return replace(result, header=header, records=records)
 
 
 def _print_errors(row: Metrics, by_speaker: bool) -> None:
-    from lfmmi.evaluation.summary import show
+    from lfmmi.evaluation.summary import error_rates, show
     from lfmmi.evaluation.tables import print_cells
 
     print(f"\n{row['checkpoint']} on {row['data']}")
-    for name, counts in (("wer", row["word_errors"]), ("cer", row["character_errors"])):
+    for name, unit in error_rates(row).items():
+        counts = row[f"{unit}_errors"]
         ins, dels, subs = (counts[kind] for kind in ("insertions", "deletions", "substitutions"))
         print(
             f"%{name.upper()} {show(row[name])} [ {ins + dels + subs} / {counts['length']}, "
@@ -138,20 +152,3 @@ def _print_errors(row: Metrics, by_speaker: bool) -> None:
         print_cells([["speaker", "WER %", "utterances", "words", "sub", "del", "ins"], *cells])
     elif by_speaker:
         print("The speakers are unknown. Give --utt2spk.")
-
-
-def _print_comparison(comparison: dict[str, Any]) -> None:
-    from lfmmi.evaluation.summary import show
-
-    print(
-        "\n{system} against {baseline} on {data}\nWER difference {difference:+.2f}; utterances: "
-        "{better} better, {worse} worse.".format(**comparison)
-    )
-    if (interval := comparison["interval"]) is None:
-        print("No interval: the resamples hardly vary, so they say nothing about chance.")
-    else:
-        verdict = "could be" if interval[0] <= 0 <= interval[1] else "is unlikely to be"
-        print(
-            f"95% interval {show(interval)}, so it {verdict} chance; better in "
-            f"{comparison['probability_of_improvement']:.1%} of the resamples."
-        )

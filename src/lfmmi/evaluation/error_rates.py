@@ -2,20 +2,25 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
-import kaldialign
 import numpy as np
 
 from lfmmi.errors import InputError
 from lfmmi.evaluation.records import Record
-from lfmmi.metrics.edits import Errors
-from lfmmi.words import composed, split_words, word_keys
+from lfmmi.metrics.edits import Errors, align
+from lfmmi.words import composed, is_tag, split_words, word_key, word_keys
 
 _RESAMPLES = 10_000
 _RESAMPLES_AT_ONCE = 500
+# Scripts with no spaces between words: Thai, Lao, Tibetan, Myanmar, Khmer, kana, Yi and Han.
+_UNSPACED = re.compile(
+    "([\u0e00-\u109f\u1780-\u17ff\u2e80-\u2fdf\u3001-\u312f\u31a0-\u31ff\u3400-\ua4cf"
+    "\uf900-\ufaff\uff66-\uff9f\U00020000-\U000323af])"
+)
 
 
 def word_errors(record: Record) -> Errors:
@@ -24,8 +29,24 @@ def word_errors(record: Record) -> Errors:
 
 def character_errors(record: Record) -> Errors:
     """Spaces are not characters, so that the rate does not depend on how words are divided."""
-    texts = (record.reference, record.hypothesis or "")
-    return Errors.between(*(composed("".join(split_words(text))) for text in texts))
+    return _split_errors(record, list)
+
+
+def mixed_errors(record: Record) -> Errors:
+    """By character in the scripts that have no spaces, and by word in the others."""
+    return _split_errors(record, lambda word: map(word_key, filter(None, _UNSPACED.split(word))))
+
+
+def has_unspaced_script(record: Record) -> bool:
+    return bool(_UNSPACED.search(f"{record.reference} {record.hypothesis}"))
+
+
+def _split_errors(record: Record, split: Callable[[str], Iterable[str]]) -> Errors:
+    def symbols(text: str) -> list[str]:
+        words = split_words(composed(text))
+        return [each for w in words for each in ([word_key(w)] if is_tag(w) else split(w))]
+
+    return Errors.between(symbols(record.reference), symbols(record.hypothesis or ""))
 
 
 def align_words(record: Record) -> list[tuple[str, str]]:
@@ -36,7 +57,7 @@ def align_words(record: Record) -> list[tuple[str, str]]:
     texts = (record.reference, record.hypothesis or "")
     said, heard = (iter(split_words(text)) for text in texts)
     pairs = []
-    for wanted, found in kaldialign.align(*map(word_keys, texts), ""):
+    for wanted, found in align(*map(word_keys, texts)):
         words = wanted and next(said), found and next(heard)
         pairs.append((words[0], words[wanted != found]))
     return pairs

@@ -1,7 +1,10 @@
-"""The few utterances whose posteriors the report draws."""
+"""The few utterances whose posteriors the report draws, and those whose audio it plays."""
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -24,9 +27,12 @@ class Example:
     labels: list[str] | None = None  # (classes,)
 
 
-def write_examples(examples: list[Example], path: StrPath) -> None:
+def write_examples(examples: list[Example], clips: dict[str, bytes], path: StrPath) -> None:
     names = [[example.id, example.labels] for example in examples]
-    arrays: dict = {"index": json.dumps({"version": _VERSION, "examples": names})}
+    index = {"version": _VERSION, "examples": names, "clips": list(clips)}
+    arrays: dict = {"index": json.dumps(index)}
+    for row, clip in enumerate(clips.values()):
+        arrays[f"clip{row}"] = np.frombuffer(clip, np.uint8)
     for row, example in enumerate(examples):
         arrays[f"features{row}"] = np.asarray(example.features, dtype=np.float32)
         arrays[f"posteriors{row}"] = np.asarray(example.posteriors, dtype=np.float16)
@@ -35,14 +41,25 @@ def write_examples(examples: list[Example], path: StrPath) -> None:
 
 
 def read_examples(path: StrPath) -> list[Example]:
+    with _opened(path) as (index, arrays):
+        return [
+            Example(key, arrays[f"features{row}"], arrays[f"posteriors{row}"], labels)
+            for row, (key, labels) in enumerate(index["examples"])
+        ]
+
+
+def read_clips(path: StrPath) -> dict[str, bytes]:
+    with _opened(path) as (index, arrays):
+        return {key: arrays[f"clip{n}"].tobytes() for n, key in enumerate(index.get("clips", []))}
+
+
+@contextmanager
+def _opened(path: StrPath) -> Iterator[tuple[dict[str, Any], Any]]:
     try:
         with open(path, "rb") as file, np.load(file) as arrays:
             index = json.loads(str(arrays["index"]))
             check_format(path, index["version"], _VERSION)
-            return [
-                Example(key, arrays[f"features{row}"], arrays[f"posteriors{row}"], labels)
-                for row, (key, labels) in enumerate(index["examples"])
-            ]
+            yield index, arrays
     except InputError:
         raise
     except Exception:  # A damaged archive can fail in any way.

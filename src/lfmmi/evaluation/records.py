@@ -97,6 +97,7 @@ class Result:
     header: Header
     records: list[Record]
     examples: list[Example] = field(default_factory=list)
+    clips: dict[str, bytes] = field(default_factory=dict)  # The worst utterances as MP3, by id.
 
     def __post_init__(self) -> None:
         self.records = sorted(self.records, key=lambda record: record.id)

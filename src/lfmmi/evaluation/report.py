@@ -1,5 +1,6 @@
 """An evaluation's report: one HTML file, with no script and nothing to fetch."""
 
+from base64 import b64encode
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from html import escape
@@ -11,12 +12,13 @@ from lfmmi.evaluation.error_rates import align_words, sum_by, word_errors
 from lfmmi.evaluation.perplexity import caveat
 from lfmmi.evaluation.posterior_plot import posterior_svg
 from lfmmi.evaluation.records import Header, Record, Result
-from lfmmi.evaluation.summary import Metrics, counted, notes, show, summary_table
+from lfmmi.evaluation.summary import Metrics, counted, error_rates, notes, show, summary_table
 from lfmmi.metrics.edits import Errors
 
+CLIP_SECONDS = 60
 _MAX_ROWS = 25
 _MAX_CONFUSIONS = 10
-_POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
+_POLICY = "default-src 'none'; img-src data:; media-src data:; style-src 'unsafe-inline'"
 
 
 class _Html(str):
@@ -39,13 +41,13 @@ def render_report(result: Result, metrics: Metrics) -> str:
         parts.append(_least_likely(result.records))
     else:
         errors = [word_errors(record) for record in result.records]
-        wrong = [pair for pair in zip(result.records, errors, strict=True) if pair[1].total]
+        wrong = [record for record, each in zip(result.records, errors, strict=True) if each.total]
         parts += [
             _tag("div", *_breakdowns(result.records, errors), css="columns"),
-            _confusions([record for record, _ in wrong]),
+            _confusions(wrong),
             _calibration(result.records, metrics),
             _posteriors(result),
-            _worst(wrong),
+            _worst(wrong, result.clips),
         ]
     left_out = [*header.skipped.items()]
     if header.model is not None:
@@ -57,7 +59,7 @@ def render_report(result: Result, metrics: Metrics) -> str:
     return _page(f"Evaluation on {header.data}", parts)
 
 
-def render_index(rows: list[Metrics], links: Sequence[str]) -> str:
+def render_index(rows: list[Metrics], links: Sequence[str], tests: Sequence[str] = ()) -> str:
     """A table of several results, each linked to its own report."""
     heading, *cells = summary_table(rows)
     linked = [
@@ -65,7 +67,16 @@ def render_index(rows: list[Metrics], links: Sequence[str]) -> str:
         for (first, *rest), link in zip(cells, links, strict=True)
     ]
     remarks = [f"{row['checkpoint']} on {row['data']}: {n}" for row in rows for n in notes(row)]
-    return _page("Evaluations", [_tag("section", _table(heading, linked), *map(_muted, remarks))])
+    paragraphs = (_tag("article", *(_tag("p", line) for line in t.split("\n"))) for t in tests)
+    table = _tag("section", _table(heading, linked), *map(_muted, remarks))
+    return _page("Evaluations", [table, _section("Paired tests", *paragraphs) if tests else ""])
+
+
+def worst_records(records: Iterable[Record]) -> list[Record]:
+    """Those that the report lists: most errors first, and then the shortest."""
+    wrong = [(errors, record) for record in records if (errors := word_errors(record)).total]
+    wrong.sort(key=lambda pair: (-pair[0].total, pair[0].length))
+    return [record for _, record in wrong[:_MAX_ROWS]]
 
 
 def _page(title: str, parts: Iterable[str]) -> str:
@@ -104,7 +115,7 @@ def _listing(title: str, heading: list[str], rows: Sequence[Sequence[object]]) -
 
 def _tiles(metrics: Metrics) -> _Html:
     tiles: list[Sequence[str]] = []
-    for name, kind in (("wer", "word"), ("cer", "character")):
+    for name, kind in error_rates(metrics).items():
         if metrics[name] is not None:
             edits = "{substitutions} sub · {deletions} del · {insertions} ins"
             details = [edits.format(**metrics[f"{kind}_errors"])]
@@ -220,18 +231,26 @@ def _utterance(record: Record, *more: object) -> _Html:
     )
 
 
-def _worst(wrong: list[tuple[Record, Errors]]) -> _Html:
+def _worst(wrong: list[Record], clips: Mapping[str, bytes]) -> _Html:
     if not wrong:
         return _section("Worst utterances", _muted("No utterance has an error."))
-    ranked = sorted(wrong, key=lambda pair: (-pair[1].total, pair[1].length))
     kinds = ("substitution", "deletion", "insertion")
     keys = (part for kind in kinds for part in (" ", _tag("span", kind, css=f"key {kind[:3]}")))
     return _section(
         "Worst utterances",
         _muted("The reference is above the hypothesis.", *keys),
         _cut(len(wrong), "worst"),
-        *(_utterance(record) for record, _ in ranked[:_MAX_ROWS]),
+        *(_utterance(record, _player(record, clips)) for record in worst_records(wrong)),
     )
+
+
+def _player(record: Record, clips: Mapping[str, bytes]) -> str:
+    if record.id not in clips:
+        return ""
+    source = f"data:audio/mpeg;base64,{b64encode(clips[record.id]).decode()}"
+    player = _tag("audio", controls="", src=source, title=record.id)
+    cut = (record.seconds or 0) > CLIP_SECONDS
+    return _tag("div", player, _muted(f"The first {CLIP_SECONDS} s.") if cut else "")
 
 
 def _posteriors(result: Result) -> str:

@@ -8,11 +8,13 @@ from contextlib import suppress
 from pathlib import Path
 
 from lfmmi.errors import InputError
-from lfmmi.evaluation.examples import EXAMPLES_FILE, read_examples, write_examples
+from lfmmi.evaluation.comparisons import compare_results, describe
+from lfmmi.evaluation.examples import EXAMPLES_FILE, read_clips, read_examples, write_examples
 from lfmmi.evaluation.records import RECORDS_FILE, Header, Result, read_records, write_records
 from lfmmi.evaluation.report import render_index, render_report
 from lfmmi.evaluation.summary import Metrics, compute_metrics
 from lfmmi.files.atomic import write_text
+from lfmmi.files.names import file_name
 from lfmmi.files.text import StrPath
 
 _METRICS_FILE = "metrics.json"
@@ -40,7 +42,7 @@ def _folder_names(paths: list[str]) -> list[str]:
     while all(len(part) > 1 and part[0] == parts[0][0] for part in parts):
         parts = [part[1:] for part in parts]
     names = (re.sub(r"[^\w.+-]+", "_", "-".join(part)) for part in parts)
-    return [name.strip("._-") or "unnamed" for name in names]
+    return [file_name(name.strip("._-") or "unnamed") for name in names]
 
 
 def write_results(
@@ -48,7 +50,8 @@ def write_results(
 ) -> list[Metrics]:
     """Leave each result's records, metrics, transcripts and report, and return the metrics.
 
-    With several results, `out_dir` itself gets a list of their metrics and a page that links them.
+    With several results, `out_dir` itself gets a list of their metrics, the paired test of each
+    against the best, and a page that links them.
     """
     folders = result_dirs(out_dir, [result.header for result in results])
     # The records cost a forward pass, so they are all stored before anything else can fail.
@@ -60,18 +63,20 @@ def write_results(
         _write_json(folder / _METRICS_FILE, metrics)
         write_text(folder / _REPORT_FILE, render_report(result, metrics))
     if len(results) > 1:
+        comparisons = compare_results(results, rows, "best", resample)
         names = [folder.relative_to(out_dir).as_posix() for folder in folders]
         listing = [{"folder": name, **row} for name, row in zip(names, rows, strict=True)]
-        _write_json(Path(out_dir, _METRICS_FILE), {"results": listing})
+        _write_json(Path(out_dir, _METRICS_FILE), {"results": listing, "comparisons": comparisons})
         links = [f"{name}/{_REPORT_FILE}" for name in names]
-        write_text(Path(out_dir, _REPORT_FILE), render_index(rows, links))
+        tests = describe(comparisons, rows) if comparisons else []
+        write_text(Path(out_dir, _REPORT_FILE), render_index(rows, links, tests))
     return rows
 
 
 def _store(result: Result, folder: Path) -> None:
     write_records(result, folder / RECORDS_FILE)
-    if result.examples:
-        write_examples(result.examples, folder / EXAMPLES_FILE)
+    if result.examples or result.clips:
+        write_examples(result.examples, result.clips, folder / EXAMPLES_FILE)
     else:
         (folder / EXAMPLES_FILE).unlink(missing_ok=True)
     if any(record.hypothesis is not None for record in result.records):
@@ -102,5 +107,5 @@ def read_result(records_path: Path) -> Result:
     """Read records, and the examples beside them."""
     result = read_records(records_path)
     if (examples := records_path.with_name(EXAMPLES_FILE)).exists():
-        result.examples = read_examples(examples)
+        result.examples, result.clips = read_examples(examples), read_clips(examples)
     return result

@@ -13,6 +13,7 @@ from lfmmi.checkpoint import System
 from lfmmi.data.datamodule import SpeechDataModule
 from lfmmi.decoding.lattice_archive import write_lattices
 from lfmmi.errors import InputError
+from lfmmi.evaluation.clips import worst_clips
 from lfmmi.evaluation.outputs import join_outputs, output_writer
 from lfmmi.evaluation.recorder import Recorder
 from lfmmi.evaluation.records import Header, Result
@@ -36,7 +37,12 @@ class Evaluation:
         self.system: System = module.system
 
     def run(
-        self, name: str, outputs_dir: Path | None = None, lattices_dir: Path | None = None
+        self,
+        name: str,
+        outputs_dir: Path | None = None,
+        lattices_dir: Path | None = None,
+        *,
+        audio: bool = True,
     ) -> Result:
         """Score and decode a split, where "train" is the fixed subset that validation uses."""
         system, model = self.system, self.system.model
@@ -73,7 +79,10 @@ class Evaluation:
             diagnostics=[line for lines in self.module.diagnostics.values() for line in lines],
             settings=self.module.search.settings(),
         )
-        return Result(header, recorder.records, recorder.examples)
+        result = Result(header, recorder.records, recorder.examples)
+        if audio and rank == 0:
+            result.clips = worst_clips(result.records, self.data.corpus.splits()[name])
+        return result
 
     def sweep(self, grid: list[Point], path: Path) -> None:
         """Decode the validation data at each point of the grid, and keep the best search."""

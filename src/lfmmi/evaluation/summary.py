@@ -6,6 +6,8 @@ from lfmmi.evaluation.calibration import auc, judged_words
 from lfmmi.evaluation.error_rates import (
     block_keys,
     character_errors,
+    has_unspaced_script,
+    mixed_errors,
     rate_interval,
     sum_by,
     word_errors,
@@ -57,7 +59,15 @@ def compute_metrics(result: Result, resample: str = "utterances") -> Metrics:
 def _error_metrics(records: list[Record], resample: str) -> Metrics:
     errors = [word_errors(record) for record in records]
     words = sum(errors, Errors())
-    characters = sum(map(character_errors, records), Errors())
+    by_character = [character_errors(record) for record in records]
+    characters = sum(by_character, Errors())
+    blocks = block_keys(records, resample)
+    interval = rate_interval(sum_by(blocks, errors).values())
+    mixed, mixed_interval = words, interval
+    if any(map(has_unspaced_script, records)):
+        by_script = [mixed_errors(record) for record in records]
+        mixed = sum(by_script, Errors())
+        mixed_interval = rate_interval(sum_by(blocks, by_script).values())
     speakers = sum_by((record.speaker for record in records), errors)
     speakers.pop(None, None)
     wrong = sum(counts.total > 0 for counts in errors)
@@ -67,12 +77,16 @@ def _error_metrics(records: list[Record], resample: str) -> Metrics:
         "wer": words.rate,
         "oracle_wer": 100 * sum(oracle) / words.length if has_oracle else None,
         "confidence_auc": auc(*judged_words(records)),
-        "wer_interval": rate_interval(sum_by(block_keys(records, resample), errors).values()),
+        "wer_interval": interval,
         "resampled": resample,
         "cer": characters.rate,
+        "cer_interval": rate_interval(sum_by(blocks, by_character).values()),
+        "mer": mixed.rate,
+        "mer_interval": mixed_interval,
         "ser": 100 * wrong / len(records) if records else None,
         "word_errors": vars(words) if records else None,
         "character_errors": vars(characters) if records else None,
+        "mixed_errors": vars(mixed) if records else None,
         "speakers": {
             speaker: {"wer": counts.rate, **vars(counts)}
             for speaker, counts in sorted(speakers.items())
@@ -104,6 +118,12 @@ def notes(metrics: Metrics) -> list[str]:
     return found
 
 
+def error_rates(metrics: Metrics) -> dict[str, str]:
+    """The rates to show, and what each counts. In text with spaces the mixed one is the WER."""
+    rates = {"wer": "word", "cer": "character"}
+    return rates | ({"mer": "mixed"} if metrics["mixed_errors"] != metrics["word_errors"] else {})
+
+
 def _decoded(metrics: Metrics) -> bool:
     return metrics["word_errors"] is not None
 
@@ -130,6 +150,8 @@ def summary_table(rows: list[Metrics]) -> list[list[str]]:
         "95% interval": [show(row["wer_interval"]) for row in rows],
         "oracle WER %": [show(row["oracle_wer"]) for row in rows],
         "CER %": [show(row["cer"]) for row in rows],
+        "CER interval": [show(row["cer_interval"]) for row in rows],
+        "MER %": [show(row["mer"] if "mer" in error_rates(row) else None) for row in rows],
         "log-prob": [show(row["log_prob"], 4) for row in rows],
         "word ppl": [show(row["word_ppl"], 3) for row in rows],
         "token ppl": [show(row["token_ppl"], 3) for row in rows],

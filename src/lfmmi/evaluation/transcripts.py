@@ -12,14 +12,19 @@ logger = logging.getLogger(__name__)
 
 
 def read_transcripts(
-    ref: StrPath, hyp: StrPath, utt2spk: StrPath | None = None, missing: str = "error"
+    ref: StrPath,
+    hyp: StrPath,
+    utt2spk: StrPath | None = None,
+    missing: str = "error",
+    normalized: bool = False,
 ) -> Result:
     """Pair references with hypotheses by id.
 
     Args:
         missing: what a reference with no hypothesis is: an "error", "empty", or one to "skip".
+        normalized: whether the text will be, which settles its case and every kind of space.
     """
-    references, hypotheses = _read(ref), _read(hyp)
+    references, hypotheses = _read(ref, not normalized), _read(hyp, not normalized)
     if not references:
         raise InputError(f"{ref}: holds no utterance. Give lines of `id word word ...`.")
     absent = [key for key in references if key not in hypotheses]
@@ -44,13 +49,15 @@ def read_transcripts(
     said, heard = (
         letter_case(" ".join(each.values()).split()) for each in (references, hypotheses)
     )
-    if said and heard and said != heard:
+    if said != heard and not (said and heard) and not normalized:
+        logger.warning(f"{ref} and {hyp} differ in letter case, which counts without --normalize.")
+    elif said != heard and not normalized:
         logger.warning(f"{ref} and {hyp} differ in letter case throughout, so case is ignored.")
         for record in records:
             record.reference = recase_reference(record.reference, record.hypothesis or "", heard)
     return Result(Header(None, checkpoint=str(hyp), data=str(ref), skipped=skipped), records)
 
 
-def _read(path: StrPath) -> dict[str, str]:
-    lines = KeyedFile(path)
+def _read(path: StrPath, words: bool = True) -> dict[str, str]:
+    lines = KeyedFile(path, words=words)
     return dict(zip(lines.ids, lines.rests, strict=True))

@@ -2,10 +2,17 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
 
 import kaldialign
+from rapidfuzz.distance import Editops, Levenshtein
+
+# Kaldi's search takes time and memory as the product of the lengths. Past this the bit-parallel one
+# is used, which finds the same total, though it may share it otherwise among the three kinds.
+_MOST_CELLS = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -22,6 +29,9 @@ class Errors:
     def between(cls, reference: Sequence[str], hypothesis: Sequence[str]) -> Errors:
         if reference == hypothesis:
             return cls(length=len(reference), utterances=1)
+        if len(reference) * len(hypothesis) > _MOST_CELLS:
+            kinds = Counter(kind for kind, _, _ in _edits(reference, hypothesis).as_list())
+            return cls(kinds["replace"], kinds["delete"], kinds["insert"], len(reference), 1)
         edits = kaldialign.edit_distance(reference, hypothesis)
         return cls(edits["sub"], edits["del"], edits["ins"], len(reference), 1)
 
@@ -36,3 +46,22 @@ class Errors:
     def rate(self) -> float | None:
         """Per cent."""
         return 100 * self.total / self.length if self.length else None
+
+
+def align(reference: Sequence[str], hypothesis: Sequence[str]) -> list[tuple[str, str]]:
+    """Pair the symbols, with "" opposite an insertion or a deletion."""
+    if len(reference) * len(hypothesis) <= _MOST_CELLS:
+        return kaldialign.align(reference, hypothesis, "")
+    pairs: list[tuple[str, str]] = []
+    for _, first, last, start, end in _edits(reference, hypothesis).as_opcodes().as_list():
+        pairs += zip_longest(reference[first:last], hypothesis[start:end], fillvalue="")
+    return pairs
+
+
+def _edits(reference: Sequence[str], hypothesis: Sequence[str]) -> Editops:
+    ids: dict[str, int] = {}  # rapidfuzz would compare the words' hashes.
+    first, second = (
+        [ids.setdefault(s, len(ids)) for s in each] for each in (reference, hypothesis)
+    )
+    # With a hint it searches a band around the diagonal, and widens that as needed.
+    return Levenshtein.editops(first, second, score_hint=len(first) // 16)
