@@ -34,6 +34,10 @@ _MIGRATIONS: dict[int, Callable[[dict[str, Any]], None]] = {}
 _WEIGHTS_PREFIX = "model."
 
 
+class DamagedCheckpoint(InputError):
+    """Unlike one that is missing or of a newer format, it is of no use to anyone."""
+
+
 @dataclass(eq=False)
 class System:
     """A model, and what it takes to get from audio to its input and from its output to words.
@@ -183,7 +187,7 @@ def write_checkpoint(checkpoint: Mapping[str, Any], path: StrPath) -> None:
 
 def _damaged(path: StrPath, reason: str) -> InputError:
     reason = " ".join(reason.split())[:200]
-    return InputError(
+    return DamagedCheckpoint(
         f"{path}: damaged, or not an lfmmi checkpoint ({reason}). Use another copy, or an earlier "
         "one from the run's checkpoints/."
     )

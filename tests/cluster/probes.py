@@ -6,6 +6,7 @@ alone ("own TERM"), or one of those in `_act`.
 """
 
 import json
+import multiprocessing
 import os
 import resource
 import signal
@@ -99,6 +100,8 @@ def _act(action, module):
     elif action == "overflow":
         first = next(module.model.encoder.children())
         hook = first.register_forward_hook(lambda *call: hook.remove() or call[2] * torch.inf)
+    elif action == "kill a worker":
+        multiprocessing.active_children()[0].kill()
     elif action == "crash":
         module.model.forward = lambda batch: 1 / 0
     elif action.startswith("own "):

@@ -101,6 +101,7 @@ def test_a_job_of_a_sweep_has_the_folder_of_the_same_job_alone(capsys):
         ("trainer=ddp trainer.devices=3", TORCHRUN | {"LOCAL_RANK": "0"}, "--nproc-per-node"),
         ("trainer=ddp trainer.num_nodes=2", {}, "where the other nodes are"),
         ("trainer.precision=64-true", {}, "Use 32-true"),
+        ("trainer.precision=bf16-true", {}, "Use 32-true"),
         ("trainer.max_time=90", {}, "DD:HH:MM:SS"),
         ("trainer.max_epochs=-1", {}, "needs an end"),
         ("imports=[absent.module]", {}, "no module absent.module"),

@@ -3,6 +3,7 @@
 import csv
 import fcntl
 import json
+import os
 import shutil
 import signal
 from collections import Counter
@@ -162,6 +163,53 @@ def test_a_full_disk_leaves_the_previous_checkpoint(server, uninterrupted, tmp_p
     assert_same_run(tmp_path, uninterrupted())
 
 
+def test_a_run_goes_on_from_its_newest_sound_checkpoint(server, uninterrupted, tmp_path):
+    def damage(name):
+        data = bytearray((tmp_path / name).read_bytes())
+        data[len(data) // 2 : len(data) // 2 + 2000] = b"\xff" * 2000
+        (tmp_path / name).write_bytes(data)
+
+    shutil.copytree(uninterrupted(), tmp_path, dirs_exist_ok=True)
+    damage("final.ckpt")
+    done = server.train(tmp_path)
+    assert "final.ckpt is damaged" in done.console() and done.batches() == []
+    ours, theirs = (stored(run / "final.ckpt")["state_dict"] for run in (tmp_path, uninterrupted()))
+    torch.testing.assert_close(ours, theirs, rtol=0, atol=0)
+
+    for name in ("final.ckpt", "checkpoints/last.ckpt", "checkpoints/epoch-0003.ckpt"):
+        damage(name)
+    done = server.train(tmp_path)
+    assert "epoch-0002.ckpt holds only weights" in done.console()
+    assert [batch["update"] for batch in done.batches()] == [*range(10, 15)]
+    rates = [
+        [row["step/lr"] for row in table(run) if "step/lr" in row]
+        for run in (tmp_path, uninterrupted())
+    ]
+    assert rates[0] == rates[1] != []
+
+    damage("checkpoints/epoch-0002.ckpt")
+    (tmp_path / "final.ckpt").unlink()
+    assert "Combined 1 of 1" in server.train(tmp_path).console()
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs a device that is always full")
+def test_a_full_disk_under_the_log_is_told_once(server, tmp_path):
+    (tmp_path / "logs").mkdir()
+    (tmp_path / "logs/train.log").symlink_to("/dev/full")
+    console = server.train(tmp_path, "trainer.max_steps=1").console()
+    assert console.count("train.log: cannot be written") == 1 and "Traceback" not in console
+
+
+@pytest.mark.parametrize(
+    ("action", "ranks", "message"),
+    [("kill a worker", 1, "A worker process was killed"), ("own KILL", 2, "Another rank has died")],
+)
+def test_a_lost_process_is_named(server, tmp_path, action, ranks, message):
+    options = {"ranks": ranks, "fault": ("step", 1, action), "faulty_rank": ranks - 1}
+    console = server.train(tmp_path, f"loader.workers={2 - ranks}", expect=1, **options).console()
+    assert f"lfmmi: error: {message}" in console and "Traceback" not in console
+
+
 def test_a_finished_run_is_left_alone_once_it_has_its_results(server, uninterrupted, tmp_path):
     def stamps():
         files = (path for path in tmp_path.rglob("*") if "logs" not in str(path))
@@ -194,8 +242,9 @@ def test_what_cannot_be_resumed_is_refused(server, uninterrupted, tmp_path):
         assert "in use by another run" in refusal()
     done = server.train(tmp_path, "trainer.max_epochs=4", fault=("step", 16, "TERM"), expect=143)
     assert "trainer.max_epochs: 3 -> 4" in done.console()
-    last.write_bytes(last.read_bytes()[:-100])
-    assert "damaged" in refusal()
+    for path in last.parent.iterdir():
+        path.write_bytes(path.read_bytes()[:-100])
+    assert "no epoch's checkpoint is sound" in refusal()
     last.write_bytes(final)
     assert "no optimiser state" in refusal()
 

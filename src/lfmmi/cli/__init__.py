@@ -6,7 +6,8 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from lfmmi.cli.console import console_logging
+from lfmmi.cli.console import console_logging, say
+from lfmmi.cli.failures import explanation, watching
 from lfmmi.errors import InputError
 from lfmmi.settings import suggestion
 
@@ -43,22 +44,30 @@ def main() -> int:
 
 def run_script(name: str, conf: Path) -> int:
     """Run `train.py` or `evaluate.py`, with the configs that lie beside it."""
-    command = importlib.import_module(f"lfmmi.cli.{name}")
-    return report_errors(lambda: command.main(sys.argv[1:], conf))
+    module = f"lfmmi.cli.{name}"
+    return report_errors(lambda: importlib.import_module(module).main(sys.argv[1:], conf))
 
 
 def report_errors(command: Callable[[], int | None]) -> int:
     """Run a command with its messages on the console, and return its exit status."""
-    try:
-        with console_logging():
-            return command() or 0
-    except InputError as error:
-        if os.environ.get("LFMMI_TRACEBACK") or os.environ.get("HYDRA_FULL_ERROR") == "1":
-            raise
-        print(f"lfmmi: error: {error}", file=sys.stderr)
-        return 1
-    except KeyboardInterrupt:
-        return 130
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes at exit.
-        return 141
+    with watching() as interrupted:
+        try:
+            with console_logging():
+                status = command() or 0
+        except BrokenPipeError:
+            os.dup2(
+                os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno()
+            )  # Python flushes at exit.
+            return 141
+        except BaseException as error:
+            # Lightning answers Ctrl-C with exit(1).
+            causes = (error, error.__context__)
+            if interrupted.is_set() or any(isinstance(each, KeyboardInterrupt) for each in causes):
+                return 130
+            message = str(error) if isinstance(error, InputError) else explanation(error)
+            debugging = os.getenv("LFMMI_TRACEBACK") or os.getenv("HYDRA_FULL_ERROR") == "1"
+            if message is None or debugging or not isinstance(error, Exception):
+                raise
+            say(f"lfmmi: error: {message}")
+            return 1
+        return 130 if interrupted.is_set() else status

@@ -6,6 +6,8 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
+from lfmmi.cli.failures import is_disk_full
+
 # lfmmi's details are for a run's log file. Lhotse logs its every step to the root logger, and
 # Alembic, which Optuna imports, its every plugin.
 _LEVELS = {"lfmmi": logging.INFO, "root": logging.WARNING, "alembic": logging.WARNING}
@@ -16,7 +18,16 @@ class _Console(logging.Handler):
     """Looks up `sys.stderr` each time, since a progress bar swaps it to print above itself."""
 
     def emit(self, record: logging.LogRecord) -> None:
-        print(self.format(record), file=sys.stderr, flush=True)
+        say(self.format(record))
+
+
+def say(message: str) -> None:
+    """Print to stderr. A job need not die because the disk under its output is full."""
+    try:
+        print(message, file=sys.stderr, flush=True)
+    except OSError as error:
+        if not is_disk_full(error):
+            raise
 
 
 class _Verbosity(logging.Filter):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import math
 import os
 import re
 import subprocess
@@ -25,6 +26,7 @@ from lfmmi.errors import InputError
 from lfmmi.files.missing import unreadable
 from lfmmi.files.text import StrPath
 
+LONGEST_UTTERANCE = 1800  # Seconds. Its features, scores and graphs take gigabytes by then.
 PIPE_REFUSAL = (
     "this entry is a shell command, which is not run by default. "
     "If you trust the file, pass data.allow_pipes=true."
@@ -52,8 +54,8 @@ class AudioFile:
     end: float | None = None
     channel: int | None = None
 
-    def load(self) -> tuple[Samples, int]:
-        channels, rate = read_file(self.path, self.start, self.end)
+    def load(self, longest: float = math.inf) -> tuple[Samples, int]:
+        channels, rate = read_file(self.path, self.start, self.end, longest)
         return mono(channels, self.channel, str(self.path)), rate
 
     def fingerprint(self) -> str:
@@ -69,8 +71,8 @@ class AudioPipe:
     end: float | None = None
     channel: int | None = None
 
-    def load(self) -> tuple[Samples, int]:
-        channels, rate = read_pipe(self.command, self.start, self.end)
+    def load(self, longest: float = math.inf) -> tuple[Samples, int]:
+        channels, rate = read_pipe(self.command, self.start, self.end, longest)
         return mono(channels, self.channel, f"the output of `{self.command}`"), rate
 
     def fingerprint(self) -> str:
@@ -93,11 +95,13 @@ def check_exists(path: StrPath) -> None:
         raise InputError(f"{str(path)!r} is not a path.") from None
 
 
-def read_pipe(command: str, start: float, end: float | None) -> tuple[Samples, int]:
+def read_pipe(
+    command: str, start: float, end: float | None, longest: float = math.inf
+) -> tuple[Samples, int]:
     """Part of what a command prints: (channels, samples), and their rate."""
     whole = not start and end is None
     output = run_pipe(command) if whole else _last_output(command, command_stamp(command))
-    return decode(io.BytesIO(output), f"the output of `{command}`", start, end, piped=True)
+    return decode(io.BytesIO(output), f"the output of `{command}`", start, end, longest, piped=True)
 
 
 def run_pipe(command: str) -> bytes:
@@ -182,20 +186,49 @@ def mono(channels: Samples, channel: int | None = None, name: str = "The audio")
     return mean
 
 
-def read_file(path: StrPath, start: float, end: float | None) -> tuple[Samples, int]:
+def read_file(
+    path: StrPath, start: float, end: float | None, longest: float = math.inf
+) -> tuple[Samples, int]:
     """Part of a file: (channels, samples), and their rate."""
     with opened(path) as file:
         if not file.seekable():
-            return decode(io.BytesIO(file.read()), str(path), start, end, piped=True)
-        return decode(file, str(path), start, end)
+            return decode(io.BytesIO(file.read()), str(path), start, end, longest, piped=True)
+        return decode(file, str(path), start, end, longest)
 
 
 def decode(
-    file: BinaryIO, name: str, start: float, end: float | None, *, piped: bool = False
+    file: BinaryIO,
+    name: str,
+    start: float,
+    end: float | None,
+    longest: float = math.inf,
+    *,
+    piped: bool = False,
 ) -> tuple[Samples, int]:
-    """Part of an open file: (channels, samples), and their rate."""
-    blocks, rates = zip(*decode_blocks(file, name, start, end, piped=piped), strict=True)
-    return np.concatenate(blocks).T, rates[0]
+    """Part of an open file: (channels, samples), and their rate. It may last `longest` seconds."""
+    blocks, count = [], 0
+    for block, rate in decode_blocks(file, name, start, end, piped=piped):
+        blocks.append(block)
+        if (count := count + len(block)) > longest * rate:
+            raise InputError(f"{name}: {too_long(longest)}")
+    return np.concatenate(blocks).T, rate
+
+
+def load_utterance(audio: Audio) -> tuple[Samples, int]:
+    """Audio that a network will take whole. Reading stops at the limit."""
+    if isinstance(audio, AudioFile | AudioPipe):
+        return audio.load(LONGEST_UTTERANCE)
+    samples, rate = audio.load()  # A manifest states its lengths, which are checked there.
+    if len(samples) > LONGEST_UTTERANCE * rate:
+        raise InputError(too_long(LONGEST_UTTERANCE))
+    return samples, rate
+
+
+def too_long(limit: float) -> str:
+    return (
+        f"it lasts over {limit / 60:g} minutes, the limit for one utterance. Divide it into "
+        "segments; `lfmmi align` and `lfmmi transcribe` take recordings of any length."
+    )
 
 
 @contextmanager

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from lfmmi import waveform
-from lfmmi.data.audio import MAX_SAMPLE_RATE, MIN_SAMPLE_RATE, Samples, resample
+from lfmmi.data.audio import MAX_SAMPLE_RATE, MIN_SAMPLE_RATE, Samples, load_utterance, resample
 from lfmmi.data.corpus import Split
 from lfmmi.errors import InputError
 from lfmmi.registry import Registry
@@ -236,7 +236,7 @@ def _corpus_rate(split: Split) -> int:
     rates = []
     for row in _probes(split):
         with suppress(InputError):  # It is reported when its features are made.
-            rates.append(split.audio[row].load()[1])
+            rates.append(load_utterance(split.audio[row])[1])
     return min(median_high(rates or [_HIGHEST_DEFAULT_RATE]), _HIGHEST_DEFAULT_RATE)
 
 

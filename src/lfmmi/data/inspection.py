@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from lfmmi.data.audio import load_utterance
 from lfmmi.data.batching.limits import Integers
 from lfmmi.data.batching.sampler import fixed_batches
 from lfmmi.data.batching.training_set import TOO_LONG
@@ -184,7 +185,7 @@ class _Inspector:
                 notes.append(f"{len(matrix)} frames, but is listed with {split.num_frames[row]}")
         else:
             assert split.audio is not None
-            samples, rate = split.audio[row].load()
+            samples, rate = load_utterance(split.audio[row])
             if rate != self._extractor.sample_rate:
                 notes.append(f"resampled from {rate} to {self._extractor.sample_rate} Hz")
             if len(samples) and not samples.any():

@@ -13,6 +13,7 @@ from lfmmi.decoding.ctc_beam import ctc_beam_search
 from lfmmi.decoding.greedy import ctc_greedy_search
 from lfmmi.decoding.hypothesis import Hypothesis
 from lfmmi.decoding.protocols import TokenLm
+from lfmmi.errors import InputError
 from lfmmi.lang.lang import Lang
 from lfmmi.losses.objective import Objective
 from lfmmi.models.encoders.base import Encoder, call_after_step
@@ -109,7 +110,10 @@ class Model(nn.Module, ABC):
         encoder = self.encoder
         # An encoder may be any module that has `subsampling` and `output_dim`.
         cls = type(encoder) if isinstance(encoder, Encoder) else Encoder
-        return encoder(batch.features, batch.lengths), cls.output_lengths(encoder, batch.lengths)
+        lengths = cls.output_lengths(encoder, batch.lengths)
+        encoded = encoder(batch.features, batch.lengths)
+        _check_output(encoder, encoded, batch.features.shape[1], lengths)
+        return encoded, lengths
 
     def after_step(self, step: int) -> None:
         """Called after each update, with the number made so far. It passes this to the encoder."""
@@ -161,6 +165,25 @@ class Model(nn.Module, ABC):
     def token_lm(self) -> SentenceLm | None:
         """This model as a language model to score text and to decode with, if it is one."""
         return None
+
+
+def _check_output(encoder: Encoder, encoded: Tensor, frames: int, lengths: Tensor) -> None:
+    """With the wrong rate, the loss would read only the start of each utterance, or past its end.
+
+    Args:
+        encoded: (batch, output frames, dims), for `frames` of input.
+        lengths: (batch,) output frames.
+    """
+    least, most = max(lengths.tolist(), default=0), -(-frames // encoder.subsampling)
+    shape = tuple(encoded.shape) if isinstance(encoded, Tensor) else ()
+    # A spare frame, as a convolution's padding may leave, does no harm.
+    if shape[::2] != (len(lengths), encoder.output_dim) or not least <= shape[1] <= most + 1:
+        raise InputError(
+            f"{type(encoder).__name__} declares subsampling={encoder.subsampling} and output_dim="
+            f"{encoder.output_dim}, so {frames} frames should give shape "
+            f"{(len(lengths), least, encoder.output_dim)}, but it returned "
+            f"{shape or 'no tensor'}. Correct those, or override its output_lengths."
+        )
 
 
 def scorable_targets(batch: Batch, lengths: Tensor) -> tuple[Tensor, Tensor, Tensor]:

@@ -27,7 +27,7 @@ from lfmmi.losses.denominator import Denominator
 from lfmmi.models.base import Model
 from lfmmi.settings import suggestion
 from lfmmi.training import compat
-from lfmmi.training.callbacks.checkpoints import Checkpointer, OutOfTime
+from lfmmi.training.callbacks.checkpoints import Checkpointer, OutOfTime, is_sound, resumable
 from lfmmi.training.callbacks.preemption import Interruptions
 from lfmmi.training.chunking import chunked
 from lfmmi.training.combine import combine
@@ -57,7 +57,7 @@ def train(config: TrainConfig) -> float | None:
                 if trainer.fast_dev_run:  # type: ignore[attr-defined]
                     run.try_out()
                     return None
-                run.review() if run.final.exists() else run.complete()
+                run.review() if run.is_finished() else run.complete()
         except OutOfTime:
             logger.info("Stopped at trainer.max_time, unfinished. The same command carries on.")
             return None
@@ -114,6 +114,25 @@ class _Run:
         if not (tables or trainer.fast_dev_run):  # type: ignore[attr-defined]
             trainer.loggers = [*trainer.loggers, self.csv]
 
+    def is_finished(self) -> bool:
+        """A damaged final.ckpt is made again, if there is a checkpoint to make it from."""
+        if not self.final.exists():
+            return False
+        if changed := changed_settings(self.folder, self.config.plain):
+            raise InputError(
+                f"{self.folder} holds a finished run with other settings "
+                f"({'; '.join(changed[:8])}). Choose another run_dir, or use `lfmmi evaluate` on "
+                "its final.ckpt."
+            )
+        if is_sound(self.final):
+            return True
+        if not self.checkpointer.last.exists():
+            raise InputError(
+                f"{self.final}: damaged, with no last.ckpt to make it from. Restore a copy, or "
+                "delete it to train from the start."
+            )
+        return False
+
     def complete(self) -> None:
         trainer, config, resuming = self.trainer, self.config, self.checkpointer.last.exists()
         data = load_data(config.data, config.features)
@@ -143,12 +162,6 @@ class _Run:
 
     def review(self) -> None:
         """Show a finished run's results, or make them if it was stopped before it could."""
-        if changed := changed_settings(self.folder, self.config.plain):
-            raise InputError(
-                f"{self.folder} holds a finished run with other settings "
-                f"({'; '.join(changed[:8])}). Choose another run_dir, or use `lfmmi evaluate` on "
-                "its final.ckpt."
-            )
         logger.info("%s is already trained.", self.folder)
         if not self.report.exists():
             updates = max((int(row["step"]) for row in self.csv.rows()), default=0)
@@ -171,15 +184,19 @@ class _Run:
         return float(latest[name]) if name in latest else None
 
     def _progress(self, system: System) -> dict[str, Any]:
-        """Where `last.ckpt` stands, if this run can carry on from it."""
-        last = self.checkpointer.last
+        """Where the newest sound checkpoint stands, if this run can carry on from it."""
+        last = self.checkpointer.newest_sound()
         checkpoint = read_checkpoint(last)
         if changed := model_changes(checkpoint["lfmmi"], system.describe()):
             raise InputError(
                 f"{last} is of another model ({'; '.join(changed[:8])}). Restore those settings "
                 "and that data to resume, or choose another run_dir."
             )
-        if not {"optimizer_states", "progress"} <= checkpoint.keys():
+        if last != self.checkpointer.last:
+            checkpoint = resumable(checkpoint)
+            also = ", and the scheduler," if self.config.scheduler.target else ""
+            logger.warning("%s holds only weights, so the optimiser%s starts afresh.", last, also)
+        elif not {"optimizer_states", "progress"} <= checkpoint.keys():
             raise InputError(
                 f"{last} holds weights, but no optimiser state to resume from. "
                 "Start a new run from it, with init_from."
@@ -187,7 +204,11 @@ class _Run:
         logger.info("Resuming from %s, after update %d.", last, checkpoint["global_step"])
         if changed := changed_settings(self.folder, self.config.plain):
             logger.warning("The settings have changed: %s.", "; ".join(changed))
-        return {"updates": checkpoint["global_step"], **checkpoint["progress"]["data"]}
+        return {
+            "path": last,
+            "updates": checkpoint["global_step"],
+            **checkpoint["progress"]["data"],
+        }
 
     def _set_epochs(self, data: SpeechDataModule, epochs_done: int) -> None:
         trainer = self.trainer
@@ -219,9 +240,8 @@ class _Run:
             log_size(system, data)
         self._ready_model(system)
         trainer.callbacks += [_SameStart(updates), self.checkpointer]  # type: ignore[attr-defined]
-        last = self.checkpointer.last if updates else None
         try:
-            trainer.fit(module, datamodule=data, ckpt_path=last)
+            trainer.fit(module, datamodule=data, ckpt_path=done["path"] if updates else None)
         except (MisconfigurationException, RuntimeError) as error:
             # Such as a metric to monitor that this run does not have.
             if isinstance(error, RuntimeError) and not str(error).startswith("Early stopping"):

@@ -5,8 +5,9 @@ from __future__ import annotations
 import errno
 import fcntl
 import logging
+import sys
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -23,6 +24,8 @@ from lfmmi.recognizer.searches import DecodeConfig
 from lfmmi.training.differences import differences
 from lfmmi.training.optim import OptimConfig, SchedulerConfig
 
+logger = logging.getLogger(__name__)
+
 # These say where and how a run is carried out, not which run it is.
 _CIRCUMSTANCES = {
     "run_dir": None,
@@ -32,6 +35,7 @@ _CIRCUMSTANCES = {
     "logger": None,
     "optimized_metric": None,
     "trainer": ("accelerator", "devices", "num_nodes", "strategy", "max_time", "profiler"),
+    "data": ("url", "download_dir"),
     "loader": ("workers", "prepare_jobs"),
     "save": ("every_n_steps",),
 }
@@ -45,6 +49,23 @@ _DEFAULTS = {
     "decode": asdict(DecodeConfig()),
     "callbacks": {},
 }
+
+
+class _RunLog(logging.FileHandler):
+    """Says once that it cannot be written, and lets the run go on."""
+
+    failed = False
+
+    def handleError(self, record: logging.LogRecord) -> None:
+        if not isinstance(error := sys.exception(), OSError):
+            super().handleError(record)
+        elif not self.failed:
+            self.failed = True
+            logger.warning("%s: cannot be written (%s).", self.baseFilename, error.strerror)
+
+    def close(self) -> None:
+        with suppress(OSError):
+            super().close()
 
 
 @contextmanager
@@ -61,7 +82,7 @@ def occupied(run_dir: Path, rank: int) -> Iterator[None]:
                     for partial in folder.glob(".partial-*"):
                         partial.unlink()
             name = f"train.rank{rank}.log" if rank else "train.log"
-            handler = stack.enter_context(closing(logging.FileHandler(logs / name, "a", "utf-8")))
+            handler = stack.enter_context(closing(_RunLog(logs / name, "a", "utf-8")))
         except OSError as error:
             raise InputError(
                 f"{run_dir}: cannot be written ({error.strerror}). Choose another run_dir."

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from lfmmi.data.audio import Samples, resample
+from lfmmi.data.audio import Samples, load_utterance, resample
 from lfmmi.data.cache import Record, Records, Shards
 from lfmmi.data.columns import Lazy
 from lfmmi.data.corpus import Split
@@ -124,7 +124,7 @@ def speed_percents(speeds: ArrayLike, count: int) -> NDArray[np.int32]:
 def load_samples(split: Split, row: int) -> tuple[Samples, int]:
     assert split.audio is not None
     try:
-        return split.audio[row].load()
+        return load_utterance(split.audio[row])
     except InputError as error:
         raise split.utterance_error(row, error) from None
 

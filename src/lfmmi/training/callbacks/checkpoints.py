@@ -11,12 +11,14 @@ import pytorch_lightning as pl
 import torch
 from pytorch_lightning.plugins import CheckpointIO
 
-from lfmmi.checkpoint import read_checkpoint, write_checkpoint
+from lfmmi.checkpoint import DamagedCheckpoint, read_checkpoint, write_checkpoint
 from lfmmi.errors import InputError
 from lfmmi.training import compat
 from lfmmi.training.callbacks.preemption import Interrupted, Interruptions
 
 logger = logging.getLogger(__name__)
+
+_EPOCH_FILES = "epoch-[0-9]*.ckpt"
 
 
 @dataclass(frozen=True)
@@ -45,10 +47,32 @@ class CheckpointFiles(CheckpointIO):
             )
 
     def load_checkpoint(self, path: Any, *args: Any, **kwargs: Any) -> dict[str, Any]:
-        return read_checkpoint(path)
+        checkpoint = read_checkpoint(path)
+        return resumable(checkpoint) if Path(path).match(_EPOCH_FILES) else checkpoint
 
     def remove_checkpoint(self, path: Any) -> None:
         Path(path).unlink(missing_ok=True)
+
+
+def resumable(checkpoint: dict[str, Any]) -> dict[str, Any]:
+    """An epoch's checkpoint, which holds only weights, as one that starts the next epoch."""
+    progress = {
+        "data": {"epoch": checkpoint["epoch"] + 1, "steps": 0},
+        "batches": checkpoint["global_step"],
+        "validated": True,
+        "epoch_ended": True,
+    }
+    return {"optimizer_states": [], "lr_schedulers": [], "progress": progress} | checkpoint
+
+
+def is_sound(path: Path) -> bool:
+    """Whether a checkpoint is whole. If not, it says so."""
+    try:
+        read_checkpoint(path)
+    except DamagedCheckpoint:
+        logger.warning("%s is damaged, and is passed over.", path)
+        return False
+    return True
 
 
 class OutOfTime(Exception):
@@ -79,7 +103,17 @@ class Checkpointer(pl.callbacks.Checkpoint):
     def earlier_epochs(self, epoch: int) -> list[Path]:
         """The kept checkpoints from before this epoch, counted from 1; the latest first."""
         numbers = range(epoch - 1, max(0, epoch - self.config.keep_epochs), -1)
-        return [path for path in map(self._epoch_path, numbers) if path.exists()]
+        return [path for path in map(self._epoch_path, numbers) if path.exists() and is_sound(path)]
+
+    def newest_sound(self) -> Path:
+        """`last.ckpt`, or if that is damaged, the latest epoch's checkpoint that is not."""
+        paths = [self.last, *sorted(self.directory.glob(_EPOCH_FILES), reverse=True)]
+        if found := next(filter(is_sound, paths), None):
+            return found
+        raise InputError(
+            f"{self.last}: damaged, and no epoch's checkpoint is sound. Restore a copy, or delete "
+            "it to train from the start."
+        )
 
     def on_train_start(self, trainer: pl.Trainer, *_: Any) -> None:
         self._interruptions.deferred = True

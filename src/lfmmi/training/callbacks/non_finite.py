@@ -85,7 +85,7 @@ class NonFiniteGuard(pl.Callback):
     def on_load_checkpoint(
         self, trainer: pl.Trainer, module: pl.LightningModule, checkpoint: dict[str, Any]
     ) -> None:
-        if progress := checkpoint.get("progress"):
+        if "skipped_steps" in (progress := checkpoint.get("progress", {})):
             self.skipped_steps = progress["skipped_steps"]
             self._bad_steps_in_a_row = progress["bad_steps_in_a_row"]
             self.dropped_utterances = set(progress["dropped_utterances"])

@@ -70,7 +70,10 @@ class DataPosition(pl.Callback):
             return
         progress = checkpoint["progress"]
         epochs, steps = progress["data"]["epoch"], progress["data"]["steps"]
-        self._data.load_state_dict(progress["data"])
+        if "done" in progress["data"]:
+            self._data.load_state_dict(progress["data"])
+        else:  # An epoch's checkpoint has no state of the sampler.
+            self._data.set_epoch(epochs)
         self._validated = progress.get("validated", False)
         self._epoch_ended = not steps and progress.get("epoch_ended", False)
         if not self._epoch_ended:

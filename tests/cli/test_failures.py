@@ -1,0 +1,46 @@
+import errno
+import signal
+import sys
+from contextlib import suppress
+
+import pytest
+
+from lfmmi.cli import COMMANDS, report_errors
+from tests.commands import lfmmi
+
+
+def press_ctrl_c(*_):
+    signal.raise_signal(signal.SIGINT)
+
+
+@pytest.fixture(autouse=True)
+def in_the_foreground():
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    assert signal.signal(signal.SIGINT, before) is signal.default_int_handler
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_ctrl_c_exits_with_130(name, monkeypatch):
+    monkeypatch.setattr(f"lfmmi.cli.{name}.main", press_ctrl_c)
+    lfmmi(name, status=130)
+
+
+@pytest.mark.parametrize("instead", [lambda: sys.exit(1), lambda: 1 / 0, lambda: None])
+def test_whatever_a_library_makes_of_ctrl_c(instead):
+    def command():
+        with suppress(KeyboardInterrupt):
+            press_ctrl_c()
+        instead()
+
+    assert report_errors(command) == 130
+
+
+def test_a_full_disk_is_named_and_a_bug_keeps_its_traceback(capsys):
+    def failing(number):
+        raise ValueError("A logger's own complaint") from OSError(number, "No space", "events")
+
+    assert report_errors(lambda: failing(errno.ENOSPC)) == 1
+    assert "lfmmi: error: events: cannot be written" in capsys.readouterr().err
+    with pytest.raises(ValueError, match="complaint"):
+        report_errors(lambda: failing(errno.EBADF))
