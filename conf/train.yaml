@@ -18,6 +18,8 @@ cache_dir: ${run_dir}/cache  # Features and graphs. Runs may share one.
 seed: 1
 init_from: null  # A checkpoint whose encoder starts this run.
 units_from: null  # A checkpoint whose units, and graphs, this run takes instead of `lang`.
+finetune_from: null  # A checkpoint, or hf:NAME, to go on from with all its weights, units and features.
+finetune_lm_weight: 0.5  # The new transcripts' share of its word LM.
 imports: []  # Modules of your own, which register models, encoders, features or corpora.
 compile: false  # torch.compile for the encoder.
 memory_budget: null  # Bytes of working memory for the denominator. Null: 0.8 to 3.2 GB, by batch.

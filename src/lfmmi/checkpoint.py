@@ -25,6 +25,7 @@ from lfmmi.files.text import StrPath
 from lfmmi.graphs.graph import Graph
 from lfmmi.lang.arpa import ArpaLm
 from lfmmi.lang.lang import Lang
+from lfmmi.models import hf_ctc
 from lfmmi.models.base import Model
 from lfmmi.models.table import build_model
 
@@ -147,7 +148,15 @@ def model_weights(checkpoint: Mapping[str, Any]) -> dict[str, Tensor]:
 
 
 def read_checkpoint(path: StrPath) -> dict[str, Any]:
-    """Return the file's contents in today's format. Nothing in it can run code."""
+    """Return the file's contents in today's format. Nothing in it can run code.
+
+    `hf:NAME_OR_FOLDER` gives the checkpoint that a CTC model of `transformers` amounts to.
+    """
+    if str(path).startswith(hf_ctc.PREFIX):
+        with torch.random.fork_rng(devices=[]):
+            described, weights = hf_ctc.read_hf_ctc(str(path))
+        weights = {_WEIGHTS_PREFIX + name: weight for name, weight in weights.items()}
+        return {"state_dict": weights, "lfmmi": {"format": FORMAT, **described}}
     try:
         # torch does not verify the archive's checksums, so it would load flipped bits as weights.
         with zipfile.ZipFile(path) as archive:
@@ -155,7 +164,9 @@ def read_checkpoint(path: StrPath) -> dict[str, Any]:
         with warnings.catch_warnings(action="ignore"):
             checkpoint = torch.load(path, map_location="cpu", weights_only=True)
     except (FileNotFoundError, IsADirectoryError, NotADirectoryError, PermissionError) as error:
-        advice = path_advice(path, "Give a checkpoint, such as a run's final.ckpt.")
+        advice = path_advice(path, "Give a checkpoint, such as a run's final.ckpt, or hf:NAME.")
+        if os.path.isfile(os.path.join(path, "config.json")):
+            advice = f"Did you mean hf:{path}?"
         if os.path.isfile(final := os.path.join(path, "final.ckpt")):
             advice = f"Did you mean {final}?"
         raise InputError(f"{path}: cannot be read ({error.strerror}). {advice}") from None

@@ -188,7 +188,7 @@ def test_pronunciation_probabilities_choose_between_homophones(tmp_path):
 def test_an4s_lm_works_and_reports_its_coverage(shared, caplog):
     lang = Lang.build(["YES NO"], LangConfig(lexicon=shared / "an4/etc/an4.dic"))
     graph = build_decoding_graph(lang, ArpaLm.read(shared / "an4/etc/an4.lm"))
-    assert "99 of the LM's 105 words; no spelling for <UNK>, HALL" in caplog.text
+    assert "99 of the LM's 105 words; OOV: <UNK>, HALL" in caplog.text
     assert GraphDecoder(graph).decode(say(lang, "SIL:3 N:2 OW:2 Y:1 EH:2 S:2")).text == "NO YES"
     silent = GraphDecoder(graph).decode(say(lang, "SIL:9"))
     assert (silent.words, silent.graph_cost) == ([], 0)

@@ -91,7 +91,7 @@ def test_a_word_outside_the_lexicon_gets_a_guessed_pronunciation(tmp_path, caplo
     ((spelling,),) = spell_new_words(["CABAC"], lang, "names.txt")
     assert lang.decode(spelling.tokens) == "c a b a c"
     assert "names.txt: the lexicon lacks 1 words, such as CABAC" in caplog.text
-    with pytest.raises(InputError, match=r"names\.txt: .* cannot spell '2\.5'"):
+    with pytest.raises(InputError, match=r"names\.txt: OOV .*: '2\.5'"):
         spell_new_words(["AB", "2.5"], lang, "names.txt")
 
 

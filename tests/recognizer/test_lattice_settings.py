@@ -76,6 +76,12 @@ def test_phrases_and_spelling_reach_words_that_the_lm_lacks():
     assert heard(search(phrases="phrases.txt"), *EITHER).text == "ba"
     assert heard(search(phrases="phrases.txt"), *"aba").text == "aba"
     assert heard(search(spelling_cost=2), *"babab").text == "babab"
+    Path("phrases.txt").write_text("ABA :-0.1\nAB 42 :-1\n")
+    assert (
+        heard(search(phrases="phrases.txt"), *"aba").text
+        == heard(search(method="graph"), *"aba").text
+        != "aba"
+    )
 
 
 def test_a_sweep_of_weights_decodes_once():

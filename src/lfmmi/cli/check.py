@@ -86,6 +86,7 @@ def _setup(
     from lfmmi.data.inspection import Setup
     from lfmmi.models.table import build_encoder, model_class
     from lfmmi.training.config import SystemConfig
+    from lfmmi.training.finetuning import Source
     from lfmmi.training.preparation import new_lang
 
     first = next(filter(len, corpus.splits().values()), None)
@@ -96,10 +97,13 @@ def _setup(
     if first.is_text:
         settings = {**settings, "model": {"kind": "lm"}}
     try:
-        normalized = settings["data"].get("normalize_text", False)
-        lang = new_lang(
-            SystemConfig.parse(settings), replace(corpus, train=first), None, normalized
-        )
+        config, trained = SystemConfig.parse(settings), replace(corpus, train=first)
+        if config.finetune is None:
+            lang = new_lang(config, trained, None, settings["data"].get("normalize_text", False))
+        else:
+            source = Source(config.finetune)
+            settings, features = {"model": source.spec}, source.system.features
+            lang = source.lang(trained, None)
     except InputError as error:
         problems.error(str(error))
     try:

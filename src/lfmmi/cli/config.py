@@ -22,8 +22,9 @@ from lfmmi.cli.overrides import OPEN_SECTIONS, prepare
 from lfmmi.errors import InputError
 from lfmmi.settings import suggestion
 
-_PATHS = ("run_dir", "out_dir", "out", "cache_dir", "init_from", "units_from")
 _FLAGS = ("compile", "save_outputs", "save_graphs", "report_audio")
+_SOURCES = ("init_from", "units_from", "finetune_from")
+_PATHS = ("run_dir", "out_dir", "out", "cache_dir", *_SOURCES)
 # How a choice of launcher or sweeper begins, and the extra that brings it.
 _EXTRAS = {"submitit_": "slurm", "optuna": "optuna"}
 
@@ -134,7 +135,7 @@ def _checked(settings: dict[str, Any]) -> dict[str, Any]:
             raise InputError(f"{key} was read as the number {value}. Put the path in quotes.")
         if key in _PATHS and isinstance(value, int | str):
             settings[key] = os.path.expanduser(str(value))  # Hydra reads `2024` as a number.
-        elif key in _PATHS and (value is not None or key not in ("init_from", "units_from")):
+        elif key in _PATHS and (value is not None or key not in _SOURCES):
             raise InputError(f"{key} must be a path, not {value!r}.")
         elif key in _FLAGS and not isinstance(value, bool):
             raise InputError(f"{key} must be true or false, not {value!r}.")

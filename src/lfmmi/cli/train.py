@@ -5,6 +5,7 @@ examples:
   lfmmi train experiment=an4_chain run_dir=runs/an4 seed=1
   lfmmi train data=kaldi data.train=DIR data.test=DIR lang.lexicon=FILE run_dir=runs/mine
   lfmmi train data=lhotse data.train=cuts.jsonl.gz model=ctc trainer.max_epochs=20
+  lfmmi train finetune_from=runs/mine/final.ckpt data=kaldi data.train=DIR
   lfmmi train trainer=ddp trainer.devices=4
   lfmmi train -m hydra/launcher=slurm seed=1,2,3
 """
@@ -20,7 +21,10 @@ def main(argv: list[str], conf: Path | None = None) -> int:
 
 
 def _train(settings: dict[str, Any]) -> float | None:
+    from hydra.core.hydra_config import HydraConfig
+
     from lfmmi.cli.allocator import keep_freed_memory
+    from lfmmi.cli.overrides import task_overrides
     from lfmmi.cli.targets import instantiated
     from lfmmi.training.config import TrainConfig
     from lfmmi.training.devices import with_device_defaults
@@ -28,4 +32,5 @@ def _train(settings: dict[str, Any]) -> float | None:
 
     keep_freed_memory()
     settings = with_device_defaults(settings)
-    return train(TrainConfig.parse(instantiated(settings), settings))
+    typed = [each.lstrip("+").partition("=")[0] for each in task_overrides(HydraConfig.get())]
+    return train(TrainConfig.parse(instantiated(settings) | {"typed": typed}, settings))

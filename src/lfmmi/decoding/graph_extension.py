@@ -28,7 +28,7 @@ from lfmmi.lang.lang import Lang
 from lfmmi.lang.topology import continues
 from lfmmi.lang.units import Spelling
 
-SPELT = "<spelt word>"  # Stands for any string of tokens. No real word has a space.
+OOV_WORD = "<OOV word>"  # Stands for any string of tokens. No real word has a space.
 
 _START, _CONTEXT, _ROOT, _INSIDE, _WORD_END, _SEPARATED, _EXIT = range(7)
 _ENTERS, _LEAVES = -1, -2  # Output labels that mark the small graph's ends through the topology.
@@ -48,7 +48,7 @@ def extend_graph(
         rewards: what the search will pay at each word's end. That much of its cost waits until
             then, so that the word is not pruned before it is paid.
         spelling_cost: if given, any string of tokens is a word too, at this further cost a token.
-            Its label is `SPELT`, which `spell_words` replaces.
+            Its label is `OOV_WORD`, which `spell_words` replaces.
     """
     main, cost = graph.fst, math.log(len(graph.words) + 1)
     final = main.final_cost < np.inf
@@ -87,7 +87,7 @@ def extend_graph(
         np.concatenate([main.cost, side.cost, none], dtype=np.float32),
         np.concatenate([main.final_cost, side.final_cost]),
     )
-    return replace(graph, table=ArcTable.from_fst(joined), words=[*graph.words, *words, SPELT])
+    return replace(graph, table=ArcTable.from_fst(joined), words=[*graph.words, *words, OOV_WORD])
 
 
 def _left_tokens(fst: Fst, lang: Lang) -> Ints:
@@ -153,11 +153,11 @@ def _word_pieces(lang: Lang, spelling_cost: float) -> tuple[list[int], list[int]
 
 
 def spell_words(lattice: Lattice, lang: Lang) -> Lattice:
-    """Give each `SPELT` arc the word that its frames spell."""
+    """Give each `OOV_WORD` arc the word that its frames spell."""
     words = lattice.word.copy()
     entering = np.zeros(lattice.num_states, np.int64)
     entering[lattice.dst] = np.arange(lattice.num_arcs)
-    for arc in np.flatnonzero(words == SPELT):
+    for arc in np.flatnonzero(words == OOV_WORD):
         # The first frames may prolong the last token of the word before.
         src, own = lattice.src[arc], lattice.columns[lattice.begin[arc] : lattice.end[arc]]
         before = lattice.columns[lattice.end[entering[src]] - 1] if src else 0

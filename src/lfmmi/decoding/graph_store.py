@@ -35,7 +35,7 @@ class DecodingGraph:
             "kaldi", where it is somewhere near the word.
         fillers: the columns that belong to no word: silence, the separator and the blank.
         fingerprint: the `columns_fingerprint` of the `Lang` that it was built from.
-        missing_words: the LM's words that could not be spelt, and so are left out.
+        missing_words: the LM's words that are OOV to the model, and so are left out.
     """
 
     table: ArcTable
@@ -68,7 +68,7 @@ class DecodingGraph:
         text = f"{len(self.words):,} of the LM's {len(self.words) + len(missing):,} words"
         if not missing:
             return text
-        return f"{text}; no spelling for {', '.join(missing[:10])}{', ...' * (len(missing) > 10)}"
+        return f"{text}; OOV: {', '.join(missing[:10])}{', ...' * (len(missing) > 10)}"
 
     def check_model(self, num_classes: int, lang: Lang | None = None) -> None:
         """Refuse a model whose score columns are not those that the graph reads."""

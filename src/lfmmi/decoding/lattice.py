@@ -132,7 +132,7 @@ class Lattice:
         """Up to `count` distinct word sequences, best first."""
         found: dict[tuple[str, ...], LatticePath] = {}
         for arcs in self._paths():
-            # A word that was spelt out can equal one of the LM's.
+            # An OOV word, read from its tokens, can equal one of the LM's.
             if (words := tuple(self.word[arcs])) not in found:
                 found[words] = self._path_of(arcs)
             if len(found) >= count:

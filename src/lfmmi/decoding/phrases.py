@@ -11,9 +11,8 @@ import numpy as np
 from lfmmi.decoding.token_passing import PhraseTrie
 from lfmmi.errors import InputError
 from lfmmi.files.text import StrPath, read_lines
-from lfmmi.lang.g2p import G2p
 from lfmmi.lang.lang import Lang
-from lfmmi.lang.units import Spelling, Units
+from lfmmi.lang.units import Phones, Spelling
 from lfmmi.words import Vocabulary, in_case, split_words
 
 logger = logging.getLogger(__name__)
@@ -58,25 +57,21 @@ def spell_new_words(words: list[str], lang: Lang, path: StrPath) -> list[Sequenc
     found = {word: units.own_spellings(word) for word in words}
     units.log_guesses(words, str(path))
     missing = [word for word in words if not found[word]]
-    if missing and units.kind == "phones" and getattr(units, "g2p", None) is None:
+    if missing and isinstance(units, Phones) and units.g2p is None:
         logger.warning(
-            "%s: the lexicon lacks %d words, such as %s. Training G2P on it to guess them.",
+            "%s: the lexicon lacks %d words, such as %s. G2P will guess them.",
             *(path, len(missing), ", ".join(missing[:5])),
         )
-        g2p = G2p.train({word: _phones(units, word) for word in units.words})
+        g2p = units.train_g2p()
         for word in missing:
             tokens = tuple(units.ids[phone] for phone in g2p.pronounce(word))
             found[word] = (Spelling(tokens),) if tokens else ()
     if missing := [word for word in words if not found[word]]:
         raise InputError(
-            f"{path}: the model's {units.kind} cannot spell {', '.join(map(repr, missing[:10]))}. "
+            f"{path}: OOV for the model's {units.kind}: {', '.join(map(repr, missing[:10]))}. "
             "Write words as the training transcripts do, and a weight as in 'NEW YORK :2.5'."
         )
     return list(found.values())
-
-
-def _phones(units: Units, word: str) -> list[list[str]]:
-    return [[*map(units.name, each.tokens)] for each in units.own_spellings(word)]
 
 
 def phrase_trie(phrases: Phrases, vocabulary: Sequence[str]) -> PhraseTrie:

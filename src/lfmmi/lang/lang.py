@@ -78,7 +78,7 @@ class Lang:
         for name in ("homophone_min_count", "g2p"):
             if getattr(config, name) and units.kind != "phones":
                 raise InputError(f"lang.{name} is for phones. Set lang.lexicon, or drop it.")
-        oov = _check_coverage(words, units, config)
+        oov = check_coverage(words, units, config)
         size = len(units.tokens)
         biphones = np.zeros(0, np.int64)
         grammar: PhoneLm | WordLoop | None = None
@@ -262,7 +262,7 @@ def _build_units(
     return Characters.build(words, silence)
 
 
-def _check_coverage(words: Counter[str], units: Units, config: LangConfig) -> set[str]:
+def check_coverage(words: Counter[str], units: Units, config: LangConfig) -> set[str]:
     """Report the OOV words, and return those that no unknown word or piece stands for."""
     missing = Counter({word: n for word, n in words.items() if not units.own_spellings(word)})
     if not missing:

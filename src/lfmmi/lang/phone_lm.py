@@ -65,6 +65,31 @@ class PhoneLm:
             *sum_by_key(state * size + counts.ngrams % size, counts.counts),
         )
 
+    @property
+    def order(self) -> int:
+        return int(self._lengths[-1]) + 1
+
+    def extended(self, moved: Ints, counts: TokenCounts) -> PhoneLm:
+        """This LM if it allows all of `counts`, or else one that has counted them too.
+
+        Args:
+            moved: (tokens,) increasing: each of our tokens' number in `counts`.
+        """
+        old, size, lengths = self.num_tokens, counts.num_tokens, self._lengths
+        known = size**lengths
+        for age in range(self.order - 1):
+            known += moved[self.histories // old**age % old] * size**age * (age < lengths)
+        free = min(self.order - 1, 1 if self.smoothed else 2)
+        seen = np.arange(size) if self.smoothed else counts.ngrams // size
+        histories = np.union1d(known, _suffix(seen, free, size))
+        ours = histories.searchsorted(known)[self.events // old] * size + moved[self.events % old]
+        state = _longest_suffix(histories, counts.ngrams // size, self.order - 1, size)
+        theirs = state * size + counts.ngrams % size
+        if size == old and (self.smoothed or np.isin(theirs, ours).all()):
+            return self
+        events = sum_by_key(np.append(ours, theirs), np.append(self.counts, counts.counts))
+        return PhoneLm(size, self.smoothed, histories, *events)
+
     @cached_property
     def fst(self) -> Fst:
         """The LM as a deterministic acceptor, with its arcs sorted by state."""

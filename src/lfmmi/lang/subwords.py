@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import re
+import struct
 from collections import Counter
 from collections.abc import Sequence
 from functools import cached_property
@@ -17,8 +18,9 @@ from sentencepiece import SentencePieceProcessor, SentencePieceTrainer
 from lfmmi.errors import InputError
 from lfmmi.files.missing import unreadable
 from lfmmi.lang.config import LangConfig
+from lfmmi.lang.lexicon import Entries
 from lfmmi.lang.units import BLANK, SILENCE, Spelling, Units
-from lfmmi.words import Vocabulary, is_tag, letter_case, merge_spellings, other_spellings
+from lfmmi.words import Vocabulary, composed, is_tag, letter_case, merge_spellings, other_spellings
 
 DEFAULT_VOCAB_SIZE = 500
 _MOST_TRAINING_SENTENCES = 1_000_000
@@ -58,6 +60,25 @@ class Subwords(Units):
             len(tokens) if silence else None,
             torch.frombuffer(bytearray(model), dtype=torch.uint8),
             any(map(is_tag, {word for text in transcripts for word in text.split()})),
+        )
+
+    def extended(self, counts: Counter[str], config: LangConfig, entries: Entries) -> Units:
+        """Each character that no piece holds becomes a piece, as rare as the rarest."""
+        processor = self._processor
+        oov = [composed(word) for word in counts if not (is_tag(word) or self.own_spellings(word))]
+        pieces = {piece for word in oov for piece in processor.encode(word, out_type=str)}
+        new = sorted(set("".join(pieces - self.ids.keys())) - self.ids.keys())
+        score = struct.pack("<f", min(map(processor.get_score, range(len(processor)))))
+        model = bytearray(self._model.numpy().tobytes())
+        for text in map(str.encode, new):
+            # In protobuf, a repeated field goes on wherever it recurs: pieces {piece, score}.
+            model += bytes([0x0A, len(text) + 7, 0x0A, len(text)]) + text + b"\x15" + score
+        end = len(processor) + 1
+        return Subwords(
+            [*self.tokens[:end], *new, *self.tokens[end:]],
+            self.silence and self.silence + len(new),
+            torch.frombuffer(model, dtype=torch.uint8),
+            self._whole_tags,
         )
 
     @property

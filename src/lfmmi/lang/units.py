@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 from unicodedata import normalize
@@ -17,6 +17,7 @@ from lfmmi.lang.homophones import plain_phone, split_homophones
 from lfmmi.lang.lexicon import Entries, Lexicon
 from lfmmi.words import (
     Vocabulary,
+    composed,
     in_case,
     is_tag,
     merge_spellings,
@@ -70,6 +71,10 @@ class Units(ABC):
     @abstractmethod
     def own_spellings(self, word: str) -> tuple[Spelling, ...]:
         """The word's spellings, likeliest first, without resort to the unknown word or piece."""
+
+    @abstractmethod
+    def extended(self, counts: Counter[str], config: LangConfig, entries: Entries) -> Units:
+        """These units, in the same order, with those that the words of `counts` need."""
 
     def spellings(self, word: str) -> tuple[Spelling, ...]:
         if word not in self._cache:
@@ -134,6 +139,11 @@ class Characters(Units):
         names = sorted({*text, *tags.values()} - {BLANK, SPACE})
         return cls([BLANK, SPACE, *names], cls.separator if silence else None)
 
+    def extended(self, counts: Counter[str], config: LangConfig, entries: Entries) -> Units:
+        oov = [composed(word) for word in counts if not self.own_spellings(word)]
+        new = Characters.build(oov, False).ids.keys() - self.ids.keys()
+        return Characters([*self.tokens, *sorted(new)], self.silence)
+
     def own_spellings(self, word: str) -> tuple[Spelling, ...]:
         if is_tag(word) and (tag := self._vocabulary.find(word)) and tag != SPACE:
             return (Spelling((self.ids[tag],)),)
@@ -182,6 +192,12 @@ class Words(Units):
         ranked = sorted(counts.keys() - {unknown}, key=lambda word: (-counts[word], word))
         words = ([unknown, *ranked] if unknown else ranked)[: config.vocab_size]
         return cls(*with_silence(words, SILENCE if silence else None), unknown)
+
+    def extended(self, counts: Counter[str], config: LangConfig, entries: Entries) -> Units:
+        oov = {word for word in merge_spellings(counts).values() if not self.own_spellings(word)}
+        new = sorted(oov, key=lambda word: (-counts[word], word))
+        room = config.vocab_size and max(config.vocab_size - len(self.words), 0)
+        return Words([*self.tokens, *new[:room]], self.silence, self.unknown_word)
 
     @property
     def words(self) -> list[str]:
@@ -260,13 +276,46 @@ class Phones(Units):
             entries = split_homophones(entries, counts, least, silence_phone)
             phones = {*phones, *(p for word in entries.values() for each in word for p in each)}
         tokens, silence_id = with_silence(sorted(phones), silence_phone)
-        ids = {token: str(index) for index, token in enumerate(tokens)}
-        lines = []
-        for word, options in entries.items():
-            ranked = sorted(options.items(), key=lambda option: -option[1])
-            fields = (" ".join([repr(p), *(ids[phone] for phone in each)]) for each, p in ranked)
-            lines.append("\t".join([word, *fields]))
+        lines = _lexicon_lines(entries, tokens)
         return cls(tokens, silence_id, "\n".join(lines), unknown, g2p.state_dict() if g2p else None)
+
+    def extended(self, counts: Counter[str], config: LangConfig, entries: Entries) -> Units:
+        new: Entries = {}
+        for word, options in entries.items():
+            # A homophone keeps the copies of its phones that it was trained with.
+            trained = {
+                tuple(map(self.name, tokens)): tuple(self.tokens[token] for token in tokens)
+                for tokens, _ in (self.own_spellings(word) if self.lists(word) else ())
+            }
+            plain = word if is_tag(word) else in_case(word, self._vocabulary.case)
+            merged = new.setdefault(self._vocabulary.find(word) or plain, {})
+            merged |= {trained.get(phones, phones): p for phones, p in options.items()}
+        phones = {phone for options in new.values() for each in options for phone in each}
+        state = self.state_dict()
+        state["tokens"] = [*self.tokens, *sorted(phones - self.ids.keys())]
+        state["lexicon"] = "\n".join([state["lexicon"], *_lexicon_lines(new, state["tokens"])])
+        if config.g2p and self.g2p is None:
+            state["g2p"] = Phones(**state).train_g2p().state_dict()
+        units = Phones(**state)
+        if units.g2p:
+            known: Entries = {word: {} for word in units.words}
+            guesses = _guess_entries(units.g2p, known, counts, "the lexicon")
+            lines = _lexicon_lines(guesses, units.tokens)
+            units = Phones(**state | {"lexicon": "\n".join([state["lexicon"], *lines])})
+        return units
+
+    def train_g2p(self) -> G2p:
+        logger.info("Training G2P on the lexicon's %d words.", len(self._lines))
+        return G2p.train(
+            {
+                word: [[*map(self.name, each.tokens)] for each in self.own_spellings(word)]
+                for word in self._lines
+            }
+        )
+
+    def lists(self, word: str) -> bool:
+        """Whether the lexicon has the word, so that its pronunciation is no guess."""
+        return self._line(word) is not None
 
     @property
     def words(self) -> list[str]:
@@ -311,6 +360,14 @@ class Phones(Units):
         lexicon = "\n".join(f"{word}\t{line}" for word, line in self._lines.items())
         state = {**super().state_dict(), "lexicon": lexicon, "unknown": self.unknown_word}
         return state | ({"g2p": self.g2p.state_dict()} if self.g2p else {})
+
+
+def _lexicon_lines(entries: Entries, tokens: Sequence[str]) -> Iterator[str]:
+    ids = {token: str(index) for index, token in enumerate(tokens)}
+    for word, options in entries.items():
+        ranked = sorted(options.items(), key=lambda option: -option[1])
+        fields = (" ".join([repr(p), *(ids[phone] for phone in each)]) for each, p in ranked)
+        yield "\t".join([word, *fields])
 
 
 def _guess_entries(g2p: G2p, entries: Entries, counts: Counter[str], path: str) -> Entries:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import logging
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import MISSING, asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,17 +15,21 @@ from lfmmi.data.features import FeatureConfig
 from lfmmi.data.loader_config import LoaderConfig
 from lfmmi.data.prepared import check_chunks
 from lfmmi.errors import InputError
+from lfmmi.lang.config import LangConfig
 from lfmmi.models.table import with_defaults
 from lfmmi.recognizer.searches import DecodeConfig
 from lfmmi.settings import check_flag, check_integer, check_number, configured
 from lfmmi.training.callbacks.checkpoints import SaveConfig
 from lfmmi.training.optim import OptimConfig, SchedulerConfig
 
+logger = logging.getLogger(__name__)
+
 Settings = Mapping[str, Any]
 
 _REQUIRED = {"run_dir", "cache_dir", "data", "model", "trainer"}
 # Left out, each of these has its defaults.
 _SECTIONS = ("features", "loader", "lang", "decode", "chunks", "optim", "save")
+_PRETRAINED_LR = 0.02  # As in conf/model/encoder/pretrained.yaml.
 
 
 @dataclass(frozen=True)
@@ -54,6 +59,54 @@ class DataConfig:
 
 
 @dataclass(frozen=True)
+class FinetuneConfig:
+    """The model that a run goes on from.
+
+    Attributes:
+        lm_weight: the new transcripts' share of the word LM.
+        chosen: by section, the settings that the user has chosen. The rest of `model`,
+            `features`, `lang` and `decode` are the checkpoint's.
+    """
+
+    checkpoint: str
+    lm_weight: float
+    chosen: Mapping[str, Settings]
+
+    @classmethod
+    def parse(cls, settings: Settings) -> FinetuneConfig:
+        """A setting is chosen if it is not at its default, or `settings["typed"]` has its key."""
+        for key in ("init_from", "units_from"):
+            if settings.get(key) is not None:
+                raise InputError(f"finetune_from keeps the weights and the units. Drop {key}.")
+        check_number("finetune_lm_weight", weight := settings.get("finetune_lm_weight", 0.5), 0, 1)
+        typed = {*settings.get("typed", ())}
+        typed |= {f"{group.replace('/', '.')}.kind" for group in typed}
+
+        def chosen(values: Settings, defaults: Settings, section: str) -> dict[str, Any]:
+            return {
+                key: chosen(value, defaults[key], "model.encoder") if key == "encoder" else value
+                for key, value in _paths_as_text(values).items()
+                if key == "encoder"
+                or f"{section}.{key}" in typed
+                or value != defaults.get(key, MISSING)
+            }
+
+        model = settings["model"]
+        encoder = {"kind": (model.get("encoder") or {}).get("kind", "tdnnf")}
+        defaults = with_defaults({"kind": model.get("kind", "chain"), "encoder": encoder})
+        sections = {
+            "model": defaults | {"kind": "chain"},
+            "features": asdict(FeatureConfig()),
+            "lang": asdict(LangConfig()),
+            "decode": asdict(DecodeConfig()),
+            "optim": OptimConfig().own_settings(),
+        }
+        defaults.get("encoder", {})["kind"] = "tdnnf"
+        changes = {key: chosen(settings.get(key, {}), each, key) for key, each in sections.items()}
+        return cls(os.fspath(settings["finetune_from"]), weight, changes)
+
+
+@dataclass(frozen=True)
 class SystemConfig:
     """What a checkpoint is to hold.
 
@@ -67,18 +120,33 @@ class SystemConfig:
     decode: DecodeConfig = field(default_factory=DecodeConfig)
     init_from: str | None = None
     units_from: str | None = None
+    finetune: FinetuneConfig | None = None
 
     @classmethod
     def parse(cls, settings: Settings) -> SystemConfig:
         init_from = settings.get("init_from")
         units_from = settings.get("units_from") or settings.get("chunks", {}).get("checkpoint")
         return cls(
-            model=with_defaults(settings["model"]),
+            model=with_defaults({"kind": "chain", **settings["model"]}),
             lang=_paths_as_text(settings["lang"]),
             decode=configured(DecodeConfig, "decode", _paths_as_text(settings["decode"])),
             init_from=None if init_from is None else str(init_from),
             units_from=None if units_from is None else str(units_from),
+            finetune=FinetuneConfig.parse(settings) if settings.get("finetune_from") else None,
         )
+
+    def optim_for(self, optim: OptimConfig, spec: Settings) -> OptimConfig:
+        """The full rate would wreck a pretrained encoder that came with `finetune_from`."""
+        pretrained = spec.get("encoder", {}).get("kind") == "pretrained"
+        if self.finetune and pretrained and "encoder_lr_scale" not in self.finetune.chosen["optim"]:
+            logger.info("optim.encoder_lr_scale is %g, for a pretrained encoder.", _PRETRAINED_LR)
+            return replace(optim, encoder_lr_scale=_PRETRAINED_LR)
+        return optim
+
+    def resumed(self, last: Path) -> SystemConfig:
+        """For a run that carries on from `last`, and so needs its starting point no more."""
+        finetune = self.finetune and replace(self.finetune, checkpoint=str(last), lm_weight=0)
+        return replace(self, init_from=None, finetune=finetune)
 
 
 @dataclass(frozen=True)

@@ -97,6 +97,8 @@ class SpeechModule(pl.LightningModule):
         optim: Mapping[str, Any] | None = None,
         scheduler: Mapping[str, Any] | None = None,
         init_from: StrPath | None = None,
+        finetune_from: StrPath | None = None,
+        finetune_lm_weight: float = 0.5,
         keep_epochs: int | None = 5,
         **kwargs: Any,
     ) -> Self:
@@ -106,6 +108,8 @@ class SpeechModule(pl.LightningModule):
 
         Args:
             init_from: a checkpoint whose encoder starts this model.
+            finetune_from: a checkpoint to go on from. Its settings replace the defaults.
+            finetune_lm_weight: the new transcripts' share of that checkpoint's word LM.
             keep_epochs: as `lfmmi train` does, a fit ends by averaging those of the last so many
                 epochs that improve the objective, and recomputing the batch statistics. None
                 leaves the last weights as they are.
@@ -113,12 +117,20 @@ class SpeechModule(pl.LightningModule):
         """
         if keep_epochs is not None:
             check_integer("keep_epochs", keep_epochs, 0)
-        sections = {"model": model or {"kind": "chain"}, "lang": lang or {}, "decode": decode or {}}
-        config = SystemConfig.parse(sections | {"init_from": init_from})
-        updates = OptimConfig.parse(optim or {}), SchedulerConfig.parse(scheduler or {})
+        sections = {"model": model or {}, "lang": lang or {}, "decode": decode or {}}
+        sections["optim"] = optim or {}
+        given = sections | {"model.encoder": sections["model"].get("encoder") or {}}
+        start = {
+            "init_from": init_from,
+            "finetune_from": finetune_from,
+            "finetune_lm_weight": finetune_lm_weight,
+            "typed": [f"{name}.{key}" for name, section in given.items() for key in section],
+        }
+        config = SystemConfig.parse(sections | start)
+        updates, schedule = OptimConfig.parse(optim or {}), SchedulerConfig.parse(scheduler or {})
         system = new_system(config, data)
         bind_data(data, system)
-        return cls(system, *updates, keep_epochs, **kwargs)
+        return cls(system, config.optim_for(updates, system.spec), schedule, keep_epochs, **kwargs)
 
     @classmethod
     def load_from_checkpoint(  # type: ignore[override]

@@ -31,6 +31,7 @@ from lfmmi.recognizer.searches import FILE_SETTINGS, DecodeConfig
 from lfmmi.settings import configured
 from lfmmi.training.config import DataConfig, Settings, SystemConfig
 from lfmmi.training.differences import differences
+from lfmmi.training.finetuning import Source
 from lfmmi.training.state_cache import cached_state, file_digest, text_digest
 from lfmmi.training.trainer import has_fast_bf16
 
@@ -77,34 +78,44 @@ def _frozen_layers(encoder: torch.nn.Module) -> FrozenLayers | None:
 
 
 def new_system(config: SystemConfig, data: SpeechDataModule) -> System:
-    """Build the units, graphs, word LM and freshly initialised model of a run."""
+    """Build the units, graphs, word LM and initial model of a run."""
+    spec, decode, parent = config.model, config.decode, None
+    if config.finetune is not None:
+        parent = Source(config.finetune)
+        data.use_features(parent.system.features, parent.system.data_options(data.options))
+        spec, decode = parent.spec, parent.decode()
     corpus = data.corpus
     if corpus.train is None:
         raise InputError("A new model needs training data. Give it as `train`.")
-    cls = model_class(config.model)
+    cls = model_class(spec)
     if cls.takes_audio and corpus.train.is_text:
         raise InputError("This data is plain text, with no audio. Use model=lm.")
     cache_dir, init_from = data.cache_dir, config.init_from
     # Before the graphs, which can take minutes.
     source = None if init_from is None else load_checkpoint(init_from)
     normalized = data.options.get("normalize_text", False)
-    lang = new_lang(config, corpus, cache_dir, normalized)
+    if parent:
+        lang, texts = parent.lang(corpus, cache_dir), parent.texts(corpus)
+    else:
+        lang, texts = new_lang(config, corpus, cache_dir, normalized), corpus.train.texts
     denominator = corpus.denominator
     if lang is not None and cls.supervision == "numerators":
         state = cached_state(
             cache_dir, "denominator", [lang.fingerprint], lambda: lang.denominator().state_dict()
         )
         denominator = Graph.from_state_dict(state)
-    decode = DecodeConfig(**with_corpus_files(asdict(config.decode), corpus))
+    decode = DecodeConfig(**with_corpus_files(asdict(decode), corpus))
     word_lm = None
     if decode.lm is not None or (lang is not None and "graph" in cls.searches):
-        word_lm = _word_lm(decode, corpus.train.texts, cache_dir)
+        word_lm = _word_lm(decode, texts, cache_dir)
+    if parent and word_lm and decode.lm is None:
+        word_lm = parent.mixed_lm(word_lm, lang)
     if decode.lm is not None and decode.graph is None and decode.method in ("auto", "graph"):
         # From here on the LM is the checkpoint's own, not a file.
         decode = replace(decode, lm=None, method="graph")
     torch.manual_seed(data.seed)
     system = System(
-        spec=dict(config.model),
+        spec=dict(spec),
         features=data.features,
         num_classes=lang.num_classes if lang else corpus.num_classes or 0,
         lang=lang,
@@ -116,6 +127,8 @@ def new_system(config: SystemConfig, data: SpeechDataModule) -> System:
     system.cache_dir = cache_dir
     if source is not None and init_from is not None:
         _copy_encoder(source, system, init_from)
+    if parent:
+        parent.copy_weights(system)
     return system
 
 

@@ -81,7 +81,8 @@ def _prepared_module(
     for each in system.model.modules():
         if isinstance(each, Denominator) and config.memory_budget:
             each.hmm = replace(each.hmm, memory_budget=config.memory_budget)
-    module = SpeechModule(system, config.optim, config.scheduler)
+    optim = config.system.optim_for(config.optim, system.spec)
+    module = SpeechModule(system, optim, config.scheduler)
     # A fault in the search or the test data should not wait for the end of training.
     _ = module.search
     data.prepare()
@@ -136,7 +137,7 @@ class _Run:
     def complete(self) -> None:
         trainer, config, resuming = self.trainer, self.config, self.checkpointer.last.exists()
         data = load_data(config.data, config.features)
-        wanted = replace(config.system, init_from=None) if resuming else config.system
+        wanted = config.system.resumed(self.checkpointer.last) if resuming else config.system
         system = new_system(wanted, data)
         done = self._progress(system) if resuming else {"updates": 0, "epoch": 0}
         if config.aligner is not None and trainer.strategy.launcher is not None:
@@ -199,7 +200,7 @@ class _Run:
         elif not {"optimizer_states", "progress"} <= checkpoint.keys():
             raise InputError(
                 f"{last} holds weights, but no optimiser state to resume from. "
-                "Start a new run from it, with init_from."
+                "Start a new run from it, with finetune_from or init_from."
             )
         logger.info("Resuming from %s, after update %d.", last, checkpoint["global_step"])
         if changed := changed_settings(self.folder, self.config.plain):
@@ -264,7 +265,9 @@ class _Run:
         plot_curves(self.csv.path, self.folder / "curves.png")
         system.model.to(self.trainer.strategy.root_device)
         earlier = self.checkpointer.earlier_epochs(math.ceil(data.epochs_done))
-        combine(system, earlier, data.train_subset_dataloader(rank=0, world_size=1))
+        # With no step taken, a fine-tuned model keeps its source's batch statistics too.
+        if self.trainer.global_step or self.config.system.finetune is None:
+            combine(system, earlier, data.train_subset_dataloader(rank=0, world_size=1))
         self.report.unlink(missing_ok=True)
         save_checkpoint(system, self.final)
 

@@ -114,7 +114,7 @@ def changed_settings(run_dir: Path, settings: Mapping[str, Any]) -> list[str]:
 
 
 def _essentials(settings: Mapping[str, Any]) -> dict[str, Any]:
-    settings = {**settings, "model": with_defaults(settings["model"])}
+    settings = {"finetune_lm_weight": 0.5, **settings, "model": with_defaults(settings["model"])}
     settings |= {name: each | (settings.get(name) or {}) for name, each in _DEFAULTS.items()}
     kept = {}
     for name, value in settings.items():

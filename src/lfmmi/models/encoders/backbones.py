@@ -18,6 +18,10 @@ from lfmmi.waveform import FRAME_SAMPLES, FRAME_SHIFT, SAMPLE_RATE
 # By `model_type`, how the names of its classes in `transformers` begin. XLS-R is a wav2vec2.
 _PREFIXES = {"wav2vec2": "Wav2Vec2", "hubert": "Hubert", "wavlm": "WavLM", "whisper": "Whisper"}
 _FFT, _HOP = 400, 160  # Whisper's, in samples.
+_NO_CTC = (
+    "is not a CTC model. Give one such as hf:facebook/wav2vec2-base-960h, or train on its encoder "
+    "with model/encoder=pretrained."
+)
 
 
 class Backbone(nn.Module):
@@ -170,6 +174,17 @@ def build_backbone(
     return Wav2Vec2(model, layers, config.get("do_normalize", True))
 
 
+def load_ctc_model(name: str, config: Mapping[str, Any]) -> tuple[Any, Any]:
+    """The model of `transformers` with its CTC layer, and its tokenizer."""
+    transformers = _transformers()
+    cls = getattr(transformers, f"{_PREFIXES[config['model_type']]}ForCTC", None)
+    model = cls and _pretrained(cls, name, cls.config_class(**_architecture(config)))
+    if model is None:
+        raise InputError(f"{name} {_NO_CTC}")
+    with _loading(name, "vocab.json"):
+        return model, transformers.Wav2Vec2CTCTokenizer.from_pretrained(name)
+
+
 def _architecture(config: Mapping[str, Any]) -> dict[str, Any]:
     """Only the architecture's own settings. Some of the general ones can name code to fetch."""
     transformers, kind = _transformers(), config.get("model_type")
@@ -193,15 +208,17 @@ def _pretrained(cls: Any, name: str, settings: Any) -> Any:
             name, config=settings, dtype=torch.float32, output_loading_info=True
         )
     for key in sorted(report["missing_keys"]):
-        if key == "masked_spec_embed":  # Fine-tuned models are often saved without it.
-            nn.init.zeros_(model.masked_spec_embed)
+        if key.endswith("masked_spec_embed"):  # Fine-tuned models are often saved without it.
+            nn.init.zeros_(model.get_parameter(key))
+        elif key.startswith("lm_head."):
+            raise InputError(f"{name} {_NO_CTC}")
         elif not key.startswith("decoder."):
             raise InputError(f"{name} has no weights for {key}. Give a whole model.")
     return model
 
 
 @contextmanager
-def _loading(name: str) -> Iterator[None]:
+def _loading(name: str, file: str = "preprocessor_config.json") -> Iterator[None]:
     """Without the report of unused weights, such as a CTC layer's, which are expected."""
     log = _transformers().logging
     verbosity = log.get_verbosity()
@@ -212,7 +229,7 @@ def _loading(name: str) -> Iterator[None]:
         reason = str(error).strip().partition("\n")[0]
         raise InputError(
             f"{name}: cannot be loaded ({reason}). Give a model's name on the Hugging Face Hub, "
-            "or a folder with its weights, config.json and preprocessor_config.json."
+            f"or a folder with its weights, config.json and {file}."
         ) from None
     finally:
         log.set_verbosity(verbosity)

@@ -39,6 +39,8 @@ def _method(system: System, config: DecodeConfig) -> str:
     needs = {"lm": "graph", "graph": "graph", "token_lm": "beam"}
     given = {f"decode.{key}": method for key, method in needs.items() if getattr(config, key)}
     given |= {f"decode.{k}": "graph" for k in LATTICE_OPTIONS if getattr(config, k) is not None}
+    if config.method == "greedy" and config.spelling_cost == system.decode.get("spelling_cost"):
+        given.pop("decode.spelling_cost", None)  # The model keeps it for when it is given an LM.
     if config.method == "none":
         return "none"
     if config.method != "auto":

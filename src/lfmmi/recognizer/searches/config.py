@@ -75,6 +75,8 @@ def decode_config(system: System, overrides: dict[str, Any]) -> DecodeConfig:
         settings |= dict.fromkeys(_GRAPH_FILES)
     if overrides.get("lm") or overrides.get("graph") or method in ("greedy", "graph"):
         settings |= {"method": "auto", "token_lm": None}
+    if any(overrides.get(key) is not None for key in LATTICE_OPTIONS):
+        settings["method"] = "auto"
     if overrides.get("token_lm") or method in ("greedy", "beam"):
         settings |= dict.fromkeys(LATTICE_OPTIONS)
     if overrides.get("token_lm"):

@@ -150,9 +150,12 @@ class GraphSearch(Search):
 def _with_new_words(
     graph: DecodingGraph, system: System, config: DecodeConfig
 ) -> tuple[DecodingGraph, PhraseTrie | None]:
-    """Add the phrases' words that the graph lacks, and the words that can be spelt out."""
+    """Add the phrases' words that the graph lacks, and with `spelling_cost` any OOV word."""
     path, lang, known = config.phrases, system.lang, set(graph.words)
     phrases = {} if path is None else read_phrases(path, config.phrase_weight, graph.words)
+    # A phrase with an OOV word cannot occur, which is all that a penalty could ask for.
+    possible = known.union(*(words for words, weight in phrases.items() if weight >= 0))
+    phrases = {words: weight for words, weight in phrases.items() if possible.issuperset(words)}
     by_weight = sorted(phrases.items(), key=lambda item: item[1])
     new = {word: weight for words, weight in by_weight for word in words if word not in known}
     if new or config.spelling_cost is not None:

@@ -1,0 +1,140 @@
+"""`finetune_from`: a trained system, extended to new data, with all that it has learnt."""
+
+import logging
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from lfmmi.checkpoint import System, load_checkpoint
+from lfmmi.data.corpus import Corpus
+from lfmmi.errors import InputError
+from lfmmi.lang.arpa import ArpaLm
+from lfmmi.lang.config import LangConfig
+from lfmmi.lang.extension import extend_lang, moved_columns
+from lfmmi.lang.lang import Lang
+from lfmmi.lang.lexicon import Lexicon
+from lfmmi.lang.ngram_mix import mix_lms
+from lfmmi.lang.units import Phones
+from lfmmi.recognizer.searches import DecodeConfig, decode_config
+from lfmmi.settings import configured
+from lfmmi.training.config import FinetuneConfig, Settings
+from lfmmi.training.differences import differences
+from lfmmi.training.state_cache import cached_state, file_digest, text_digest
+from lfmmi.words import in_case, is_tag, split_words
+
+logger = logging.getLogger(__name__)
+
+_LANG_SETTINGS = {"phones": ("lexicon", "g2p"), "words": ("vocab_size",)}
+# A new unit scores this far below the mean of the old ones, so it takes under 1% from them.
+_NEW_UNIT_HANDICAP = 5.0
+
+
+class Source:
+    """The system that a run goes on from, and what the run's settings change in it."""
+
+    def __init__(self, config: FinetuneConfig) -> None:
+        self.system = system = load_checkpoint(config.checkpoint)
+        self._chosen, self._lm_weight = config.chosen, config.lm_weight
+        self._name = f"finetune_from={config.checkpoint}"
+        features = asdict(system.features)
+        wanted = {k: v for k, v in self._chosen["features"].items() if v not in ("auto", None)}
+        if changed := differences(features, features | wanted, "features"):
+            raise InputError(
+                f"{self._name} keeps its features ({'; '.join(changed)}). Drop those settings."
+            )
+        self.spec = _merged(system.spec, self._chosen["model"])
+        self._changes = differences(system.spec, self.spec, "model")
+        if any(line.partition(":")[0].endswith(".kind") for line in self._changes):
+            raise self._does_not_fit()
+        self._lang = system.lang
+
+    def texts(self, corpus: Corpus) -> list[str]:
+        """The training transcripts, in the one case that the model writes, if it has only one."""
+        assert corpus.train is not None
+        case = self._lang.case if self._lang else None
+        return [
+            " ".join(word if is_tag(word) else in_case(word, case) for word in split_words(text))
+            for text in corpus.train.texts
+        ]
+
+    def lang(self, corpus: Corpus, cache_dir: Path | None) -> Lang | None:
+        """Its units, with those that the corpus needs. None if it has imported graphs."""
+        if (self._lang is None) != (corpus.denominator is not None):
+            raise InputError(
+                f"{self._name}: give data.denominator and its numerators if, and only if, that "
+                "model was trained on imported graphs. init_from takes the encoder alone."
+            )
+        if self._lang is None:
+            if corpus.num_classes != self.system.num_classes:
+                raise InputError(
+                    f"{self._name} has {self.system.num_classes} pdfs, and these graphs have "
+                    f"{corpus.num_classes}. Make them with its tree, or use init_from."
+                )
+            return None
+        old, texts, options = self._lang, self.texts(corpus), self._chosen["lang"]
+        used = {k: options[k] for k in _LANG_SETTINGS.get(old.kind, ()) if k in options}
+        if idle := [f"lang.{key}" for key in options if key not in used]:
+            logger.warning("%s keeps its %s. Ignoring %s.", self._name, old.kind, ", ".join(idle))
+        config = configured(LangConfig, "lang", used)
+        path = config.lexicon or (str(corpus.lexicon) if corpus.lexicon else None)
+
+        def extended() -> dict[str, Any]:
+            entries = {}
+            if path and isinstance(old.units, Phones):
+                entries = Lexicon.read(path).entries
+                if not config.lexicon:  # The corpus's own was not asked for, so it replaces none.
+                    entries = {w: each for w, each in entries.items() if not old.units.lists(w)}
+            return extend_lang(old, texts, config, entries).state_dict()
+
+        if cache_dir is None:
+            return Lang.from_state_dict(extended())
+        sources = [old.fingerprint, text_digest(texts), repr(config), file_digest(path)]
+        return Lang.from_state_dict(cached_state(cache_dir, "extended-lang", sources, extended))
+
+    def decode(self) -> DecodeConfig:
+        """Its decoding settings under the run's. A stored graph would lack the new words."""
+        stale = {} if self._lang is None else {"graph": None}
+        return decode_config(self.system, stale | dict(self._chosen["decode"]))
+
+    def mixed_lm(self, new: ArpaLm, lang: Lang | None) -> ArpaLm:
+        old = self.system.word_lm
+        return (
+            new if old is None else mix_lms(old, new, self._lm_weight, lang.case if lang else None)
+        )
+
+    def copy_weights(self, system: System) -> None:
+        """Give them to `system`, which was built from `spec` and `lang`."""
+        weights, wanted = self.system.model.state_dict(), system.model.state_dict()
+        if self._lang and system.lang and system.num_classes != self.system.num_classes:
+            columns = torch.from_numpy(moved_columns(self._lang, system.lang))
+            for name in weights.keys() & wanted.keys():
+                if weights[name].shape != wanted[name].shape:
+                    weights[name] = _widened(name, weights[name], columns, system.num_classes)
+        if {k: w.shape for k, w in weights.items()} != {k: w.shape for k, w in wanted.items()}:
+            raise self._does_not_fit()
+        if self._changes:
+            logger.warning("The model differs from %s: %s.", self._name, "; ".join(self._changes))
+        system.model.load_state_dict(weights)
+
+    def _does_not_fit(self) -> InputError:
+        return InputError(
+            f"{self._name}: its weights do not fit this run's model "
+            f"({'; '.join(self._changes) or 'it cannot take new units'}). Drop the model's "
+            "settings, which come from the checkpoint, or use init_from for the encoder alone."
+        )
+
+
+def _widened(name: str, weight: Tensor, columns: Tensor, classes: int) -> Tensor:
+    """`weight` (old classes, ...) with its rows at `columns` (old classes,) of (classes, ...)."""
+    if weight.shape[:1] != columns.shape:
+        return weight
+    mean = weight.mean(0) - (_NEW_UNIT_HANDICAP if name.endswith("bias") else 0)
+    return mean.expand(classes, *mean.shape).index_copy(0, columns, weight)
+
+
+def _merged(old: Settings, new: Settings) -> dict[str, Any]:
+    inner = {k: _merged(old[k], v) for k, v in new.items() if k == "encoder" and k in old}
+    return {**old, **new, **inner}

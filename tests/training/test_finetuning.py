@@ -1,0 +1,127 @@
+"""`finetune_from`, from a tiny model of each kind."""
+
+import shutil
+from pathlib import Path
+from unittest import mock
+
+import pytest
+import torch
+
+import lfmmi
+from lfmmi.checkpoint import load_checkpoint, save_checkpoint
+from lfmmi.cli.config import compose
+from lfmmi.data import SpeechDataModule
+from lfmmi.data.sources.corpora.digits import audio_folder
+from lfmmi.data.sources.load import load_corpus
+from lfmmi.training import SpeechModule
+from tests import commands
+from tests.commands import BRIEF, metrics, refusal
+
+pytestmark = pytest.mark.xdist_group("finetuning")
+
+RELEASED = Path(__file__).parents[1] / "fixtures/checkpoint-v1.ckpt"
+ENCODER = {"dim": 16, "bottleneck": 8, "strides": [1], "channels": 2, "dropout": 0.3}
+
+
+@pytest.fixture(scope="module")
+def digits(tiny):
+    settings = compose("train", tiny)
+    split = load_corpus(settings["data"], cache_dir=settings["cache_dir"]).train
+    return [(audio_folder(split) / f"{split.ids[row]}.wav", split.texts[row]) for row in range(8)]
+
+
+def folder(path, pairs):
+    path.mkdir()
+    for column, name in enumerate(["wav.scp", "text"]):
+        (path / name).write_text("".join(f"u{i} {row[column]}\n" for i, row in enumerate(pairs)))
+    return path
+
+
+@pytest.mark.parametrize(
+    ("kind", "lang"),
+    [
+        ("chain", {"units": "bpe", "vocab_size": 20, "context": "biphone", "biphone_min_count": 2}),
+        ("ctc", {}),
+        ("transducer", {"units": "words"}),
+    ],
+)
+def test_new_units_leave_the_old_scores_as_they_were(digits, tmp_path, kind, lang):
+    def data(name, pairs, **options):
+        train = folder(tmp_path / name, pairs)
+        return SpeechDataModule.from_data(train, cache_dir=tmp_path, val_fraction=0, **options)
+
+    old = data("old", digits, features={"kind": "mfcc", "dims": 13})
+    source = SpeechModule.for_data(old, model={"kind": kind, "encoder": ENCODER}, lang=lang).system
+    for weight in source.model.parameters():
+        torch.nn.init.normal_(weight, std=0.3)
+    source.decode |= {"beam": 7.0, "max_active": 50}
+    save_checkpoint(source, tmp_path / "old.ckpt")
+    new = data("new", [*digits[1:], (digits[0][0], "Zéro ja")])
+    options = {"model": {"encoder": {"dropout": 0.1}}, "finetune_from": tmp_path / "old.ckpt"}
+    system = SpeechModule.for_data(new, decode={"beam": 15.0}, **options).system
+    save_checkpoint(system, tmp_path / "new.ckpt")
+
+    assert system.features == source.features and system.num_classes > source.num_classes
+    assert system.spec == source.spec | {"encoder": source.spec["encoder"] | {"dropout": 0.1}}
+    assert (system.decode["beam"], system.decode["max_active"]) == (15, 50)
+    before, after = (lfmmi.load(tmp_path / name) for name in ("old.ckpt", "new.ckpt"))
+    if kind != "chain":  # Its denominator has had to count the new text.
+        assert after.score(*digits[1]) == pytest.approx(before.score(*digits[1]), rel=0.02)
+    one, other = (each.align(*digits[1]).phones for each in (before, after))
+    assert [(p.label, p.start) for p in one] == [(p.label, p.start) for p in other]
+    assert after.score(digits[0][0], "JA ZÉRO") > -1e4
+    if kind != "transducer":
+        assert {*system.word_lm.words} == {*source.word_lm.words, "ZÉRO", "JA"}
+
+
+def test_with_no_step_it_is_its_source(tiny, tmp_path):
+    start = [f"finetune_from={RELEASED}", "finetune_lm_weight=0", "trainer.max_epochs=0"]
+    commands.lfmmi("train", *tiny, *BRIEF, *start, f"run_dir={tmp_path}/run")
+    commands.lfmmi("evaluate", *tiny, f"checkpoint={RELEASED}", f"out_dir={tmp_path}/eval")
+    for key in ("wer", "log_prob", "word_ppl"):
+        assert metrics(tmp_path / "run")[key] == pytest.approx(metrics(tmp_path / "eval")[key])
+
+
+def test_check_takes_the_units_of_the_source(digits, tmp_path, capsys):
+    train = folder(tmp_path / "data", [*digits, (digits[0][0], "JA")])
+    data = ["data=kaldi", f"data.train={train}", "data.val_fraction=0"]
+    commands.lfmmi("check", *data, f"finetune_from={RELEASED}")
+    assert "JA (1)" in capsys.readouterr().out
+
+
+def test_a_run_resumes_without_its_source(digits, tmp_path):
+    source = shutil.copy(RELEASED, tmp_path / "source.ckpt")
+    train = folder(tmp_path / "data", [*digits, (digits[0][0], "JA")])
+    (tmp_path / "lexicon").write_text("JA Y AA\n")
+    command = ["train", "data=kaldi", f"data.train={train}", "data.val_fraction=0", *BRIEF]
+    command += [f"finetune_from={source}", f"lang.lexicon={tmp_path}/lexicon"]
+    commands.lfmmi(*command, f"run_dir={tmp_path}/whole")
+    step = SpeechModule.training_step
+
+    def failing(module, *arguments):
+        assert module.current_epoch == 0, "power cut"
+        return step(module, *arguments)
+
+    power_cut = mock.patch.object(SpeechModule, "training_step", failing)
+    with power_cut, pytest.raises(AssertionError, match="power cut"):
+        commands.lfmmi(*command, f"run_dir={tmp_path}/cut")
+    Path(source).unlink()
+    commands.lfmmi(*command, f"run_dir={tmp_path}/cut")
+    whole, cut = (load_checkpoint(tmp_path / name / "final.ckpt") for name in ("whole", "cut"))
+    torch.testing.assert_close(cut.model.state_dict(), whole.model.state_dict(), rtol=0, atol=0)
+    assert cut.word_lm.sentence_log_prob(["JA"]) == whole.word_lm.sentence_log_prob(["JA"]) > -20
+
+
+@pytest.mark.parametrize(
+    ("setting", "message"),
+    [
+        ("model=ctc", "model.kind: 'chain' -> 'ctc'"),
+        ("model.encoder.dim=256", "do not fit this run's model (model.encoder.dim: "),
+        ("features.dims=7", "keeps its features (features.dims: "),
+        (f"init_from={RELEASED}", "Drop init_from"),
+        ("finetune_lm_weight=2", "from 0 to 1"),
+    ],
+)
+def test_settings_against_the_source_are_refused(tiny, tmp_path, capsys, setting, message):
+    start = [f"finetune_from={RELEASED}", f"run_dir={tmp_path}"]
+    assert message in refusal(capsys, "train", *tiny, *start, setting)
