@@ -1,6 +1,7 @@
 """Separators in users' files, and their text in names, settings and tables."""
 
 import csv
+import gzip
 import os
 
 import pytest
@@ -78,6 +79,11 @@ def test_a_lexicons_columns_are_read_in_one_way_or_refused(saved, text, phones):
             Lexicon.read(saved(text))
     else:
         assert list(Lexicon.read(saved(text)).entries["A"]) == [tuple(phones.split())]
+
+
+def test_extensions_may_be_in_capitals(tmp_path):
+    (tmp_path / "WORDS.TXT.GZ").write_bytes(gzip.compress(b"A x"))
+    assert list(Lexicon.read(tmp_path / "WORDS.TXT.GZ").entries) == ["A"]
 
 
 def test_a_path_is_never_a_number():

@@ -42,7 +42,7 @@ def open_text(path: StrPath, mode: str, **options: str) -> IO[str]:
 
 
 def _compression(path: StrPath) -> tuple[str, Callable[..., IO[str]]]:
-    return _COMPRESSIONS.get(os.path.splitext(path)[1], ("text", open))
+    return _COMPRESSIONS.get(os.path.splitext(path)[1].lower(), ("text", open))
 
 
 def read_lines(path: StrPath) -> Iterator[tuple[int, str]]:

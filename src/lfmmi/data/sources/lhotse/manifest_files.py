@@ -47,7 +47,7 @@ def manifest_entries(
 
 
 def _suffix(path: Path) -> str:
-    return Path(path.name.removesuffix(".gz")).suffix
+    return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
 def _files(path: Path, alone: bool) -> list[Path]:
