@@ -94,7 +94,7 @@ class DecodingGraph:
     def load(cls, path: StrPath) -> DecodingGraph:
         try:
             with open(path, "rb") as file, np.lib.npyio.NpzFile(file) as archive:
-                _check_sizes(archive.zip, os.fstat(file.fileno()).st_size)
+                _check_sizes(zipfile.ZipFile(file), os.fstat(file.fileno()).st_size)
                 header = json.loads(archive["header"].tobytes())
                 check_format("It", header["format"], FORMAT)
                 if header["format"] == 1:

@@ -157,7 +157,7 @@ def _train(transcripts: Sequence[str], config: LangConfig) -> bytes:
     if not sentences:
         raise InputError("The training transcripts hold only tags. Check the corpus's text.")
     # Only when there are tags, since the options are stored in the model, and so in its hash.
-    options = {"user_defined_symbols": [f"▁{tag}" for tag in sorted(tags)]} if tags else {}
+    options: Any = {"user_defined_symbols": [f"▁{tag}" for tag in sorted(tags)]} if tags else {}
     size = config.vocab_size or DEFAULT_VOCAB_SIZE
     model = io.BytesIO()
     try:

@@ -30,7 +30,7 @@ class Errors:
         if reference == hypothesis:
             return cls(length=len(reference), utterances=1)
         if len(reference) * len(hypothesis) > _MOST_CELLS:
-            kinds = Counter(kind for kind, _, _ in _edits(reference, hypothesis).as_list())
+            kinds = Counter(edit.tag for edit in _edits(reference, hypothesis))
             return cls(kinds["replace"], kinds["delete"], kinds["insert"], len(reference), 1)
         edits = kaldialign.edit_distance(reference, hypothesis)
         return cls(edits["sub"], edits["del"], edits["ins"], len(reference), 1)
