@@ -2,14 +2,16 @@ import errno
 import signal
 import sys
 from contextlib import suppress
+from pathlib import Path
 
 import pytest
+import soundfile
 
 from lfmmi.cli import COMMANDS, report_errors
 from tests.commands import lfmmi
 
 
-def press_ctrl_c(*_):
+def press_ctrl_c(*_, **__):
     signal.raise_signal(signal.SIGINT)
 
 
@@ -34,6 +36,15 @@ def test_whatever_a_library_makes_of_ctrl_c(instead):
         instead()
 
     assert report_errors(command) == 130
+
+
+def test_ctrl_c_within_lightning(monkeypatch, tmp_path):
+    soundfile.write(tmp_path / "a.wav", [0.0] * 8000, 8000)
+    (tmp_path / "wav.scp").write_text("a a.wav")
+    monkeypatch.setattr("lfmmi.training.module.SpeechModule.test_step", press_ctrl_c)
+    checkpoint = Path(__file__).parents[1] / "fixtures/checkpoint-v1.ckpt"
+    data = ["data=kaldi", f"data.test={tmp_path}", f"out_dir={tmp_path}/out"]
+    lfmmi("evaluate", f"checkpoint={checkpoint}", *data, status=130)
 
 
 def test_a_full_disk_is_named_and_a_bug_keeps_its_traceback(capsys):
