@@ -21,6 +21,7 @@ units_from: null  # A checkpoint whose units, and graphs, this run takes instead
 finetune_from: null  # A checkpoint, or hf:NAME, to go on from with all its weights, units and features.
 finetune_lm_weight: 0.5  # The new transcripts' share of its word LM.
 imports: []  # Modules of your own, which register models, encoders, features or corpora.
+ensemble: null  # How many chain models to train at once, from successive seeds, and join.
 compile: false  # torch.compile for the encoder.
 memory_budget: null  # Bytes of working memory for the denominator. Null: 0.8 to 3.2 GB, by batch.
 optimized_metric: val/wer  # The metric whose last value a sweeper, such as Optuna, is given.

@@ -20,11 +20,20 @@ class Registry(Generic[Entry]):
         setting: the key that chooses, such as "model.kind".
         function: the public function that registers, for messages.
         built_in: each is the entry, or its "module:name", to import when it is first chosen.
+        replaceable: more such, which are newer than the function. A user's code may have taken
+            one of their names already, and keeps it.
     """
 
-    def __init__(self, setting: str, function: str, built_in: Mapping[str, Entry | str]) -> None:
+    def __init__(
+        self,
+        setting: str,
+        function: str,
+        built_in: Mapping[str, Entry | str],
+        replaceable: Mapping[str, Entry | str] | None = None,
+    ) -> None:
         self._setting, self._function = setting, function
-        self.entries: dict[str, Any] = dict(built_in)
+        self._replaceable = dict(replaceable or {})
+        self.entries: dict[str, Any] = {**built_in, **self._replaceable}
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.entries)
@@ -42,7 +51,8 @@ class Registry(Generic[Entry]):
         """A notebook's cell that is run again may replace its own entry, and no other."""
         if not isinstance(kind, str) or not callable(entry):
             raise InputError(f"{self._function} takes a name, and then a class or function.")
-        if kind in self.entries and _origin(self.entries[kind]) != _origin(entry):
+        taken = self.entries.get(kind) is not self._replaceable.get(kind)
+        if taken and kind in self.entries and _origin(self.entries[kind]) != _origin(entry):
             raise InputError(f"There is already a {self._setting} {kind!r}. Choose another name.")
         self.entries[kind] = entry
 

@@ -10,9 +10,15 @@ examples:
   lfmmi train -m hydra/launcher=slurm seed=1,2,3
 """
 
+import logging
+import os
+import sys
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from lfmmi.cli import report_errors
+from lfmmi.cli.config import import_modules
 from lfmmi.cli.launch import launch
 
 
@@ -23,8 +29,15 @@ def main(argv: list[str], conf: Path | None = None) -> int:
 def _train(settings: dict[str, Any]) -> float | None:
     from hydra.core.hydra_config import HydraConfig
 
-    from lfmmi.cli.allocator import keep_freed_memory
     from lfmmi.cli.overrides import task_overrides
+
+    typed = [each.lstrip("+").partition("=")[0] for each in task_overrides(HydraConfig.get())]
+    return _run(settings, typed, tested=True)
+
+
+def _run(settings: dict[str, Any], typed: list[str], *, tested: bool) -> float | None:
+    """`typed` has the keys that the command line set."""
+    from lfmmi.cli.allocator import keep_freed_memory
     from lfmmi.cli.targets import instantiated
     from lfmmi.training.config import TrainConfig
     from lfmmi.training.devices import with_device_defaults
@@ -32,5 +45,20 @@ def _train(settings: dict[str, Any]) -> float | None:
 
     keep_freed_memory()
     settings = with_device_defaults(settings)
-    typed = [each.lstrip("+").partition("=")[0] for each in task_overrides(HydraConfig.get())]
-    return train(TrainConfig.parse(instantiated(settings) | {"typed": typed}, settings))
+    config = TrainConfig.parse(instantiated(settings) | {"typed": typed}, settings)
+    return train(config, partial(_run_member, [*typed, "decode.method"]), tested=tested)
+
+
+def _run_member(typed: list[str], settings: dict[str, Any], index: int, threads: int) -> None:
+    """The main function of a process that trains one member of an ensemble."""
+    import torch
+
+    def run() -> None:
+        if index:  # The first speaks for all, as rank 0 does.
+            logging.getLogger("lfmmi").handlers[0].setLevel(logging.ERROR)
+            sys.stdout = open(os.devnull, "w")  # noqa: SIM115
+        import_modules(settings)
+        _run(settings, typed, tested=False)
+
+    torch.set_num_threads(threads)
+    sys.exit(report_errors(run))

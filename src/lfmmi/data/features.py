@@ -259,5 +259,6 @@ def _framed(samples: Tensor) -> Tensor:
 FEATURES: Registry[Callable[[FeatureConfig], Transform]] = Registry(
     "features.kind",
     "lfmmi.data.register_features",
-    {"fbank": _fbank, "mfcc": _mfcc, "waveform": _waveform},
+    {"fbank": _fbank, "mfcc": _mfcc},
+    replaceable={"waveform": _waveform},
 )

@@ -162,6 +162,12 @@ class Model(nn.Module, ABC):
         found = align(lang, scores.cpu(), text)
         return found.words, found.phones
 
+    def ensemble_weights(self, members: Sequence["Model"]) -> dict[str, Tensor]:
+        """The weights of a model like this one, on an `Ensemble`, that averages their scores."""
+        raise InputError(
+            "ensemble is for chain models, whose scores agree in time. Set ensemble=null."
+        )
+
     def token_lm(self) -> SentenceLm | None:
         """This model as a language model to score text and to decode with, if it is one."""
         return None

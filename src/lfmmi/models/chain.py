@@ -1,7 +1,7 @@
 """An encoder trained with lattice-free MMI."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Literal
 
 import torch
@@ -134,6 +134,23 @@ class ChainModel(Model):
         numerator = log_likelihood(scores, lengths, batch.numerators, backend=self.backend)
         posterior = numerator - self.exact_denominator(scores, lengths)
         return torch.where(objective.valid, posterior, objective.log_prob)
+
+    def ensemble_weights(self, members: Sequence[Model]) -> dict[str, Tensor]:
+        states, weights = [member.state_dict() for member in members], {}
+        for name in self.state_dict():
+            parts = [state[name] for state in states]
+            if name.startswith("encoder."):
+                within = name.removeprefix("encoder.")
+                weights |= {f"encoder.members.{i}.{within}": each for i, each in enumerate(parts)}
+            elif not name.startswith("heads."):
+                raise InputError(f"ensemble cannot average {name}. Set ensemble=null.")
+            elif name.endswith((".running_mean", ".running_var")):
+                weights[name] = torch.cat(parts)
+            elif name.endswith(".weight"):
+                weights[name] = torch.cat(parts, dim=1) / len(parts)
+            else:
+                weights[name] = torch.stack(parts).double().mean(0).to(parts[0].dtype)
+        return weights
 
     def why_no_perplexity(self) -> str | None:
         if self.imported:

@@ -4,7 +4,7 @@ A `kind` is only ever looked up in these tables, so a description cannot name co
 """
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, get_type_hints
 
 from lfmmi.errors import InputError
@@ -14,12 +14,19 @@ from lfmmi.models.chain import ChainModel
 from lfmmi.models.ctc import CtcModel
 from lfmmi.models.encoders.base import Encoder
 from lfmmi.models.encoders.conformer import Conformer
+from lfmmi.models.encoders.ensemble import Ensemble
 from lfmmi.models.encoders.pretrained import Pretrained
 from lfmmi.models.encoders.tdnnf import Tdnnf
 from lfmmi.models.lm import LanguageModel
 from lfmmi.models.transducer import TransducerModel
 from lfmmi.registry import Registry
 from lfmmi.settings import check_choice, configured
+
+
+class _DescribedEnsemble(Ensemble):
+    def __init__(self, input_dim: int, *, members: Sequence[Mapping[str, Any]] = ()) -> None:
+        super().__init__([build_encoder(each, input_dim)[0] for each in members])
+
 
 MODELS: Registry[type[Model]] = Registry(
     "model.kind",
@@ -29,7 +36,8 @@ MODELS: Registry[type[Model]] = Registry(
 ENCODERS: Registry[type[Encoder]] = Registry(
     "model.encoder.kind",
     "lfmmi.models.register_encoder",
-    {"tdnnf": Tdnnf, "conformer": Conformer, "pretrained": Pretrained},
+    {"tdnnf": Tdnnf, "conformer": Conformer},
+    replaceable={"pretrained": Pretrained, "ensemble": _DescribedEnsemble},
 )
 
 

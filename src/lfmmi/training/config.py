@@ -156,6 +156,7 @@ class TrainConfig:
     Attributes:
         chunks: None to train on whole utterances.
         aligner: the checkpoint that aligns the chunks, if the corpus has no alignments.
+        ensemble: how many networks are trained, to be joined into one model.
         trainer: the arguments of Lightning's Trainer, callbacks and loggers included.
         plain: the settings as the user gave them, with no objects in them, to store and compare.
     """
@@ -171,6 +172,7 @@ class TrainConfig:
     save: SaveConfig
     trainer: Settings
     compile: bool
+    ensemble: int
     memory_budget: int | None
     optimized_metric: str
     plain: Settings
@@ -187,6 +189,8 @@ class TrainConfig:
         check_flag("compile", settings["compile"])
         if (budget := settings.get("memory_budget")) is not None:
             check_number("memory_budget", budget, 1, 1e15)
+        if (ensemble := settings.get("ensemble")) is not None:
+            check_integer("ensemble", ensemble, 1, 64)
         chunks = dict(settings["chunks"])
         aligner, chunked = chunks.pop("checkpoint", None), chunks.get("frames") is not None
         if aligner is not None and not chunked:
@@ -206,6 +210,7 @@ class TrainConfig:
             save=configured(SaveConfig, "save", settings["save"]),
             trainer=settings["trainer"],
             compile=settings["compile"],
+            ensemble=ensemble or 1,
             memory_budget=budget and int(budget),
             optimized_metric=str(settings.get("optimized_metric", "val/wer")),
             plain=plain,

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import logging
 import math
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import pytorch_lightning as pl
@@ -33,6 +35,7 @@ from lfmmi.training.chunking import chunked
 from lfmmi.training.combine import combine
 from lfmmi.training.config import TrainConfig
 from lfmmi.training.differences import model_changes
+from lfmmi.training.ensemble import MemberMain, joined, member_folders, train_members
 from lfmmi.training.epochs import automatic_epochs
 from lfmmi.training.loggers import CSVLogger, Resumable, finishing
 from lfmmi.training.module import SpeechModule
@@ -44,20 +47,26 @@ from lfmmi.training.trainer import make_trainer
 logger = logging.getLogger(__name__)
 
 
-def train(config: TrainConfig) -> float | None:
+def train(config: TrainConfig, member_main: MemberMain, *, tested: bool = True) -> float | None:
     """Carry the run to its end, from wherever it stands, and return its `optimized_metric`.
 
-    A signal ends it with SystemExit, after it has been saved.
+    A signal ends it with SystemExit, after it has been saved. A member of an ensemble is not
+    `tested`.
     """
     trainer = make_trainer({"default_root_dir": config.run_dir, **config.trainer})
-    run = _Run(trainer, config)
+    run = _Run(trainer, config, ("train", "val", "test") if tested else ("train", "val"))
     with running(trainer), occupied(config.run_dir, trainer.global_rank), run.interruptions:
         try:
             with finishing(trainer.loggers):
                 if trainer.fast_dev_run:  # type: ignore[attr-defined]
                     run.try_out()
                     return None
-                run.review() if run.is_finished() else run.complete()
+                if run.is_finished():
+                    run.review()
+                elif config.ensemble > 1:
+                    run.complete_ensemble(member_main)
+                else:
+                    run.complete()
         except OutOfTime:
             logger.info("Stopped at trainer.max_time, unfinished. The same command carries on.")
             return None
@@ -92,8 +101,9 @@ def _prepared_module(
 class _Run:
     """Every rank must make the same calls."""
 
-    def __init__(self, trainer: pl.Trainer, config: TrainConfig) -> None:
+    def __init__(self, trainer: pl.Trainer, config: TrainConfig, splits: Sequence[str]) -> None:
         self.trainer, self.config, self.folder = trainer, config, config.run_dir
+        self.load_data = partial(load_data, config.data, config.features, splits)
         self.final = self.folder / "final.ckpt"
         self.report = self.folder / "report.html"  # The last file that a run writes.
         self.interruptions = Interruptions(trainer.global_rank)
@@ -127,7 +137,7 @@ class _Run:
             )
         if is_sound(self.final):
             return True
-        if not self.checkpointer.last.exists():
+        if self.config.ensemble == 1 and not self.checkpointer.last.exists():
             raise InputError(
                 f"{self.final}: damaged, with no last.ckpt to make it from. Restore a copy, or "
                 "delete it to train from the start."
@@ -136,7 +146,7 @@ class _Run:
 
     def complete(self) -> None:
         trainer, config, resuming = self.trainer, self.config, self.checkpointer.last.exists()
-        data = load_data(config.data, config.features)
+        data = self.load_data()
         wanted = config.system.resumed(self.checkpointer.last) if resuming else config.system
         system = new_system(wanted, data)
         done = self._progress(system) if resuming else {"updates": 0, "epoch": 0}
@@ -151,10 +161,37 @@ class _Run:
         # Lightning gives every rank the weights of rank 0 at the start of a pass.
         self._test(module, data)
 
+    def complete_ensemble(self, member_main: MemberMain) -> None:
+        trainer, config = self.trainer, self.config
+        if trainer.world_size > 1:
+            raise InputError("An ensemble trains on one device. Set ensemble=null to use several.")
+        if self.checkpointer.last.exists():
+            raise InputError(
+                f"{self.folder} holds a run of one network. Set ensemble=null to resume it, or "
+                "choose another run_dir."
+            )
+        data = self.load_data()
+        system = new_system(config.system, data)
+        system.model.ensemble_weights([system.model])  # One that cannot is refused now.
+        search = _prepared_module(config, system, data, trainer.strategy.root_device).search
+        store_settings(self.folder, config.plain)
+        logger.info("Training %d networks at once. The first reports here.", config.ensemble)
+        train_members(config, member_main)
+        finals = [folder / "final.ckpt" for folder in member_folders(config)]
+        if not all(path.exists() for path in finals):
+            raise OutOfTime
+        module = SpeechModule(joined(system, [load_checkpoint(path).model for path in finals]))
+        module.search = search
+        self.report.unlink(missing_ok=True)
+        save_checkpoint(module.system, self.final)
+        if data.corpus.val is not None:
+            trainer.validate(module, datamodule=data, verbose=False)
+        self._test(module, data)
+
     def try_out(self) -> None:
         """Lightning's `fast_dev_run`. It neither reads nor writes what a run resumes from."""
         trainer, config = self.trainer, self.config
-        data = load_data(config.data, config.features)
+        data = self.load_data()
         system = new_system(config.system, data)
         module = _prepared_module(config, system, data, trainer.strategy.root_device)
         self._ready_model(system)
@@ -168,7 +205,7 @@ class _Run:
             updates = max((int(row["step"]) for row in self.csv.rows()), default=0)
             compat.set_global_step(self.trainer, updates)
             self._resume_loggers(updates)
-            data = load_data(self.config.data, self.config.features)
+            data = self.load_data()
             self._test(SpeechModule(load_checkpoint(self.final)), data)
         elif self.trainer.is_global_zero:
             results = map(read_records, find_records(self.folder))
