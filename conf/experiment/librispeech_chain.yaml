@@ -34,6 +34,7 @@ decode:
   lm: corpus
   max_active: 7000
   insertion_penalty: 1.0
+  silence_penalty: 3.0
 trainer:
   max_epochs: 15
   precision: auto

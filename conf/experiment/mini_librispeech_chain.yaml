@@ -3,6 +3,7 @@
 defaults:
   - mini_librispeech_small
 
+ensemble: null
 data:
   val_fraction: 0.05
 lang:

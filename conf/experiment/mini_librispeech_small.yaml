@@ -1,11 +1,12 @@
 # @package _global_
-# One core with bfloat16 trains this in under an hour. See docs/tutorial.md.
+# Two cores with bfloat16 train this in under an hour. See docs/tutorial.md.
 defaults:
   - override /data: mini_librispeech
   - override /model: chain
   - override /optim: muon
   - override /scheduler: linear
 
+ensemble: 2  # A network for each core.
 data:
   val_fraction: 0  # Five hours leave none to spare, and nothing is chosen during the run.
 lang:
@@ -35,6 +36,7 @@ decode:
   lm: corpus
   max_active: 7000
   insertion_penalty: 1.25
+  silence_penalty: 3.0
 save:
   keep_epochs: 3
 trainer:

@@ -74,10 +74,12 @@ def _member_settings(config: TrainConfig, index: int, folder: Path) -> dict[str,
         return value
 
     outputs = config.plain.keys() & {"logger", "callbacks", "trainer"}
-    own: dict[str, Any] = {
+    return {
+        **config.plain,
+        **{name: moved(config.plain[name]) for name in outputs},
         "run_dir": str(folder),
         "seed": config.data.seed + index,
         "ensemble": None,
+        "decode": {"method": "none"},
+        "optimized_metric": "val/wer",  # The one that a run need not have.
     }
-    own |= {"decode": {"method": "none"}, "optimized_metric": "val/wer"}
-    return {**config.plain, **{name: moved(config.plain[name]) for name in outputs}, **own}
