@@ -1,10 +1,13 @@
 """The graphs that are timed: from files, or else generated at the same size."""
 
+import tempfile
 from functools import cache
 from itertools import cycle, islice
+from pathlib import Path
 
 import numpy as np
 
+from benchmarks import synthetic
 from lfmmi import Graph, read_graphs
 
 # States, arcs and pdfs.
@@ -13,10 +16,27 @@ SIZES = {
     "den_mono": (7973, 93763, 84),
     "den_wsj": (3033, 51022, 84),
 }
+_WORDS = 8000
+
+
+@cache
+def default_lang():
+    """What `Lang` builds from a synthetic text, with no setting but the lexicon.
+
+    The back-off states of its phone LM have thousands of arcs, which Kaldi's graphs do not.
+    """
+    from lfmmi.lang import Lang, LangConfig
+
+    with tempfile.TemporaryDirectory() as folder:
+        words = synthetic.write_lexicon(lexicon := Path(folder, "lexicon.txt"), _WORDS)
+        texts = synthetic.sentences(words, np.linspace(5, 40, 2000).astype(int))
+        return Lang.build(texts, LangConfig(lexicon=lexicon))
 
 
 @cache
 def denominator(name, folder):
+    if name == "default":
+        return default_lang().denominator()
     return (
         generate_denominator(*SIZES[name]) if folder is None else Graph.read(folder / f"{name}.fst")
     )
@@ -24,14 +44,15 @@ def denominator(name, folder):
 
 @cache
 def of_checkpoint(path):
-    from lfmmi.checkpoint import load_checkpoint  # Not at the top: the GPU run needs only torch.
+    from lfmmi.checkpoint import load_checkpoint  # Not at the top: it is slow to import.
 
     return load_checkpoint(path).lang.denominator()
 
 
 def classes(name, folder):
     """A graph need not read its model's last pdfs."""
-    return max(SIZES[name][2], denominator(name, folder).num_classes)
+    pdfs = default_lang().num_classes if name == "default" else SIZES[name][2]
+    return max(pdfs, denominator(name, folder).num_classes)
 
 
 def numerators(folder, batch, frames, classes):
@@ -42,6 +63,14 @@ def numerators(folder, batch, frames, classes):
     if not fitting:
         raise SystemExit(f"No graph in {folder / 'num_biphone.ark'} fits in {frames} frames.")
     return list(islice(cycle(fitting), batch))
+
+
+def utterances(batch):
+    """The output frames, of 2 to 17 s of speech, and `default_lang`'s numerators for them."""
+    frames = np.linspace(67, 567, batch).astype(int)
+    words = np.array([f"W{index}" for index in range(_WORDS)], object)
+    texts = synthetic.sentences(words, frames // 13, seed=1)
+    return frames.tolist(), list(map(default_lang().numerator, texts))
 
 
 def generate_denominator(states, arcs, classes):

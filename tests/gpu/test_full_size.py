@@ -8,6 +8,7 @@ import torch
 from torch.testing import assert_close
 
 import lfmmi
+from benchmarks.losses.graphs import default_lang
 from lfmmi.kernels.interface import LeakyHmm
 from tests.gpu.compare import check, totals_of, with_gradient
 from tests.triton import cases
@@ -45,6 +46,11 @@ def need_memory(gigabytes):
 def test_denominator(device, batch, frames, classes, options):
     need_memory(7)
     check(*batch_of(device, batch, frames, classes), denominator(classes, **options))
+
+
+def test_the_denominator_that_lang_builds(device):
+    graph = default_lang().denominator()
+    check(*batch_of(device, 33, 400, graph.num_classes), LeakyHmm(graph, 0.1, "graph", 30.0))
 
 
 @pytest.mark.parametrize("clamp", [30.0, None])

@@ -135,6 +135,8 @@ def denominator_case(name):
         case "arbitrary":
             hmm = replace(hmm, graph=arbitrary_graph(6, 30, 5), leak=2.0, boundary="graph")
             return *random_scores([4, 2], 5), replace(hmm, clamp=None)
+        case "hubs":
+            return *random_scores([3, 2], 6), replace(hmm, graph=hub_graph(150, 6))
         case "unreachable state":
             graph = Graph([0, 1, 1, 2], [1, 1, 1, 1], [0, 1, 2, 3], [0.0] * 4, _only(0, 3), [0] * 3)
             return *random_scores([3], 4), replace(hmm, graph=graph)
@@ -180,6 +182,7 @@ SCALED_CASES = [
     "two blocks",
     "several parts",
     "arbitrary",
+    "hubs",
     "unreachable state",
     "clamped",
     "unclamped",

@@ -43,10 +43,15 @@ class Driver:
             # After the grid come the stream, the function, two kinds of metadata and two hooks.
             arguments = args[9:]
             assert len(arguments) == len(source.fn.arg_names)
-            described = tuple(getattr(each, "shape", each) for each in arguments)
-            triton.runtime.driver.active.launches.append(Launch(metadata.name, args[:3], described))
+            kinds = zip(arguments, source.signature.values(), strict=True)
+            passed = [argument for argument, kind in kinds if kind != "constexpr"]
+            triton.runtime.driver.active.launch(metadata, args[:3], passed)
 
         return launch
+
+    def launch(self, metadata, grid, arguments):
+        described = tuple(getattr(each, "shape", each) for each in arguments)
+        self.launches.append(Launch(metadata.name, grid, described))
 
     def specialisations(self, kernel):
         return list(kernel.jit.device_caches[self.arch][0].values())

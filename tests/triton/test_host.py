@@ -58,7 +58,11 @@ def test_slices_of_a_large_denominator_multiply_as_its_arcs_do():
     vector = np.random.default_rng(0).random(scales.states)
     per_tile = (sliced.weights * vector[sliced.neighbours]).sum(1)
     running = np.pad(per_tile.cumsum(0), ((1, 0), (0, 0)))
-    products = np.diff(running[sliced.slice_offsets], axis=0).ravel()
+    products = np.diff(running[sliced.slice_offsets], axis=0)
+    hubs = sliced.is_hub > 0
+    assert hubs.any()
+    products[hubs, 0] = products[hubs].sum(1)
+    products = products.ravel()
     weight = np.exp(graph.weight - graph.weight.max()) * (graph.src != graph.dst)
     middle = sliced.part_offsets[scales.parts] * slices.ROWS
     for rows, into, out_of in [

@@ -22,7 +22,7 @@ def interpreted(test):
 
 
 def compiled(test):
-    """Run `test` where Triton compiles for real."""
+    """Run `test` where Triton compiles for real, and fresh tensors hold NaN."""
     return _remote(test, _start_compiler)
 
 
@@ -45,6 +45,7 @@ def _start_interpreter():
 def _start_compiler():
     os.environ["TRITON_INTERPRET"] = "0"
     torch.set_num_threads(1)
+    torch._C._set_deterministic_algorithms(True)
 
 
 @functools.cache

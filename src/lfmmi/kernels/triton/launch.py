@@ -19,7 +19,9 @@ class Kernel:
 
     def __init__(self, function: Callable[..., None], warps: int) -> None:
         parameters = inspect.signature(function).parameters.values()
-        self.options: dict[str, Any] = {"num_warps": warps, "enable_fp_fusion": True}
+        # Every thread of a reduction gets the sum, and any may be the one to store it. Fusing its
+        # own product into that sum would give each thread another last bit.
+        self.options: dict[str, Any] = {"num_warps": warps, "enable_fp_fusion": False}
         if torch.version.hip is None:
             # Left to itself, ptxas spills a few registers to get down to a round number.
             self.options["maxnreg"] = 128

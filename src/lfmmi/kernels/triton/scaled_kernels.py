@@ -14,8 +14,9 @@ which leaves one gather an arc:
     b_t = (W g_t + h_t) / M_t + c
 
 N and M are stored as one partial sum a program, after the states' rows, and the next launch adds
-them up. No program reads what its own launch writes, so there is no barrier and no atomic. In an
-utterance's last frame N is weighted by the leaked end vector, and the total is the sum of log N.
+them up. No program reads what its own launch writes, so none waits for another, and every sum has
+one order. In an utterance's last frame N is weighted by the leaked end vector, and the total is the
+sum of log N.
 
 Underflow. The leak keeps every a_t[j] above c pi[j] and every b_t[j] above c. What underflow takes
 from a state in one frame is at most about its degree times the smallest float, so while N and M
@@ -107,8 +108,9 @@ def exponentiate(
 
 @kernel(warps=4)
 def step(
-    part_offsets_ptr: tl.tensor,  # This and the next five are Slices'.
+    part_offsets_ptr: tl.tensor,  # This and the next six are Slices'.
     slice_offsets_ptr: tl.tensor,
+    is_hub_ptr: tl.tensor,
     neighbours_ptr: tl.tensor,
     weights_ptr: tl.tensor,
     row_indices_ptr: tl.tensor,
@@ -169,6 +171,8 @@ def step(
             h_cell = cell + (states + parts) * _LANES
             own = tl.load(old_ptr + tl.where(backward != 0, h_cell, cell), exists, 0)
             moved = _gather(slice_offsets_ptr + current, neighbours_ptr, weights_ptr, old_ptr)
+            if tl.load(is_hub_ptr + current) != 0:
+                moved = tl.where(exists, tl.sum(moved, 0)[None, :], 0)
             if backward != 0:
                 b = tl.where(is_last, final, (moved + own) * inverse + leak)
                 g, h = entering * b, looping * b
@@ -199,7 +203,7 @@ def _gather(
         # Unrolled, since Triton would pass a three-dimensional tile through shared memory.
         for k in tl.static_range(_DEPTH):
             values = tl.load(lanes_ptr + tl.load(neighbours_ptr + first_arc + k * _ROWS) * _LANES)
-            sums += values * tl.load(weights_ptr + first_arc + k * _ROWS)
+            sums = tl.fma(values, tl.load(weights_ptr + first_arc + k * _ROWS), sums)
         tile += 1
     return sums
 

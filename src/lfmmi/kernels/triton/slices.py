@@ -2,12 +2,16 @@
 
 Each state gets one label for its self-loop and one for all its other entering arcs, by splitting
 the states that have more. That takes the emissions out of the loop over arcs.
+
+A slice takes as long as its longest row, and a frame as long as its slowest program. So a hub, such
+as a back-off state with thousands of arcs, gets a slice to itself, with its arcs dealt out over all
+the rows, which the kernel then adds up.
 """
 
 from __future__ import annotations
 
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,6 +25,7 @@ MAX_PARTS = 128  # programs that share one frame of one block in one direction
 GAIN = 2.0**64  # Emissions are scaled up by this, to use the upper half of float32's range.
 
 _TINY = float(np.finfo(np.float32).tiny)
+_SLICE_COST, _HUB_COST = 2, 4  # The work of each beside its arcs, in tiles.
 _MAX_GROWTH = 8  # A graph that splitting enlarges more than this is better off in the log domain.
 _MAX_FLOOR = 1e-4  # With a higher floor most utterances would have to be computed again.
 
@@ -30,6 +35,7 @@ class Slices(NamedTuple):
 
     part_offsets: NDArray[np.int32]  # (2 * parts + 1,) each program's slices
     slice_offsets: NDArray[np.int32]  # (slices + 1,) each slice's tiles
+    is_hub: NDArray[np.int32]  # (slices,) whether all its rows sum for the state of the first
     neighbours: NDArray[np.int32]  # (tiles, DEPTH, ROWS)
     weights: NDArray[np.float32]  # (tiles, DEPTH, ROWS) 0 on padding
     row_indices: NDArray[np.int32]  # (slices * ROWS, 3) state or -1, entering label, loop label
@@ -83,7 +89,7 @@ def slice_denominator(hmm: LeakyHmm) -> tuple[Slices, Scales] | None:
     start, end = split.start / start_sum, split.end / end_max
     end += hmm.leak * (split.pi * end).sum()
     image = np.bincount(split.dst, split.weight * split.pi[split.src], states)
-    order, part_offsets, slice_offsets, neighbours, weights = _sliced_ell(split, parts)
+    order, part_offsets, slice_offsets, is_hub, neighbours, weights = _sliced_ell(split, parts)
     indices = np.stack([order, split.enter_label[order], split.loop_label[order]], axis=1)
     factors = np.stack([split.loop_weight, split.pi, image, end], axis=1)[order]
     factors[order < 0] = 0
@@ -91,6 +97,7 @@ def slice_denominator(hmm: LeakyHmm) -> tuple[Slices, Scales] | None:
     slices = Slices(
         part_offsets,
         slice_offsets,
+        is_hub,
         neighbours,
         weights,
         indices.astype(np.int32),
@@ -155,12 +162,8 @@ def _ranks(counts: NDArray[np.int64]) -> NDArray[np.int64]:
     return np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
 
 
-def _sliced_ell(
-    split: _Split, parts: int
-) -> tuple[
-    NDArray[np.int64], NDArray[np.int32], NDArray[np.int32], NDArray[np.int32], NDArray[np.float32]
-]:
-    """Return the state of each row (-1 on padding), and the first four fields of Slices."""
+def _sliced_ell(split: _Split, parts: int) -> tuple[NDArray[Any], ...]:
+    """Return the state of each row (-1 on padding), and the first five fields of Slices."""
     states = len(split.pi)
     # Rows from `states` on are the backward direction's.
     row = np.concatenate([split.dst, states + split.src])
@@ -168,24 +171,38 @@ def _sliced_ell(
     degree = np.bincount(row, minlength=2 * states)
     lowest = np.full(2 * states, states)
     np.minimum.at(lowest, row, neighbour)
-    members = [
-        np.pad(side + part, (0, -len(part) % ROWS), constant_values=-1)
-        for side in (0, states)
-        for part in _partition(degree[side : side + states], lowest[side : side + states], parts)
-    ]
-    order = np.concatenate(members)
-    part_offsets = np.cumsum([0, *(len(part) // ROWS for part in members)], dtype=np.int32)
-    slice_offsets = np.pad(np.cumsum(-(-degree[order[::ROWS]] // DEPTH), dtype=np.int32), (1, 0))
+    members, hubs = [], []
+    for side in (0, states):
+        for part in _partition(degree[side : side + states], lowest[side : side + states], parts):
+            alone, others = np.split(side + part, [_count_hubs(degree[side + part])])
+            hub_slices = np.pad(alone[:, None], ((0, 0), (0, ROWS - 1)), constant_values=-1)
+            others = np.pad(others, (0, -len(others) % ROWS), constant_values=-1)
+            members.append(np.append(hub_slices, others))
+            hubs.append(np.arange(len(members[-1]) // ROWS) < len(alone))
+    order, is_hub = np.concatenate(members), np.concatenate(hubs, dtype=np.int32)
+    part_offsets = np.cumsum([0, *map(len, hubs)], dtype=np.int32)
+    tiles = -(-degree[order[::ROWS]] // np.where(is_hub, DEPTH * ROWS, DEPTH))
+    slice_offsets = np.pad(np.cumsum(tiles, dtype=np.int32), (1, 0))
 
     place = np.empty(2 * states, np.int64)
     place[order[order >= 0]] = np.flatnonzero(order >= 0)
     arc = np.lexsort((neighbour, row))
     which_slice, within = np.divmod(place[row[arc]], ROWS)
-    cell = (slice_offsets[which_slice].astype(np.int64) * DEPTH + _ranks(degree)) * ROWS + within
+    cell = slice_offsets[which_slice].astype(np.int64) * DEPTH * ROWS + within
+    cell += _ranks(degree) * np.where(is_hub[which_slice], 1, ROWS)
     neighbours = np.zeros((slice_offsets[-1], DEPTH, ROWS), np.int32)
     weights = np.zeros(neighbours.shape, np.float32)
     neighbours.flat[cell], weights.flat[cell] = neighbour[arc], np.tile(split.weight, 2)[arc]
-    return np.where(order < 0, -1, order % states), part_offsets, slice_offsets, neighbours, weights
+    order = np.where(order < 0, -1, order % states)
+    return order, part_offsets, slice_offsets, is_hub, neighbours, weights
+
+
+def _count_hubs(degree: NDArray[np.int64]) -> int:
+    """How many of a part's rows, the longest being first, are quicker with a slice each."""
+    as_hubs = np.append(0, np.cumsum(-(-degree // (DEPTH * ROWS)) + _HUB_COST))
+    leading = -(-degree // DEPTH) + _SLICE_COST
+    candidates = np.count_nonzero(degree > _HUB_COST * DEPTH)
+    return min(range(candidates + 1), key=lambda hubs: as_hubs[hubs] + leading[hubs::ROWS].sum())
 
 
 def _partition(
@@ -197,7 +214,7 @@ def _partition(
     together lets a program find most of what it gathers in its cache.
     """
     order = np.argsort(lowest, kind="stable")
-    cost = np.cumsum(degree[order] + 2 * DEPTH)
+    cost = np.cumsum(degree[order] + _SLICE_COST * DEPTH)
     cuts = np.searchsorted(cost, cost[-1] * np.arange(parts + 1) / parts, side="right")
     cuts[-1] = len(order)
     shares = (order[begin:end] for begin, end in pairwise(cuts))
