@@ -49,6 +49,16 @@ class Strings(Sequence[str]):
             self._offsets.frombytes(ends.tobytes())
             self._data += joined.encode("utf-8", _ERRORS)
 
+    def to_arrays(self) -> tuple[NDArray[np.uint8], NDArray[np.int64]]:
+        """Views of the bytes and of where each string begins. It cannot grow while they live."""
+        return np.frombuffer(self._data, np.uint8), np.frombuffer(self._offsets, np.int64)
+
+    @classmethod
+    def from_arrays(cls, data: NDArray[np.uint8], offsets: NDArray[np.int64]) -> Strings:
+        strings = cls()
+        strings._data, strings._offsets = bytearray(data.data), array("q", offsets.tobytes())
+        return strings
+
     def move_to_disk(self) -> None:
         """Keep a long list in a temporary file from now on, if one can be written.
 

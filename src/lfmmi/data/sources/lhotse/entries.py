@@ -8,7 +8,7 @@ first. Custom fields are never handed over.
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -54,7 +54,12 @@ def nested(entry: Entry, skip: tuple[str, ...] = _UNREAD) -> list[Entry]:
     return found
 
 
-def vet(entry: Entry, manifest: Path, pipe_refusal: str | None) -> None:
+def vet(
+    entry: Entry,
+    manifest: Path,
+    pipe_refusal: str | None,
+    resolve: Callable[[str, Path], str] = resolve_path,
+) -> None:
     """Make the entry's paths absolute, in place, and refuse what would run or fetch anything.
 
     Features beside a recording may never be used, so they are refused only when they are loaded.
@@ -63,7 +68,7 @@ def vet(entry: Entry, manifest: Path, pipe_refusal: str | None) -> None:
         if "source" in each:
             kind = each["type"]
             if kind == "file":
-                each["source"] = resolve_path(os.fspath(each["source"]), manifest)
+                each["source"] = resolve(os.fspath(each["source"]), manifest)
             elif kind == "command":
                 if pipe_refusal is not None:
                     raise InputError(pipe_refusal)
@@ -72,7 +77,7 @@ def vet(entry: Entry, manifest: Path, pipe_refusal: str | None) -> None:
             elif not each["source"]:
                 raise InputError(f"its audio {_LOOSE_SHARD}")
         if each.get("storage_type") in _STORAGE_TYPES:
-            each["storage_path"] = resolve_path(os.fspath(each["storage_path"]), manifest)
+            each["storage_path"] = resolve(os.fspath(each["storage_path"]), manifest)
         if each.get("features") and not each.get("recording"):
             check_storage(each["features"])
 

@@ -46,6 +46,21 @@ def manifest_entries(
                 problems.error(str(error))
 
 
+def files_read(value: Any) -> list[Path] | None:
+    """Every file that `manifest_entries` would open. None if that is not all, or is not known."""
+    parts, found = value if isinstance(value, list | tuple) else [value], list[Path]()
+    if any(hasattr(part, "to_dicts") for part in parts):
+        return None
+    try:
+        for place in (as_path(part, "") for part in parts):
+            shards = shar.shards(place) if place.is_dir() else []
+            found += shards or _files(place, alone=len(parts) == 1)
+        folders = dict.fromkeys(path.parent for path in found if shar.is_shard(path))
+        return found + [path for folder in folders for path in sorted(folder.glob("*.tar"))]
+    except (InputError, OSError):
+        return None
+
+
 def _suffix(path: Path) -> str:
     return Path(path.name.lower().removesuffix(".gz")).suffix
 

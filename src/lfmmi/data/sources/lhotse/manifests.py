@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import json
 import logging
-from array import array
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
@@ -31,6 +30,7 @@ from lfmmi.data.corpus import (
     set_key,
 )
 from lfmmi.data.features import Matrix
+from lfmmi.data.sources.lhotse.columns import Columns, cached_columns
 from lfmmi.data.sources.lhotse.cuts import Channels, CutPart, describe, load_stored
 from lfmmi.data.sources.lhotse.cutsets import fixed_seed
 from lfmmi.data.sources.lhotse.entries import (
@@ -44,7 +44,7 @@ from lfmmi.data.sources.lhotse.entries import (
     vet,
     whole_cut,
 )
-from lfmmi.data.sources.lhotse.manifest_files import manifest_entries
+from lfmmi.data.sources.lhotse.manifest_files import files_read, manifest_entries
 from lfmmi.errors import InputError
 from lfmmi.files.strings import Strings
 from lfmmi.progress import Advance, progress
@@ -91,30 +91,25 @@ def without_features(splits: Mapping[str, Split]) -> dict[str, Split]:
 
 def read_manifests(name: str, value: Any, request: Request, *, allow_pipes: bool = False) -> Split:
     """One split from a manifest, a folder of them, a `CutSet`, or a list of these."""
-    reader = _Reader(request.problems, None if allow_pipes else PIPE_REFUSAL)
-    entries = manifest_entries(value, set_key(name), request.cache_dir, request.problems)
-    with fixed_seed(name), progress(f"Reading {name}", None, "entries") as advance:
-        reader.read(entries, advance)
-    return reader.split(name)
+
+    def read() -> Columns:
+        reader = _Reader(request.problems, None if allow_pipes else PIPE_REFUSAL)
+        entries = manifest_entries(value, set_key(name), request.cache_dir, request.problems)
+        with fixed_seed(name), progress(f"Reading {name}", None, "entries") as advance:
+            reader.read(entries, advance)
+        return reader.columns
+
+    columns = cached_columns(files_read(value), f"{name} {allow_pipes}", request, read)
+    return _split(name, columns, request.problems)
 
 
 class _Reader:
     def __init__(self, problems: Problems, pipe_refusal: str | None) -> None:
         self._problems, self._pipe_refusal = problems, pipe_refusal
-        self._ids, self._texts, self._speakers = Strings(), Strings(), Strings()
-        self._origins, self._parts = Strings(), Strings()
-        # To tell apart utterances of the same id: their cuts' ids, and hashes of what is said
-        # and of where it lies in the cut.
-        self._cut_ids, self._speech, self._windows = Strings(), array("q"), array("q")
-        self._num_frames = array("q")
-        self._skipped: list[Skip] = []
-        self._outside: list[tuple[int, Skip]] = []
-        self._renamed = 0
-        # The first utterance that lacks each.
-        self._no_audio: str | None = None
-        self._no_features: str | None = None
+        self.columns = Columns()
 
     def read(self, entries: Iterable[tuple[Path, str, Any]], advance: Advance) -> None:
+        columns = self.columns
         # As JSON, since dictionaries take ten times the memory.
         recordings: dict[str, tuple[str, str]] = {}
         supervisions, places = Strings(), Strings()
@@ -127,7 +122,7 @@ class _Reader:
                     places.append(where)
                     continue
                 advance(1)
-                vet(entry, path, self._pipe_refusal)
+                vet(entry, path, self._pipe_refusal, columns.resolve)
                 if "sources" not in entry:
                     self._add_cut(entry, where)
                 elif (key := _name(entry["id"])) in recordings:
@@ -145,81 +140,13 @@ class _Reader:
                     cut = whole_cut(recording, said["id"], said.get("channel", 0))
                     self._add_cut(cut | {"supervisions": [said]}, where, offset=0)
                 else:
-                    self._skipped.append(Skip(_name(said["id"]), "no recording", where))
-        self._skipped += [Skip(key, "no transcript", recordings[key][0]) for key in sorted(unused)]
-
-    def split(self, name: str) -> Split:
-        if self._renamed:
-            logger.warning(
-                "%s: %d ids hold spaces, which Kaldi's formats cannot. They become underscores.",
-                *(name, self._renamed),
-            )
-        if self._no_audio and self._no_features:
-            self._problems.error(
-                f"{self._no_audio} has no recording, and {self._no_features} has no features. "
-                "Give every cut the one, or every cut the other."
-            )
-        unwanted = self._settle_repeats(name)
-        # Where speech overlaps, one cut holds a supervision whole and its neighbour holds a part.
-        whole = np.isin([speech for speech, _ in self._outside], self._speech)
-        outside = [skip for (_, skip), found in zip(self._outside, whole, strict=True) if not found]
-        only_features = self._no_audio and not self._no_features
-        split = Split(
-            name,
-            self._ids,
-            self._texts,
-            self._speakers,
-            audio=None if only_features else Mapped(CutPart, self._parts),
-            origins=self._origins,
-            skipped=self._skipped + outside,
-        )
-        if not self._no_features:
-            stored = Lazy(len(split), partial(_stored, split, self._parts))
-            split = replace(split, features=stored, num_frames=np.array(self._num_frames))
-        return split.take(np.delete(np.arange(len(split)), unwanted)) if unwanted else split
-
-    def _settle_repeats(self, name: str) -> list[int]:
-        """Give each utterance an id of its own, and return the rows to leave out.
-
-        Overlapping cuts share a supervision, which is used once. Repeating or augmenting cuts
-        renames them but not their supervisions, whose copies are named after their cuts too.
-        """
-        groups = defaultdict(list)
-        for row, first in self._ids.repeats():
-            groups[first].append(row)
-        shared, renamed = set(), {}
-        for first, others in groups.items():
-            rows = [first, *others]
-            longest = sorted(rows, key=lambda row: -json.loads(self._parts[row])[2])
-            windows: dict[int, int] = {}
-            for row in longest:
-                windows.setdefault(self._speech[row], self._windows[row])
-            cut_ids: set[str] = set()
-            for row in rows:
-                if (cut_id := self._cut_ids[row]) in cut_ids:
-                    shared.discard(row)  # A true duplicate, which is reported below.
-                elif windows[self._speech[row]] != self._windows[row]:
-                    shared.add(row)
-                elif any(other not in shared for other in rows if other < row):
-                    renamed[row] = f"{cut_id}-{self._ids[row]}"
-                cut_ids.add(cut_id)
-        if not groups:
-            return []
-        if shared:
-            logger.info(
-                "%s: %d supervisions are used once, though cuts share them.", name, len(shared)
-            )
-        self._ids = Strings(renamed.get(row, key) for row, key in enumerate(self._ids))
-        firsts: dict[str, int] = {}
-        duplicates = []
-        for row in sorted({row for pair in self._ids.repeats() for row in pair} - shared):
-            if (first := firsts.setdefault(self._ids[row], row)) != row:
-                duplicates.append(row)
-                message = _DUPLICATE.format(self._ids[row], self._origins[first])
-                self._problems.error(f"{self._origins[row]}: {message}")
-        return sorted([*shared, *duplicates])
+                    columns.skipped.append(Skip(_name(said["id"]), "no recording", where))
+        columns.skipped += [
+            Skip(key, "no transcript", recordings[key][0]) for key in sorted(unused)
+        ]
 
     def _add_cut(self, entry: Entry, where: str, offset: float = 0.0) -> None:
+        columns = self.columns
         _drop_old_spelling(entry)
         cut = to_cut(entry)
         # Without its supervisions, so that a new transcript leaves the cached features valid.
@@ -240,22 +167,22 @@ class _Reader:
             raise ValueError(f"a frame shift of {shift} s")
         cut_id = _kaldi_key(_name(cut.id))
         if not spoken:
-            self._skipped.append(Skip(cut_id, "no transcript", where))
+            columns.skipped.append(Skip(cut_id, "no transcript", where))
         for said, begin in spoken:
             given = _name((cut if len(spoken) == 1 else said).id)
             key = _kaldi_key(given)
             start, duration = seconds(said.start) + begin, seconds(said.duration)
             if said.text is None:
-                self._skipped.append(Skip(key, "no transcript", where))
+                columns.skipped.append(Skip(key, "no transcript", where))
                 continue
             speech = hash((said.id, said.recording_id, said.text, duration))
             if start < -0.01 or start + duration > length + MAX_OVERSHOOT_SECONDS:
-                self._outside.append((speech, Skip(key, _OUTSIDE, where)))
+                columns.outside.append((speech, Skip(key, _OUTSIDE, where)))
                 continue
             start = max(start, 0)
             duration = min(duration, length - start)
             if duration <= 0:
-                self._skipped.append(Skip(key, "no duration", where))
+                columns.skipped.append(Skip(key, "no duration", where))
                 continue
             if duration > MAX_UTTERANCE_SECONDS:
                 raise InputError(
@@ -266,19 +193,90 @@ class _Reader:
             text = " ".join(_name(said.text).split())
             speaker = _name(said.speaker or key)
             part = describe(entry, start, duration, _channels(said, cut))
-            self._num_frames.append(round(duration / shift) if shift else 0)
-            self._ids.append(key)
-            self._renamed += key != given
-            self._texts.append(text)
-            self._speakers.append(speaker)
-            self._origins.append(where)
-            self._parts.append(part)
-            self._cut_ids.append(cut_id)
-            self._speech.append(speech)
-            self._windows.append(hash((start, length)))
+            columns.num_frames.append(round(duration / shift) if shift else 0)
+            columns.ids.append(key)
+            columns.renamed += key != given
+            columns.texts.append(text)
+            columns.speakers.append(speaker)
+            columns.origins.append(where)
+            columns.parts.append(part)
+            columns.cut_ids.append(cut_id)
+            columns.speech.append(speech)
+            columns.windows.append(hash((start, length)))
             if not all(track.has_recording for track, _ in tracks):
-                self._no_audio = self._no_audio or where
-            self._no_features = self._no_features or (None if shift else where)
+                columns.no_audio = columns.no_audio or where
+            columns.no_features = columns.no_features or (None if shift else where)
+
+
+def _split(name: str, columns: Columns, problems: Problems) -> Split:
+    if columns.renamed:
+        logger.warning(
+            "%s: %d ids hold spaces, which Kaldi's formats cannot. They become underscores.",
+            *(name, columns.renamed),
+        )
+    if columns.no_audio and columns.no_features:
+        problems.error(
+            f"{columns.no_audio} has no recording, and {columns.no_features} has no features. "
+            "Give every cut the one, or every cut the other."
+        )
+    unwanted = _settle_repeats(name, columns, problems)
+    # Where speech overlaps, one cut holds a supervision whole and its neighbour holds a part.
+    whole = np.isin([speech for speech, _ in columns.outside], columns.speech)
+    outside = [skip for (_, skip), found in zip(columns.outside, whole, strict=True) if not found]
+    only_features = columns.no_audio and not columns.no_features
+    split = Split(
+        name,
+        columns.ids,
+        columns.texts,
+        columns.speakers,
+        audio=None if only_features else Mapped(CutPart, columns.parts),
+        origins=columns.origins,
+        skipped=columns.skipped + outside,
+    )
+    if not columns.no_features:
+        stored = Lazy(len(split), partial(_stored, split, columns.parts))
+        split = replace(split, features=stored, num_frames=np.array(columns.num_frames))
+    return split.take(np.delete(np.arange(len(split)), unwanted)) if unwanted else split
+
+
+def _settle_repeats(name: str, columns: Columns, problems: Problems) -> list[int]:
+    """Give each utterance an id of its own, and return the rows to leave out.
+
+    Overlapping cuts share a supervision, which is used once. Repeating or augmenting cuts
+    renames them but not their supervisions, whose copies are named after their cuts too.
+    """
+    groups = defaultdict(list)
+    for row, first in columns.ids.repeats():
+        groups[first].append(row)
+    shared, renamed = set(), {}
+    for first, others in groups.items():
+        rows = [first, *others]
+        longest = sorted(rows, key=lambda row: -json.loads(columns.parts[row])[2])
+        windows: dict[int, int] = {}
+        for row in longest:
+            windows.setdefault(columns.speech[row], columns.windows[row])
+        cut_ids: set[str] = set()
+        for row in rows:
+            if (cut_id := columns.cut_ids[row]) in cut_ids:
+                shared.discard(row)  # A true duplicate, which is reported below.
+            elif windows[columns.speech[row]] != columns.windows[row]:
+                shared.add(row)
+            elif any(other not in shared for other in rows if other < row):
+                renamed[row] = f"{cut_id}-{columns.ids[row]}"
+            cut_ids.add(cut_id)
+    if not groups:
+        return []
+    if shared:
+        logger.info("%s: %d supervisions are used once, though cuts share them.", name, len(shared))
+    columns.ids = Strings(renamed.get(row, key) for row, key in enumerate(columns.ids))
+    firsts: dict[str, int] = {}
+    duplicates = []
+    for row in sorted({row for pair in columns.ids.repeats() for row in pair} - shared):
+        if (first := firsts.setdefault(columns.ids[row], row)) != row:
+            duplicates.append(row)
+            message = _DUPLICATE.format(columns.ids[row], columns.origins[first])
+            problems.error(f"{columns.origins[row]}: {message}")
+    return sorted([*shared, *duplicates])
 
 
 def _stored(split: Split, parts: Strings, row: int) -> Matrix:

@@ -1,0 +1,113 @@
+"""What is kept of manifests, and a cache that spares other ranks and later starts the reading."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import zipfile
+from array import array
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from lfmmi.data.audio import file_stamp
+from lfmmi.data.cache import locked
+from lfmmi.data.corpus import Request, Skip
+from lfmmi.files.atomic import atomic_path
+from lfmmi.files.scp import resolve_path
+from lfmmi.files.strings import Strings
+
+VERSION = 1  # It is part of a file's name, so no other version opens the file.
+_WORTH_CACHING = 1 << 20  # Bytes of manifests: a few thousand cuts.
+
+
+@dataclass
+class Columns:
+    """A row for each utterance, before repeated ids are settled.
+
+    Attributes:
+        parts: what `describe` gives.
+        cut_ids, speech, windows: to tell apart utterances of the same id: their cuts' ids, and
+            hashes of what is said and of where it lies in the cut.
+        outside: the `speech` of each supervision that reaches beyond its cut.
+        no_audio, no_features: the first utterance that lacks each.
+        found: a relative path, and its manifest, for each folder that such paths were found in.
+    """
+
+    ids: Strings = field(default_factory=Strings)
+    texts: Strings = field(default_factory=Strings)
+    speakers: Strings = field(default_factory=Strings)
+    origins: Strings = field(default_factory=Strings)
+    parts: Strings = field(default_factory=Strings)
+    cut_ids: Strings = field(default_factory=Strings)
+    speech: array[int] = field(default_factory=partial(array, "q"))
+    windows: array[int] = field(default_factory=partial(array, "q"))
+    num_frames: array[int] = field(default_factory=partial(array, "q"))
+    skipped: list[Skip] = field(default_factory=list)
+    outside: list[tuple[int, Skip]] = field(default_factory=list)
+    renamed: int = 0
+    no_audio: str | None = None
+    no_features: str | None = None
+    found: dict[str, tuple[str, str]] = field(default_factory=dict)
+
+    def resolve(self, name: str, manifest: Path) -> str:
+        path = resolve_path(name, manifest)
+        if path != name:
+            self.found.setdefault(path.removesuffix(name), (name, str(manifest)))
+        return path
+
+
+def cached_columns(
+    files: list[Path] | None, settings: str, request: Request, read: Callable[[], Columns]
+) -> Columns:
+    """Return `read()`, or what it gave while `files` were as they are now."""
+    size = sum(path.stat().st_size for path in files or () if path.is_file())
+    if files is None or size < _WORTH_CACHING or request.problems.collect:
+        return read()
+    sources = [VERSION, version("lfmmi"), version("lhotse"), os.getcwd(), settings]
+    key = ascii([*sources, *((str(path), file_stamp(path)) for path in files)])
+    path = request.cache_dir / "manifests" / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.npz"
+    if (columns := _load(path)) is None:
+        with locked(path):
+            if (columns := _load(path)) is None:
+                _save(columns := read(), path)
+    return columns
+
+
+def _save(columns: Columns, path: Path) -> None:
+    arrays: dict[str, Any] = {}
+    header = {}
+    for name, value in vars(columns).items():
+        if isinstance(value, Strings):
+            arrays[name], arrays[f"{name}_offsets"] = value.to_arrays()
+        elif isinstance(value, array):
+            arrays[name] = np.array(value)
+        else:
+            header[name] = value
+    with atomic_path(path) as unfinished, unfinished.open("wb") as file:
+        np.savez(file, header=np.frombuffer(json.dumps(header).encode(), np.uint8), **arrays)
+
+
+def _load(path: Path) -> Columns | None:
+    """None if the file is missing or damaged, or if the files that it names have moved."""
+    try:
+        with path.open("rb") as file, np.lib.npyio.NpzFile(file) as stored:
+            columns = Columns(**json.loads(stored["header"].tobytes()))
+            for name, value in vars(columns).items():
+                if isinstance(value, Strings):
+                    strings = Strings.from_arrays(stored[name], stored[f"{name}_offsets"])
+                    setattr(columns, name, strings)
+                elif isinstance(value, array):
+                    value.frombytes(stored[name].tobytes())
+    except (EOFError, KeyError, OSError, ValueError, zipfile.BadZipFile):
+        return None
+    columns.skipped = [Skip(*skip) for skip in columns.skipped]
+    columns.outside = [(speech, Skip(*skip)) for speech, skip in columns.outside]
+    moved = (resolve_path(*each) != folder + each[0] for folder, each in columns.found.items())
+    return None if any(moved) else columns
