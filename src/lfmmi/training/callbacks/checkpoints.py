@@ -62,7 +62,9 @@ def resumable(checkpoint: dict[str, Any]) -> dict[str, Any]:
         "validated": True,
         "epoch_ended": True,
     }
-    return {"optimizer_states": [], "lr_schedulers": [], "progress": progress} | checkpoint
+    # Without "callbacks", Lightning would not show the checkpoint to any of them.
+    empty = {"optimizer_states": [], "lr_schedulers": [], "callbacks": {}}
+    return {**empty, "progress": progress, **checkpoint}
 
 
 def is_sound(path: Path) -> bool:
