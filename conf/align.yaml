@@ -3,8 +3,18 @@ defaults:
   - data: digits
 
 checkpoint: ???
-audio: null  # One file, with its `text`, instead of the test set of `data`.
+audio: null  # One file, with its `text` or `text_file`, instead of the test set of `data`.
 text: null
+text_file: null
+channel: null  # Of `audio`, from 0. By default, the mean of them all.
+language: en  # In which numerals are read, as num2words names it.
+lang:
+  lexicon: null  # Pronunciations that add to the model's, or replace them.
+  g2p: false  # Learn from the model's lexicon to pronounce OOV words, if it cannot yet.
+  unknown_word: null  # Stands for OOV words, instead of a filler.
+forced: false  # Place every word, with no search for mismatches. For up to 10 minutes.
+cuts: false  # Also write cuts.jsonl.gz, a Lhotse manifest of utterances to train on.
+min_score: -3.0  # A word that scores less keeps its phrase out of them.
 out_dir: runs/align-${overrides_digest:}
 imports: []  # Modules of your own, which register encoders or features.
 device: cpu

@@ -8,6 +8,7 @@ import sys
 from contextlib import chdir
 from pathlib import Path
 
+import av
 import pytest
 import soundfile
 import torch
@@ -65,6 +66,12 @@ def write_files(experiment):
     CutSet(cuts[:4]).to_file("test_cuts.jsonl.gz")
     for name in ("talk.wav", "call.flac"):
         soundfile.write(name, *soundfile.read("wav/george-s01.wav"))
+    Path("book").mkdir()
+    with av.open("book/01.m4a", "w") as file, av.open("talk.wav") as talk:
+        sound = file.add_stream("aac", rate=talk.streams.audio[0].rate, layout="mono")
+        for frame in [*talk.decode(), None]:
+            file.mux(sound.encode(frame))
+    write_lines("book/01.txt", ["One."])
     for name in ("train.txt", "val.txt", "test.txt"):
         write_lines(name, texts.values())
     shutil.copyfile("data/dict/lexicon.txt", "lexicon.txt")

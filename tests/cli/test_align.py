@@ -36,3 +36,27 @@ def test_a_mistake_leaves_earlier_results(capsys):
     Path("text").unlink()
     assert "has no transcripts" in commands.refusal(capsys, *ALIGN, "data=kaldi", "data.test=.")
     assert aligned_words() == ["SIX"]
+
+
+def test_the_settings_of_the_text_take_effect(capsys):
+    Path("more.dict").write_text("WON W AH N\n")
+    given = [*ALIGN, "audio=talk.wav", "text=Won!"]
+    commands.lfmmi(*given, status=1)
+    for setting in ("lang.lexicon=more.dict", "lang.unknown_word=ONE", "lang.g2p=true"):
+        commands.lfmmi(*given, setting, "forced=true")
+        assert aligned_words() == ["Won!"]
+    commands.lfmmi(*given, "lang.lexicon=more.dict", "data.normalize_text=true")
+    assert aligned_words() == ["won"]
+    Path("more.dict").write_text("WON W UH N\n")
+    assert "lacks the phones UH" in commands.refusal(capsys, *given, "lang.lexicon=more.dict")
+    assert "lang.units" in commands.refusal(capsys, *given, "lang.units=bpe")
+
+
+def test_a_folder_trains():
+    for name, text in [("a", "One,\ntwo."), ("b", "Two!"), ("c", "One")]:
+        Path("corpus", name).mkdir(parents=True)
+        shutil.copy("talk.wav", f"corpus/{name}/1.wav")
+        Path(f"corpus/{name}/1.txt").write_text(text)
+    data = ["data=folder", "data.train=corpus", "data.test=corpus", "data.normalize_text=true"]
+    commands.lfmmi("train", *data, *commands.SMALL_ENCODER, *commands.BRIEF, "run_dir=run")
+    assert "a/1 one two\n" in Path("run/ref.txt").read_text()

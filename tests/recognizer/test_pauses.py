@@ -41,9 +41,21 @@ def test_long_digital_silence_is_left_out_of_a_short_recording():
     assert spans(np.zeros(RATE), speech(2), np.zeros(2 * RATE)) == [(1, 3)]
 
 
-def test_a_long_recording_is_cut_at_short_pauses_and_loses_long_ones():
-    found = spans(speech(8), noise(0.4), speech(8), noise(5), speech(4))
-    assert found == [(0, 8.2), (8.2, 16.6), (21.2, 25.4)]
+def test_a_long_recording_is_cut_at_its_best_pauses_and_loses_long_ones():
+    found = spans(speech(8), noise(0.3), speech(4), noise(0.6), speech(9.1), noise(5), speech(4))
+    assert found == [(0, 12.6), (12.6, 22.2), (26.8, 31)]
+
+
+def test_a_new_voice_or_background_starts_a_piece():
+    found = spans(speech(4), noise(0.8), speech(4.2, 0.05), noise(13))
+    assert [start for start, _ in found] == [0, 4.4]
+    wide = 16000
+    rng, parts = np.random.default_rng(0), []
+    for level in (1e-3, 5e-3, 1e-3) * 4:
+        parts.append(level * rng.standard_normal(2 * wide))
+        parts[-1][wide // 4 : -wide // 4] += np.tile(speech(0.75), 8)
+    starts = [start for start, _ in Recording(np.concatenate(parts), wide).pieces()]
+    assert starts == pytest.approx([0, 2, 4, 8, 10, 14, 16, 20, 22], abs=0.04)
 
 
 @pytest.mark.parametrize("seed", range(10))

@@ -1,11 +1,13 @@
+import csv
 import json
+import shutil
 import tracemalloc
 
 import numpy as np
 import pytest
 import soundfile
 import torch
-from lhotse import SupervisionSet
+from lhotse import CutSet, Recording, SupervisionSegment, SupervisionSet
 
 import lfmmi
 from lfmmi.data.audio import resample
@@ -172,3 +174,100 @@ def test_the_align_command(demo, recognizer, split, tmp_path, capsys):
         assert [(row[4], float(row[2])) for row in rows if row[0] == "u0"] == wanted
     assert (out / "scores.tsv").read_text().splitlines()[1].startswith("u1\t")
     assert f'text = "{expected.words[0].label}"' in (out / "textgrids/u0.TextGrid").read_text()
+
+
+@pytest.fixture(scope="module")
+def book(split, tmp_path_factory):
+    """A recording of 24 utterances, their starts, and the lines of a text as people write it."""
+    parts, rate = [split.audio[row].load()[0] for row in range(24)], split.audio[0].load()[1]
+    path = tmp_path_factory.mktemp("book") / "chapter one.flac"
+    soundfile.write(path, np.concatenate(parts), rate)
+    lines = [text.capitalize().replace(" six", ", 6") + "." for text in list(split.texts)[:24]]
+    return path, np.cumsum([0, *map(len, parts)]) / rate, lines
+
+
+def table(path):
+    return list(csv.DictReader(path.read_text().splitlines(), delimiter="\t"))
+
+
+def test_a_recording_with_an_imperfect_text_becomes_a_corpus(demo, split, book, tmp_path):
+    path, starts, lines = book
+    truth, out = word_times(split), tmp_path / "out"
+    gone = max(range(3, 12), key=lambda row: len(lines[row]))
+    rows = [row for row in range(24) if row != gone]
+    text = [lines[row] for row in rows]
+    text.insert(18, "Two, two, eight, two, eight, eight, two.")
+    (tmp_path / "text").write_bytes("\r\n".join(text).encode("utf-8-sig"))
+    given = [f"checkpoint={demo}/final.ckpt", f"audio={path}", f"text_file={tmp_path}/text"]
+    commands.lfmmi("align", *given, "cuts=true", f"out_dir={out}")
+    found = [line.split() for line in (out / "words.ctm").read_text().splitlines()]
+    assert [row[4] for row in found] == " ".join(lines[row] for row in rows).split()
+    expected = [starts[row] + word[1] for row in rows for word in truth[split.ids[row]]]
+    assert np.abs(np.array([float(row[2]) for row in found]) - expected).max() < 0.2
+    speech, unsaid = table(out / "mismatches.tsv")
+    assert starts[gone] < float(speech["start"]) < float(speech["end"]) < starts[gone + 1]
+    assert (unsaid["kind"], unsaid["first_line"], unsaid["text"]) == (
+        "not_in_audio",
+        "19",
+        text[18],
+    )
+    assert lines[0].split()[-1] in (out / "subtitles/chapter_one.srt").read_text()
+
+    cuts = CutSet.from_file(out / "cuts.jsonl.gz").to_eager()
+    said = [(starts[r] + (a + b) / 2, w) for r in range(24) for w, a, b in truth[split.ids[r]]]
+    for cut in cuts:
+        assert cut.supervisions[0].text.split() == [w for t, w in said if cut.start < t < cut.end]
+    assert sum(cut.duration for cut in cuts) > 0.7 * starts[-1]
+    data = {"kind": "lhotse", "test": out / "cuts.jsonl.gz"}
+    samples, rate = load_corpus(data, cache_dir=out, splits=("test",)).tests["test"].audio[1].load()
+    assert len(samples) / rate == pytest.approx(cuts[1].duration, abs=1e-3)
+
+
+@pytest.mark.parametrize("kind", ["kaldi", "lhotse"])
+def test_segments_also_get_times_from_the_recordings_start(demo, split, book, tmp_path, kind):
+    path, starts, lines = book
+    (tmp_path / "wav.scp").write_text(f"book {path}\n")
+    (tmp_path / "segments").write_text(f"u book {starts[5]} {starts[6]}\n")
+    (tmp_path / "text").write_text(f"u {lines[5]}\n")
+    cut = Recording.from_file(path, "book").to_cut().truncate(offset=starts[4])
+    span = starts[5] - starts[4], starts[6] - starts[5]
+    cut.supervisions = [SupervisionSegment("u", "book", *span, text=lines[5])]
+    CutSet([cut]).to_file(tmp_path / "cuts.jsonl")
+    data = [f"data={kind}", f"data.test={tmp_path / ('' if kind == 'kaldi' else 'cuts.jsonl')}"]
+    commands.lfmmi("align", f"checkpoint={demo}/final.ckpt", *data, f"out_dir={tmp_path}/out")
+    own, whole = (
+        (tmp_path / "out" / n / "words.ctm").read_text().split() for n in ("", "recordings")
+    )
+    assert float(own[2]) == pytest.approx(word_times(split)[split.ids[5]][0][1], abs=0.15)
+    assert whole[0] == "book" and float(whole[2]) == pytest.approx(
+        starts[5] + float(own[2]), abs=1e-3
+    )
+    assert (
+        f"xmin = {float(whole[2])}"
+        in (tmp_path / "out/recordings/textgrids/book.TextGrid").read_text()
+    )
+
+
+def test_folders_channels_and_subtitles(demo, recognizer, split, tmp_path, capsys):
+    (folder := tmp_path / "in" / "ann").mkdir(parents=True)
+    shutil.copy(wav(split, 0), folder / "a.WAV")
+    (folder / "a.lab").write_text(split.texts[0].lower())
+    (folder / "._a.wav").write_text("not audio")
+    (left, rate), (right, _) = (split.audio[row].load() for row in (0, 1))
+    both = np.stack([np.pad(left, (0, len(right) + rate)), np.pad(right, (len(left) + rate, 0))], 1)
+    soundfile.write(call := tmp_path / "in" / "call.flac", both, rate)
+    checkpoint, out = demo / "final.ckpt", tmp_path / "out"
+    commands.lfmmi("transcribe", checkpoint, call, "--channel", "each")
+    assert capsys.readouterr().out == f"0\t{split.texts[0]}\n1\t{split.texts[1]}\n"
+    assert "--out-dir" in commands.refusal(
+        capsys, "transcribe", checkpoint, folder.parent, "--format=vtt"
+    )
+    commands.lfmmi(
+        "transcribe", checkpoint, folder.parent, "--format=vtt", "--channel=0", "--out-dir", out
+    )
+    for name in ("ann/a.vtt", "call.vtt"):
+        assert (out / name).read_text().split()[4:] == split.texts[0].split()
+    data = ["data=folder", f"data.test={folder.parent}"]
+    commands.lfmmi("align", f"checkpoint={checkpoint}", *data, f"out_dir={out}")
+    assert "no transcript: call" in capsys.readouterr().err
+    assert split.texts[0].split()[0].lower() in (out / "textgrids/ann/a.TextGrid").read_text()

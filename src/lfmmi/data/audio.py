@@ -9,7 +9,7 @@ import re
 import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from fractions import Fraction
 from functools import lru_cache
 from typing import BinaryIO, Protocol
@@ -53,6 +53,7 @@ class AudioFile:
     start: float = 0.0
     end: float | None = None
     channel: int | None = None
+    recording: str | None = field(default=None, compare=False)  # Its id in the corpus.
 
     def load(self, longest: float = math.inf) -> tuple[Samples, int]:
         channels, rate = read_file(self.path, self.start, self.end, longest)
@@ -70,6 +71,7 @@ class AudioPipe:
     start: float = 0.0
     end: float | None = None
     channel: int | None = None
+    recording: str | None = field(default=None, compare=False)  # Its id in the corpus.
 
     def load(self, longest: float = math.inf) -> tuple[Samples, int]:
         channels, rate = read_pipe(self.command, self.start, self.end, longest)

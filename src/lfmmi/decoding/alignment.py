@@ -28,7 +28,7 @@ from lfmmi.lang.sentence import Sentence
 from lfmmi.losses.likelihood import best_path
 from lfmmi.words import split_words
 
-_LEAST_POSTERIOR = 1e-10  # So that one frame cannot outweigh a whole word.
+LEAST_POSTERIOR = 1e-10  # So that one frame cannot outweigh a whole word.
 
 
 @dataclass(frozen=True)
@@ -97,18 +97,21 @@ def align(
 
 def _log_posteriors(lang: Lang, scores: torch.Tensor, tokens: Ints, backend: str) -> Floats:
     """(frames,) the log-posterior of each frame's token."""
-    if lang.mmi:
-        occupancy = (
-            get_backend(backend, scores.device)
-            .denominator_sums(scores[None], torch.tensor([len(scores)]), _hmm(lang), occupancy=True)
-            .occupancy
-        )
-        assert occupancy is not None
-        posteriors = occupancy.scaled(scores.new_ones(1))[0]
-    else:
-        posteriors = scores.softmax(1)
     own = lang.hmm.column_tokens == tokens[:, None]
-    return np.log((posteriors.cpu().numpy() * own).sum(1).clip(_LEAST_POSTERIOR, 1))
+    return np.log((column_posteriors(lang, scores, backend) * own).sum(1).clip(LEAST_POSTERIOR, 1))
+
+
+def column_posteriors(lang: Lang, scores: torch.Tensor, backend: str = "auto") -> Floats:
+    """(frames, classes) for one utterance's (frames, classes) scores, whatever its text."""
+    if not lang.mmi:
+        return scores.softmax(1).cpu().numpy()
+    occupancy = (
+        get_backend(backend, scores.device)
+        .denominator_sums(scores[None], torch.tensor([len(scores)]), _hmm(lang), occupancy=True)
+        .occupancy
+    )
+    assert occupancy is not None
+    return occupancy.scaled(scores.new_ones(1))[0].cpu().numpy()
 
 
 @lru_cache(maxsize=1)

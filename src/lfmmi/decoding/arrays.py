@@ -22,3 +22,9 @@ def fastest_library(device: torch.device) -> ModuleType:
 def as_array(xp: ModuleType, tensor: Tensor) -> Array:
     """The same memory, for `xp`. `torch.as_tensor` goes back."""
     return tensor.detach().numpy() if xp is np else tensor
+
+
+def runs(mask: Array, least: int = 1) -> list[tuple[int, int]]:
+    """The start and end of each run of at least so many true values in a numpy (length,) mask."""
+    edges = np.flatnonzero(np.diff(mask, prepend=False, append=False)).reshape(-1, 2)
+    return [(start, end) for start, end in edges.tolist() if end - start >= least]

@@ -158,7 +158,10 @@ class Model(nn.Module, ABC):
     def align_text(
         self, lang: Lang, scores: Tensor, text: str
     ) -> tuple[list[Segment], list[Segment]]:
-        """The words and the tokens of `text` in one utterance's `scores` (frames, dims)."""
+        """The words and the tokens of `text` in one utterance's `scores` (frames, dims).
+
+        It serves `forced=true`, and all alignment if the model does not score classes.
+        """
         found = align(lang, scores.cpu(), text)
         return found.words, found.phones
 

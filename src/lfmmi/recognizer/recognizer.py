@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import logging
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -14,7 +15,7 @@ import torch
 
 from lfmmi.batch import Batch
 from lfmmi.checkpoint import System, load_checkpoint
-from lfmmi.data.audio import Samples
+from lfmmi.data.audio import Samples, file_stamp
 from lfmmi.data.features import Extractor
 from lfmmi.data.normalize import normalize_text
 from lfmmi.data.sources.load import load_corpus
@@ -22,11 +23,13 @@ from lfmmi.errors import InputError
 from lfmmi.files.text import StrPath
 from lfmmi.graphs.batch import GraphBatch
 from lfmmi.lang.lang import Lang
-from lfmmi.models.base import Model
-from lfmmi.progress import logged_progress
+from lfmmi.models.base import Model, Outputs
+from lfmmi.progress import logged_progress, progress
+from lfmmi.recognizer.aligner import LONGEST_FORCED_SECONDS, align_text, with_pronunciations
 from lfmmi.recognizer.recording import AudioLike, Recording
 from lfmmi.recognizer.results import Alignment, Interval, Transcription
 from lfmmi.recognizer.searches import Search, decode_config, make_search
+from lfmmi.recognizer.written_text import TextReader
 from lfmmi.words import split_words
 
 logger = logging.getLogger(__name__)
@@ -49,37 +52,41 @@ class Recognizer:
     """What `lfmmi.load` returns.
 
     `audio` is a file's path, or samples with their `sample_rate`: floats in [-1, 1], int16 or
-    int32, as (samples,) or with an axis of channels, which are averaged. Any rate will do.
+    int32, as (samples,) or with an axis of channels, which are averaged unless `channel`
+    names one, from 0. Any rate will do.
     """
 
     def __init__(self, system: System, decode: dict[str, Any]) -> None:
         self._system = system
         self._decode = decode_config(system, decode)
+        self._readers: dict[tuple[Any, ...], TextReader] = {}
 
     @property
     def model(self) -> Model:
         return self._system.model
 
     @torch.no_grad()
-    def transcribe(self, audio: AudioLike, *, sample_rate: int | None = None) -> Transcription:
+    def transcribe(
+        self,
+        audio: AudioLike,
+        *,
+        sample_rate: int | None = None,
+        channel: int | None = None,
+        progress_bar: bool = False,
+    ) -> Transcription:
         """Recognise the words. A long recording is read and decoded a piece at a time."""
         search, results = self._search, []
         words: list[Interval] = []
-        recording = Recording(audio, sample_rate)
-        name, rate = recording.name, recording.rate
-        advance = logged_progress(name, None, "seconds decoded")
-        for offset, samples in recording.pieces():
-            outputs = self.model.infer(self._batch(samples, rate))
+        recording = Recording(audio, sample_rate, channel)
+        for start, end, outputs in self._outputs(recording, recording.pieces(), progress_bar):
             (decoded,) = search(outputs)
-            end = offset + len(samples) / rate
-            words += [_placed(word, offset, end) for word in decoded.words]
+            words += [_placed(word, start, end) for word in decoded.words]
             results.append(decoded)
-            advance(round(end - offset))
             if not decoded.finished and outputs.lengths[0]:
                 logger.warning(
                     "%s: the search found no whole sentence from %.2f to %.2f s, so its words may "
                     "be cut short. Raise decode.beam, or decode.beam_size.",
-                    *(name, offset, end),
+                    *(recording.name, start, end),
                 )
         alternatives = results[0].alternatives if len(results) == 1 else []
         if len(results) > 1 and self._decode.nbest:
@@ -88,23 +95,41 @@ class Recognizer:
         return Transcription(text, words, alternatives, all(each.finished for each in results))
 
     @torch.no_grad()
-    def align(self, audio: AudioLike, text: str, *, sample_rate: int | None = None) -> Alignment:
-        """Find when each word of `text`, and each of its phones, is spoken."""
-        recording = Recording(audio, sample_rate)
-        samples, rate = recording.samples(), recording.rate
-        text, duration = self._normalized(text), len(samples) / rate
-        outputs = self.model.infer(self._batch(samples, rate))
-        scores = outputs.scores[0, : outputs.lengths[0]]
-        self._lang.units.log_guesses(text.split(), "the text")
-        seconds = self._system.frame_seconds
-        words, phones = (
-            [
-                _placed(Interval(s.label, s.start * seconds, s.end * seconds, s.score), 0, duration)
-                for s in tier
-            ]
-            for tier in self.model.align_text(self._lang, scores, text)
+    def align(
+        self,
+        audio: AudioLike,
+        text: str,
+        *,
+        sample_rate: int | None = None,
+        channel: int | None = None,
+        language: str = "en",
+        lexicon: StrPath | None = None,
+        g2p: bool = False,
+        unknown_word: str | None = None,
+        forced: bool = False,
+        progress_bar: bool = False,
+    ) -> Alignment:
+        """Find when each word of `text` is spoken, and each phone, and where the two differ.
+
+        The text is as people write it, and both may be of any length. `conf/align.yaml` describes
+        the options. A model with no score for each class, such as a transducer, is always `forced`.
+        """
+        _check_text(text)
+        reader = self._text_reader(language, lexicon, g2p, unknown_word)
+        recording = Recording(audio, sample_rate, channel)
+        forced = forced or not self.model.scores_classes
+        if forced and recording.duration > LONGEST_FORCED_SECONDS:
+            raise InputError(
+                f"{recording.name}: lasts {recording.duration:.0f} s, and forced alignment takes "
+                f"at most {LONGEST_FORCED_SECONDS}. Use a chain or CTC model, without forced=true."
+            )
+        whole = forced or not recording.is_long
+        pieces = [(0.0, recording.samples())] if whole else recording.pieces()
+        scores = (
+            (start, end, outputs.scores[0, : outputs.lengths[0]])
+            for start, end, outputs in self._outputs(recording, pieces, progress_bar)
         )
-        return Alignment(words, phones, duration)
+        return align_text(self._system, reader, text, scores, recording.duration, forced)
 
     @torch.no_grad()
     def score(self, audio: AudioLike, text: str, *, sample_rate: int | None = None) -> float:
@@ -167,13 +192,39 @@ class Recognizer:
         return self._system.lang
 
     def _normalized(self, text: str) -> str:
-        if not isinstance(text, str):
-            raise InputError(f"The text is a {type(text).__name__}. Give one string of words.")
+        _check_text(text)
         return normalize_text(text) if self._system.normalize_text else " ".join(split_words(text))
+
+    def _text_reader(
+        self, language: str, lexicon: StrPath | None, g2p: bool, unknown_word: str | None
+    ) -> TextReader:
+        if (
+            key := (language, lexicon and file_stamp(lexicon), g2p, unknown_word)
+        ) not in self._readers:
+            lang = with_pronunciations(self._lang, lexicon, g2p)
+            self._readers = {key: TextReader(lang, language, unknown_word)}
+        return self._readers[key]
+
+    def _outputs(
+        self, recording: Recording, pieces: Iterable[tuple[float, Samples]], progress_bar: bool
+    ) -> Iterator[tuple[float, float, Outputs]]:
+        """Yield each piece's start and end in seconds, and the network's outputs."""
+        task, done = (recording.name, round(recording.duration), "seconds"), 0
+        with progress(*task) if progress_bar else nullcontext(logged_progress(*task)) as advance:
+            for start, samples in pieces:
+                end = start + len(samples) / recording.rate
+                yield start, end, self.model.infer(self._batch(samples, recording.rate))
+                advance(round(end) - done)
+                done = round(end)
 
     def _batch(self, samples: Samples, rate: int) -> Batch:
         batch = Batch.of_one(self._extract(samples, rate))
         return batch.to(next(self.model.parameters()).device)
+
+
+def _check_text(text: str) -> None:
+    if not isinstance(text, str):
+        raise InputError(f"The text is a {type(text).__name__}. Give one string of words.")
 
 
 def _joined(lists: list[list[tuple[str, float]]], count: int) -> list[tuple[str, float]]:

@@ -19,7 +19,13 @@ from lfmmi.data.audio import (
 from lfmmi.data.audio_stream import decode_blocks
 from lfmmi.errors import InputError
 from lfmmi.files.text import StrPath
-from lfmmi.recognizer.pauses import BLOCK_SECONDS, LONGEST_PIECE, block_energies, speech_spans
+from lfmmi.recognizer.pauses import (
+    BLOCK_SECONDS,
+    LONGEST_PIECE,
+    band_levels,
+    block_energies,
+    speech_spans,
+)
 
 AudioLike = StrPath | ArrayLike | torch.Tensor
 
@@ -45,18 +51,24 @@ class Recording:
                 self._held = held.T
         else:
             self._held, self.rate = _checked_array(audio, sample_rate)
-        energies, self.length = [], 0
+        energies, levels, self.length = [], [], 0
         for chunk in self._chunks():
             self.length += len(chunk)
-            energies.append(block_energies(mono(chunk.T, channel, self.name), self._block))
+            samples = mono(chunk.T, channel, self.name)
+            energies.append(block_energies(samples, self._block))
+            levels.append(band_levels(samples, self._block, self.rate))
         self.channels = chunk.shape[1]
         if len(energies) == 1:
             self._held = chunk
-        self._energies = np.concatenate(energies)
+        self._energies, self._levels = np.concatenate(energies), np.concatenate(levels)
 
     @property
     def duration(self) -> float:
         return self.length / self.rate
+
+    @property
+    def is_long(self) -> bool:
+        return len(self._energies) > LONGEST_PIECE
 
     def samples(self) -> Samples:
         """(samples,) all of it."""
@@ -66,8 +78,8 @@ class Recording:
         """Yield each piece's start in seconds and its samples, cutting at pauses."""
         chunks = self._chunks()
         held, offset = next(chunks), 0
-        for first, end in speech_spans(self._energies):
-            first, end = first * self._block, end * self._block
+        for first, end in speech_spans(self._energies, self._levels):
+            first, end = round(first * self._block), round(end * self._block)
             while offset + len(held) < end and (chunk := next(chunks, None)) is not None:
                 unwanted = min(first - offset, len(held))
                 held, offset = np.concatenate([held[unwanted:], chunk]), offset + unwanted

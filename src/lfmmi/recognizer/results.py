@@ -1,6 +1,7 @@
 """What recognition and alignment return."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Literal
 
 
 @dataclass(frozen=True)
@@ -33,9 +34,33 @@ class Transcription:
 
 
 @dataclass(frozen=True)
+class Mismatch:
+    """Speech that is "not_in_text", or `text` that is "not_in_audio".
+
+    Speech has its own times, and the lines of the words around it. Text has its own lines, from 1,
+    and the times between the words around it.
+    """
+
+    kind: Literal["not_in_text", "not_in_audio"]
+    start: float
+    end: float
+    first_line: int
+    last_line: int
+    text: str
+
+
+@dataclass(frozen=True)
 class Alignment:
-    """`phones` are the model's units, whether phones, characters or pieces."""
+    """`words` are those that were found. `phones` are the model's units, of whichever kind.
+
+    Attributes:
+        written: each word, with any punctuation that stood apart from it.
+        spoken: each word as it was read, such as "FORTY TWO", or "" if that is not known.
+    """
 
     words: list[Interval]
     phones: list[Interval]
     duration: float
+    mismatches: list[Mismatch] = field(default_factory=list)
+    written: list[str] = field(default_factory=list)
+    spoken: list[str] = field(default_factory=list)

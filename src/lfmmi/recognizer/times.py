@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from lfmmi.recognizer.results import Alignment, Interval
@@ -15,21 +15,29 @@ def recording_names(paths: Sequence[str]) -> list[str]:
     return ["_".join(name.split()) for name in names]
 
 
-def ctm_lines(name: str, intervals: Sequence[Interval]) -> Iterator[str]:
+def ctm_lines(
+    name: str, intervals: Sequence[Interval], channel: int | None = None
+) -> Iterator[str]:
     """NIST's CTM. Its last column is a confidence from 0 to 1, so a score is given as its exp."""
+    source = f"{name} {(channel or 0) + 1}"
     for each in intervals:
         confidence = "" if each.score is None else f" {math.exp(each.score):.4f}"
-        yield f"{name} 1 {each.start:.3f} {each.end - each.start:.3f} {each.label}{confidence}\n"
+        yield f"{source} {each.start:.3f} {each.end - each.start:.3f} {each.label}{confidence}\n"
 
 
 def textgrid(alignment: Alignment) -> str:
-    """Praat's long text format, with a tier of words and one of phones."""
-    span = ["xmin = 0", f"xmax = {alignment.duration}"]
-    lines = ['File type = "ooTextFile"', 'Object class = "TextGrid"', "", *span]
-    lines += ["tiers? <exists>", "size = 2", "item []:"]
     tiers = {"words": alignment.words, "phones": alignment.phones}
+    return tiers_textgrid(tiers, alignment.duration)
+
+
+def tiers_textgrid(tiers: Mapping[str, Sequence[Interval]], duration: float) -> str:
+    """Praat's long text format."""
+    span = ["xmin = 0", f"xmax = {duration}"]
+    lines = ['File type = "ooTextFile"', 'Object class = "TextGrid"', "", *span]
+    lines += ["tiers? <exists>", f"size = {len(tiers)}", "item []:"]
     for number, (name, intervals) in enumerate(tiers.items(), 1):
-        tiles = _tiled(intervals, alignment.duration)
+        tiles = _tiled(intervals, duration)
+        name = name.replace('"', '""')
         tier = ['class = "IntervalTier"', f'name = "{name}"', *span]
         tier.append(f"intervals: size = {len(tiles)}")
         for index, tile in enumerate(tiles, 1):

@@ -32,6 +32,7 @@ _BUILT_IN = {
     "digits": "lfmmi.data.sources.corpora.digits:load_digits",
     "an4": "lfmmi.data.sources.corpora.an4:load_an4",
     "librispeech": "lfmmi.data.sources.corpora.librispeech:load_librispeech",
+    "folder": "lfmmi.data.sources.folder:load_folder",
     "kaldi": "lfmmi.data.sources.kaldi.load:load_kaldi",
     "lhotse": "lfmmi.data.sources.lhotse.manifests:load_lhotse",
     "text": "lfmmi.data.sources.text:load_text",

@@ -75,11 +75,12 @@ class Recordings:
         entry = self._wav.rests[row]
         if problem := self._entry_problem(row, entry):
             raise InputError(problem)
+        key = self._wav.ids[row]
         if is_pipe(entry):
             return AudioPipe(
-                _RELATIVE_PATH.sub(self._relocate, entry[:-1].strip()), start, end, channel
+                _RELATIVE_PATH.sub(self._relocate, entry[:-1].strip()), start, end, channel, key
             )
-        return AudioFile(self._resolve(entry), start, end, channel)
+        return AudioFile(self._resolve(entry), start, end, channel, key)
 
     def _entry_problem(self, row: int, entry: str) -> str | None:
         if not entry:

@@ -1,0 +1,70 @@
+import pytest
+
+from lfmmi.errors import InputError
+from lfmmi.lang.config import LangConfig
+from lfmmi.lang.lang import Lang
+from lfmmi.recognizer.written_text import TextReader
+
+
+@pytest.fixture(scope="module")
+def letters():
+    return Lang.build(["THE QUICK BROWN FOX JUMPS OVER A LAZY DOG'S"], mmi=False)
+
+
+@pytest.mark.parametrize(
+    ("written", "said"),
+    [
+        ("\u201cDon\u2019t,\u201d", "DON'T"),
+        ("well-known", "WELL KNOWN"),
+        ("_Café_", "CAFE"),
+        ("1984.", "NINETEEN EIGHTY FOUR"),
+        ("1,205", "ONE THOUSAND TWO HUNDRED FIVE"),
+        ("101", "A HUNDRED AND ONE"),
+        ("21st", "TWENTY FIRST"),
+        ("1960s", "NINETEEN SIXTIES"),
+        ("3.14", "THREE POINT ONE FOUR"),
+        ("$5", "FIVE DOLLARS"),
+        ("$2.50", "TWO DOLLARS AND FIFTY CENTS"),
+        ("50%", "FIFTY PERCENT"),
+        ("9:05", "NINE OH FIVE"),
+        ("B52", "B FIFTY TWO"),
+        ("XIV.", "THE FOURTEENTH"),
+        ("Mr.", "MISTER"),
+        ("&", "AND"),
+    ],
+)
+def test_a_word_can_be_read_as_people_say_it(letters, written, said):
+    (word,) = TextReader(letters).words(written)
+    assert word.label == written
+    reading = word.model.readings[word.spoken.index(said)]
+    assert list(reading) == letters.spell(said)
+
+
+def test_numerals_follow_the_language(letters):
+    assert TextReader(letters, "de").words("21")[0].spoken[0] == "EINUNDZWANZIG"
+    with pytest.raises(InputError, match="language=xx"):
+        TextReader(letters, "xx")
+
+
+def test_lines_dashes_and_marks_that_stand_alone(letters):
+    words = TextReader(letters).words("\ufeffNo\u2014yes [cough] !\r\n\r\n* * *\n« so on »")
+    assert [(w.label, w.line, w.model.after_break) for w in words] == [
+        ("No\u2014", 1, True),
+        ("yes", 1, True),
+        ("so", 4, True),
+        ("on", 4, False),
+    ]
+    assert [w.with_marks for w in words[1:]] == ["yes [cough] !", "« so", "on »"]
+
+
+def test_an_oov_word_gets_g2p_or_else_the_unknown_word_or_a_filler(tmp_path):
+    (path := tmp_path / "lexicon").write_text("ab A B\nba B A\na. E\nnoise N\n")
+
+    def word(text, g2p=False, **options):
+        lang = Lang.build(["ab ba"], LangConfig(lexicon=path, g2p=g2p), mmi=False)
+        return TextReader(lang, **options).words(text)[0]
+
+    assert word("Abba,").model.filler and not word("Abba,").model.readings
+    assert word("Abba,", unknown_word="noise").spoken == ("noise",)
+    assert word("Abba.", g2p=True).spoken == ("abba",)
+    assert word("9" * 5000).model.filler
