@@ -137,6 +137,18 @@ def test_references_in_another_case_or_with_marks_score_the_same(tiny, chain, tm
     assert "<audio" not in (tmp_path / "e/report.html").read_text()
 
 
+def test_a_stopped_run_that_spelt_tags_out_keeps_its_units(tmp_path, capsys):
+    (tmp_path / "text").write_text("a <noise> b\nb a\n")
+    run = ["train", "model=lm", "data=text", f"data.train={tmp_path}/text", "data.val_fraction=0"]
+    run += [f"run_dir={tmp_path}/run"]
+    with mock.patch("lfmmi.lang.units.is_tag", return_value=False):  # As the first release did.
+        commands.lfmmi(*run, "trainer.max_epochs=1", f"cache_dir={tmp_path}/old")
+    (tmp_path / "run/final.ckpt").unlink()
+    commands.lfmmi(*run, "trainer.max_epochs=2")
+    assert "This run keeps its own" in capsys.readouterr().err
+    assert len(load_checkpoint(tmp_path / "run/final.ckpt").lang.encode("<noise>")) == 7
+
+
 def test_the_backends_train_the_same_model(tiny, chain, tmp_path):
     reference = train(tiny, tmp_path, "model.backend=reference")
     assert metrics(reference)["log_prob"] == pytest.approx(metrics(chain)["log_prob"], rel=0.01)

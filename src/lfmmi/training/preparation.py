@@ -167,9 +167,8 @@ def new_lang(
     else:
         files = map(file_digest, (lang_config.lexicon, lang_config.sentencepiece_model))
         sources = [text_digest(texts), repr((lang_config, mmi)), *files]
-        # Such text gave other units before tags were tokens and spellings were matched.
-        if normalize or any(not text.isascii() or re.search(r"[<\[{!]", text) for text in texts):
-            sources.append(f"words 2 {normalize is not None}")
+        if matches_anew(texts, normalized):
+            sources.append(f"words 2 {normalized}")
         state = cached_state(cache_dir, "lang", sources, lambda: build().state_dict())
         lang = Lang.from_state_dict(state)
     if cls.searches and "graph" not in cls.searches and not lang.spells_words:
@@ -178,6 +177,14 @@ def new_lang(
             "Set lang.units=characters."
         )
     return lang
+
+
+def matches_anew(texts: Sequence[str], normalized: bool) -> bool:
+    """Whether the first release may have made other units of this text.
+
+    It spelt tags out, and matched neither other spellings nor a lexicon's normalised words.
+    """
+    return normalized or any(not text.isascii() or re.search(r"[<\[{!]", text) for text in texts)
 
 
 def with_corpus_files(decode: Settings, corpus: Corpus) -> dict[str, Any]:

@@ -39,7 +39,7 @@ from lfmmi.training.ensemble import MemberMain, joined, member_folders, train_me
 from lfmmi.training.epochs import automatic_epochs
 from lfmmi.training.loggers import CSVLogger, Resumable, finishing
 from lfmmi.training.module import SpeechModule
-from lfmmi.training.preparation import bind_data, load_data, log_size, new_system
+from lfmmi.training.preparation import bind_data, load_data, log_size, matches_anew, new_system
 from lfmmi.training.ranks import running
 from lfmmi.training.run_folder import changed_settings, occupied, store_settings
 from lfmmi.training.trainer import make_trainer
@@ -145,11 +145,12 @@ class _Run:
         return False
 
     def complete(self) -> None:
-        trainer, config, resuming = self.trainer, self.config, self.checkpointer.last.exists()
+        trainer, config = self.trainer, self.config
         data = self.load_data()
-        wanted = config.system.resumed(self.checkpointer.last) if resuming else config.system
-        system = new_system(wanted, data)
-        done = self._progress(system) if resuming else {"updates": 0, "epoch": 0}
+        if self.checkpointer.last.exists():
+            system, done = self._resume(data)
+        else:
+            system, done = new_system(config.system, data), {"updates": 0, "epoch": 0}
         if config.aligner is not None and trainer.strategy.launcher is not None:
             # Lightning would start the other ranks only to fit. Their devices can help to align.
             trainer.strategy.launcher.launch(lambda: None, trainer=trainer)
@@ -221,10 +222,14 @@ class _Run:
             )
         return float(latest[name]) if name in latest else None
 
-    def _progress(self, system: System) -> dict[str, Any]:
-        """Where the newest sound checkpoint stands, if this run can carry on from it."""
+    def _resume(self, data: SpeechDataModule) -> tuple[System, dict[str, Any]]:
+        """The model, and where the newest sound checkpoint stands, if the run can go on from it."""
         last = self.checkpointer.newest_sound()
-        checkpoint = read_checkpoint(last)
+        checkpoint, wanted = read_checkpoint(last), self.config.system.resumed(last)
+        system = new_system(wanted, data)
+        if model_changes(checkpoint["lfmmi"], system.describe()) and self._keeps_its_units(data):
+            logger.warning("The transcripts now give other units. This run keeps its own.")
+            system = new_system(replace(wanted, units_from=str(last)), data)
         if changed := model_changes(checkpoint["lfmmi"], system.describe()):
             raise InputError(
                 f"{last} is of another model ({'; '.join(changed[:8])}). Restore those settings "
@@ -242,11 +247,19 @@ class _Run:
         logger.info("Resuming from %s, after update %d.", last, checkpoint["global_step"])
         if changed := changed_settings(self.folder, self.config.plain):
             logger.warning("The settings have changed: %s.", "; ".join(changed))
-        return {
+        return system, {
             "path": last,
             "updates": checkpoint["global_step"],
             **checkpoint["progress"]["data"],
         }
+
+    def _keeps_its_units(self, data: SpeechDataModule) -> bool:
+        """Whether other units may come of matching words otherwise than the first release did."""
+        assert data.corpus.train is not None
+        changed = changed_settings(self.folder, self.config.plain)
+        return not any(
+            each.startswith(("lang", "data", "model", "features")) for each in changed
+        ) and matches_anew(data.corpus.train.texts, data.options.get("normalize_text", False))
 
     def _set_epochs(self, data: SpeechDataModule, epochs_done: int) -> None:
         trainer = self.trainer
