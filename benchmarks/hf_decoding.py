@@ -3,7 +3,7 @@
     pip install kenlm pygtrie && pip install --no-deps pyctcdecode
     python -m benchmarks.hf_decoding hf:facebook/wav2vec2-base-960h LM.arpa.gz PART OUT --every 4
 
-PART is one part of LibriSpeech. OUT keeps the network's scores and the graph for later runs. Both
+PART is a part of LibriSpeech, or a Kaldi directory. OUT keeps the scores and the graph. Both
 decoders read the same scores on one thread. `--tune` tries a grid of settings for each instead:
 give it other speakers than the test's.
 """
@@ -24,6 +24,7 @@ from lfmmi.checkpoint import System, load_checkpoint
 from lfmmi.decoding.graph_builder import build_decoding_graph
 from lfmmi.files.text import read_lines
 from lfmmi.lang.arpa import ArpaLm
+from lfmmi.lang.word_lm import transcript_files
 from lfmmi.metrics.edits import Errors
 from lfmmi.models import Outputs
 from lfmmi.recognizer.searches import decode_config, make_search
@@ -31,19 +32,24 @@ from lfmmi.waveform import to_frames
 
 Decoder = Callable[[torch.Tensor], str]  # From (frames, classes) log-probabilities.
 
-PEER = {"alpha": 0.5, "beta": 1.5, "unk_score_offset": -10.0}
+PEER = {"alpha": 0.5, "beta": 1.5, "unk_score_offset": -4.0}
 PEER_GRID = {"alpha": [0.3, 0.5, 0.7], "beta": [0.0, 1.5], "unk_score_offset": [-10.0, -4.0]}
 PEER_WIDTHS = (100, 16)  # Its default, and a quick one, at which it is tuned.
-OUR_GRID = {"lm_weight": [0.3, 0.5, 0.7], "insertion_penalty": [-1.5, 0.0]}
+OUR_GRID = {"lm_weight": [0.25, 0.5, 0.7], "insertion_penalty": [-1.5, 0.0]}
+QUICK = {"lattice_beam": 0.0, "max_active": 32}
 SPELLING_COSTS = (0.5, 1.5, 3.0)
 
 
 def utterances(part: Path, every: int) -> list[tuple[Path, str]]:
-    found = []
-    for path in sorted(part.glob("*/*/*.trans.txt")):
-        lines = (line.split(maxsplit=1) for _, line in read_lines(path))
-        found += [(path.with_name(f"{key}.flac"), text) for key, text in lines]
-    return found[::every]
+    def table(path: Path) -> dict[str, str]:
+        return dict(line.split(maxsplit=1) for _, line in read_lines(path))
+
+    audio = table(part / "wav.scp") if (part / "wav.scp").exists() else {}
+    return [
+        (Path(audio.get(key) or path.with_name(f"{key}.flac")), text)
+        for path in transcript_files(part)
+        for key, text in table(path).items()
+    ][::every]
 
 
 @torch.no_grad()
@@ -152,7 +158,7 @@ def main() -> None:
     print("| Decoder | WER % | Errors | CPU seconds |\n|---|--:|--:|--:|")
     row("Greedy", our_decoder(search()))
     row("lfmmi, with lattices and confidences", our_decoder(ours))
-    row("lfmmi, `lattice_beam=0`", our_decoder(ours.varied(lattice_beam=0.0)))
+    row("lfmmi, `lattice_beam=0 max_active=32`", our_decoder(ours.varied(**QUICK)))
     if not args.tune:
         for width in PEER_WIDTHS:
             row(f"pyctcdecode, beam of {width}", peer_decoder(theirs, width, **PEER))

@@ -45,7 +45,7 @@ def test_a_word_can_be_added_without_retraining(lang, caplog):
 
 
 def test_mistakes_are_named(lang, tmp_path):
-    with pytest.raises(InputError, match="No spelling for the added words NEW"):
+    with pytest.raises(InputError, match="added words are OOV: NEW"):
         build("--add-words", "words")
     with pytest.raises(InputError, match=r"new\.dict:1: expected one word a line"):
         build("--words", "new.dict")

@@ -36,13 +36,13 @@ ngram 3=3
 -0.5 X -0.3
 -0.6 Y -0.2
 -0.9 Z -0.25
--0.7 UNSPELT -0.1
+-0.7 OOV -0.1
 \\2-grams:
 -0.2 <s> X -0.15
 -0.3 Y X -0.1
 -0.25 Y Y -0.35
 -0.4 X </s>
--0.1 UNSPELT Z
+-0.1 OOV Z
 \\3-grams:
 -0.1 <s> X X
 -0.2 Y X Z
@@ -208,7 +208,7 @@ def test_awkward_scores(tmp_path):
     for options in ({"beam": 0}, {"max_active": 1}, {"lm_weight": -1}):
         with pytest.raises(InputError, match=next(iter(options))):
             GraphDecoder(decoder.graph, **options)
-    with pytest.raises(InputError, match="none of the LM's words"):
+    with pytest.raises(InputError, match="All the LM's words are OOV"):
         build_decoding_graph(lang, word_list_lm(["NOTHING"]))
 
 

@@ -31,7 +31,7 @@ RULED_OUT = "a transcript that the unsmoothed phone LM rules out"
 NO_PATH = 1 << 40  # The length of such a transcript.
 
 _SHARD_SIZES = {"numerators": 512, "targets": 4096}
-_PLAIN, _REPLACED, _UNSPELLABLE = range(3)
+_PLAIN, _REPLACED, _OOV = range(3)
 
 
 @dataclass(frozen=True)
@@ -87,7 +87,7 @@ def compile_supervision(
         flagged = np.flatnonzero(records.flags).tolist()
         if all(_flag(split.texts[row], lang) == records.flags[row] for row in flagged):
             break
-    scorable = records.flags != _UNSPELLABLE
+    scorable = records.flags != _OOV
     _log_words(split, ~scorable, lang.unknown_words, "that are out of vocabulary (OOV)")
     _log_words(split, records.flags == _REPLACED, lang.replaced_words, "read as the unknown word")
     scorable &= split.transcribed
@@ -98,13 +98,13 @@ def compile_supervision(
 
 def _flag(text: str, lang: Lang) -> int:
     if lang.unknown_words(text):
-        return _UNSPELLABLE
+        return _OOV
     return _REPLACED if lang.replaced_words(text) else _PLAIN
 
 
 def _compile(texts: Sequence[str], lang: Lang, kind: str, count_tokens: bool, row: int) -> Record:
     text = texts[row]
-    if (flag := _flag(text, lang)) == _UNSPELLABLE:
+    if (flag := _flag(text, lang)) == _OOV:
         return Record(b"", 0, flag)
     if kind == "targets":
         tokens = np.array(lang.encode(text), "<i4")

@@ -49,14 +49,12 @@ def build_decoding_graph(
     new = dict.fromkeys(map(in_lm.respell, _in_model_case(new_words, lang)))
     spellings = {word: speller.spell(word) for word in chain(names.values(), new)}
     lang.units.log_guesses((word for word in spellings if not speller.lists(word)), "the LM")
-    if unspelt := [word for word in new if not spellings[word]]:
-        raise InputError(
-            f"No spelling for the added words {', '.join(unspelt[:10])}. Give them in a lexicon."
-        )
+    if oov := [word for word in new if not spellings[word]]:
+        raise InputError(f"The added words are OOV: {', '.join(oov[:10])}. Give them in a lexicon.")
     words = [word for word, options in spellings.items() if options]
     if not words:
         raise InputError(
-            f"The model can spell none of the LM's words, such as {', '.join(lm_words[:5])}. "
+            f"All the LM's words are OOV, such as {', '.join(lm_words[:5])}. "
             "Check that the LM is for the same language and script."
         )
     label = {word: index for index, word in enumerate(words, 1)}

@@ -15,8 +15,8 @@ from lfmmi.words import is_tag, letter_case
 
 PREFIX = "hf:"
 # Such a model knows much of the language already, so an LM gets less weight than with our own,
-# and may be overruled by a word that it lacks. `benchmarks/hf_decoding.py --tune` chooses them.
-DECODE = {"method": "greedy", "lm_weight": 0.5, "insertion_penalty": 0.0, "spelling_cost": 2.0}
+# and may be overruled by a word that it lacks. `benchmarks/hf_decoding.py --tune` compares others.
+DECODE = {"method": "greedy", "lm_weight": 0.25, "spelling_cost": 1.5}
 
 
 def read_hf_ctc(source: str) -> tuple[dict[str, Any], dict[str, Any]]:
