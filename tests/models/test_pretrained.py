@@ -10,6 +10,7 @@ from torch.nn.utils.rnn import pad_sequence
 from lfmmi import waveform
 from lfmmi.data.features import Extractor, FeatureConfig
 from lfmmi.errors import InputError
+from lfmmi.models.encoders.ensemble import Ensemble
 from lfmmi.models.encoders.pretrained import Pretrained
 from lfmmi.models.table import build_encoder
 from tests.models.tiny_pretrained import ARCHITECTURES, save_tiny
@@ -85,6 +86,21 @@ def test_an_output_depends_on_neither_the_batch_nor_the_cache(saved):
             (output,) = encoder(inputs, length)
             assert len(output) == (length + 1) // 2
             torch.testing.assert_close(together[row, : len(output)], output, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("saved", ["whisper"], indirect=True)
+@torch.no_grad()
+def test_an_ensemble_shares_a_cache_only_if_its_frozen_layers_are_the_same(saved):
+    first, second, shallow = (
+        Pretrained(waveform.DIMS, name=saved[0], frozen=True, layers=layers, dim=8, bottleneck=4)
+        for layers in (3, 3, 2)
+    )
+    assert Ensemble([first, shallow]).frozen_hash() is None
+    ensemble = Ensemble([first, second]).eval()
+    assert ensemble.frozen_hash() == first.frozen_hash() is not None
+    features, lengths = batch(waves([9000]))
+    cached = ensemble.frozen_outputs(features[0])[None]
+    torch.testing.assert_close(ensemble(cached, lengths), ensemble(features, lengths))
 
 
 @pytest.mark.parametrize("saved", ["whisper"], indirect=True)

@@ -29,3 +29,13 @@ class Ensemble(Encoder):
         if isinstance(first, Encoder):
             return first.output_lengths(lengths)
         return super().output_lengths(lengths)
+
+    def frozen_hash(self) -> str | None:
+        """Members with the same frozen layers all take one cache of their outputs."""
+        hashes = {m.frozen_hash() if isinstance(m, Encoder) else None for m in self.members}
+        return hashes.pop() if len(hashes) == 1 else None
+
+    def frozen_outputs(self, features: Tensor) -> Tensor:
+        first = self.members[0]
+        assert isinstance(first, Encoder)
+        return first.frozen_outputs(features)
