@@ -7,6 +7,7 @@ defaults:
   - override /optim: muon
   - override /scheduler: linear
 
+ensemble: 2  # One set of new layers for each core.
 data:
   val_fraction: 0
 lang:
@@ -25,18 +26,21 @@ model:
     frozen: true
     subsampling: 2
     dim: 384
-    time_mask: 0.1
-    dropout: 0.15
+    time_mask: 0.15
+    dropout: 0.3
 optim:
   lr: 6.0e-3
+  weight_decay: 0.25
   warmup: 0.03
 decode:
   lm: corpus
   max_active: 7000
-  insertion_penalty: 1.25
+  beam: 18.0
+  lm_weight: 1.2
+  insertion_penalty: 0.75
 save:
   keep_epochs: 2
 trainer:
   max_epochs: 6
   precision: auto
-  check_val_every_n_epoch: 2
+  check_val_every_n_epoch: 3
