@@ -202,7 +202,7 @@ def _converted(
 
     def floats(frame: Any) -> Iterator[Samples]:
         for each in converter.resample(frame) if converter else ():
-            yield each.to_ndarray().reshape(-1, layout.nb_channels)
+            yield np.asarray(each.to_ndarray(), np.float32).reshape(-1, layout.nb_channels)
 
     converter, form, now = None, None, origin + position / rate
     for frame in frames:

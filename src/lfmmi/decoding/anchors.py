@@ -83,7 +83,7 @@ def _longest_series(anchors: list[tuple[int, int]]) -> Ints:
     for _, j in anchors:
         lengths.append(bisect_left(ends, j))
         ends[lengths[-1] : lengths[-1] + 1] = [j]
-    series = []
+    series: list[tuple[int, int]] = []
     for anchor, length in zip(reversed(anchors), reversed(lengths), strict=True):
         if length == len(ends) - 1 - len(series):
             series.append(anchor)

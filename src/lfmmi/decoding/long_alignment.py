@@ -114,7 +114,8 @@ def _align(
 def _read_frames(lang: Lang, pieces: Iterable[torch.Tensor], columns: Ints) -> _Frames:
     column_tokens = lang.hmm.column_tokens
     tokens = np.unique(column_tokens[columns])
-    is_sound = ~np.isin(np.arange(len(lang.tokens)), [lang.units.silence, lang.units.separator])
+    gaps = [lang.units.silence or 0, lang.units.separator or 0]
+    is_sound = ~np.isin(np.arange(len(lang.tokens)), gaps)
     # These grow in place, where a list of arrays would need its memory twice to be joined.
     relative, log_posteriors, heard = bytearray(2 * (len(columns) + 2)), bytearray(), bytearray()
     for piece in filter(len, pieces):
@@ -153,7 +154,8 @@ def _segments(
     scores = frames.log_posteriors[np.arange(len(states)), column].astype(np.float64)
     scores[tokens == FILLER] = FILLER_SCORE
     changes = np.diff(np.where(tokens == FILLER, -2 - owners, states), prepend=-1, append=-1)
-    phones, spans = [], {}
+    phones = []
+    spans: dict[int, tuple[int, int]] = {}
     for start, end in pairwise(np.flatnonzero(changes).tolist()):
         if (token := tokens[start]) > 0 or token == FILLER:
             label = FILLER_LABEL if token == FILLER else lang.units.name(token)

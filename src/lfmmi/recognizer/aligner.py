@@ -78,7 +78,8 @@ def align_text(
             yield piece
 
     if forced:
-        found = _forced(system, lang, *scores(), words=words)
+        (whole,) = scores()
+        found = _forced(system, lang, whole, words)
     else:
         found = align_long(lang, scores(), [word.model for word in words], step)
     frames = np.concatenate(edges)

@@ -86,7 +86,8 @@ class TextReader:
 
     def _word(self, label: str) -> WrittenWord | None:
         bare = tag if is_tag(tag := label.rstrip(".,;:!?")) else _bare(label)
-        readings = [(each,) for each in dict.fromkeys([label, bare]) if self._is_listed(each)]
+        forms = dict.fromkeys([label, bare])
+        readings: list[_Reading] = [(each,) for each in forms if self._is_listed(each)]
         if not any(map(str.isalnum, label)) and not _SYMBOL.search(label):
             readings = readings if self._listed else []  # A lexicon may list a mark to be said.
         parts = [] if is_tag(bare) else list(self._parts(label))
