@@ -1,6 +1,7 @@
 """Run every GPU check and benchmark: `python benchmarks/gpu.py [options of benchmarks.losses]`.
 
-It needs torch, Triton, numpy and pytest. lfmmi itself is taken from this checkout.
+It needs lfmmi's dependencies, Triton and pytest. lfmmi itself is taken from this checkout. The
+tables are Markdown, for docs/performance.md.
 """
 
 import os
@@ -25,6 +26,7 @@ def main():
         "doctor": passes("-c", "from lfmmi.cli import main; raise SystemExit(main())", "doctor"),
         "tests": passes("-m", "pytest", "-q", str(ROOT / "tests/gpu")),
         "benchmarks": passes("-m", "benchmarks.losses", "--device", "cuda", *sys.argv[1:]),
+        "training step": passes("-m", "benchmarks.gpu_step"),
     }
     for name, passed in outcomes.items():
         print(f"{name}: {'passed' if passed else 'FAILED'}")

@@ -5,7 +5,7 @@
 There are 281,000 Lhotse cuts of 12 s on average, a lexicon of 200,000 words, and a trigram over all
 of them. The cuts share 50 recordings of noise with their stored features, and 2,000 sentences, each
 of whose numerators is compiled once and written many times. That makes `lfmmi prepare` quicker than
-on real data, but its caches have their full size, about 4 GB. The start that follows is plain
+on real data, but its caches have their full size, about 3.4 GB. The start that follows is plain
 `lfmmi train` with the LibriSpeech recipe's graphs, and a small network.
 
 The exit status is 1 if that start takes over 60 s of CPU time, or 3 GB, in a rank.

@@ -102,6 +102,29 @@ def chain(setup, batch, frames, *, times_kaldi=None):
         return _race(setup, ours, peer, peer.answer(), times_kaldi)
 
 
+def whole_utterances(setup, batch):
+    """The loss as `lfmmi train` has it: `Lang`'s default graphs, and mixed lengths."""
+    lengths, numerators = graphs.utterances(batch)
+    numerators = lfmmi.GraphBatch(numerators)
+    if setup.device == "cuda":
+        prepare(numerators)
+    scores, xent = _random(setup, 2, batch, max(lengths), graphs.classes("default", None))
+
+    def step(name, backend, dtype):
+        den = lfmmi.Denominator(
+            graphs.denominator("default", None), boundary="graph", backend=backend
+        )
+        loss = lfmmi.ChainLoss(den, l2_regularize=L2, xent_regularize=XENT)
+        inputs = scores.to(dtype), xent.log_softmax(2).to(dtype)
+        return Step(name, lambda x, y: loss(x, lengths, numerators, xent_scores=y).loss, *inputs)
+
+    ours, exact = step("lfmmi", "auto", torch.float32), step("", "reference", torch.float64)
+    differences = check_agreement(ours.answer(), exact.answer(), sum(lengths))
+    (found,) = measure([ours], setup.rounds)
+    speed = Figure("output frames a second", sum(lengths) / found.seconds, "")
+    return Result([found], [speed], differences)
+
+
 def beside_release(setup, name, lengths, *, at_least=None, whole_loss=False):
     """`name` is a file in `setup.graphs`, or "checkpoint" for that model's denominator."""
     if name == "checkpoint":
@@ -242,6 +265,11 @@ def _chain_row(batch, **target):
     return Row(f"ChainLoss with l2 and xent, biphone, B={batch}, T=160", run)
 
 
+def _utterances_row(batch):
+    title = f"ChainLoss with l2 and xent, default, B={batch}, T from 67 to 567"
+    return Row(title, partial(whole_utterances, batch=batch))
+
+
 def release_rows(setup):
     """Whole utterances, of mixed lengths, and chunks."""
     utterances = [400, 440, 330, 370]
@@ -266,7 +294,9 @@ ROWS = {
         "den_mono": _denominator_row("den_mono", 32, 50, times_kaldi=15),
         "den_wsj": _denominator_row("den_wsj", 32, 50, times_kaldi=10),
         "den_small_batch": _denominator_row("den_biphone", 4, 150, times_kaldi=4),
+        "den_default": _denominator_row("default", 32, 50),
         "chain": _chain_row(32, times_kaldi=10),
+        "utterances": _utterances_row(4),
         "ctc_500": _ctc_row(500, 80, 8),
         "ctc_32": _ctc_row(32, 150, 15),
         "threads": Row(
@@ -289,7 +319,9 @@ ROWS = {
         "den_biphone": _denominator_row("den_biphone", 128, 150, milliseconds=6),
         "den_mono": _denominator_row("den_mono", 128, 150),
         "den_wsj": _denominator_row("den_wsj", 128, 700),
+        "den_default": _denominator_row("default", 128, 150),
         "chain": _chain_row(128),
+        "utterances": _utterances_row(32),
         "ctc_500": _ctc_row(500, 80, 3),
         "ctc_32": _ctc_row(32, 150, 3),
         "budget": Row("den_biphone, B=32, T=3000", partial(budget, batch=32, frames=3000)),
