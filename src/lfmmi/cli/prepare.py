@@ -28,7 +28,7 @@ def _prepare(settings: dict[str, Any]) -> None:
 
     settings = with_device_defaults(settings)
     # A logger would start a run of its own, and the trainer's devices need not be here.
-    idle = {name: {} for name in settings.keys() & {"trainer", "callbacks", "logger"}}
+    idle: dict[str, Any] = {key: {} for key in settings.keys() & {"trainer", "callbacks", "logger"}}
     config = TrainConfig.parse(instantiated(settings | idle), settings)
     device = torch.device("cpu")
     if uses_cuda(settings["trainer"].get("accelerator")):

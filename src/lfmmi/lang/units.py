@@ -301,7 +301,8 @@ class Phones(Units):
             known: Entries = {word: {} for word in units.words}
             guesses = _guess_entries(units.g2p, known, counts, "the lexicon")
             lines = _lexicon_lines(guesses, units.tokens)
-            units = Phones(**state | {"lexicon": "\n".join([state["lexicon"], *lines])})
+            state["lexicon"] = "\n".join([state["lexicon"], *lines])
+            units = Phones(**state)
         return units
 
     def train_g2p(self) -> G2p:

@@ -136,7 +136,8 @@ class ChainModel(Model):
         return torch.where(objective.valid, posterior, objective.log_prob)
 
     def ensemble_weights(self, members: Sequence[Model]) -> dict[str, Tensor]:
-        states, weights = [member.state_dict() for member in members], {}
+        states = [member.state_dict() for member in members]
+        weights: dict[str, Tensor] = {}
         for name in self.state_dict():
             parts = [state[name] for state in states]
             if name.startswith("encoder."):

@@ -54,4 +54,5 @@ class TensorFloat32(pl.Callback):
     def on_train_batch_end(self, *_: Any) -> None:
         torch.set_float32_matmul_precision(self._outside)
 
-    on_exception = on_train_batch_end
+    def on_exception(self, *_: Any) -> None:
+        self.on_train_batch_end()

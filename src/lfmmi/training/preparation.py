@@ -94,6 +94,7 @@ def new_system(config: SystemConfig, data: SpeechDataModule) -> System:
     # Before the graphs, which can take minutes.
     source = None if init_from is None else load_checkpoint(init_from)
     normalized = data.options.get("normalize_text", False)
+    texts: Sequence[str]
     if parent:
         lang, texts = parent.lang(corpus, cache_dir), parent.texts(corpus)
     else:

@@ -63,7 +63,7 @@ def resumable(checkpoint: dict[str, Any]) -> dict[str, Any]:
         "epoch_ended": True,
     }
     # Without "callbacks", Lightning would not show the checkpoint to any of them.
-    empty = {"optimizer_states": [], "lr_schedulers": [], "callbacks": {}}
+    empty: dict[str, Any] = {"optimizer_states": [], "lr_schedulers": [], "callbacks": {}}
     return {**empty, "progress": progress, **checkpoint}
 
 
