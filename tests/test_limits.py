@@ -12,6 +12,7 @@ import zipfile
 from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
+from types import SimpleNamespace
 
 import kaldialign
 import numpy as np
@@ -21,6 +22,7 @@ import torch
 from lfmmi import Graph, InputError, ctc_graphs
 from lfmmi.batch import Batch
 from lfmmi.cli.score import main as score
+from lfmmi.data.audio import load_utterance
 from lfmmi.data.sources.load import load_corpus
 from lfmmi.decoding.graph_store import DecodingGraph
 from lfmmi.graphs import openfst_binary
@@ -138,6 +140,24 @@ def test_an_encoder_that_is_not_what_it_declares(stride, dim):
     batch = Batch.of_one(torch.zeros(60, 8))
     with pytest.raises(InputError, match=r"Strided declares subsampling=3.*\(1, 20, 4\)"):
         CtcModel(Strided(), 3).infer(batch)
+
+
+def test_an_encoder_may_declare_more_frames_by_its_output_lengths():
+    class Padded(Encoder):
+        subsampling, output_dim = 1, 8
+
+        def forward(self, features, lengths):
+            return torch.nn.functional.pad(features, (0, 0, 2, 2))
+
+        def output_lengths(self, lengths):
+            return lengths + 4
+
+    assert CtcModel(Padded(), 3).infer(Batch.of_one(torch.zeros(60, 8))).scores.shape[1] == 64
+
+
+def test_a_manifests_audio_may_last_an_hour():
+    cut = SimpleNamespace(load=lambda: (np.zeros(3600, np.float32), 1))
+    assert len(load_utterance(cut)[0]) == 3600
 
 
 def garbled(count):

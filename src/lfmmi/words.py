@@ -120,6 +120,29 @@ def _lower_turkish(word: str) -> str:
     return composed(word).replace("I", "\u0131").replace("\u0130", "i").lower()
 
 
+class Compounds:
+    """Puts back together the words that normalising took apart.
+
+    Args:
+        words: each word, by its parts with spaces between them.
+    """
+
+    def __init__(self, words: dict[str, str]) -> None:
+        self.words = words
+        self._most_parts = max((parts.count(" ") + 1 for parts in words), default=0)
+
+    def join(self, text: str) -> str:
+        if not self.words:
+            return text
+        words = text.split()
+        for start in range(len(words)):
+            for end in range(min(start + self._most_parts, len(words)), start + 1, -1):
+                if whole := self.words.get(" ".join(words[start:end])):
+                    words[start:end] = [whole]
+                    break
+        return " ".join(words)
+
+
 def merge_spellings(counts: Counter[str]) -> dict[str, str]:
     """Map each word of a text to its commonest spelling there."""
     keys = {word: word_key(word) for word in counts}

@@ -8,6 +8,7 @@ import pytest
 
 from lfmmi.cli.config import compose, parse_values
 from lfmmi.data.sources.load import load_corpus
+from lfmmi.decoding.graph_kaldi import _read_symbols
 from lfmmi.errors import InputError
 from lfmmi.files.atomic import write_text
 from lfmmi.files.keyed import KeyedFile
@@ -27,6 +28,7 @@ def saved(tmp_path):
 
 def test_files_joined_with_their_boms(saved):
     assert dict(KeyedFile(saved("\ufeffa x\r\n\ufeff\ufeffb y\n\ufeff"))) == {"a": "x", "b": "y"}
+    assert dict(KeyedFile(saved("a \ufeffx y\ufeff\nb \ufeff"))) == {"a": "x y", "b": ""}
     assert list(Lexicon.read(saved("\ufeffA x\n\ufeffB y")).entries) == ["A", "B"]
     for read in KeyedFile, Lexicon.read:
         with pytest.raises(InputError, match=r"file:1: .* byte-order mark"):
@@ -34,15 +36,15 @@ def test_files_joined_with_their_boms(saved):
 
 
 @pytest.mark.parametrize("space", "\u00a0\u3000\u2009\u2028\u0085")
-def test_only_spaces_and_tabs_part_fields(saved, tmp_path, space):
+def test_only_spaces_and_tabs_part_fields(saved, tmp_path, caplog, space):
     for read in KeyedFile, Lexicon.read:
         with pytest.raises(InputError, match=rf"file:2: .*U\+{ord(space):04X}"):
             read(saved(f"a x\nb{space}c\ty\n"))
     saved(f"u my{space}talk.wav", "wav.scp"), saved(f"u a{space}b", "text")
     options, rest = {"kind": "kaldi", "test": tmp_path}, {"cache_dir": tmp_path, "splits": ["test"]}
-    with pytest.raises(InputError, match="text:1: "):
-        load_corpus(options, **rest)
-    split = load_corpus(options | {"normalize_text": True}, **rest).tests["test"]
+    split = load_corpus(options, **rest).tests["test"]
+    assert "text:1: " in caplog.text
+    assert _read_symbols(saved(f"a{space}b\t 1")) == {1: f"a{space}b"}
     assert split.texts[0] == "a b" and split.audio[0].path.endswith(f"my{space}talk.wav")
     words = ["a", f"a{space}", f"a{space}b", space]
     grams = "".join(f"-1\t{word}\n" for word in ["<s>", "</s>", *words])
@@ -61,7 +63,8 @@ def test_only_spaces_and_tabs_part_fields(saved, tmp_path, space):
         ("A\t1\t9 f\nB\t2", None),
         ("A 1e-05 f", "f"),
         ("A\tb\tc", "b c"),
-        ("A\tb c\t# a note", "b c"),
+        ("A\tb c\t# a\u00a0note", "b c"),
+        ("Word\tProbability\tPhones\nA\t0.5\tb c", "b c"),
         ("A\t9 f\t#1", "9 f"),
         ("A B\tb c", None),
         ("A B\t0.5\tb", None),
@@ -79,6 +82,11 @@ def test_a_lexicons_columns_are_read_in_one_way_or_refused(saved, text, phones):
             Lexicon.read(saved(text))
     else:
         assert list(Lexicon.read(saved(text)).entries["A"]) == [tuple(phones.split())]
+
+
+def test_a_lexicons_title_row_is_no_entry(saved, caplog):
+    assert Lexicon.read(saved("word\tpronunciation\nword\tw er d")).phones == {"w", "er", "d"}
+    assert "file:1: " in caplog.text
 
 
 def test_extensions_may_be_in_capitals(tmp_path):

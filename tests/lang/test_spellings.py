@@ -3,9 +3,13 @@
 import random
 from unicodedata import normalize
 
+import numpy as np
 import pytest
+import soundfile
 
 from lfmmi.data.corpus import Split
+from lfmmi.data.datamodule import SpeechDataModule
+from lfmmi.data.features import FeatureConfig
 from lfmmi.data.normalize import normalize_text
 from lfmmi.data.supervision import compile_supervision
 from lfmmi.decoding.graph_builder import build_decoding_graph
@@ -16,6 +20,8 @@ from lfmmi.evaluation.records import Record
 from lfmmi.lang import Lang, LangConfig
 from lfmmi.lang.ngram_estimate import estimate_lm
 from lfmmi.metrics import WordErrorRate
+from lfmmi.training.config import SystemConfig
+from lfmmi.training.preparation import bind_data, new_system
 from lfmmi.words import Vocabulary, recase_reference
 
 FORMS = [
@@ -141,6 +147,27 @@ def test_normalising_keeps_every_match_with_the_lexicon(tmp_path):
             [text], LangConfig(lexicon=str(path)), mmi=False, normalize=normalize_text
         )
         assert lang.decode(lang.encode(text)).split() == [f"p{n}" for n in range(len(words))]
+
+
+@pytest.mark.parametrize("recase", [str, str.upper])
+def test_normalising_keeps_a_listed_compound_whose_parts_are_oov(tmp_path, recase):
+    words = ["Hip-hop", "hip", "hip-hop-era", "x", "ray", "x-ray", "New_York"]
+    lexicon = tmp_path / "lexicon.txt"
+    lexicon.write_text("".join(f"{recase(word)} p{n}\n" for n, word in enumerate(words)))
+    (tmp_path / "wav.scp").write_text("u u.wav")
+    (tmp_path / "text").write_text("u Hip hip-hop, X-ray hip-hop-era New_York!")
+    soundfile.write(tmp_path / "u.wav", np.random.default_rng(0).uniform(-1, 1, 16_000), 16_000)
+    options = {"kind": "kaldi", "train": tmp_path, "val_fraction": 0, "normalize_text": True}
+    data = SpeechDataModule.from_options(
+        options, ["train"], cache_dir=tmp_path / "cache", features=FeatureConfig()
+    )
+    model = {"kind": "ctc", "encoder": {"kind": "tdnnf"}}
+    system = new_system(SystemConfig(model, {"lexicon": str(lexicon)}), data)
+    bind_data(data, system)
+    (text,) = data.corpus.train.texts
+    assert text == "hip hip-hop x ray hip-hop-era new_york" and not data.skipped("train")
+    assert system.lang.decode(system.lang.encode(text)) == "p1 p0 p3 p4 p2 p6"
+    assert set(system.word_lm.words) == set(text.split())
 
 
 def test_normalising_drops_no_letter():

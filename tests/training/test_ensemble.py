@@ -8,6 +8,8 @@ import lfmmi
 from lfmmi.batch import Batch
 from lfmmi.models import register_encoder
 from lfmmi.models.table import ENCODERS
+from lfmmi.training.config import FinetuneConfig, SystemConfig
+from lfmmi.training.optim import OptimConfig
 from tests import commands
 from tests.cluster.plain_encoder import Plain
 
@@ -47,6 +49,12 @@ def test_an_ensemble_that_cannot_work_is_refused(tiny, tmp_path, capsys, setting
     arguments = ["train", *tiny, f"run_dir={tmp_path}", "ensemble=2", *setting.split()]
     assert message in commands.refusal(capsys, *arguments)
     assert not list(tmp_path.glob("member-*"))
+
+
+def test_an_ensemble_of_pretrained_encoders_is_fine_tuned_at_their_rate():
+    config = SystemConfig({}, finetune=FinetuneConfig("final.ckpt", 0.5, {"optim": {}}))
+    spec = {"encoder": {"kind": "ensemble", "members": [{"kind": "pretrained"}] * 2}}
+    assert config.optim_for(OptimConfig(), spec).encoder_lr_scale == 0.02
 
 
 def test_a_users_encoder_keeps_a_name_that_became_built_in(monkeypatch):

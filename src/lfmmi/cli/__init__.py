@@ -55,9 +55,8 @@ def report_errors(command: Callable[[], int | None]) -> int:
             with console_logging():
                 status = command() or 0
         except BrokenPipeError:
-            os.dup2(
-                os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno()
-            )  # Python flushes at exit.
+            # Python flushes at exit.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             return 141
         except BaseException as error:
             # Lightning answers Ctrl-C with exit(1).

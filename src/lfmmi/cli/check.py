@@ -64,6 +64,8 @@ def _check(settings: Mapping[str, Any], scratch: Path) -> tuple[int, int]:
         problems=problems,
     )
     setup = _setup(settings, corpus, loader, problems)
+    if setup is not None and setup.lang is not None:
+        corpus = corpus.with_compounds(setup.lang.units.compounds)
     for error in problems.errors:
         print(f"error: {error}")
     errors, skipped = len(problems.errors), 0

@@ -220,10 +220,7 @@ def load_utterance(audio: Audio) -> tuple[Samples, int]:
     """Audio that a network will take whole. Reading stops at the limit."""
     if isinstance(audio, AudioFile | AudioPipe):
         return audio.load(LONGEST_UTTERANCE)
-    samples, rate = audio.load()  # A manifest states its lengths, which are checked there.
-    if len(samples) > LONGEST_UTTERANCE * rate:
-        raise InputError(too_long(LONGEST_UTTERANCE))
-    return samples, rate
+    return audio.load()  # A manifest states its lengths, and has a limit of its own.
 
 
 def too_long(limit: float) -> str:

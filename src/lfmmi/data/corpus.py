@@ -14,9 +14,10 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from lfmmi.data.audio import Audio
-from lfmmi.data.columns import Selection
+from lfmmi.data.columns import Mapped, Selection
 from lfmmi.errors import InputError
 from lfmmi.graphs.graph import Graph
+from lfmmi.words import Compounds
 
 logger = logging.getLogger(__name__)
 
@@ -131,6 +132,17 @@ class Corpus:
         train, val = tests.pop("train", None), tests.pop("val", None)
         return replace(self, train=train, val=val, tests=tests)
 
+    def with_compounds(self, compounds: Compounds) -> Corpus:
+        """The same corpus with those words whole in its transcripts."""
+        if not compounds.words:
+            return self
+        return self.with_splits(
+            {
+                name: replace(split, texts=Mapped(compounds.join, split.texts))
+                for name, split in self.splits().items()
+            }
+        )
+
 
 class Problems:
     """Where loaders send errors: training stops at the first, and `lfmmi check` wants them all."""
@@ -153,14 +165,12 @@ class Request:
         splits: some of "train", "val" and "test".
         source: which to use where there is both audio and stored features. "auto" is the audio if
             it is at hand, since only a model of audio can transcribe new recordings.
-        normalized: whether the transcripts will be normalised, which settles every kind of space.
     """
 
     cache_dir: Path
     splits: tuple[str, ...] = ("train", "val", "test")
     problems: Problems = field(default_factory=Problems)
     source: Literal["auto", "audio", "features"] = "auto"
-    normalized: bool = False
 
 
 @dataclass(frozen=True)

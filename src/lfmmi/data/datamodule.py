@@ -177,6 +177,8 @@ class SpeechDataModule(pl.LightningDataModule):
             self._min_frames,
         ):
             self.lang = lang
+            if lang is not None:
+                self.use_corpus(self.corpus.with_compounds(lang.units.compounds))
             self._supervision, self._subsampling, self._min_frames = shape
             self._prepared.clear()
 

@@ -61,8 +61,8 @@ def prepare_split(
         raise InputError(f"{split.name} is plain text, which trains only model=lm.")
     source = _feature_source(split, train, features, loader, augment, cache_dir, seed, frozen)
     versions = [] if source is None else [source.at_speed(compact=train)]
-    # Stored features, and those in an older cache, have not passed through `load_utterance`.
-    if versions and versions[0].lengths.max() * features.frame_shift > LONGEST_UTTERANCE + 1:
+    stored = features.kind == "stored"  # Audio has passed through `load_utterance`.
+    if stored and versions[0].lengths.max() * features.frame_shift > LONGEST_UTTERANCE + 1:
         raise split.utterance_error(int(versions[0].lengths.argmax()), too_long(LONGEST_UTTERANCE))
     compiled = compile_supervision(
         split, lang, supervision, cache_dir, count_tokens=text, num_classes=num_classes, jobs=jobs

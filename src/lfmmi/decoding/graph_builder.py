@@ -111,9 +111,8 @@ class _Speller:
 
     def spell(self, word: str) -> Sequence[Spelling]:
         key = self.listed.respell(word)
-        if (
-            len(word.split()) > 1
-        ):  # An ARPA word may hold a no-break space, and no transcript's can.
+        # An ARPA word may hold a no-break space, and no transcript's can.
+        if len(word.split()) > 1:
             return ()
         if key not in self.entries:
             spelt_out = self.units.kind in ("characters", "subwords")

@@ -7,7 +7,7 @@ import numpy as np
 from lfmmi.decoding.arc_table import ArcTable
 from lfmmi.decoding.graph_store import DecodingGraph
 from lfmmi.errors import InputError
-from lfmmi.files.text import StrPath, read_lines, split_fields
+from lfmmi.files.text import StrPath, read_lines
 from lfmmi.graphs.fst_file import read_fst
 from lfmmi.lang.transition_model import TransitionModel
 
@@ -48,7 +48,8 @@ def read_kaldi_graph(hclg: StrPath, transition_model: StrPath, words: StrPath) -
 def _read_symbols(path: StrPath) -> dict[int, str]:
     symbols: dict[int, str] = {}
     for number, line in read_lines(path):
-        *word, index = split_fields(line, f"{path}:{number}")
+        # As in an ARPA file, any other white space belongs to the word.
+        *word, index = filter(None, line.replace("\t", " ").split(" "))
         if len(word) != 1 or not (index.isdecimal() and len(index) < 11):
             raise InputError(f"{path}:{number}: expected a word and its number, not {line[:80]!r}.")
         if symbols.setdefault(int(index), word[0]) != word[0]:

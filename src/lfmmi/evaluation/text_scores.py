@@ -122,7 +122,7 @@ def score_with_checkpoint(path: StrPath, sentences: list[Sentence]) -> TextScore
         )
     texts = [" ".join(sentence.words) for sentence in sentences]
     if system.normalize_text:
-        texts = [normalize_text(text) for text in texts]
+        texts = [lang.units.compounds.join(normalize_text(text)) for text in texts]
     unknown: Counter[str] = Counter()
     kept = []
     for text in texts:

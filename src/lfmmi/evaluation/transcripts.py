@@ -1,6 +1,7 @@
 """Records from Kaldi's `text` files, for hypotheses that another system made."""
 
 import logging
+from typing import Literal
 
 from lfmmi.errors import InputError
 from lfmmi.evaluation.records import Header, Record, Result
@@ -22,9 +23,9 @@ def read_transcripts(
 
     Args:
         missing: what a reference with no hypothesis is: an "error", "empty", or one to "skip".
-        normalized: whether the text will be, which settles its case and every kind of space.
+        normalized: whether the text will be, which settles its case.
     """
-    references, hypotheses = _read(ref, not normalized), _read(hyp, not normalized)
+    references, hypotheses = _read(ref), _read(hyp)
     if not references:
         raise InputError(f"{ref}: holds no utterance. Give lines of `id word word ...`.")
     absent = [key for key in references if key not in hypotheses]
@@ -37,7 +38,7 @@ def read_transcripts(
         )
     if extra := [key for key in hypotheses if key not in references]:
         logger.warning(f"{hyp}: ignoring {len(extra)} id(s) with no reference, such as {extra[0]}.")
-    speakers = _read(utt2spk) if utt2spk else {}
+    speakers = _read(utt2spk, "fields") if utt2spk else {}
     if utt2spk and (nameless := [key for key in references if not speakers.get(key)]):
         raise InputError(f"{utt2spk}: has no speaker for {nameless[0]}. Add one.")
     skipped = dict.fromkeys(absent, "no hypothesis") if missing == "skip" else {}
@@ -58,6 +59,6 @@ def read_transcripts(
     return Result(Header(None, checkpoint=str(hyp), data=str(ref), skipped=skipped), records)
 
 
-def _read(path: StrPath, words: bool = True) -> dict[str, str]:
-    lines = KeyedFile(path, words=words)
+def _read(path: StrPath, rest: Literal["fields", "transcript"] = "transcript") -> dict[str, str]:
+    lines = KeyedFile(path, rest=rest)
     return dict(zip(lines.ids, lines.rests, strict=True))

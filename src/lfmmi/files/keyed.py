@@ -2,14 +2,21 @@
 
 from __future__ import annotations
 
+import logging
+import re
 from array import array
 from collections.abc import Callable, Iterator, Mapping
 from itertools import chain, compress, repeat
 from pathlib import Path
+from typing import Literal
 
 from lfmmi.errors import InputError
 from lfmmi.files.strings import Strings
 from lfmmi.files.text import StrPath, read_line_blocks, separator_problem
+
+logger = logging.getLogger(__name__)
+
+_BOM_AFTER_KEY = re.compile("^([^ \t]+[ \t]+)\ufeff+")  # As from `echo "$id $(cat file)"`.
 
 # Takes the message of a problem after which reading can go on.
 Report = Callable[[str], None]
@@ -26,7 +33,8 @@ class KeyedFile(Mapping[str, str]):
     Args:
         like: the keys of another file. If this one's are the same, as in most of a data
             directory, they are held only once.
-        words: whether the rest of a line is fields too, and not one path or command.
+        rest: what follows a key. A "path" or command is one field, "fields" are parted only by
+            spaces and tabs, and the words of a "transcript" by any white space.
 
     Attributes:
         ids: the keys, in the file's order.
@@ -39,17 +47,25 @@ class KeyedFile(Mapping[str, str]):
         report: Report = refuse,
         like: Strings | None = None,
         *,
-        words: bool = False,
+        rest: Literal["path", "fields", "transcript"] = "path",
     ) -> None:
         self.path = Path(path)
         self.ids, self.rests = Strings(), Strings()
         self._lines = array("I")
+        warn = rest == "transcript"
         for first, lines in read_line_blocks(path):
             if separator_problem("\n".join(lines)):
                 lines = [
-                    _checked(f"{path}:{n}", line, words, report)
+                    _checked(f"{path}:{n}", line, rest == "fields", report)
                     for n, line in enumerate(lines, first)
                 ]
+                odd = (n for n, line in enumerate(lines, first) if separator_problem(line))
+                if warn and (n := next(odd, None)):
+                    warn = False
+                    logger.warning(
+                        f"{path}:{n}: here and in any later line, white space such as a no-break "
+                        "space parts words. Kaldi would keep it inside a word."
+                    )
             fields = _keys_and_rests(lines)
             self.ids.extend(fields[::2])
             self.rests.extend(fields[1::2])
@@ -88,11 +104,12 @@ class KeyedFile(Mapping[str, str]):
         return str(self.rests[row])
 
 
-def _checked(where: str, line: str, words: bool, report: Report) -> str:
+def _checked(where: str, line: str, fields: bool, report: Report) -> str:
     """The line, or none if it can be read in two ways."""
+    line = _BOM_AFTER_KEY.sub(r"\1", line)
     key = line.partition(" ")[0].partition("\t")[0]
-    # A BOM is always the start of another file's first line.
-    if problem := separator_problem(line if words or "\ufeff" in line else key):
+    # Any other BOM may be the start of another file's first line.
+    if problem := separator_problem(line if fields or "\ufeff" in line else key):
         report(f"{where}: {problem}")
         return ""
     return line

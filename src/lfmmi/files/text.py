@@ -95,7 +95,7 @@ def separator_problem(text: str) -> str | None:
 
 def _strip(line: str) -> str:
     """Files joined with cat have a BOM on later lines too. A wide space may belong to a word."""
-    line = line.lstrip(f" \t{_BOM}").rstrip(" \t")
+    line = line.strip(f" \t{_BOM}")
     return "" if line.isspace() else line
 
 

@@ -25,7 +25,8 @@ from lfmmi.lang.units import Characters, Phones, Units, UnknownWordError, Words
 from lfmmi.lang.word_loop import WordLoop
 from lfmmi.words import letter_case, split_words
 
-FORMAT = 2  # Adds G2P and whole_tags. A Lang with neither is format 1, and keeps its fingerprint.
+# Adds g2p, whole_tags and compounds. A Lang with none is format 1, and keeps its fingerprint.
+FORMAT = 2
 _UNITS: dict[str, type[Units]] = {each.kind: each for each in (Phones, Characters, Words, Subwords)}
 
 logger = logging.getLogger(__name__)
@@ -75,6 +76,9 @@ class Lang:
         if not words:
             raise InputError("The training transcripts hold no words. Check the corpus's text.")
         units = _build_units(texts, words, config, topology, normalize)
+        if units.compounds.words:
+            texts = list(map(units.compounds.join, texts))
+            words = Counter(word for text in texts for word in text.split())
         for name in ("homophone_min_count", "g2p"):
             if getattr(config, name) and units.kind != "phones":
                 raise InputError(f"lang.{name} is for phones. Set lang.lexicon, or drop it.")
@@ -218,7 +222,7 @@ class Lang:
         """Plain values and tensors, for a checkpoint. No file is needed to restore it."""
         grammar, units = self.grammar, self.units.state_dict()
         return {
-            "format": FORMAT if units.keys() & {"g2p", "whole_tags"} else 1,
+            "format": FORMAT if units.keys() & {"g2p", "whole_tags", "compounds"} else 1,
             "kind": self.kind,
             "units": units,
             "topology": self.topology,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -14,6 +15,8 @@ from lfmmi.errors import InputError
 from lfmmi.files.text import StrPath, read_lines, split_fields
 from lfmmi.words import Vocabulary, in_case, is_tag
 
+logger = logging.getLogger(__name__)
+
 Entries = dict[str, dict[tuple[str, ...], float]]  # Word, then phones, to probability.
 
 _VARIANT = re.compile(r"(.+)\(\d+\)")
@@ -22,6 +25,11 @@ _FRACTION = re.compile(r"[-+]?(\d*[.,]\d+([eE][-+]?\d+)?|\d+\.|\d+[eE]-\d+)")
 _ANY_NUMBER = re.compile(f"{_NUMBER.pattern}|{_FRACTION.pattern}")
 _TRAILING_COMMENT = re.compile(r"[ \t]+#.*")
 _COMMENT = re.compile(r";;;|#+(\s|$)")
+_TITLES = re.compile(
+    r"((head)?words?|orthography|graphemes?|spelling)"
+    r"(\s+(pronunciations?|phones|phonemes|phonetic|transcriptions?|ipa|prob|probability))+",
+    re.IGNORECASE,
+)
 _MOST_NUMBERS = 4  # A probability, then the three silence terms of lexiconp_silprob.txt.
 
 
@@ -52,15 +60,26 @@ class Lexicon:
             raise InputError(f"{silence_file}: holds {len(silence)} phones. List exactly one.")
         return cls(_read_entries(files[0]), silence[0])
 
-    def normalized(self, normalize: Callable[[str], str]) -> Entries:
-        """The entries, with words such as `'em` and `Mr.` again as `normalize` spells them."""
-        listed, added = Vocabulary(self.entries), Entries()
+    def normalized(self, normalize: Callable[[str], str]) -> tuple[Entries, dict[str, str]]:
+        """The entries, with words such as `'em` and `Mr.` again as `normalize` spells them.
+
+        Also the compounds: words such as `hip-hop` that it splits into an OOV part, by those parts.
+        """
+        listed, added, split = Vocabulary(self.entries), Entries(), {}
         for word, options in self.entries.items():
             if not ((word.isalpha() and listed.case) or is_tag(word)):
                 plain = normalize(word)
-                if len(plain.split()) == 1 and plain not in listed:
+                if " " in plain:
+                    split[plain] = word
+                elif plain and plain not in listed:
                     added.setdefault(in_case(plain, listed.case), {}).update(options)
-        return self.entries | added
+        known, compounds = Vocabulary(self.entries | added), {}
+        for plain, word in split.items():
+            if not all(part in known for part in plain.split()):
+                compounds[plain] = lowered = in_case(word, "lower")
+                if lowered not in listed:
+                    added[lowered] = self.entries[word]
+        return self.entries | added, compounds
 
     @property
     def phones(self) -> set[str]:
@@ -69,6 +88,8 @@ class Lexicon:
 
 def _read_entries(path: Path) -> Entries:
     lines = [(n, line) for n, line in read_lines(path) if not _COMMENT.match(line)]
+    if lines and _TITLES.fullmatch(lines[0][1]):
+        logger.warning("%s:%d: skipping %r, as the columns' titles.", path, *lines.pop(0))
     if not lines:
         raise InputError(f"{path}: the lexicon is empty. Give lines such as 'ONE W AH N'.")
     rows = [_row(f"{path}:{number}", line) for number, line in lines]
@@ -110,10 +131,9 @@ class _Row(NamedTuple):
 
 
 def _row(where: str, line: str) -> _Row:
-    word, *rest = split_fields(line, where)
     if "#" in line:  # CMUdict's trailing comments and Kaldi's disambiguation symbols start with it.
         line = _TRAILING_COMMENT.sub("", line)
-        rest = line.split()[1:]
+    word, *rest = split_fields(line, where)
     columns = list(filter(None, map(str.split, line.split("\t"))))
     between = [field for column in columns[:-1] for field in column][1:]
     if not all(map(_ANY_NUMBER.fullmatch, between)):

@@ -16,6 +16,7 @@ from lfmmi.lang.g2p import G2p
 from lfmmi.lang.homophones import plain_phone, split_homophones
 from lfmmi.lang.lexicon import Entries, Lexicon
 from lfmmi.words import (
+    Compounds,
     Vocabulary,
     composed,
     in_case,
@@ -55,12 +56,14 @@ class Units(ABC):
         silence: the token that may stand before, between and after words.
         separator: the token that must stand between words.
         unknown: the spellings of a word that has none of its own; empty if it is an error.
+        compounds: the words that normalised text must have whole again, to be spelt.
     """
 
     kind: str
     remedy: str
     separator: int | None = None
     unknown: tuple[Spelling, ...] = ()
+    compounds = Compounds({})
 
     def __init__(self, tokens: Sequence[str], silence: int | None) -> None:
         self.tokens = list(tokens)
@@ -231,8 +234,10 @@ class Phones(Units):
         lexicon: str,
         unknown: str | None,
         g2p: dict[str, Any] | None = None,
+        compounds: dict[str, str] | None = None,
     ) -> None:
         super().__init__(tokens, silence)
+        self.compounds = Compounds(compounds or {})
         self._lines = dict(line.split("\t", 1) for line in lexicon.split("\n"))
         self._vocabulary = Vocabulary(self._lines)
         self.g2p = G2p.from_state_dict(g2p) if g2p else None
@@ -267,7 +272,8 @@ class Phones(Units):
                 f"{config.lexicon}: has no entry for lang.unknown_word, {unknown!r}. "
                 f"Add a line such as '{unknown} SPN'."
             )
-        entries, g2p = lexicon.normalized(normalize) if normalize else lexicon.entries, None
+        entries, compounds = lexicon.normalized(normalize) if normalize else (lexicon.entries, {})
+        g2p = None
         if config.g2p:
             logger.info("Training G2P on the lexicon's %d words.", len(entries))
             g2p = G2p.train(entries)
@@ -276,8 +282,8 @@ class Phones(Units):
             entries = split_homophones(entries, counts, least, silence_phone)
             phones = {*phones, *(p for word in entries.values() for each in word for p in each)}
         tokens, silence_id = with_silence(sorted(phones), silence_phone)
-        lines = _lexicon_lines(entries, tokens)
-        return cls(tokens, silence_id, "\n".join(lines), unknown, g2p.state_dict() if g2p else None)
+        lines = "\n".join(_lexicon_lines(entries, tokens))
+        return cls(tokens, silence_id, lines, unknown, g2p.state_dict() if g2p else None, compounds)
 
     def extended(self, counts: Counter[str], config: LangConfig, entries: Entries) -> Units:
         new: Entries = {}
@@ -360,6 +366,8 @@ class Phones(Units):
     def state_dict(self) -> dict[str, Any]:
         lexicon = "\n".join(f"{word}\t{line}" for word, line in self._lines.items())
         state = {**super().state_dict(), "lexicon": lexicon, "unknown": self.unknown_word}
+        if self.compounds.words:
+            state["compounds"] = self.compounds.words
         return state | ({"g2p": self.g2p.state_dict()} if self.g2p else {})
 
 

@@ -183,7 +183,8 @@ def _check_output(encoder: Encoder, encoded: Tensor, frames: int, lengths: Tenso
         encoded: (batch, output frames, dims), for `frames` of input.
         lengths: (batch,) output frames.
     """
-    least, most = max(lengths.tolist(), default=0), -(-frames // encoder.subsampling)
+    least = max(lengths.tolist(), default=0)
+    most = max(least, -(-frames // encoder.subsampling))  # Its output_lengths may add frames.
     shape = tuple(encoded.shape) if isinstance(encoded, Tensor) else ()
     # A spare frame, as a convolution's padding may leave, does no harm.
     if shape[::2] != (len(lengths), encoder.output_dim) or not least <= shape[1] <= most + 1:

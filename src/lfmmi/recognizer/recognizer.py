@@ -193,7 +193,9 @@ class Recognizer:
 
     def _normalized(self, text: str) -> str:
         _check_text(text)
-        return normalize_text(text) if self._system.normalize_text else " ".join(split_words(text))
+        if self._system.normalize_text:
+            return self._lang.units.compounds.join(normalize_text(text))
+        return " ".join(split_words(text))
 
     def _text_reader(
         self, language: str, lexicon: StrPath | None, g2p: bool, unknown_word: str | None

@@ -137,7 +137,9 @@ class SystemConfig:
 
     def optim_for(self, optim: OptimConfig, spec: Settings) -> OptimConfig:
         """The full rate would wreck a pretrained encoder that came with `finetune_from`."""
-        pretrained = spec.get("encoder", {}).get("kind") == "pretrained"
+        encoder = spec.get("encoder", {})
+        members = encoder.get("members") if encoder.get("kind") == "ensemble" else None
+        pretrained = any(each.get("kind") == "pretrained" for each in members or [encoder])
         if self.finetune and pretrained and "encoder_lr_scale" not in self.finetune.chosen["optim"]:
             logger.info("optim.encoder_lr_scale is %g, for a pretrained encoder.", _PRETRAINED_LR)
             return replace(optim, encoder_lr_scale=_PRETRAINED_LR)

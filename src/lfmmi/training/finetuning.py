@@ -55,9 +55,10 @@ class Source:
         """The training transcripts, in the one case that the model writes, if it has only one."""
         assert corpus.train is not None
         case = self._lang.case if self._lang else None
+        texts = corpus.train.texts
         return [
             " ".join(word if is_tag(word) else in_case(word, case) for word in split_words(text))
-            for text in corpus.train.texts
+            for text in (map(self._lang.units.compounds.join, texts) if self._lang else texts)
         ]
 
     def lang(self, corpus: Corpus, cache_dir: Path | None) -> Lang | None:

@@ -99,6 +99,8 @@ def new_system(config: SystemConfig, data: SpeechDataModule) -> System:
         lang, texts = parent.lang(corpus, cache_dir), parent.texts(corpus)
     else:
         lang, texts = new_lang(config, corpus, cache_dir, normalized), corpus.train.texts
+        if lang is not None and lang.units.compounds.words:
+            texts = list(map(lang.units.compounds.join, texts))
     denominator = corpus.denominator
     if lang is not None and cls.supervision == "numerators":
         state = cached_state(

@@ -81,11 +81,7 @@ def load_corpus(
     hold = bool(fraction) and options.get("val") is None and not {"train", "val"}.isdisjoint(wanted)
     to_read = tuple({*wanted, "train"}) if hold else wanted
     request = Request(
-        Path(cache_dir),
-        to_read,
-        problems or Problems(),
-        _SOURCES.get(feature_kind, "audio"),
-        normalize,
+        Path(cache_dir), to_read, problems or Problems(), _SOURCES.get(feature_kind, "audio")
     )
     corpus = load(options, request)
     if "train" in wanted and corpus.train is None and not request.problems.errors:

@@ -1,12 +1,12 @@
 """Several encoders on one input, side by side."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import torch
 from torch import Tensor, nn
 
 from lfmmi.errors import InputError
-from lfmmi.models.encoders.base import Encoder
+from lfmmi.models.encoders.base import Encoder, pretrained_parameters
 
 
 class Ensemble(Encoder):
@@ -23,6 +23,9 @@ class Ensemble(Encoder):
     def forward(self, features: Tensor, lengths: Tensor) -> Tensor:
         """(batch, frames, input_dim) and (batch,) to (batch, output frames, output_dim)."""
         return torch.cat([member(features, lengths) for member in self.members], dim=2)
+
+    def pretrained_parameters(self) -> Iterator[nn.Parameter]:
+        return (each for member in self.members for each in pretrained_parameters(member))
 
     def output_lengths(self, lengths: Tensor) -> Tensor:
         first = self.members[0]

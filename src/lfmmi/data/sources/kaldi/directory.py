@@ -77,7 +77,6 @@ def read_split(
     options: KaldiOptions,
     numerators: Numerators | None,
     report: Report,
-    normalized: bool = False,
 ) -> Split:
     """Join the files on their keys. Utterances are sorted by id, whatever the files' order."""
     stored = StoredFeatures(files["feats.scp"], report) if "feats.scp" in files else None
@@ -94,7 +93,7 @@ def read_split(
         faulty = np.isin(np.arange(len(rows.kept)), recordings.faulty_rows(report))
         rows.drop(faulty, "no usable entry in wav.scp")
     ids = rows.listing.ids
-    texts, origins = _transcripts(files.get("text"), rows, report, normalized)
+    texts, origins = _transcripts(files.get("text"), rows, report)
     speakers = _speakers(files.get("utt2spk"), ids, report)
     split = Split(name, ids, texts, speakers, origins=origins, transcribed="text" in files)
     if recordings is not None:
@@ -123,13 +122,13 @@ def read_split(
 
 
 def _transcripts(
-    path: Path | None, rows: _Rows, report: Report, normalized: bool
+    path: Path | None, rows: _Rows, report: Report
 ) -> tuple[Sequence[str], Sequence[str]]:
     ids = rows.listing.ids
     if path is None:
         blank = Selection([""], np.zeros(len(ids), np.int64))
         return blank, Lazy(len(ids), rows.listing.where)
-    text = KeyedFile(path, report, like=ids, words=not normalized)
+    text = KeyedFile(path, report, like=ids, rest="transcript")
     found = text.ids.find_all(ids)
     rows.drop(found < 0, "no transcript")
     unused = np.ones(len(text), bool)
@@ -150,7 +149,7 @@ def _speakers(path: Path | None, ids: Strings, report: Report) -> Strings:
     """An utterance with no speaker is its own, as is Kaldi's custom."""
     if path is None:
         return ids
-    utt2spk = KeyedFile(path, report, like=ids, words=True)
+    utt2spk = KeyedFile(path, report, like=ids, rest="fields")
     if bad := {speaker for speaker in set(utt2spk.rests) if len(speaker.split()) != 1}:
         for row, speaker in enumerate(utt2spk.rests):
             if speaker in bad:

@@ -44,7 +44,7 @@ def load_kaldi(options: Mapping[str, Any], request: Request) -> Corpus:
             files = find_files(directory, source)
             if "text" not in files:
                 _check_no_text(name, directory, config)
-            splits[name] = read_split(name, files, config, numerators, report, request.normalized)
+            splits[name] = read_split(name, files, config, numerators, report)
         except InputError as error:
             report(str(error))
     return corpus.with_splits(splits)

@@ -36,7 +36,9 @@ class Recordings:
         self, wav_scp: Path, segments: Path | None, allow_pipes: bool, report: Report
     ) -> None:
         self._wav = KeyedFile(wav_scp, report)
-        self.utterances = self._wav if segments is None else KeyedFile(segments, report, words=True)
+        self.utterances = (
+            self._wav if segments is None else KeyedFile(segments, report, rest="fields")
+        )
         self._allow_pipes = allow_pipes
         self._working_dir = os.getcwd()
 
