@@ -13,6 +13,7 @@ from lfmmi.checkpoint import load_checkpoint
 from lfmmi.cli.config import compose
 from lfmmi.data import SpeechDataModule
 from lfmmi.data.features import FeatureConfig
+from lfmmi.data.inputs import frozen
 from lfmmi.data.loader_config import LoaderConfig
 from lfmmi.models.encoders.pretrained import Pretrained
 from lfmmi.training import SpeechModule
@@ -75,6 +76,20 @@ def test_a_frozen_run_leaves_a_checkpoint_that_stands_alone(tiny, folders, tmp_p
     assert [word.label for word in words] == split.texts[-1].split()
     assert words[-1].end <= len(samples) / rate
     assert load_checkpoint(tmp_path / "run/final.ckpt").frame_seconds == 0.02
+
+
+def test_frozen_layers_on_the_cpu_keep_their_workers_beside_a_gpu(tiny, folders):
+    module, data = prepared(tiny, "ctc", {"name": folders["wav2vec2"], "frozen": True})
+    data.loader = LoaderConfig(prepare_jobs=3)
+    for device, jobs in (("cpu", 3), ("meta", 1)):
+        module.to(device)
+        with (
+            mock.patch.object(torch.cuda, "is_initialized", return_value=True),
+            mock.patch.object(frozen, "Records", side_effect=InterruptedError) as records,
+            pytest.raises(InterruptedError),
+        ):
+            data.prepare("test")
+        assert records.call_args.kwargs["jobs"] == jobs
 
 
 def test_frozen_outputs_are_computed_once_for_each_set_of_weights(tiny, folders):

@@ -74,7 +74,12 @@ def bind_data(data: SpeechDataModule, system: System) -> None:
 def _frozen_layers(encoder: torch.nn.Module) -> FrozenLayers | None:
     if not isinstance(encoder, Encoder) or (digest := encoder.frozen_hash()) is None:
         return None
-    return FrozenLayers(digest, encoder.frozen_outputs, has_fast_bf16("cpu"))
+    on_host = partial(_is_on_host, encoder)
+    return FrozenLayers(digest, encoder.frozen_outputs, has_fast_bf16("cpu"), on_host=on_host)
+
+
+def _is_on_host(module: torch.nn.Module) -> bool:
+    return all(parameter.is_cpu for parameter in module.parameters())
 
 
 def new_system(config: SystemConfig, data: SpeechDataModule) -> System:

@@ -30,11 +30,13 @@ class FrozenLayers:
         hash: of their weights and settings.
         forward: one utterance's (frames, dims) features to (frames, outputs).
         bf16: whether this CPU is quicker in bfloat16.
+        on_host: whether they are on the CPU now. A forked process cannot use a GPU.
     """
 
     hash: str
     forward: Callable[[Tensor], Tensor] = field(compare=False)
     bf16: bool = False
+    on_host: Callable[[], bool] = field(compare=False, kw_only=True)
 
 
 class FrozenSource(OnTheFlySource):
@@ -57,8 +59,7 @@ class FrozenSource(OnTheFlySource):
             self._shards.bounds,
             self._shards.paths(self._folder, recipe, percents),
             _Computation(super().at_speed(speeds), self._layers, compact),
-            # The layers may be on a GPU by now, which a forked process cannot use.
-            jobs=1 if torch.cuda.is_initialized() else self._jobs,
+            jobs=self._jobs if self._layers.on_host() else 1,
             description=f"Encoding {split.name} at speed {percents.mean() / 100:.2g}",
         )
         return Features(Lazy(len(split), _Reader(records)), records.lengths)
