@@ -10,13 +10,14 @@ from lfmmi.errors import InputError
 from tests.data.makers import cut, manifest
 
 
-def test_a_manifest_is_read_once_until_it_or_its_audio_moves(tmp_path, monkeypatch):
+@pytest.mark.parametrize("prefix", ["", "./"])
+def test_a_manifest_is_read_once_until_it_or_its_audio_moves(tmp_path, monkeypatch, prefix):
     monkeypatch.setattr(columns, "_WORTH_CACHING", 0)
     (folder := tmp_path / "corpus").mkdir()
     entries = [cut(folder, key, text) for key, text in (("a", "één"), ("b b", "two"), ("c", None))]
     for entry in entries:
         source = entry["recording"]["sources"][0]
-        source["source"] = source["source"].removeprefix(f"{folder}/")
+        source["source"] = prefix + source["source"].removeprefix(f"{folder}/")
     path = manifest(folder / "cuts.jsonl", entries)
 
     def read(**options):
@@ -39,6 +40,7 @@ def test_a_manifest_is_read_once_until_it_or_its_audio_moves(tmp_path, monkeypat
             shutil.move(audio, tmp_path)
         parsed, moved = read()
         assert parsed == 3 and moved[-2] != first[-2] and "missing" not in str(moved)
+        assert read() == (0, moved)
 
         manifest(path, entries[:1])
         assert read()[1][0] == ["a"]

@@ -59,7 +59,9 @@ class Columns:
     def resolve(self, name: str, manifest: Path) -> str:
         path = resolve_path(name, manifest)
         if path != name:
-            self.found.setdefault(path.removesuffix(name), (name, str(manifest)))
+            name = name.removeprefix("./")  # Which a path beside the manifest has lost.
+            folder = path.removesuffix(name).removesuffix("./")
+            self.found.setdefault(folder, (name, str(manifest)))
         return path
 
 
