@@ -329,6 +329,11 @@ class SpeechDataModule(pl.LightningDataModule):
         rows, ids = self._get("val").rows, self._splits["val"].ids
         places = np.random.default_rng(0).permutation(len(rows))
         decoded = places < (self.loader.decode_subset or len(rows))
+        if not (decoded.all() or self._not_decoded):
+            logger.info(
+                "val/wer covers %d of %d utterances. loader.decode_subset=null decodes all.",
+                *(decoded.sum(), len(rows)),
+            )
         self._not_decoded = {ids[row] for row in rows[~decoded].tolist()}
         return self._fixed_loader("val", [rows[decoded], rows[~decoded]], rank, world_size)
 
