@@ -11,6 +11,7 @@ give it other speakers than the test's.
 import argparse
 import itertools
 import re
+import statistics
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -36,7 +37,9 @@ PEER = {"alpha": 0.5, "beta": 1.5, "unk_score_offset": -4.0}
 PEER_GRID = {"alpha": [0.3, 0.5, 0.7], "beta": [0.0, 1.5], "unk_score_offset": [-10.0, -4.0]}
 PEER_WIDTHS = (100, 16)  # Its default, and a quick one, at which it is tuned.
 OUR_GRID = {"lm_weight": [0.25, 0.5, 0.7], "insertion_penalty": [-1.5, 0.0]}
-QUICK = {"lattice_beam": 0.0, "max_active": 32}
+WIDE = {"beam": 15.0, "min_active": 200, "lattice_beam": 8.0}  # What `nbest` brings.
+BEAM_GRID = {"beam": [6.0, 8.0, 10.0, 15.0], "min_active": [0, 4, 200]}
+REPEATS = 3
 SPELLING_COSTS = (0.5, 1.5, 3.0)
 
 
@@ -143,11 +146,14 @@ def main() -> None:
 
     def row(name: str, decode: Decoder) -> None:
         decode(scores[0])  # Compiling is not timed.
-        start = time.process_time()
-        texts = list(map(decode, scores))
-        spent = time.process_time() - start
+        times = []
+        for _ in range(1 if args.tune else REPEATS):
+            start = time.process_time()
+            texts = list(map(decode, scores))
+            times.append(time.process_time() - start)
+        spent = statistics.median(times)
         errors = sum(map(Errors.between, references, map(str.split, texts)), Errors())
-        print(f"| {name} | {errors.rate:.2f} | {errors.total} | {spent:.2f} |", flush=True)
+        print(f"| {name} | {errors.rate:.2f} | {errors.total} | {spent:.3f} |", flush=True)
 
     def search(**settings: Any) -> Any:
         return make_search(system, decode_config(system, settings))
@@ -157,14 +163,17 @@ def main() -> None:
     ours = timed("Loading the graph", lambda: search(graph=graph))
     print("| Decoder | WER % | Errors | CPU seconds |\n|---|--:|--:|--:|")
     row("Greedy", our_decoder(search()))
-    row("lfmmi, with lattices and confidences", our_decoder(ours))
-    row("lfmmi, `lattice_beam=0 max_active=32`", our_decoder(ours.varied(**QUICK)))
+    row("lfmmi", our_decoder(ours))
+    row("lfmmi, `lattice_beam=8`", our_decoder(ours.varied(lattice_beam=8.0)))
+    row("lfmmi, the usual beams and lattices", our_decoder(ours.varied(**WIDE)))
     if not args.tune:
         for width in PEER_WIDTHS:
             row(f"pyctcdecode, beam of {width}", peer_decoder(theirs, width, **PEER))
         return
+    for point in grid(BEAM_GRID):
+        row(f"lfmmi, {point}", our_decoder(ours.varied(**point)))
     for cost in SPELLING_COSTS:
-        ours = search(graph=graph, spelling_cost=cost, lattice_beam=0.0)
+        ours = search(graph=graph, spelling_cost=cost)
         for point in grid(OUR_GRID):
             row(f"lfmmi, spelling_cost {cost}, {point}", our_decoder(ours.varied(**point)))
     for point in grid(PEER_GRID):

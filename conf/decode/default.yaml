@@ -11,6 +11,7 @@ transition_model: null
 words: null  # Null: the words.txt beside HCLG.fst.
 beam: 15.0
 max_active: 2000
+min_active: 200  # Hypotheses that a frame keeps, whatever the beam.
 lm_weight: 1.0
 insertion_penalty: 0.0  # A cost for each word.
 silence_penalty: 0.0  # A cost for each pause, for chain models of phones, words or subwords.

@@ -87,6 +87,13 @@ def test_chunks_threads_and_small_buffers_change_nothing(monkeypatch):
     assert [each.nbest(30) for each in decoder.lattices([scores] * 4)] == [wanted] * 4
 
 
+def test_min_active_keeps_a_path_that_the_beam_would_lose():
+    arcs = [(0, 1, 1, 1, 0), (0, 2, 2, 2, 0), (1, 3, 1, 0, 0), (2, 3, 2, 0, 0)]
+    graph, scores = graph_of(arcs, [np.inf] * 3 + [0]), np.array([[0, -5, 0], [-9, 0, 0.0]])
+    found = [GraphDecoder(graph, beam=3, min_active=n).decode(scores).text for n in (0, 2)]
+    assert found == ["A", "B"]
+
+
 def test_confidences_are_the_frames_posteriors_when_each_frame_is_a_word():
     scores = np.random.default_rng(0).normal(size=(6, 3))
     lattice = GraphDecoder(graph_of(LOOP, [0]), **UNPRUNED).lattice(scores)

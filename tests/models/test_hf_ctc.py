@@ -1,6 +1,7 @@
 """`hf:FOLDER` as a checkpoint, against `transformers` itself on tiny random models."""
 
 import json
+from unittest import mock
 
 import pytest
 import soundfile
@@ -8,6 +9,7 @@ import torch
 
 import lfmmi
 from lfmmi.checkpoint import load_checkpoint
+from lfmmi.recognizer.searches import decode_config, graph
 from tests import commands
 from tests.commands import metrics, refusal
 
@@ -78,6 +80,22 @@ def test_it_aligns_and_decodes_with_an_lm_and_phrases(source, data, tmp_path):
     assert "BACCA" in favoured.transcribe(audio).text
     with pytest.raises(lfmmi.InputError, match="holds no word LM"):
         lfmmi.load(source, phrases=tmp_path / "phrases").transcribe(audio)
+
+
+def test_it_keeps_only_the_best_path_until_more_is_asked_for(source, data, tmp_path):
+    def beams(**settings):
+        config = decode_config(system, {"lm": "lm.arpa", **settings})
+        return config.beam, config.min_active, config.lattice_beam
+
+    system = load_checkpoint(source)
+    assert beams() == beams(lm=None, nbest=2) == (8, 4, 0)
+    assert beams(nbest=2) == beams(phrases="a") == beams(rescore_lm="a") == (15, 200, 8)
+    assert beams(nbest=2, beam=9) == (9, 200, 8)
+    test = ["data=kaldi", f"data.test={data}", f"cache_dir={tmp_path}", f"out_dir={tmp_path}/out"]
+    with mock.patch.object(graph, "GraphDecoder", wraps=graph.GraphDecoder) as decoder:
+        lm = f"decode.lm={data}/lm.txt"
+        commands.lfmmi("evaluate", f"checkpoint={source}", *test, lm, "lattices=true")
+    assert decoder.call_args.kwargs["lattice_beam"] == 8
 
 
 def test_fine_tuning_starts_from_its_scores_and_stands_alone(source, data, tmp_path):

@@ -104,6 +104,7 @@ def test_a_sweep_of_weights_decodes_once():
     [
         ({"nbest": 0}, "nbest is 0"),
         ({"method": "graph", "lattice_beam": -1}, "lattice_beam is -1"),
+        ({"method": "graph", "min_active": -1}, "min_active is -1"),
         ({"confidence_scale": 0}, "confidence_scale is 0"),
         ({"rescore_weight": 2}, "rescore_weight is 2"),
         ({"spelling_cost": -1}, "spelling_cost is -1"),

@@ -19,6 +19,7 @@ from lfmmi.graphs.graph import Graph
 from lfmmi.graphs.openfst import write_graphs
 from lfmmi.progress import progress
 from lfmmi.recognizer.searches import Search, decode_config, make_search
+from lfmmi.recognizer.searches.config import with_lattices
 from lfmmi.settings import as_list
 from lfmmi.training.config import DataConfig, Settings
 from lfmmi.training.module import SpeechModule
@@ -48,6 +49,8 @@ def _evaluate(trainer: pl.Trainer, settings: Settings) -> None:
     config, results = DataConfig.parse(settings), []
     for index, path in enumerate(paths):
         system = load_checkpoint(path)
+        if settings["lattices"]:
+            system.decode = with_lattices(system.decode)
         data = data_for(system, config, [*splits, *(["val"] if grid else [])])
         corpus = data.corpus
         names = [name for name in ("train", "val") if name in splits]

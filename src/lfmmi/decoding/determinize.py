@@ -53,6 +53,9 @@ def determinize(links: Links, beam: float, max_arcs: int) -> tuple[Array, Array,
     - runs of links, each listed backwards from the link that bears its word.
     """
     count = len(links.src)
+    # A small lattice takes less time to make than the room for a large one.
+    if 8 * count < max_arcs and (small := determinize(links, beam, count)) is not None:
+        return small
     tokens = np.zeros(links.dst[-1] + 1, _TOKEN)
     tokens["ahead"][:-1], tokens["cost"], tokens["first_link"] = np.inf, np.inf, count
     worded = np.flatnonzero(links.word)

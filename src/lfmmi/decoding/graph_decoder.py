@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from lfmmi.decoding.determinize import determinize
 from lfmmi.decoding.graph_store import DecodingGraph
-from lfmmi.decoding.lattice import Lattice, LatticePath, within_beam
+from lfmmi.decoding.lattice import Lattice, LatticePath, within_beam, without_gaps
 from lfmmi.decoding.token_passing import Links, PhraseTrie, TokenPassing
 from lfmmi.errors import InputError
 from lfmmi.lang.fst_operations import ranges
@@ -33,6 +33,7 @@ class GraphDecoder:
     Args:
         beam: how far a hypothesis may fall behind the best, in nats.
         max_active: the most hypotheses that a frame keeps, which bounds the time.
+        min_active: the fewest that it keeps, whatever the beam, if `max_active` allows.
         lattice_beam: how far a lattice's word sequences may be behind the best. At 0 it has one.
     """
 
@@ -42,6 +43,7 @@ class GraphDecoder:
         *,
         beam: float = 15.0,
         max_active: int = 2000,
+        min_active: int = 200,
         lattice_beam: float = 8.0,
         lm_weight: float = 1.0,
         insertion_penalty: float = 0.0,
@@ -52,6 +54,8 @@ class GraphDecoder:
                 f"beam is {beam} and max_active is {max_active}. "
                 "Give a positive beam, and a whole number of at least 2."
             )
+        if not (isinstance(min_active, int) and min_active >= 0):
+            raise InputError(f"min_active is {min_active}. Give a whole number, at least 0.")
         if not 0 <= lattice_beam < math.inf:
             raise InputError(f"lattice_beam is {lattice_beam}. Give a finite number, at least 0.")
         if not (0 <= lm_weight < math.inf and math.isfinite(insertion_penalty)):
@@ -62,6 +66,7 @@ class GraphDecoder:
         self.graph = graph
         self.beam = beam
         self.max_active = max_active
+        self.min_active = min_active
         self.lattice_beam = lattice_beam
         self.lm_weight = lm_weight
         self.insertion_penalty = insertion_penalty
@@ -96,6 +101,7 @@ class Stream:
             decoder.phrases,
             beam=decoder.beam,
             max_active=decoder.max_active,
+            min_active=decoder.min_active,
             lattice_beam=lattice_beam,
             lm_weight=decoder.lm_weight,
             insertion_penalty=decoder.insertion_penalty,
@@ -118,22 +124,26 @@ class Stream:
 
     def lattice(self) -> Lattice:
         """The lattice if the utterance ended here. More frames may still follow."""
-        if not self._finite or (found := self._search.links()) is None:
-            return Lattice.empty(math.inf if self._finite else math.nan)
-        links, reached_final = found
+        if not self._finite:
+            return Lattice.empty(math.nan)
         beam, max_arcs = self._lattice_beam, _ARCS_A_FRAME * (self._frames + 100)
-        while True:
-            if beam == 0:
-                links = _best_path(links)
-            if (words := determinize(links, beam, max_arcs)) is not None:
-                return self._word_lattice(links, *words, beam, reached_final)
-            beam, max_arcs = (0.7 * beam, max_arcs) if beam > 0.5 else (0, len(links.src))
-            links = _subset(links, within_beam(links.src, links.dst, links.slack, beam))
+        if beam and (found := self._search.links()) is not None:
+            links, reached_final = found
+            while beam:
+                if (words := determinize(links, beam, max_arcs)) is not None:
+                    return self._word_lattice(links, *words, beam, reached_final)
+                beam = 0.7 * beam if beam > 0.5 else 0
+                kept = within_beam(links.src, links.dst, links.slack, beam)
+                links = Links(*(each[kept] for each in links))
+        if (path := self._search.best_path()) is None:
+            return Lattice.empty(math.inf)
+        states, begin, end = np.arange(len(path.frames)), path.frames[:-1], path.frames[1:]
+        arcs = (states[:-1], states[1:], path.word, *path.costs, begin, end)
+        return self._lattice_of(arcs, path.columns, 0.0, path.reached_final)
 
     def _word_lattice(
         self, links: Links, states: Any, bounds: Any, runs: Any, beam: float, reached_final: bool
     ) -> Lattice:
-        decoder, graph = self._decoder, self._decoder.graph
         begin, end = bounds
         sums = np.append(0, np.cumsum(links.slack[runs[: end.max()]]))
         kept = within_beam(states[0], states[1], sums[end] - sums[begin], beam)
@@ -143,19 +153,33 @@ class Stream:
         first = last + 1 - size
         column = links.column[run]
         frames = np.append(0, np.cumsum(column >= 0))
-        labels, label = np.unique(links.word[run[last]], return_inverse=True)
+        costs = (links.graph_cost, links.acoustic_cost, links.phrase_cost)
+        arcs = (
+            *without_gaps(states[:, kept]),
+            links.word[run[last]],
+            *(np.add.reduceat(each[run], first) for each in costs),
+            frames[first],
+            frames[last + 1],
+        )
+        return self._lattice_of(arcs, column[column >= 0], beam, reached_final)
+
+    def _lattice_of(
+        self, arcs: tuple[Any, ...], columns: NDArray[Any], beam: float, reached_final: bool
+    ) -> Lattice:
+        """`arcs` are the fields of `Lattice` from `src` to `end`, with labels for words."""
+        decoder, graph = self._decoder, self._decoder.graph
+        src, dst, labels, graph_cost, acoustic_cost, phrase_cost, begin, end = arcs
         names = [graph.words[each - 1] if each > 0 else "" for each in labels.tolist()]
-        src, dst = np.unique(states[:, kept], return_inverse=True)[1].reshape(2, -1)
         return Lattice(
             src,
             dst,
-            np.array(names, object)[label],
-            np.add.reduceat(links.graph_cost[run], first),
-            np.add.reduceat(links.acoustic_cost[run], first),
-            np.add.reduceat(links.phrase_cost[run], first),
-            frames[first],
-            frames[last + 1],
-            column[column >= 0].astype(np.min_scalar_type(graph.num_classes)),
+            np.array(names, object),
+            graph_cost,
+            acoustic_cost,
+            phrase_cost,
+            begin,
+            end,
+            columns.astype(np.min_scalar_type(graph.num_classes)),
             beam,
             reached_final,
             graph.topology,
@@ -163,14 +187,3 @@ class Stream:
             decoder.lm_weight,
             decoder.insertion_penalty,
         )
-
-
-def _subset(links: Links, kept: NDArray[Any]) -> Links:
-    return Links(*(each[kept] for each in links))
-
-
-def _best_path(links: Links) -> Links:
-    """Break ties: keep one best link into each token."""
-    exact = np.flatnonzero(links.slack == 0)
-    tree = _subset(links, np.sort(exact[np.unique(links.dst[exact], return_index=True)[1]]))
-    return _subset(tree, within_beam(tree.src, tree.dst, tree.slack, 0))

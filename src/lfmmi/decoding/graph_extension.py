@@ -14,6 +14,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 
@@ -23,7 +24,7 @@ from lfmmi.decoding.graph_store import DecodingGraph
 from lfmmi.decoding.lattice import Lattice
 from lfmmi.errors import InputError
 from lfmmi.graphs.fst import Fst
-from lfmmi.lang.fst_operations import Floats, Ints, select_arcs
+from lfmmi.lang.fst_operations import Floats, Ints, ranges, select_arcs
 from lfmmi.lang.lang import Lang
 from lfmmi.lang.topology import continues
 from lfmmi.lang.units import Spelling
@@ -154,14 +155,21 @@ def _word_pieces(lang: Lang, spelling_cost: float) -> tuple[list[int], list[int]
 
 def spell_words(lattice: Lattice, lang: Lang) -> Lattice:
     """Give each `OOV_WORD` arc the word that its frames spell."""
-    words = lattice.word.copy()
+    if not len(arcs := np.flatnonzero(lattice.word == OOV_WORD)):
+        return lattice
     entering = np.zeros(lattice.num_states, np.int64)
     entering[lattice.dst] = np.arange(lattice.num_arcs)
-    for arc in np.flatnonzero(words == OOV_WORD):
-        # The first frames may prolong the last token of the word before.
-        src, own = lattice.src[arc], lattice.columns[lattice.begin[arc] : lattice.end[arc]]
-        before = lattice.columns[lattice.end[entering[src]] - 1] if src else 0
-        begins = ~continues(lattice.topology, np.append(int(before), own))[1:]
-        begins[-1] = True
-        words[arc] = lang.decode(lang.hmm.column_tokens[own[begins]].tolist())
+    # The first frames may prolong the last token of the word before, so its last frame goes first.
+    src, size = lattice.src[arcs], lattice.end[arcs] - lattice.begin[arcs] + 1
+    ends, columns = size.cumsum(), lattice.columns[ranges(lattice.begin[arcs] - 1, size)]
+    columns[ends - size] = lattice.columns[lattice.end[entering[src]] - 1] * (src > 0)
+    begins = ~continues(lattice.topology, columns)
+    begins[ends - size], begins[ends - 1] = False, True
+    tokens = lang.hmm.column_tokens[columns] * begins
+    frames = np.flatnonzero(tokens)
+    kept, bounds = tuple(tokens[frames].tolist()), [0, *frames.searchsorted(ends).tolist()]
+    spellings = [kept[first:end] for first, end in pairwise(bounds)]
+    spelt = {each: lang.units.decode(each) for each in set(spellings)}
+    words = lattice.word.copy()
+    words[arcs] = [spelt[each] for each in spellings]
     return replace(lattice, word=words)

@@ -6,6 +6,7 @@ import heapq
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -116,13 +117,14 @@ class Lattice:
 
     def with_arcs(self, arcs: Array, src: Array, dst: Array) -> Lattice:
         """Copies of `arcs`, between other states, which are numbered again without gaps."""
-        src, dst = np.unique([src, dst], return_inverse=True)[1].reshape(2, -1)
+        src, dst = without_gaps(np.array([src, dst]))
         copied = {name: getattr(self, name)[arcs] for name in _ARC_FIELDS}
         return replace(self, src=src, dst=dst, **copied)
 
     def best(self, confidence_scale: float | None = None) -> LatticePath:
         """The best path. With a scale, its words have confidences: see `posteriors`."""
-        arcs = next(self._paths())
+        linear = self.num_arcs < self.num_states
+        arcs = [*range(self.num_arcs)] if linear else next(self._paths())
         best = self._path_of(arcs)
         if confidence_scale is None:
             return best
@@ -177,16 +179,18 @@ class Lattice:
                     heapq.heappush(queue, (lost + loss[other], depth, path, other))
 
     def _path_of(self, arcs: list[int]) -> LatticePath:
-        acoustic_cost = float(self.acoustic_cost[arcs].sum())
+        path = np.array(arcs)
+        acoustic_cost = float(self.acoustic_cost[path].sum())
         if not math.isfinite(acoustic_cost):
             return LatticePath([], [], acoustic_cost, acoustic_cost, False)
-        pieces = [self.columns[self.begin[arc] : self.end[arc]] for arc in arcs]
-        ends = np.cumsum([len(piece) for piece in pieces[:-1]], dtype=np.int64)
-        words = self.word[arcs[:-1]].tolist()
-        graph_cost = self.lm_weight * self.graph_cost[arcs].sum() + self.phrase_cost[arcs].sum()
+        bounds = zip(self.begin[path].tolist(), self.end[path].tolist(), strict=True)
+        pieces = [self.columns[begin:end] for begin, end in bounds]
+        label_frames = [max(end - 1, 0) for end in accumulate(map(len, pieces[:-1]))]
+        words = self.word[path[:-1]].tolist()
+        graph_cost = self.lm_weight * self.graph_cost[path].sum() + self.phrase_cost[path].sum()
         return LatticePath(
             words,
-            self._spans(np.concatenate(pieces), (ends - 1).clip(0).tolist()),
+            self._spans(np.concatenate(pieces), label_frames),
             float(graph_cost + self.insertion_penalty * len(words)),
             acoustic_cost,
             self.reached_final,
@@ -196,11 +200,11 @@ class Lattice:
         if self.topology == "kaldi":
             return list(zip(label_frames, [*label_frames[1:], len(columns)], strict=False))
         prolongs = [*continues(self.topology, columns).tolist(), False]
-        filler = np.isin(columns, self.fillers).tolist()
+        fillers, column = set(self.fillers), columns.tolist()
         spans, end = [], 0
         for last_token in label_frames:
             start, end = end, last_token + 1
-            while start < last_token and filler[start]:
+            while start < last_token and column[start] in fillers:
                 start += 1
             while prolongs[end]:
                 end += 1
@@ -214,14 +218,11 @@ class Lattice:
         posteriors, times = self.posteriors(scale), self.times
         end = times[self.dst]
         start = np.minimum(times[self.src], end - 1)
-        found = []
-        for arc in arcs:
-            near = np.flatnonzero((start < end[arc]) & (end > start[arc]))
-            same = near[self.word[near] == self.word[arc]]
-            frames = np.unique(start[same].clip(start[arc]))[:, None]
-            sums = ((start[same] <= frames) & (frames < end[same])) @ posteriors[same]
-            found.append(min(1.0, float(sums.max())))
-        return found
+        ids = {word: index for index, word in enumerate(self.word[arcs].tolist())}
+        word = np.array([ids.get(each, -1) for each in self.word.tolist()])
+        found, sums = np.empty(len(arcs)), np.empty(end.max() + 1)
+        _largest_sums(np.array(arcs, np.int64), word, start + 1, end + 1, posteriors, sums, found)
+        return found.tolist()
 
     def __repr__(self) -> str:
         return f"Lattice(states={self.num_states}, arcs={self.num_arcs})"
@@ -234,6 +235,13 @@ def distances(src: Array, dst: Array, cost: Array, *, log: bool = False) -> tupl
     src, dst = src.astype(np.int64, copy=False), dst.astype(np.int64, copy=False)
     _distances(src, dst, cost.astype(np.float64, copy=False), before, after, log)
     return before, after
+
+
+def without_gaps(states: Array) -> Array:
+    """The same states in the same order, numbered from 0."""
+    used = np.zeros(states.max() + 1, bool)
+    used[states] = True
+    return used.cumsum()[states] - 1
 
 
 def within_beam(src: Array, dst: Array, cost: Array, beam: float) -> Array:
@@ -252,6 +260,23 @@ def _distances(src: Array, dst: Array, cost: Array, before: Array, after: Array,
         old, new = values[head[arc]], values[tail[arc]] + cost[arc]
         shared = math.log1p(math.exp(-abs(old - new))) if log and new < np.inf else 0.0
         values[head[arc]] = min(old, new) - shared
+
+
+@kernel
+def _largest_sums(
+    arcs: Array, word: Array, start: Array, end: Array, posteriors: Array, sums: Array, found: Array
+) -> None:
+    """Fill `found`, which is like `arcs`. `sums` is room for each frame."""
+    for index in range(len(arcs)):
+        arc, largest = arcs[index], 0.0
+        for frame in range(start[arc], end[arc]):
+            sums[frame] = 0
+        for other in range(len(word)):
+            if word[other] == word[arc]:
+                for frame in range(max(start[arc], start[other]), min(end[arc], end[other])):
+                    sums[frame] += posteriors[other]
+                    largest = max(largest, sums[frame])
+        found[index] = min(1.0, largest)
 
 
 @kernel

@@ -86,6 +86,16 @@ class Links(NamedTuple):
     phrase_cost: Array
 
 
+class WordPath(NamedTuple):
+    """One path, cut after each word's label. The last piece ends the sentence."""
+
+    word: Array  # (pieces,) 0 for the last.
+    costs: Array  # (3, pieces) the graph's, the acoustic and the phrases'.
+    frames: Array  # (pieces + 1,) those read before each piece, and by the end.
+    columns: Array  # (frames,)
+    reached_final: bool
+
+
 class TokenPassing:
     """One utterance's search. `advance` takes any number of frames, and `links` changes nothing."""
 
@@ -96,6 +106,7 @@ class TokenPassing:
         *,
         beam: float,
         max_active: int,
+        min_active: int,
         lattice_beam: float,
         lm_weight: float,
         insertion_penalty: float,
@@ -103,13 +114,16 @@ class TokenPassing:
         self._table, self._phrases = table, phrases
         self._lattice_beam, self._lm_weight = np.float32(lattice_beam), np.float32(lm_weight)
         self._settings = (
-            *(np.float32(beam), max_active, min(200, max_active - 1)),
+            *(np.float32(beam), max_active, min(min_active, max_active - 1)),
             *(self._lattice_beam, self._lm_weight, np.float32(insertion_penalty)),
         )
-        self._links = np.empty(_FIRST_LINKS, _LINK)
-        self._tokens = np.empty(_FIRST_LINKS + 1, _TOKEN)  # All but the first have a link.
-        self._costs = np.empty(_FIRST_LINKS + 1, np.float32)
-        self._slots = np.empty(_FIRST_SLOTS, np.uint32)
+        # The buffers grow as needed. Large ones would cost a narrow search more than its arcs do.
+        slots = min(_FIRST_SLOTS, 128 << min(min_active, max_active).bit_length())
+        links = min(_FIRST_LINKS, 8 * slots)
+        self._links = np.empty(links, _LINK)
+        self._tokens = np.empty(links + 1, _TOKEN)  # All but the first have a link.
+        self._costs = np.empty(links + 1, np.float32)
+        self._slots = np.empty(slots, np.uint32)
         self._tokens[0], self._costs[0] = (table.start, 0), 0
         self._sizes = np.array([0, 1, 0])  # The first live token, all tokens, and all links.
         self._run(np.zeros((0, 1), np.float32), -1)
@@ -146,6 +160,25 @@ class TokenPassing:
         extra = np.full(self._sizes[1], np.inf, np.float32)
         extra[self._sizes[0] :] = 0
         _prune(self._tokens, self._costs, self._links, self._sizes, extra, self._lattice_beam)
+
+    def best_path(self) -> WordPath | None:
+        """The best path so far, for far less work than `links`. None if there is no path."""
+        live, count, _ = self._sizes.tolist()
+        if live == count:
+            return None
+        (back, word, frames, columns), costs = np.empty((4, count + 1), int), np.empty((3, count))
+        piece, frame, reached = _trace_back(
+            *(self._table.arcs, self._table.final_cost, self._phrases.credit, self._phrases.reward),
+            *(self._tokens, self._costs, self._links, self._sizes, self._lm_weight),
+            *(back, word, costs, frames, columns),
+        )
+        return WordPath(
+            word[piece:count],
+            costs[:, piece:].copy(),
+            frames[piece:] - frame,
+            columns[frame:count],
+            reached,
+        )
 
     def links(self) -> tuple[Links, bool] | None:
         """The paths so far, and whether they end in final states. None if there is no path."""
@@ -359,6 +392,60 @@ def _advance(
         sizes[0], sizes[1], sizes[2] = fresh if frame >= 0 else 0, count, used
         frame += 1
     return frame, False
+
+
+@kernel
+def _trace_back(
+    arcs: Array,
+    final_cost: Array,
+    credit: Array,
+    reward: Array,
+    tokens: Array,
+    costs: Array,
+    links: Array,
+    sizes: Array,
+    lm_weight: Any,
+    back: Array,  # Room for each token's best link. Of equals, the first counts.
+    word: Array,  # These four are as in `WordPath`, and are filled from their ends.
+    sums: Array,
+    frames: Array,
+    columns: Array,
+) -> tuple[int, int, bool]:
+    """Return where the pieces begin, where the columns begin, and whether the path is final."""
+    live, count, used = sizes[0], sizes[1], sizes[2]
+    for token in range(count):
+        back[token] = -1
+    for index in range(used - 1, -1, -1):
+        if links[index].cost == costs[links[index].dst]:
+            back[links[index].dst] = index
+    reached, least, at, piece, frame = False, np.inf, live, count - 1, count
+    sums[0, piece] = sums[1, piece] = sums[2, piece] = np.inf
+    for token in range(live, count):
+        reached |= final_cost[tokens[token].state] < np.inf
+    for token in range(live, count):
+        final = final_cost[tokens[token].state] if reached else np.float32(0)
+        refund = credit[tokens[token].node] - credit[0] - reward[0]
+        total = costs[token] + lm_weight * final + refund
+        if final < np.inf and total < least:
+            least, at = total, token
+            sums[0, piece], sums[1, piece], sums[2, piece] = final, 0, refund
+    word[piece], frames[count] = 0, count
+    while back[at] >= 0:
+        link = links[back[at]]
+        arc, old, new = arcs[link.arc], tokens[link.src].node, tokens[at].node
+        if arc.word:
+            frames[piece] = frame
+            piece -= 1
+            word[piece], sums[0, piece], sums[1, piece] = arc.word, 0, 0
+            sums[2, piece] = credit[old] - credit[new] - reward[new]
+        sums[0, piece] += arc.cost
+        sums[1, piece] += link.score
+        if arc.input & LABEL_MASK:
+            frame -= 1
+            columns[frame] = (arc.input & LABEL_MASK) - 1
+        at = np.int64(link.src)
+    frames[piece] = frame
+    return piece, frame, reached
 
 
 @kernel

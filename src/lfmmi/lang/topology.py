@@ -86,7 +86,11 @@ def choose_biphones(pairs: Ints, counts: Ints, num_tokens: int, min_count: int) 
 
 def continues(name: str, columns: Ints) -> Ints:
     """(frames,) whether each frame of a path prolongs the token, or blank, of the one before."""
-    return columns % 2 == 1 if name == "chain" else np.diff(columns, prepend=-1) == 0
+    if name == "chain":
+        return columns % 2 == 1
+    same = np.zeros(len(columns), bool)
+    same[1:] = columns[1:] == columns[:-1]
+    return same
 
 
 def _chain(units: Fst) -> Fst:

@@ -87,6 +87,8 @@ class Search:
 def sound_lengths(outputs: Outputs) -> Tensor:
     """(batch,) the lengths, with 0 for an utterance whose scores hold NaN or +inf."""
     scores, lengths = outputs.scores, outputs.lengths
+    if scores.numel() and scores.max().item() < torch.inf:
+        return lengths
     live = frame_mask(lengths, scores.shape[1], scores.device)
     sound = (scores < torch.inf).all(2) | ~live  # NaN compares as false.
     return lengths * sound.all(1).cpu()

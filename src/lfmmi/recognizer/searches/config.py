@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from lfmmi.checkpoint import System
 from lfmmi.errors import InputError
+from lfmmi.models.hf_ctc import BEST_PATH
 from lfmmi.settings import check_number, configured
 
 _GRAPH_FILES = ("graph", "transition_model", "words")
@@ -14,6 +15,7 @@ SWEEPABLE = {
     "graph": (
         "beam",
         "max_active",
+        "min_active",
         "lattice_beam",
         "lm_weight",
         "insertion_penalty",
@@ -55,6 +57,7 @@ class DecodeConfig:
     phrase_weight: float = 5.0
     spelling_cost: float | None = None
     silence_penalty: float = 0.0
+    min_active: int = 200
 
     def __post_init__(self) -> None:
         if self.nbest is not None and self.nbest < 1:
@@ -64,6 +67,12 @@ class DecodeConfig:
         check_number("decode.silence_penalty", self.silence_penalty, -1000, 1000)
         if not 0 <= self.rescore_weight <= 1:
             raise InputError(f"decode.rescore_weight is {self.rescore_weight}. Give 0 to 1.")
+
+
+def with_lattices(settings: dict[str, Any]) -> dict[str, Any]:
+    """A system's own settings, without an `hf:` model's narrow search for the best path."""
+    narrow = BEST_PATH.items() <= settings.items()
+    return {key: value for key, value in settings.items() if not (narrow and key in BEST_PATH)}
 
 
 def decode_config(system: System, overrides: dict[str, Any]) -> DecodeConfig:
@@ -81,4 +90,8 @@ def decode_config(system: System, overrides: dict[str, Any]) -> DecodeConfig:
         settings |= dict.fromkeys(LATTICE_OPTIONS)
     if overrides.get("token_lm"):
         settings |= {"method": "auto", **dict.fromkeys(_GRAPH_FILES)}
+    given = settings | overrides
+    graph = given.get("lm") or given.get("graph") or given.get("method") == "graph"
+    if given.get("rescore_lm") or given.get("phrases") or (graph and given.get("nbest")):
+        settings = with_lattices(settings)
     return configured(DecodeConfig, "decode", settings | overrides)

@@ -3,7 +3,7 @@
 import logging
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
@@ -23,7 +23,7 @@ from lfmmi.errors import InputError
 from lfmmi.lang.fst_operations import Floats
 from lfmmi.lang.word_lm import has_arpa_name, read_word_lm
 from lfmmi.models.base import Outputs
-from lfmmi.recognizer.results import Transcription
+from lfmmi.recognizer.results import Interval, Transcription
 from lfmmi.recognizer.searches.base import Search, sound_lengths
 from lfmmi.recognizer.searches.config import DecodeConfig
 from lfmmi.recognizer.searches.graph_cache import cached_decoding_graph
@@ -33,7 +33,7 @@ from lfmmi.words import letter_case
 logger = logging.getLogger(__name__)
 
 _MANY_WORDS = 5000  # From about here, building a graph is a wait.
-_BEAMS = ("beam", "max_active", "lattice_beam")
+_BEAMS = ("beam", "max_active", "min_active", "lattice_beam")
 _SHAPE_LATTICES = (*_BEAMS, "silence_penalty")
 
 _Rescored = tuple[Lattice, Floats | None]  # With the costs of `rescore_lm`, if there is one.
@@ -139,7 +139,8 @@ class GraphSearch(Search):
         best = lattice.best(config.confidence_scale if config.lattice_beam else None)
         words = self._intervals(best.words, best.spans)
         for index, confidence in enumerate(best.confidences):
-            words[index] = replace(words[index], score=math.log(max(confidence, 1e-10)))
+            word, score = words[index], math.log(max(confidence, 1e-10))
+            words[index] = Interval(word.label, word.start, word.end, score)
         others = lattice.nbest(config.nbest) if config.nbest else []
         alternatives = [(path.text, -path.cost) for path in others if math.isfinite(path.cost)]
         return LatticeTranscription(
