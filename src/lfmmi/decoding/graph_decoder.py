@@ -25,6 +25,7 @@ Scores = torch.Tensor | NDArray[Any]
 
 _LEAST_SCORE = -1e6  # Stands for -inf, from which the search's beam arithmetic makes NaN.
 _ARCS_A_FRAME = 500  # Before pruning. A lattice that needs more gets a narrower beam.
+_NO_PHRASES = PhraseTrie.empty()
 
 
 class GraphDecoder:
@@ -70,7 +71,7 @@ class GraphDecoder:
         self.lattice_beam = lattice_beam
         self.lm_weight = lm_weight
         self.insertion_penalty = insertion_penalty
-        self.phrases = phrases or PhraseTrie.empty()
+        self.phrases = phrases or _NO_PHRASES
 
     def decode(self, scores: Scores) -> LatticePath:
         """The best path for (frames, classes) scores. With NaN in them, the costs are NaN."""
@@ -114,11 +115,11 @@ class Stream:
         if scores.ndim != 2:
             raise InputError(f"Scores must be (frames, classes), not {scores.shape}.")
         self._decoder.graph.check_model(scores.shape[1])
-        if self._finite and not (scores < np.inf).all():
+        if self._finite and scores.size and not scores.max() < np.inf:
             logger.warning("An utterance's scores hold NaN or +inf, so it has no words.")
             self._finite = False
         if self._finite:
-            self._search.advance(np.clip(scores, _LEAST_SCORE, -_LEAST_SCORE, dtype=np.float32))
+            self._search.advance(scores.clip(_LEAST_SCORE, -_LEAST_SCORE, dtype=np.float32))
             self._frames += len(scores)
         return self
 

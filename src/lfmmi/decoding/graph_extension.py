@@ -155,8 +155,9 @@ def _word_pieces(lang: Lang, spelling_cost: float) -> tuple[list[int], list[int]
 
 def spell_words(lattice: Lattice, lang: Lang) -> Lattice:
     """Give each `OOV_WORD` arc the word that its frames spell."""
-    if not len(arcs := np.flatnonzero(lattice.word == OOV_WORD)):
+    if OOV_WORD not in lattice.word.tolist():
         return lattice
+    arcs = np.flatnonzero(lattice.word == OOV_WORD)
     entering = np.zeros(lattice.num_states, np.int64)
     entering[lattice.dst] = np.arange(lattice.num_arcs)
     # The first frames may prolong the last token of the word before, so its last frame goes first.

@@ -109,6 +109,8 @@ class Lattice:
         return self.distances(self.end - self.begin)[0].astype(np.int64)
 
     def rescaled(self, lm_weight: float, insertion_penalty: float) -> Lattice:
+        if (lm_weight, insertion_penalty) == (self.lm_weight, self.insertion_penalty):
+            return self
         return replace(self, lm_weight=lm_weight, insertion_penalty=insertion_penalty)
 
     def distances(self, cost: Array, *, log: bool = False) -> tuple[Array, Array]:

@@ -115,7 +115,7 @@ class GraphSearch(Search):
             # In the scores, not the graph: a stored graph takes it, and rescoring keeps it.
             scores = scores.clone()
             scores[:, :, self._silence_starts()] -= self.config.silence_penalty
-        rows = zip(scores.cpu(), lengths.tolist(), strict=True)
+        rows = zip(scores.detach().cpu().float().numpy(), lengths.tolist(), strict=True)
         lattices = self._decoder().lattices(row[:length] for row, length in rows)
         beam = min((each.beam for each in lattices if each.reached_final), default=math.inf)
         if beam < self.config.lattice_beam and not self._warned:
