@@ -117,8 +117,8 @@ def test_lossy_files_and_their_segments_keep_their_times(tmp_path, kind):
     for start, end in [(0, None), (0.25, 0.5), (1.5, 2.5), (2, None)]:
         samples, rate = AudioFile(tmp_path / "a", start, end).load()
         expected = sweep[int(start * rate) : end and int(end * rate)]
-        assert 0 <= len(samples) - len(expected) <= (0 if end else 128)  # Vorbis's padding.
-        assert np.abs(samples[: len(expected)] - expected).mean() < 0.01
+        assert len(samples) == len(expected)
+        assert np.abs(samples - expected).mean() < 0.01
 
 
 def sweep(seconds, rate=16000):
@@ -194,10 +194,11 @@ def test_joined_files_are_read_to_the_end_or_named(tmp_path, caplog):
     (joined := tmp_path / "joined").write_bytes(b"".join(each.read_bytes() for each in parts))
     samples, rate = read_audio(joined)
     assert 4 <= len(samples) / rate < 4.4
-    soundfile.write(joined, noise(2), RATE, format="WAV")
-    joined.write_bytes(joined.read_bytes() * 2)
-    with pytest.raises(InputError, match="joined end to end"):
-        read_audio(joined)
+    for seconds in (2, 0.4):
+        soundfile.write(joined, noise(seconds), RATE, format="WAV")
+        joined.write_bytes(joined.read_bytes() * 2)
+        with pytest.raises(InputError, match="joined end to end"):
+            read_audio(joined)
     soundfile.write(joined, noise(2), RATE, format="AIFF")
     joined.write_bytes(joined.read_bytes() * 2)
     read_audio(joined)
@@ -218,6 +219,22 @@ def test_a_wav_whose_sizes_are_zero_is_read(wav):
     wav.write_bytes(data[:4] + bytes(4) + data[8:40] + bytes(4) + data[44:])
     for audio in (AudioFile(wav), AudioPipe(f"cat '{wav}'")):
         np.testing.assert_array_equal(audio.load()[0], noise(1))
+
+
+@pytest.mark.parametrize("subtype", ["PCM_16", "PCM_24", "FLOAT"])
+def test_a_big_endian_wav_gives_the_written_samples(tmp_path, subtype):
+    soundfile.write(tmp_path / "a.wav", noise(1), RATE, subtype, endian="BIG")
+    np.testing.assert_array_equal(read_audio(tmp_path / "a.wav")[0], noise(1))
+
+
+@pytest.mark.parametrize("subtype", ["PCM_16", "MS_ADPCM"])
+def test_a_segment_does_not_depend_on_the_headers_byte_rate(tmp_path, subtype):
+    soundfile.write(path := tmp_path / "a.wav", noise(4), RATE, subtype)
+    data = path.read_bytes()
+    path.write_bytes(data[:28] + struct.pack("<I", RATE) + data[32:])
+    np.testing.assert_array_equal(
+        AudioFile(path, 2, 3).load()[0], read_audio(path)[0][2 * RATE : 3 * RATE]
+    )
 
 
 def test_channels_that_cancel_are_not_averaged(tmp_path):

@@ -9,6 +9,7 @@ from __future__ import annotations
 import logging
 import math
 import os
+import re
 import struct
 from collections.abc import Iterator
 from functools import lru_cache
@@ -39,6 +40,7 @@ _LONGEST_GAP = 600  # A longer jump in the timestamps is a new clock, not a paus
 # Programs that write WAV to a pipe cannot know its size, and put 0 or about 2^31 or 2^32.
 _UNKNOWN_WAV_SIZE = 0x7FFF0000
 _TAG_BYTES = 1 << 13
+_VORBIS_BLOCK = 2048
 
 
 def decode_blocks(
@@ -78,6 +80,10 @@ class _Decoder:
             self.stream.codec_context.options = {"err_detect": "crccheck+explode"}
         self.damaged = False
         self.first_byte, self.last_byte, self.last_time = self.size, 0, 0.0
+        self.can_seek = container.format.name != "wav" or _has_exact_byte_rate(file)
+        # FFmpeg reads the header of a big-endian WAV file, but takes its samples for little-endian.
+        codec = re.fullmatch(r"pcm_[sf](\d+)le", self.stream.codec_context.name)
+        self.swapped_bytes = int(codec[1]) // 8 if codec and _peek(file, 0, 4) == b"RIFX" else 0
         if container.format.name == "wav" and (fault := _wav_fault(file, self.size)):
             if not piped:
                 raise InputError(f"{name}: {fault}")
@@ -98,9 +104,12 @@ class _Decoder:
             if len(self.container.streams) > 1 and self.container.start_time is not None:
                 origin = min(origin, self.container.start_time / 1e6)  # The picture may lead.
             frames = chain([head], frames)
-            if start > 2 * _LEAD and head.time is not None:
+            if start > 2 * _LEAD and head.time is not None and self.can_seek:
                 frames, position = self._seek(origin, start, rate)
-        for block in _converted(frames, self.name, rate, layout, origin, position):
+        blocks = _converted(frames, self.name, rate, layout, origin, position)
+        if self.container.format.name == "ogg" and "vorbis" in self.stream.codec_context.name:
+            blocks = _trimmed(blocks, (self.stream.duration or 0) - position, layout.nb_channels)
+        for block in blocks:
             part = block[max(first - position, 0) : max(min(last - position, len(block)), 0)]
             if not np.isfinite(part).all():
                 raise InputError(f"{self.name}: holds NaN or infinite samples. Replace the file.")
@@ -158,6 +167,10 @@ class _Decoder:
                 continue
             # The last packet of a WAV file of unknown size is short, and so marked.
             self.damaged |= packet.is_corrupt and self.container.format.name != "wav"
+            if (width := self.swapped_bytes) and packet.size:
+                data = np.frombuffer(bytes(packet), np.uint8)
+                whole = data[: len(data) // width * width].reshape(-1, width)
+                packet.update(whole[:, ::-1].tobytes().ljust(packet.size, b"\0"))
             try:
                 yield from packet.decode()
             except av.InvalidDataError:
@@ -220,6 +233,20 @@ def _converted(
     yield from floats(None)
 
 
+def _trimmed(blocks: Iterator[Samples], left: int, channels: int) -> Iterator[Samples]:
+    """FFmpeg misses the end of Ogg Vorbis by up to a block, so give the stated `left` samples."""
+    held = []
+    for block in blocks:
+        held.append(block)
+        if not -_VORBIS_BLOCK <= (left := left - len(block)) < 0:
+            yield from held
+            held = []
+    if held:
+        yield np.concatenate(held)[:left]
+    elif 0 < left <= _VORBIS_BLOCK:
+        yield np.zeros((left, channels), np.float32)
+
+
 @lru_cache(maxsize=16)
 def _warn(name: str, fault: str) -> None:
     """Once, though a file is read for each of its segments."""
@@ -249,6 +276,13 @@ def _peek(file: BinaryIO, offset: int, count: int) -> bytes:
     return data
 
 
+def _has_exact_byte_rate(file: BinaryIO) -> bool:
+    """FFmpeg seeks in a WAV file by this, which ADPCM rounds and some writers get wrong."""
+    fields = _peek(file, 0, 1 << 13).partition(b"fmt ")[2][8:18].ljust(10, b"\1")
+    rate, byte_rate, block_bytes = struct.unpack("<IIH", fields)
+    return bool(byte_rate == rate * block_bytes)
+
+
 def _wav_fault(file: BinaryIO, size: int) -> str | None:
     """FFmpeg does not tell the size that a WAV header claims."""
     offset = 12
@@ -262,8 +296,10 @@ def _wav_fault(file: BinaryIO, size: int) -> str | None:
                     "claims. Replace the file."
                 )
             after = _peek(file, offset + claimed, 5).strip(b"\0")[:4]
-            is_chunk = after != b"RIFF" and (after.startswith(b"ID3") or after.strip().isalnum())
-            if size - offset - claimed > _TAG_BYTES and after and not is_chunk and after != b"_PMX":
+            is_chunk = after.startswith((b"ID3", b"_PMX")) or after.strip().isalnum()
+            if after == b"RIFF" or (
+                size - offset - claimed > _TAG_BYTES and after and not is_chunk
+            ):
                 return (
                     f"its header covers {claimed} of its {size - offset} bytes. If files were "
                     "joined end to end, give them one by one; otherwise mend the header."
