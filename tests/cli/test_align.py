@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 import soundfile
 
+import lfmmi
 from tests import commands
 from tests.data.makers import RATE, noise
 
@@ -28,6 +29,16 @@ def test_stale_features_do_not_decide_what_is_aligned():
     Path("feats.scp").write_text("a deleted.ark:2\n")
     commands.lfmmi(*ALIGN, "data=kaldi", "data.test=.")
     assert aligned_words() == ["ONE", "TWO"]
+
+
+def test_a_weak_model_places_every_word_of_an_utterance():
+    words = ["ONE", "TWO", "SIX", "TWO"]
+    Path("text").write_text(f"a {' '.join(words)}\nb\n")
+    commands.lfmmi(*ALIGN, "data=kaldi", "data.test=.")
+    assert aligned_words() == words
+    recognizer = lfmmi.load("final.ckpt")
+    found = [recognizer.align("talk.wav", " ".join(words), forced=f) for f in (None, True, False)]
+    assert found[0] == found[1] != found[2]
 
 
 def test_a_mistake_leaves_earlier_results(capsys):

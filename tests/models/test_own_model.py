@@ -74,8 +74,7 @@ def test_the_example_trains_validates_decodes_and_loads(tiny, tmp_path, capsys):
     assert len(recognizer.model.upper) == 1
     assert recognizer.transcribe(audio, sample_rate=8000).finished
     word = recognizer._system.word_lm.words[-1]
-    words = recognizer.align(audio, word, sample_rate=8000, forced=True).words
-    assert [each.label for each in words] == [word]
+    assert [each.label for each in recognizer.align(audio, word, sample_rate=8000).words] == [word]
 
     del MODELS.entries["intermediate_ctc"]
     error = refusal(capsys, *evaluate)

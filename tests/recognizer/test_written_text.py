@@ -68,3 +68,15 @@ def test_an_oov_word_gets_g2p_or_else_the_unknown_word_or_a_filler(tmp_path):
     assert word("Abba,", unknown_word="noise").spoken == ("noise",)
     assert word("Abba.", g2p=True).spoken == ("abba",)
     assert word("9" * 5000).model.filler
+
+
+def test_forced_alignment_takes_the_models_own_unknown_word(tmp_path):
+    (path := tmp_path / "lexicon").write_text("ab A B\n<unk> N\n")
+    lang = Lang.build(["ab <unk>"], LangConfig(lexicon=path), mmi=False)
+    words = TextReader(lang).words("ab zed , <noise>", forced=True)
+    assert [(word.label, word.model.filler) for word in words] == [
+        ("ab", 0),
+        ("zed", 0),
+        ("<noise>", 0),
+    ]
+    assert lang.encode(" ".join(word.spoken[0] for word in words)) == lang.encode("ab <unk> <unk>")

@@ -72,7 +72,7 @@ def test_a_frozen_run_leaves_a_checkpoint_that_stands_alone(tiny, folders, tmp_p
     for key, audio in zip(split.ids, split.audio, strict=True):
         samples, rate = audio.load()
         assert recognizer.transcribe(samples, sample_rate=rate).text.split() == decoded[key]
-    words = recognizer.align(samples, split.texts[-1], sample_rate=rate, forced=True).words
+    words = recognizer.align(samples, split.texts[-1], sample_rate=rate).words
     assert [word.label for word in words] == split.texts[-1].split()
     assert words[-1].end <= len(samples) / rate
     assert load_checkpoint(tmp_path / "run/final.ckpt").frame_seconds == 0.02

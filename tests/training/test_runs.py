@@ -74,8 +74,7 @@ def test_evaluation_and_the_recognizer_reproduce_the_run(tiny, tmp_path, overrid
     total = sum(recognizer.score(*pair) for pair in pairs)
     word_ppl = math.exp(-total / (figures["words"] + figures["utterances"]))
     assert figures["word_ppl"] == pytest.approx(word_ppl, rel=0.02)
-    words = recognizer.align(*pairs[0], forced=True).words  # It has learnt too little to find them.
-    assert [word.label for word in words] == pairs[0][1].split()
+    assert [word.label for word in recognizer.align(*pairs[0]).words] == pairs[0][1].split()
 
 
 def test_simplified_ctc_has_no_perplexity(tiny, tmp_path, capsys):

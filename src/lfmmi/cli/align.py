@@ -87,7 +87,10 @@ def _options(settings: dict[str, Any]) -> dict[str, Any]:
     options = {key: _string(lang.pop(key, None)) for key in ("lexicon", "unknown_word")}
     flags = {"g2p": lang.pop("g2p", False), "forced": settings["forced"]}
     check_flag("lang.g2p", flags["g2p"])
-    check_flag("forced", flags["forced"])
+    if flags["forced"] is not None:
+        check_flag("forced", flags["forced"])
+    elif settings["text_file"] is not None or settings["data"]["kind"] == "folder":
+        flags["forced"] = False  # These are texts as people wrote them, however short.
     if lang:
         raise InputError(f"lang.{min(lang)} is fixed by the checkpoint. Drop it.")
     if options["unknown_word"] == "auto":

@@ -25,6 +25,7 @@ from lfmmi.recognizer.written_text import TextReader, WrittenWord
 logger = logging.getLogger(__name__)
 
 LONGEST_FORCED_SECONDS = 600
+_UTTERANCE_SECONDS = 60
 
 
 def with_pronunciations(lang: Lang, lexicon: StrPath | None, g2p: bool) -> Lang:
@@ -45,6 +46,13 @@ def with_pronunciations(lang: Lang, lexicon: StrPath | None, g2p: bool) -> Lang:
     return Lang(units, lang.hmm, lang.grammar, lang.case)
 
 
+def is_plain_utterance(reader: TextReader, text: str, duration: float) -> bool:
+    """Whether to trust the text: the search for mismatches drops words that a weak model misses."""
+    return duration <= _UTTERANCE_SECONDS and not any(
+        word.model.filler for word in reader.words(text, forced=True)
+    )
+
+
 def align_text(
     system: System,
     reader: TextReader,
@@ -54,7 +62,7 @@ def align_text(
     forced: bool,
 ) -> Alignment:
     """`pieces` are the start and end in seconds, and the (frames, dims) scores, of each part."""
-    lang, step, words = reader.lang, system.frame_seconds, reader.words(text)
+    lang, step, words = reader.lang, system.frame_seconds, reader.words(text, forced)
     unknown = list(dict.fromkeys(word.label for word in words if not word.model.readings))
     if words and not any(word.model.readings for word in words):
         raise UnknownWordError(unknown[:10], lang.units.remedy)
@@ -73,7 +81,7 @@ def align_text(
 
     def scores() -> Iterable[Tensor]:
         for start, end, piece in pieces:
-            times = np.minimum(start + step * np.arange(len(piece) + 1), end).round(3)
+            times = np.minimum(start + step * np.arange(len(piece) + 1), end)
             edges.append(np.stack([times[:-1], times[1:]], 1))
             yield piece
 
@@ -87,7 +95,7 @@ def align_text(
         raise InputError("The text needs speech, and the audio has none. Check the recording.")
 
     def seconds(start: int, end: int) -> tuple[float, float]:
-        return float(frames[start, 0]), float(frames[end - 1, 1])
+        return round(float(frames[start, 0]), 3), round(float(frames[end - 1, 1]), 3)
 
     pairs = [(words[each.index], each) for each in found.words]
     timed = [Interval(w.label, *seconds(p.start, p.end), p.score) for w, p in pairs]

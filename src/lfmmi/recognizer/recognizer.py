@@ -25,7 +25,12 @@ from lfmmi.graphs.batch import GraphBatch
 from lfmmi.lang.lang import Lang
 from lfmmi.models.base import Model, Outputs
 from lfmmi.progress import logged_progress, progress
-from lfmmi.recognizer.aligner import LONGEST_FORCED_SECONDS, align_text, with_pronunciations
+from lfmmi.recognizer.aligner import (
+    LONGEST_FORCED_SECONDS,
+    align_text,
+    is_plain_utterance,
+    with_pronunciations,
+)
 from lfmmi.recognizer.recording import AudioLike, Recording
 from lfmmi.recognizer.results import Alignment, Interval, Transcription
 from lfmmi.recognizer.searches import Search, decode_config, make_search
@@ -106,17 +111,20 @@ class Recognizer:
         lexicon: StrPath | None = None,
         g2p: bool = False,
         unknown_word: str | None = None,
-        forced: bool = False,
+        forced: bool | None = None,
         progress_bar: bool = False,
     ) -> Alignment:
         """Find when each word of `text` is spoken, and each phone, and where the two differ.
 
         The text is as people write it, and both may be of any length. `conf/align.yaml` describes
         the options. A model with no score for each class, such as a transducer, is always `forced`.
+        So by default is an utterance of up to a minute whose words need no filler.
         """
         _check_text(text)
         reader = self._text_reader(language, lexicon, g2p, unknown_word)
         recording = Recording(audio, sample_rate, channel)
+        if forced is None:
+            forced = is_plain_utterance(reader, text, recording.duration)
         forced = forced or not self.model.scores_classes
         if forced and recording.duration > LONGEST_FORCED_SECONDS:
             raise InputError(

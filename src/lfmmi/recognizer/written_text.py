@@ -12,6 +12,7 @@ from lfmmi.data.normalize import normalize_text
 from lfmmi.decoding.text_graph import TextWord
 from lfmmi.errors import InputError
 from lfmmi.lang.lang import Lang
+from lfmmi.lang.units import Spelling
 from lfmmi.recognizer.numerals import NUMERAL, check_language, expansions, numeral_readings
 from lfmmi.words import Vocabulary, composed, in_case, is_tag, split_words
 
@@ -56,22 +57,26 @@ class TextReader:
         check_language(language)
         self.lang, self._language, self._unknown = lang, language, unknown_word
         self._listed = Vocabulary(set(words)) if (words := lang.units.words) else None
-        self._cache: dict[str, WrittenWord | None] = {}
+        self._cache: dict[tuple[str, bool], WrittenWord | None] = {}
         if unknown_word is not None and not lang.units.own_spellings(unknown_word):
             raise InputError(
                 f"The model has no lang.unknown_word {unknown_word!r}. Add it with lang.lexicon, "
                 "or drop the setting, so that a filler stands for OOV words."
             )
 
-    def words(self, text: str) -> list[WrittenWord]:
-        """Punctuation that stands alone, and tags that the model lacks, are no words."""
+    def words(self, text: str, forced: bool = False) -> list[WrittenWord]:
+        """Punctuation that stands alone, and tags that the model lacks, are no words.
+
+        Args:
+            forced: as in training, use the model's own marks, and its unknown word for OOV words.
+        """
         found: list[WrittenWord] = []
         for number, line in enumerate(re.split(r"\r\n|\r|\n", text.lstrip("\ufeff")), 1):
             after_break, opening = True, ""
             for label in (part for each in split_words(line) for part in _INNER_BREAK.split(each)):
-                if label not in self._cache:
-                    self._cache[label] = self._word(label)
-                if word := self._cache[label]:
+                if (label, forced) not in self._cache:
+                    self._cache[label, forced] = self._word(label, forced)
+                if word := self._cache[label, forced]:
                     model = replace(word.model, after_break=after_break)
                     found.append(
                         replace(word, with_marks=opening + label, line=number, model=model)
@@ -84,26 +89,32 @@ class TextReader:
                 after_break = not word or _is_punctuation(label[-1])
         return found
 
-    def _word(self, label: str) -> WrittenWord | None:
+    def _word(self, label: str, forced: bool) -> WrittenWord | None:
         bare = tag if is_tag(tag := label.rstrip(".,;:!?")) else _bare(label)
         forms = dict.fromkeys([label, bare])
         readings: list[_Reading] = [(each,) for each in forms if self._is_listed(each)]
         if not any(map(str.isalnum, label)) and not _SYMBOL.search(label):
-            readings = readings if self._listed else []  # A lexicon may list a mark to be said.
+            # A lexicon may list a mark to be said.
+            readings = readings if self._listed or forced else []
         parts = [] if is_tag(bare) else list(self._parts(label))
-        if not parts and not readings:
+        units = self.lang.units
+        oov = units.spellings(label) if forced and (parts or is_tag(bare)) else ()
+        if not parts and not readings and not oov:
             return None
         options = [[way for text in part for way in self._said(text)] for part in parts]
         if parts and (not readings or len(parts) > 1 or len(parts[0]) > 1):
             readings += (sum(ways, ()) for ways in islice(product(*options), _MOST_READINGS))
-        units = self.lang.units
-        by_sound = {tuple(map(units.own_spellings, each)): each for each in reversed(readings)}
-        spoken = tuple(self._cased(" ".join(each)) for each in reversed(by_sound.values()))
-        ways = list(reversed(by_sound))
+        by_sound: dict[tuple[tuple[Spelling, ...], ...], _Reading] = {}
+        for each in readings:
+            by_sound.setdefault(tuple(map(units.own_spellings, each)), each)
+        spoken = tuple(self._cased(" ".join(each)) for each in by_sound.values())
+        ways = list(by_sound)
         digits = sum(map(str.isdigit, label))
         is_open = bool(digits or _SYMBOL.search(label))  # There is no listing all their readings.
         if not ways and self._unknown:
             ways, spoken = [(units.own_spellings(self._unknown),)], (self._unknown,)
+        elif not ways and oov:
+            ways, spoken = [(oov,)], (label,)
         letters = max(len(bare) + _LETTERS_PER_DIGIT * (digits or is_open), 1)
         model = TextWord(ways, letters if not ways or (is_open and bare not in spoken) else 0)
         plain = "" if is_open else self._cased(normalize_text(label))
