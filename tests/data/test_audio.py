@@ -1,4 +1,6 @@
+import os
 import struct
+import sys
 import tracemalloc
 
 import av
@@ -7,6 +9,7 @@ import pytest
 import soundfile
 
 from lfmmi.data.audio import AudioFile, AudioPipe, read_audio, resample
+from lfmmi.data.audio_stream import decode_blocks
 from lfmmi.errors import InputError
 from tests.data.makers import RATE, damaged, noise
 
@@ -248,3 +251,13 @@ def test_a_playlist_opens_no_other_file(tmp_path, monkeypatch):
     (tmp_path / "list.wav").write_text("ffconcat version 1.0\nfile b.wav\n")
     with pytest.raises(InputError, match="not readable"):
         read_audio("list.wav")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it counts threads in /proc")
+@pytest.mark.parametrize("name", ["a.wav", "a.flac"])
+def test_reading_starts_no_thread_that_a_forked_worker_would_wait_for(tmp_path, name):
+    soundfile.write(tmp_path / name, np.zeros(200_000), 16_000, subtype="PCM_16")
+    before = set(os.listdir("/proc/self/task"))
+    with (tmp_path / name).open("rb") as file:
+        during = [set(os.listdir("/proc/self/task")) for _ in decode_blocks(file, name)]
+    assert len(during) > 2 and all(each <= before for each in during)

@@ -75,6 +75,7 @@ class _Decoder:
         self.stream = container.streams.audio[0]
         here, self.size = file.tell(), file.seek(0, os.SEEK_END)
         file.seek(here)
+        self.stream.codec_context.thread_count = 1  # As for the converter, in `_converted`.
         self.lossy = self.stream.codec_context.codec.lossy
         if not self.lossy:
             self.stream.codec_context.options = {"err_detect": "crccheck+explode"}
@@ -222,7 +223,8 @@ def _converted(
         # Joined files need not agree on these.
         if form != (form := (frame.format.name, frame.layout.name, frame.sample_rate)):
             yield from floats(None)
-            converter = av.AudioResampler("flt", layout, rate)
+            # With threads, a forked loader worker hangs when it collects its parent's converter.
+            converter = av.AudioResampler("flt", layout, rate, threads=1)
         if _SLACK / 2 < (gap := (frame.time or 0.0) - now) < _LONGEST_GAP:
             yield np.broadcast_to(np.float32(0), (round(gap * rate), layout.nb_channels))
             now += gap
