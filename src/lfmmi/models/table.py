@@ -63,6 +63,13 @@ def model_class(description: Mapping[str, Any]) -> type[Model]:
     return MODELS[description.get("kind")]
 
 
+def is_pretrained(encoder: Mapping[str, Any]) -> bool:
+    """Whether an encoder's description is of a pretrained one, or of an ensemble with one."""
+    if encoder.get("kind") == "ensemble":
+        return any(map(is_pretrained, encoder.get("members") or []))
+    return encoder.get("kind") == "pretrained"
+
+
 def with_defaults(description: Mapping[str, Any]) -> dict[str, Any]:
     """The description with every option written out. The default encoder is the TDNN-F."""
     cls = model_class(description)

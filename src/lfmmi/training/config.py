@@ -16,7 +16,7 @@ from lfmmi.data.loader_config import LoaderConfig
 from lfmmi.data.prepared import check_chunks
 from lfmmi.errors import InputError
 from lfmmi.lang.config import LangConfig
-from lfmmi.models.table import with_defaults
+from lfmmi.models.table import is_pretrained, with_defaults
 from lfmmi.recognizer.searches import DecodeConfig
 from lfmmi.settings import check_flag, check_integer, check_number, configured
 from lfmmi.training.callbacks.checkpoints import SaveConfig
@@ -137,9 +137,7 @@ class SystemConfig:
 
     def optim_for(self, optim: OptimConfig, spec: Settings) -> OptimConfig:
         """The full rate would wreck a pretrained encoder that came with `finetune_from`."""
-        encoder = spec.get("encoder", {})
-        members = encoder.get("members") if encoder.get("kind") == "ensemble" else None
-        pretrained = any(each.get("kind") == "pretrained" for each in members or [encoder])
+        pretrained = is_pretrained(spec.get("encoder", {}))
         if self.finetune and pretrained and "encoder_lr_scale" not in self.finetune.chosen["optim"]:
             logger.info("optim.encoder_lr_scale is %g, for a pretrained encoder.", _PRETRAINED_LR)
             return replace(optim, encoder_lr_scale=_PRETRAINED_LR)
