@@ -6,6 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from lfmmi.errors import InputError
+
 
 class Encoder(nn.Module):
     """Built as `cls(input_dim, **options)`, with plain values as options.
@@ -43,7 +45,9 @@ class Encoder(nn.Module):
 
     def frozen_outputs(self, features: Tensor) -> Tensor:
         """(frames, input_dim) to those layers' (frames, dims), which `forward` must take too."""
-        raise NotImplementedError
+        raise InputError(
+            f"{type(self).__name__} has a frozen_hash but no frozen_outputs. Write that method."
+        )
 
 
 def pretrained_parameters(encoder: nn.Module) -> Iterator[nn.Parameter]:
