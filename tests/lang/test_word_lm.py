@@ -75,6 +75,12 @@ def test_a_lexicon_limits_the_vocabulary(tmp_path, capsys):
     assert "Dropped 5 of 7 distinct words as OOV, 50.00%" in capsys.readouterr().err
 
 
+def test_a_lexicon_adds_its_words_in_the_text_s_case(tmp_path):
+    (tmp_path / "lexicon").write_text("one W AH N\nzebra Z IY B R AH\n<unk> SPN\n")
+    commands.lfmmi("lm", "text", "--add-words", "lexicon", "--out", "lm.arpa")
+    assert set(ArpaLm.read("lm.arpa").words) == {*ArpaLm.read("expected.arpa").words, "ZEBRA"}
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -83,6 +89,7 @@ def test_a_lexicon_limits_the_vocabulary(tmp_path, capsys):
         ("expected.arpa", "an ARPA file, not a text"),
         ("--transcripts folder", "holds neither"),
         ("text --lexicon lexicon", "none of the text's words"),
+        ("text --add-words noxicel", "noxicel: cannot be read"),
         ("text --order 0", "at least 1"),
         ("text --max-ngrams 0", "at least 1"),
         ("text --out ./text", "also an input"),

@@ -13,7 +13,7 @@ import argparse
 import logging
 import os
 from collections.abc import Callable
-from itertools import chain
+from itertools import chain, islice
 
 from lfmmi.cli.arguments import command_parser
 from lfmmi.errors import InputError
@@ -21,9 +21,11 @@ from lfmmi.files.missing import unreadable
 from lfmmi.lang.lexicon import Lexicon
 from lfmmi.lang.ngram_estimate import estimate_lm
 from lfmmi.lang.word_lm import read_text, read_transcripts, transcript_files
-from lfmmi.words import Vocabulary
+from lfmmi.words import Vocabulary, in_case, is_tag, letter_case
 
 logger = logging.getLogger(__name__)
+
+_CASE_SAMPLE = 10_000  # Sentences that show whether the text is in one case.
 
 
 def _parse(argv: list[str]) -> argparse.Namespace:
@@ -44,6 +46,11 @@ def _parse(argv: list[str]) -> argparse.Namespace:
         "--max-ngrams", type=int, metavar="N", help="prune to this many n-grams (default: keep all)"
     )
     add("--lexicon", metavar="FILE", help="drop the words that this lexicon lacks")
+    add(
+        "--add-words",
+        metavar="LEXICON",
+        help="include this lexicon's words, if the text lacks them",
+    )
     args = parser.parse_intermixed_args(argv)
     if not args.text and not args.transcripts:
         parser.error("give a TEXT file, or --transcripts")
@@ -53,11 +60,18 @@ def _parse(argv: list[str]) -> argparse.Namespace:
 def main(argv: list[str]) -> int:
     args = _parse(argv)
     transcripts = [file for path in args.transcripts for file in transcript_files(path)]
-    _check_paths([*args.text, *transcripts, *filter(None, [args.lexicon])], args.out)
+    lexicons = filter(None, [args.lexicon, args.add_words])
+    _check_paths([*args.text, *transcripts, *lexicons], args.out)
     keep_word = None if args.lexicon is None else _in_lexicon(args.lexicon)
     sentences = chain(*map(read_text, args.text), *map(read_transcripts, transcripts))
+    added: list[str] = []
+    if args.add_words is not None:
+        sample = list(islice(sentences, _CASE_SAMPLE))
+        added, sentences = _words_in_case(args.add_words, sample), chain(sample, sentences)
     try:
-        lm = estimate_lm(sentences, args.order, max_ngrams=args.max_ngrams, keep_word=keep_word)
+        lm = estimate_lm(
+            sentences, args.order, vocabulary=added, max_ngrams=args.max_ngrams, keep_word=keep_word
+        )
     except MemoryError:
         raise InputError(
             "The n-grams do not fit in memory. Lower --order, or give less text."
@@ -83,3 +97,9 @@ def _check_paths(inputs: list[str | os.PathLike[str]], out: str) -> None:
 
 def _in_lexicon(path: str) -> Callable[[str], bool]:
     return Vocabulary(Lexicon.read(path).entries).__contains__
+
+
+def _words_in_case(path: str, sentences: list[str]) -> list[str]:
+    """A lexicon's words, tags aside. In another case they would be rivals to the text's own."""
+    case = letter_case(word for sentence in sentences for word in sentence.split())
+    return [in_case(word, case) for word in Lexicon.read(path).entries if not is_tag(word)]
