@@ -24,8 +24,8 @@ from lfmmi.kernels.interface import LeakyHmm
 from tests.triton import cases
 from tests.triton.workers import compiled
 
-# One for each dtype of scores, or for each semiring. Every other kernel has just one.
-SPECIALISATIONS = {"read_columns": 3, "exponentiate": 3, "sweep": 2}
+# One for each dtype of scores, semiring or tile shape. Every other kernel has just one.
+SPECIALISATIONS = {"read_columns": 3, "exponentiate": 3, "sweep": 2, "occupancies": 2}
 
 
 def all_kernels():
@@ -78,7 +78,7 @@ def test_every_specialisation_compiles_without_spills(arch):
 
     driver = Driver(arch)
     # Triton would specialise on sizes of 1, multiples of 16, wide integers and alignment.
-    small, larger = cases.chain_denominator(3, 9, 2), cases.chain_denominator(48, 200, 16)
+    small, larger = cases.chain_denominator(3, 9, 2), cases.chain_denominator(160, 500, 16)
     run_everything(torch.empty(1, 1, 2, device="meta"), small)
     run_everything(torch.empty(48, 16, 16, dtype=torch.float16, device="meta"), larger)
     run_everything(torch.empty(3, 5, 7, dtype=torch.bfloat16, device="meta")[:, :, 1::2], small)

@@ -82,15 +82,17 @@ def test_random_denominators(seed):
 
 @compiled
 def test_the_default_graph_s_hubs_hold_no_warp_up(shared):
-    slowest, degree = {}, {}
-    for name in ("default", "den_biphone"):
-        graph, run = benchmark_graphs.denominator(name, shared / "graphs"), simulator()
-        hmm = LeakyHmm(graph, 0.1, "stationary", 30.0)
+    def slowest(graph):
+        run, hmm = simulator(), LeakyHmm(graph, 0.1, "stationary", 30.0)
         check_sums(*cases.random_scores([1], graph.num_classes), hmm)
-        slowest[name], degree[name] = run.slowest, np.bincount(graph.dst).max()
-    assert degree["default"] > 10 * degree["den_biphone"]
-    assert slowest["default"]["step"] < 2 * slowest["den_biphone"]["step"], slowest
-    assert slowest["default"].total() < 2 * slowest["den_biphone"].total(), slowest
+        return run.slowest
+
+    kaldi = slowest(benchmark_graphs.denominator("den_biphone", shared / "graphs"))
+    built = benchmark_graphs.of_checkpoint(shared / "librispeech" / "baseline.ckpt")
+    for graph, degree in ((built, 1900), (cases.hub_graph(3500, 80), 3000)):
+        assert np.bincount(graph.dst).max() > degree
+        ours = slowest(graph)
+        assert ours["step"] and all(ours[name] < 2 * kaldi[name] for name in ours), (ours, kaldi)
 
 
 @pytest.mark.parametrize(

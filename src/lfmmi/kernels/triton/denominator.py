@@ -187,9 +187,9 @@ def _sweeps(
             partial_sums = alpha[:blocks, 1 : count + 1, states:]
             norms[members, start + 1 : start + count + 1] = partial_sums.sum(2)
             if back:
-                spans = -(-classes // scaled_kernels.CLASSES.value)
+                spans = -(-classes // scales.span)
                 entries = (class_offsets, entry_indices, entry_factors)
-                target = (norms[members], utterances[members], out, frames, width)
+                target = (norms[members], utterances[members], out, frames, width, scales.span)
                 scaled_kernels.occupancies(
                     (spans * count, blocks), device, *entries, *target, *common
                 )

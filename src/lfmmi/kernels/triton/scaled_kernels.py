@@ -33,7 +33,6 @@ from lfmmi.kernels.triton import slices
 from lfmmi.kernels.triton.columns import INF
 from lfmmi.kernels.triton.launch import kernel
 
-CLASSES = tl.constexpr(16)  # in one program of `occupancies`
 CEILING = tl.constexpr(1e36)  # A larger sum's inverse is close to underflow.
 _LANES = tl.constexpr(slices.LANES)
 _ROWS = tl.constexpr(slices.ROWS)
@@ -41,7 +40,7 @@ _DEPTH = tl.constexpr(slices.DEPTH)
 _MAX_PARTS = tl.constexpr(slices.MAX_PARTS)
 _GAIN = tl.constexpr(slices.GAIN)
 _SPAN = tl.constexpr(64)
-_ENTRIES = tl.constexpr(4)
+_ENTRIES = tl.constexpr(slices.ENTRIES)
 
 
 @triton.jit
@@ -218,6 +217,7 @@ def occupancies(
     out_ptr: tl.tensor,  # (batch, frames, width), written; each frame up to a factor
     frames: tl.int32,
     width: tl.int32,
+    CLASSES: tl.constexpr,  # in one program
     lengths_ptr: tl.tensor,  # The remaining arguments are `step`'s.
     emissions_ptr: tl.tensor,
     alpha_ptr: tl.tensor,
@@ -249,7 +249,7 @@ def occupancies(
         sums = tl.full([CLASSES, _LANES], 0, tl.float32)
         done, most = 0, tl.max(count, 0)
         while done < most:
-            place = done + tl.arange(0, _ENTRIES)[:, None, None]
+            place = done + tl.arange(0, _ENTRIES // CLASSES)[:, None, None]
             exists = place < count[None, :, None]
             entry = 2 * (begin[None, :, None] + place)
             cell = tl.load(entry_indices_ptr + entry, exists, 0) * _LANES + lane
@@ -263,7 +263,7 @@ def occupancies(
             entered = tl.load(after_ptr + cell, exists & ~is_loop, 0) - stayed
             mass = tl.where(is_loop, stayed, tl.where(entered < 0, 0, entered))
             sums += tl.sum(mass * next_inverse * tl.load(beta_ptr + cell, exists, 0), 0)
-            done += _ENTRIES
+            done += _ENTRIES // CLASSES
 
         wanted = (label < classes)[:, None]
         emission = tl.load(emissions_ptr + label[:, None] * _LANES + lane, wanted, 0)

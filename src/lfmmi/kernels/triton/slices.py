@@ -21,6 +21,7 @@ from lfmmi.kernels.interface import LeakyHmm
 LANES = 32  # utterances side by side
 ROWS = 16  # states in a slice
 DEPTH = 8  # arcs of each that are gathered at once
+ENTRIES = 64  # (class, state) pairs that a program of the occupancy adds at once
 MAX_PARTS = 128  # programs that share one frame of one block in one direction
 GAIN = 2.0**64  # Emissions are scaled up by this, to use the upper half of float32's range.
 
@@ -50,6 +51,7 @@ class Slices(NamedTuple):
 class Scales(NamedTuple):
     states: int
     parts: int
+    span: int  # classes in one program of the occupancy
     floor: float  # A frame whose sum is lower may have lost more than rounding does to underflow.
     per_frame: float  # the log of what was divided out of each frame
     per_utterance: float  # and of what was divided out of the start and the end
@@ -112,6 +114,8 @@ def slice_denominator(hmm: LeakyHmm) -> tuple[Slices, Scales] | None:
     return slices, Scales(
         states,
         parts,
+        # Monophones are a few classes of many states each, and biphones the reverse.
+        2 if len(slices.entry_indices) > ENTRIES // 4 * classes else 16,
         max(float(floor) * GAIN, 1.0),
         heaviest - float(np.log(GAIN)),
         per_utterance,
