@@ -8,7 +8,7 @@ of whose numerators is compiled once and written many times. That makes `lfmmi p
 on real data, but its caches have their full size, about 3.4 GB. The start that follows is plain
 `lfmmi train` with the LibriSpeech recipe's graphs, and a small network.
 
-The exit status is 1 if that start takes over 60 s of CPU time, or 3 GB, in a rank.
+The exit status is 1 if that start takes over 60 s, or 3 GB, in a rank.
 """
 
 import argparse
@@ -87,8 +87,9 @@ def settings(root):
 
 
 def usage():
-    """This process's seconds of CPU time, and its peak gigabytes."""
-    return time.process_time(), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
+    """The seconds since this process was launched, and its peak gigabytes."""
+    seconds = time.time() - float(os.environ["LAUNCHED_AT"])
+    return seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
 
 
 def prepare(root):
@@ -104,9 +105,9 @@ def prepare(root):
         return known[text]
 
     def timed(*arguments, **options):
-        began = time.process_time()
+        began = time.perf_counter()
         split = read(*arguments, **options)
-        reading.append(time.process_time() - began)
+        reading.append(time.perf_counter() - began)
         return split
 
     supervision._compile, manifests.read_manifests = once, timed
@@ -164,8 +165,9 @@ def loaders(root):
 def in_processes(stage, root, environments=({},)):
     """Return what the stage gives in each."""
     command = [sys.executable, "-m", "benchmarks.rehearsal", "--stage", stage, "--folder", root]
+    common = os.environ | {"LAUNCHED_AT": str(time.time())}
     processes = [
-        subprocess.Popen(command, env=os.environ | each, stdout=subprocess.PIPE, text=True)
+        subprocess.Popen(command, env=common | each, stdout=subprocess.PIPE, text=True)
         for each in environments
     ]
     try:
@@ -189,7 +191,7 @@ def two_ranks():
 def rehearse(root, scale):
     if not (root / "few.jsonl.gz").exists():
         write_corpus(root, scale)
-    print("| Stage | CPU time | Peak memory |\n|---|--:|--:|")
+    print("| Stage | Time | Peak memory |\n|---|--:|--:|")
     ((seconds, gigabytes, reading),) = in_processes("prepare", root)
     print(f"| `lfmmi prepare` | {seconds:.0f} s | {gigabytes:.1f} GB |")
     print(f"| Of that, reading the manifests | {reading:.0f} s | |", flush=True)

@@ -30,7 +30,9 @@ def chunked(corpus: Corpus, system: System, config: TrainConfig, device: torch.d
     if config.aligner is None:
         aligner = KaldiAligner(data.options)
     else:
-        aligner = _model_aligner(config.aligner, system, data.cache_dir, device)
+        aligner = _model_aligner(
+            config.aligner, system, data.cache_dir, device, data.loader.prepare_jobs
+        )
     train = chunk_split(
         corpus.train,
         aligner,
@@ -45,7 +47,7 @@ def chunked(corpus: Corpus, system: System, config: TrainConfig, device: torch.d
 
 
 def _model_aligner(
-    path: str, system: System, cache_dir: Path, device: torch.device
+    path: str, system: System, cache_dir: Path, device: torch.device, jobs: int | None
 ) -> ModelAligner:
     source = load_checkpoint(path)
     if not (source.lang and system.lang and source.lang.fingerprint == system.lang.fingerprint):
@@ -56,7 +58,7 @@ def _model_aligner(
     network = partial(_scores, source.model.to(device), device)
     on_host = device.type == "cpu"
     return ModelAligner(
-        source.lang, source.features, network, cache_dir, file_digest(path), on_host
+        source.lang, source.features, network, cache_dir, file_digest(path), on_host, jobs
     )
 
 

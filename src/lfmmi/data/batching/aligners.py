@@ -61,6 +61,7 @@ class ModelAligner:
     cache_dir: StrPath
     fingerprint: str
     in_workers: bool = True
+    jobs: int | None = None
     follows_speed = True
 
     @property
@@ -78,7 +79,8 @@ class ModelAligner:
         return (f"{self.fingerprint} {each} {text}" for each, text in pairs)
 
     def align(self, split: Split, speed: float) -> Sequence[Segments | str]:
-        made = FeatureSource(split, self.features, self.cache_dir).at_speed(speed, compact=True)
+        source = FeatureSource(split, self.features, self.cache_dir, self.jobs)
+        made = source.at_speed(speed, compact=True)
         return Lazy(len(split), partial(self._align, split.texts, made.matrices))
 
     @torch.no_grad()
