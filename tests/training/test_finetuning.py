@@ -125,3 +125,30 @@ def test_a_run_resumes_without_its_source(digits, tmp_path):
 def test_settings_against_the_source_are_refused(tiny, tmp_path, capsys, setting, message):
     start = [f"finetune_from={RELEASED}", f"run_dir={tmp_path}"]
     assert message in refusal(capsys, "train", *tiny, *start, setting)
+
+
+def test_a_new_lexicon_is_normalised_as_the_text_is(digits, tmp_path):
+    def lang(name, text, lexicon, **settings):
+        (tmp_path / f"{name}.dict").write_text(lexicon)
+        train = folder(tmp_path / name, [(audio, text) for audio, _ in digits[:2]])
+        options = {"cache_dir": tmp_path, "val_fraction": 0, "normalize_text": True}
+        data = SpeechDataModule.from_data(train, **options)
+        settings |= {"model": {"encoder": ENCODER}, "lang": {"lexicon": tmp_path / f"{name}.dict"}}
+        save_checkpoint(SpeechModule.for_data(data, **settings).system, tmp_path / f"{name}.ckpt")
+        assert not data.skipped("train")
+        return load_checkpoint(tmp_path / f"{name}.ckpt").lang
+
+    lang("old", "One.", "one W AH N\n")
+    lexicon = "Mr. M R\nhip-hop N M\n'em AH M\n"
+    new = lang("new", "Mr. One, hip-hop 'em!", lexicon, finetune_from=tmp_path / "old.ckpt")
+    assert new.units.compounds.join("one hip hop") == "one hip-hop"
+    assert not new.unknown_words("mr one hip-hop em")
+
+
+def test_dropping_the_source_s_graph_is_announced(digits, tmp_path, caplog):
+    source = load_checkpoint(RELEASED)
+    source.decode["graph"] = "big.graph"
+    save_checkpoint(source, tmp_path / "old.ckpt")
+    data = SpeechDataModule.from_data(folder(tmp_path / "data", digits), cache_dir=tmp_path)
+    system = SpeechModule.for_data(data, finetune_from=tmp_path / "old.ckpt").system
+    assert system.decode["graph"] is None and "decoded with big.graph" in caplog.text

@@ -9,7 +9,7 @@ import pytorch_lightning as pl
 import torch
 
 import lfmmi
-from lfmmi.checkpoint import load_checkpoint
+from lfmmi.checkpoint import load_checkpoint, save_checkpoint
 from lfmmi.cli.config import compose
 from lfmmi.data import SpeechDataModule
 from lfmmi.data.features import FeatureConfig
@@ -17,6 +17,7 @@ from lfmmi.data.inputs import frozen
 from lfmmi.data.loader_config import LoaderConfig
 from lfmmi.models.encoders.pretrained import Pretrained
 from lfmmi.training import SpeechModule
+from lfmmi.training.ensemble import joined
 from tests import commands
 from tests.models.tiny_pretrained import save_tiny
 
@@ -150,3 +151,28 @@ def test_fine_tuning_starts_frozen_and_has_its_own_rate(tiny, folders, kind, nam
     # Adam's first step is its learning rate.
     assert pretrained[3] == pytest.approx(1e-4, rel=0.05)
     assert max(new[:2]) == pytest.approx(1e-2, rel=0.05)
+
+
+def test_restored_weights_get_their_own_frozen_outputs(tiny, folders, tmp_path):
+    encoder = {"name": folders["wav2vec2"], "frozen": True}
+    (trained, data), (fresh, _) = (prepared(tiny, "ctc", encoder) for _ in range(2))
+    for weight in trained.model.encoder.backbone.parameters():
+        weight.data.add_(0.1 * torch.randn_like(weight))
+    trainer = pl.Trainer(**QUIET)
+    wanted = trainer.test(trained, datamodule=data, verbose=False)
+    trainer.save_checkpoint(tmp_path / "trained.ckpt", weights_only=True)
+    assert trainer.test(fresh, datamodule=data, verbose=False) != wanted
+    path = tmp_path / "trained.ckpt"
+    assert trainer.test(fresh, datamodule=data, ckpt_path=path, verbose=False) == wanted
+
+
+def test_an_ensemble_of_frozen_networks_can_be_fine_tuned(tiny, folders, tmp_path):
+    module, data = prepared(tiny, "chain", {"name": folders["wav2vec2"], "frozen": True})
+    save_checkpoint(joined(module.system, [module.model] * 2), path := tmp_path / "two.ckpt")
+    tuned = SpeechModule.for_data(data, finetune_from=path, model={"encoder": {"frozen": False}})
+    assert [member.frozen for member in tuned.model.encoder.members] == [False, False]
+    with pytest.raises(lfmmi.InputError, match="is an ensemble"):
+        prepared(tiny, "ctc", {"name": folders["wav2vec2"]}, init_from=path)
+    save_checkpoint(module.system, path)
+    with pytest.raises(lfmmi.InputError, match=r"model\.encoder\.name"):
+        SpeechModule.for_data(data, finetune_from=path, model={"encoder": {"name": "other"}})

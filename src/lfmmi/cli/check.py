@@ -104,8 +104,9 @@ def _setup(
             lang = new_lang(config, trained, None, settings["data"].get("normalize_text", False))
         else:
             source = Source(config.finetune)
+            normalized = source.system.data_options(settings["data"]).get("normalize_text", False)
             settings, features = {"model": source.spec}, source.system.features
-            lang = source.lang(trained, None)
+            lang = source.lang(trained, None, normalized)
     except InputError as error:
         problems.error(str(error))
     try:

@@ -18,20 +18,30 @@ from lfmmi.lang.token_counts import TokenCounts, sample_streams
 from lfmmi.lang.topology import Topology
 from lfmmi.lang.units import Units
 from lfmmi.lang.word_loop import WordLoop
+from lfmmi.words import Compounds
 
 logger = logging.getLogger(__name__)
 
 
-def extend_lang(lang: Lang, texts: Sequence[str], config: LangConfig, entries: Entries) -> Lang:
+def extend_lang(
+    lang: Lang,
+    texts: Sequence[str],
+    config: LangConfig,
+    entries: Entries,
+    compounds: Compounds | None = None,
+) -> Lang:
     """Add what `texts` need. The denominator changes only if it lacks a path for them.
 
     Extending the result again, with the same arguments, changes nothing.
 
     Args:
         entries: for phones, pronunciations that add to or replace those of `lang`.
+        compounds: for phones, in place of those of `lang`. `texts` are joined by them.
     """
     words = Counter(word for text in texts for word in text.split())
     units = lang.units.extended(words, config, entries)
+    if compounds is not None:
+        units.compounds = compounds
     if added := [token for token in units.ids if token not in lang.units.ids]:
         logger.warning(
             "Added %d %s that the model has yet to learn: %s",

@@ -1,5 +1,6 @@
 """Turning a run's training utterances into chunks, as the `chunks.*` settings ask."""
 
+import math
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -53,7 +54,13 @@ def _model_aligner(
     if not (source.lang and system.lang and source.lang.fingerprint == system.lang.fingerprint):
         raise InputError(
             f"chunks.checkpoint={path}: its units are not this run's. Drop units_from and "
-            "data.denominator, so that the run takes the checkpoint's."
+            "data.denominator, so that the run takes the checkpoint's. If finetune_from has added "
+            "units, align with the same run's result for trainer.max_epochs=0."
+        )
+    if not math.isclose(source.frame_seconds, system.frame_seconds):
+        raise InputError(
+            f"chunks.checkpoint={path}: its outputs are {source.frame_seconds:g} s apart, and "
+            f"this model's {system.frame_seconds:g} s. Align with a model of the same frame rate."
         )
     network = partial(_scores, source.model.to(device), device)
     on_host = device.type == "cpu"

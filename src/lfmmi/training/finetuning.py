@@ -10,12 +10,13 @@ from torch import Tensor
 
 from lfmmi.checkpoint import System, load_checkpoint
 from lfmmi.data.corpus import Corpus
+from lfmmi.data.normalize import normalize_text
 from lfmmi.errors import InputError
 from lfmmi.lang.arpa import ArpaLm
 from lfmmi.lang.config import LangConfig
 from lfmmi.lang.extension import extend_lang, moved_columns
 from lfmmi.lang.lang import Lang
-from lfmmi.lang.lexicon import Lexicon
+from lfmmi.lang.lexicon import Entries, Lexicon
 from lfmmi.lang.ngram_mix import mix_lms
 from lfmmi.lang.units import Phones
 from lfmmi.recognizer.searches import DecodeConfig, decode_config
@@ -23,7 +24,7 @@ from lfmmi.settings import configured
 from lfmmi.training.config import FinetuneConfig, Settings
 from lfmmi.training.differences import differences
 from lfmmi.training.state_cache import cached_state, file_digest, text_digest
-from lfmmi.words import in_case, is_tag, split_words
+from lfmmi.words import Compounds, in_case, is_tag, split_words
 
 logger = logging.getLogger(__name__)
 
@@ -47,21 +48,21 @@ class Source:
             )
         self.spec = _merged(system.spec, self._chosen["model"])
         self._changes = differences(system.spec, self.spec, "model")
-        if any(line.partition(":")[0].endswith(".kind") for line in self._changes):
+        if any(line.partition(":")[0].endswith((".kind", ".name")) for line in self._changes):
             raise self._does_not_fit()
         self._lang = system.lang
 
-    def texts(self, corpus: Corpus) -> list[str]:
+    def texts(self, corpus: Corpus, compounds: Compounds | None) -> list[str]:
         """The training transcripts, in the one case that the model writes, if it has only one."""
         assert corpus.train is not None
         case = self._lang.case if self._lang else None
         texts = corpus.train.texts
         return [
             " ".join(word if is_tag(word) else in_case(word, case) for word in split_words(text))
-            for text in (map(self._lang.units.compounds.join, texts) if self._lang else texts)
+            for text in (map(compounds.join, texts) if compounds else texts)
         ]
 
-    def lang(self, corpus: Corpus, cache_dir: Path | None) -> Lang | None:
+    def lang(self, corpus: Corpus, cache_dir: Path | None, normalized: bool) -> Lang | None:
         """Its units, with those that the corpus needs. None if it has imported graphs."""
         if (self._lang is None) != (corpus.denominator is not None):
             raise InputError(
@@ -75,7 +76,7 @@ class Source:
                     f"{corpus.num_classes}. Make them with its tree, or use init_from."
                 )
             return None
-        old, texts, options = self._lang, self.texts(corpus), self._chosen["lang"]
+        old, options = self._lang, self._chosen["lang"]
         used = {k: options[k] for k in _LANG_SETTINGS.get(old.kind, ()) if k in options}
         if idle := [f"lang.{key}" for key in options if key not in used]:
             logger.warning("%s keeps its %s. Ignoring %s.", self._name, old.kind, ", ".join(idle))
@@ -83,22 +84,38 @@ class Source:
         path = config.lexicon or (str(corpus.lexicon) if corpus.lexicon else None)
 
         def extended() -> dict[str, Any]:
-            entries = {}
+            entries, compounds = Entries(), old.units.compounds
             if path and isinstance(old.units, Phones):
-                entries = Lexicon.read(path).entries
+                lexicon = Lexicon.read(path)
+                entries, joined = (
+                    lexicon.normalized(normalize_text) if normalized else (lexicon.entries, {})
+                )
+                compounds = Compounds(joined | compounds.words)
                 if not config.lexicon:  # The corpus's own was not asked for, so it replaces none.
                     entries = {w: each for w, each in entries.items() if not old.units.lists(w)}
-            return extend_lang(old, texts, config, entries).state_dict()
+            return extend_lang(
+                old, self.texts(corpus, compounds), config, entries, compounds
+            ).state_dict()
 
         if cache_dir is None:
             return Lang.from_state_dict(extended())
-        sources = [old.fingerprint, text_digest(texts), repr(config), file_digest(path)]
+        assert corpus.train is not None
+        texts = text_digest(corpus.train.texts)
+        sources = [old.fingerprint, texts, repr((config, normalized)), file_digest(path)]
         return Lang.from_state_dict(cached_state(cache_dir, "extended-lang", sources, extended))
 
     def decode(self) -> DecodeConfig:
         """Its decoding settings under the run's. A stored graph would lack the new words."""
-        stale = {} if self._lang is None else {"graph": None}
-        return decode_config(self.system, stale | dict(self._chosen["decode"]))
+        chosen = dict(self._chosen["decode"])
+        if self._lang is not None and (graph := self.system.decode.get("graph")):
+            if not (chosen.get("lm") or "graph" in chosen):
+                logger.warning(
+                    "%s decoded with %s, which may lack the new words and is not used. Give "
+                    "its LM as decode.lm, or the graph again as decode.graph.",
+                    *(self._name, graph),
+                )
+            chosen.setdefault("graph", None)
+        return decode_config(self.system, chosen)
 
     def mixed_lm(self, new: ArpaLm, lang: Lang | None) -> ArpaLm:
         old = self.system.word_lm
@@ -137,5 +154,7 @@ def _widened(name: str, weight: Tensor, columns: Tensor, classes: int) -> Tensor
 
 
 def _merged(old: Settings, new: Settings) -> dict[str, Any]:
+    if "members" in old and new.get("kind") != old["kind"]:  # An ensemble's settings are theirs.
+        return {**old, "members": [_merged(each, new) for each in old["members"]]}
     inner = {k: _merged(old[k], v) for k, v in new.items() if k == "encoder" and k in old}
     return {**old, **new, **inner}

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from lfmmi.batch import Batch, naming_on_failure
-from lfmmi.checkpoint import System, read_checkpoint
+from lfmmi.checkpoint import System, model_weights, read_checkpoint
 from lfmmi.data.batching.workers import cores_per_rank, torch_threads
 from lfmmi.data.datamodule import SpeechDataModule
 from lfmmi.distributed import gathered
@@ -309,6 +309,9 @@ class SpeechModule(pl.LightningModule):
                 f"The checkpoint is of another model ({'; '.join(changed[:8])}). Use "
                 "SpeechModule.load_from_checkpoint, or the settings and data that it was made with."
             )
+        # `setup` has bound a frozen encoder's cache to the weights that these replace.
+        self.model.load_state_dict(model_weights(checkpoint), strict=self.strict_loading)
+        bind_data(self.trainer.datamodule, self.system)  # type: ignore[attr-defined]
 
     @cached_property
     def _description(self) -> dict[str, Any]:

@@ -101,7 +101,8 @@ def new_system(config: SystemConfig, data: SpeechDataModule) -> System:
     normalized = data.options.get("normalize_text", False)
     texts: Sequence[str]
     if parent:
-        lang, texts = parent.lang(corpus, cache_dir), parent.texts(corpus)
+        lang = parent.lang(corpus, cache_dir, normalized)
+        texts = parent.texts(corpus, lang.units.compounds if lang else None)
     else:
         lang, texts = new_lang(config, corpus, cache_dir, normalized), corpus.train.texts
         if lang is not None and lang.units.compounds.words:
@@ -240,6 +241,11 @@ def _word_lm(decode: DecodeConfig, texts: Sequence[str], cache_dir: Path) -> Arp
 def _copy_encoder(source: System, system: System, path: str) -> None:
     if not (source.model.takes_audio and system.model.takes_audio):
         raise InputError("init_from copies an encoder, which a language model does not have.")
+    if "members" in source.spec["encoder"].keys() - system.spec["encoder"].keys():
+        raise InputError(
+            f"init_from={path} is an ensemble. Give one of its run's member-*/final.ckpt, or use "
+            "finetune_from."
+        )
     theirs, ours = (
         {
             "features": asdict(each.features),

@@ -14,7 +14,13 @@ import torch
 from pytorch_lightning.utilities.exceptions import MisconfigurationException
 from torch import nn
 
-from lfmmi.checkpoint import System, load_checkpoint, read_checkpoint, save_checkpoint
+from lfmmi.checkpoint import (
+    System,
+    load_checkpoint,
+    model_weights,
+    read_checkpoint,
+    save_checkpoint,
+)
 from lfmmi.data.datamodule import SpeechDataModule
 from lfmmi.distributed import gathered
 from lfmmi.errors import InputError
@@ -87,15 +93,19 @@ def _prepared_module(
     bind_data(data, system)
     if config.chunks is not None:
         data.use_corpus(chunked(data.corpus, system, config, device))
-    for each in system.model.modules():
-        if isinstance(each, Denominator) and config.memory_budget:
-            each.hmm = replace(each.hmm, memory_budget=config.memory_budget)
+    _set_memory_budget(system, config)
     optim = config.system.optim_for(config.optim, system.spec)
     module = SpeechModule(system, optim, config.scheduler)
     # A fault in the search or the test data should not wait for the end of training.
     _ = module.search
     data.prepare()
     return module
+
+
+def _set_memory_budget(system: System, config: TrainConfig) -> None:
+    for each in system.model.modules():
+        if isinstance(each, Denominator) and config.memory_budget:
+            each.hmm = replace(each.hmm, memory_budget=config.memory_budget)
 
 
 class _Run:
@@ -183,6 +193,7 @@ class _Run:
             raise OutOfTime
         module = SpeechModule(joined(system, [load_checkpoint(path).model for path in finals]))
         module.search = search
+        _set_memory_budget(module.system, config)
         self.report.unlink(missing_ok=True)
         save_checkpoint(module.system, self.final)
         if data.corpus.val is not None:
@@ -235,6 +246,8 @@ class _Run:
                 f"{last} is of another model ({'; '.join(changed[:8])}). Restore those settings "
                 "and that data to resume, or choose another run_dir."
             )
+        # Lightning would restore them only after a frozen encoder's outputs have been cached.
+        system.model.load_state_dict(model_weights(checkpoint))
         if last != self.checkpointer.last:
             checkpoint = resumable(checkpoint)
             also = ", and the scheduler," if self.config.scheduler.target else ""
@@ -323,6 +336,7 @@ class _Run:
 
     def _test(self, module: SpeechModule, data: SpeechDataModule) -> None:
         bind_data(data, module.system)
+        _set_memory_budget(module.system, self.config)
         evaluation = Evaluation(self.trainer, module, data, str(self.final))
         results = [evaluation.run(name) for name in data.corpus.tests]
         if results and self.trainer.is_global_zero:
