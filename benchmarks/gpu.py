@@ -1,7 +1,8 @@
 """Run every GPU check and benchmark: `python benchmarks/gpu.py [options of benchmarks.losses]`.
 
-It needs lfmmi's dependencies, Triton and pytest. lfmmi itself is taken from this checkout. The
-tables are Markdown, for docs/performance.md.
+It needs torch, Triton, numba, Lightning, rich, SentencePiece and pytest, but no Hydra, Lhotse or
+audio library. lfmmi itself is taken from this checkout.
+The tables are Markdown, for docs/performance.md.
 """
 
 import os

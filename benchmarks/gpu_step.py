@@ -14,15 +14,16 @@ from pathlib import Path
 import numpy as np
 import pytorch_lightning as pl
 import torch
+import yaml
 
 from benchmarks import synthetic
-from lfmmi.cli.config import compose
 from lfmmi.data import SpeechDataModule
 from lfmmi.data.corpus import Corpus, Split
 from lfmmi.data.loader_config import LoaderConfig
 from lfmmi.training import SpeechModule
 from lfmmi.training.trainer import make_trainer
 
+CONF = Path(__file__).parents[1] / "conf"
 RECIPES = ("librispeech_chain", "librispeech_ctc")
 BATCHES, DIMS, FRAMES_A_WORD = 10, 80, 37
 
@@ -71,8 +72,30 @@ def corpus(folder, utterances):
     return Corpus(train, lexicon=folder / "lexicon.txt")
 
 
+def read_recipe(name):
+    """What it sets, with its choice of config groups filled in. This needs no Hydra."""
+
+    def read(path):
+        return yaml.safe_load((CONF / f"{path}.yaml").read_text())
+
+    settings = read(f"experiment/{name}")
+    groups = {key.split("/", 1)[1]: each[key] for each in settings["defaults"] for key in each}
+    settings["model"]["kind"] = groups["model"]
+    settings["model"]["encoder"]["kind"] = groups.get("model/encoder", "tdnnf")
+    choices = {
+        "optim": groups.get("optim"),
+        "scheduler": groups.get("scheduler"),
+        "trainer": "default",
+    }
+    for group, choice in choices.items():
+        chosen = read(f"{group}/{choice}") if choice else {}
+        chosen.pop("defaults", None)
+        settings[group] = chosen | settings.get(group, {})
+    return settings
+
+
 def time_recipe(recipe, folder, args):
-    settings = compose("train", [f"experiment={recipe}", "data.root=unused"])
+    settings = read_recipe(recipe)
     loader = LoaderConfig(args.max_frames or settings["loader"]["max_frames"], workers=0)
     data = Replay(corpus(folder, args.utterances), None, cache_dir=folder, loader=loader)
     sections = {name: settings[name] for name in ("model", "lang", "optim", "scheduler")}

@@ -74,13 +74,13 @@ def test_no_host_synchronisation(device, kind):
 
 
 @pytest.mark.parametrize(("kind", "encoder"), [("chain", TDNNF), ("ctc", CONFORMER)])
-def test_an_update_waits_once(tiny, kind, encoder):
+def test_an_update_waits_once(tmp_path, kind, encoder):
     model, options = {"kind": kind, "encoder": encoder}, {"accelerator": "cuda", "devices": 1}
     with warnings.catch_warnings(record=True) as seen:
         warnings.simplefilter("always")
         torch.cuda.set_sync_debug_mode("warn")
         try:
-            updates = waits_in_each_update(tiny, model, seen, precision="bf16-mixed", **options)
+            updates = waits_in_each_update(tmp_path, model, seen, precision="bf16-mixed", **options)
         finally:
             torch.cuda.set_sync_debug_mode("default")
     places = [[w.filename for w in each if "synchroniz" in str(w.message)] for each in updates]

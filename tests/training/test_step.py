@@ -66,9 +66,9 @@ class Meta(pl.accelerators.CPUAccelerator):
 
 
 @pytest.mark.parametrize(
-    ("kind", "encoder", "accumulate"), [("chain", TDNNF, 2), ("ctc", CONFORMER, 1)]
+    ("kind", "encoder", "accumulate"), [("chain", TDNNF, 2), ("ctc", CONFORMER, 1), ("lm", None, 1)]
 )
-def test_an_update_waits_for_the_device_once(tiny, monkeypatch, kind, encoder, accumulate):
+def test_an_update_waits_for_the_device_once(tmp_path, monkeypatch, kind, encoder, accumulate):
     pytest.importorskip("triton")
     from lfmmi.kernels.triton.launch import Kernel
 
@@ -76,12 +76,13 @@ def test_an_update_waits_for_the_device_once(tiny, monkeypatch, kind, encoder, a
         monkeypatch.setattr(Kernel, name, lambda *_: None)
     monkeypatch.setattr("lfmmi.kernels.resolve_backend", lambda *_: "triton")
     # It stands in for pinning, which needs CUDA.
-    monkeypatch.setattr(f"lfmmi.losses.{kind}.to_device", lambda x, d: x.to(d, non_blocking=True))
+    for module in ("losses.chain", "losses.ctc", "models.lm"):
+        monkeypatch.setattr(f"lfmmi.{module}.to_device", lambda x, d: x.to(d, non_blocking=True))
     monkeypatch.setattr(SpeechModule, "cpu", lambda self: self)
     strategy = pl.strategies.SingleDeviceStrategy("meta", accelerator=Meta())
-    model = {"kind": kind, "encoder": encoder}
+    model = {"kind": kind, "encoder": encoder} if encoder else {"kind": kind, "dim": 8}
     with Waits() as waits, Literals(waits.found):
-        found = waits_in_each_update(tiny, model, waits.found, accumulate, strategy=strategy)
+        found = waits_in_each_update(tmp_path, model, waits.found, accumulate, strategy=strategy)
     assert found == [["to the host"]] * 3
 
 

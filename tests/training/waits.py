@@ -1,10 +1,10 @@
 """Counting how often each update of a fit waits for its device."""
 
+import numpy as np
 import pytorch_lightning as pl
 
-from lfmmi.cli.config import compose
 from lfmmi.data import SpeechDataModule
-from lfmmi.data.features import FeatureConfig
+from lfmmi.data.corpus import Corpus, Split
 from lfmmi.data.loader_config import LoaderConfig
 from lfmmi.training import SpeechModule
 
@@ -12,16 +12,14 @@ TDNNF = {"kind": "tdnnf", "dim": 16, "bottleneck": 4, "strides": [1], "channels"
 CONFORMER = {"kind": "conformer", "dim": 16, "layers": 1, "feedforward_dim": 8, "channels": 2}
 
 
-def waits_in_each_update(tiny, model, waits, accumulate=1, **options):
+def waits_in_each_update(folder, model, waits, accumulate=1, **options):
     """`waits` is a list that grows at each wait. The first update, which sets up, is left out."""
-    settings, counts = compose("train", [*tiny, "data.val_fraction=0"]), []
-    data = SpeechDataModule.from_options(
-        settings["data"],
-        ["train"],
-        cache_dir=settings["cache_dir"],
-        features=FeatureConfig(),
-        loader=LoaderConfig(batch_size=2, workers=0),
-    )
+    ids, counts = list("abcdefghijklmnop"), []
+    features = np.random.default_rng(0).normal(size=(len(ids), 90, 8)).astype(np.float32)
+    texts, frames = [f"{key}o on" for key in ids], np.full(len(ids), 90)
+    corpus = Corpus(Split("train", ids, texts, ids, features=features, num_frames=frames))
+    loader = LoaderConfig(batch_size=2, workers=0)
+    data = SpeechDataModule(corpus, None, cache_dir=folder, loader=loader)
 
     def count(trainer, module, outputs, batch, index):
         if (index + 1) % accumulate == 0:

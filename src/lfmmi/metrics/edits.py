@@ -6,9 +6,11 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
+from typing import TYPE_CHECKING
 
-import kaldialign
-from rapidfuzz.distance import Editops, Levenshtein
+# It and kaldialign are imported on use, so that benchmarks/gpu.py needs neither.
+if TYPE_CHECKING:
+    from rapidfuzz.distance import Editops
 
 # Kaldi's search takes time and memory as the product of the lengths. Past this the bit-parallel one
 # is used, which finds the same total, though it may share it otherwise among the three kinds.
@@ -27,6 +29,8 @@ class Errors:
 
     @classmethod
     def between(cls, reference: Sequence[str], hypothesis: Sequence[str]) -> Errors:
+        import kaldialign
+
         if reference == hypothesis:
             return cls(length=len(reference), utterances=1)
         if len(reference) * len(hypothesis) > _MOST_CELLS:
@@ -50,6 +54,8 @@ class Errors:
 
 def align(reference: Sequence[str], hypothesis: Sequence[str]) -> list[tuple[str, str]]:
     """Pair the symbols, with "" opposite an insertion or a deletion."""
+    import kaldialign
+
     if len(reference) * len(hypothesis) <= _MOST_CELLS:
         return kaldialign.align(reference, hypothesis, "")
     pairs: list[tuple[str, str]] = []
@@ -59,6 +65,8 @@ def align(reference: Sequence[str], hypothesis: Sequence[str]) -> list[tuple[str
 
 
 def _edits(reference: Sequence[str], hypothesis: Sequence[str]) -> Editops:
+    from rapidfuzz.distance import Levenshtein
+
     ids: dict[str, int] = {}  # rapidfuzz would compare the words' hashes.
     first, second = (
         [ids.setdefault(s, len(ids)) for s in each] for each in (reference, hypothesis)

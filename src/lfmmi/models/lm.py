@@ -11,6 +11,7 @@ from lfmmi.batch import Batch
 from lfmmi.decoding.hypothesis import Hypothesis
 from lfmmi.decoding.protocols import State
 from lfmmi.errors import InputError
+from lfmmi.losses.autograd import to_device
 from lfmmi.losses.objective import Objective
 from lfmmi.models.base import Model, Outputs, SentenceLm
 
@@ -67,10 +68,10 @@ class LanguageModel(Model):
     def objectives(self, outputs: Outputs, batch: Batch) -> dict[str, Objective]:
         assert batch.targets is not None
         log_prob = _sum_targets(outputs.scores, batch.targets, outputs.lengths)
-        log_prob = log_prob.masked_fill(~batch.scorable.to(log_prob.device), -torch.inf)
+        log_prob = log_prob.masked_fill(~to_device(batch.scorable, log_prob.device), -torch.inf)
         valid = log_prob.isfinite()
         loss = -torch.where(valid, log_prob, 0).sum()
-        frames = outputs.lengths.to(log_prob.device)
+        frames = to_device(outputs.lengths, log_prob.device)
         return {"output": Objective(loss, log_prob.detach(), frames, valid)}
 
     def token_lm(self) -> SentenceLm:
@@ -132,7 +133,7 @@ class LanguageModel(Model):
 
     def _read(self, tokens: Tensor, state: State | None = None) -> tuple[Tensor, State]:
         """Turn `tokens` (rows, steps) into log-probabilities (rows, steps, classes)."""
-        embedded = self.dropout(self.embedding(tokens.to(self.head.weight.device)))
+        embedded = self.dropout(self.embedding(to_device(tokens, self.head.weight.device)))
         hidden, state = self.body(embedded, state)
         return self.head(self.dropout(self.norm(hidden))).float().log_softmax(-1), state
 
@@ -142,9 +143,10 @@ def _sum_targets(log_probs: Tensor, targets: Tensor, lengths: Tensor) -> Tensor:
 
     `lengths` (batch,) count the end, which is the first zero of a target's padding.
     """
-    chosen = log_probs.gather(2, F.pad(targets, (0, 1)).to(log_probs.device)[..., None])[..., 0]
+    wanted = to_device(F.pad(targets, (0, 1)), log_probs.device)
+    chosen = log_probs.gather(2, wanted[..., None])[..., 0]
     inside = torch.arange(chosen.shape[1]) < lengths[:, None]
-    return torch.where(inside.to(chosen.device), chosen, 0).sum(1)
+    return torch.where(to_device(inside, chosen.device), chosen, 0).sum(1)
 
 
 class _Lstm(nn.Module):

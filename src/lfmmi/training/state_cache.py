@@ -12,7 +12,6 @@ import os
 import zipfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from importlib.metadata import version
 from logging.handlers import BufferingHandler
 from pathlib import Path
 from typing import Any
@@ -22,6 +21,7 @@ import torch
 from lfmmi.checkpoint import write_checkpoint
 from lfmmi.data.cache import locked
 from lfmmi.errors import check_format
+from lfmmi.version import RELEASE
 
 logger = logging.getLogger(__name__)
 
@@ -32,7 +32,7 @@ def cached_state(
     cache_dir: str | Path, name: str, sources: Iterable[str], make: Callable[[], dict[str, Any]]
 ) -> dict[str, Any]:
     """Return `make()`, a dict of plain values and tensors, or what it gave for these sources."""
-    path = Path(cache_dir, "lang", f"{name}-{text_digest([version('lfmmi'), *sources])}.pt")
+    path = Path(cache_dir, "lang", f"{name}-{text_digest([RELEASE, *sources])}.pt")
     if (entry := read_entry(path)) is None:
         with locked(path):
             if (entry := read_entry(path)) is None:

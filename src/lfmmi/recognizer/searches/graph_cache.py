@@ -3,7 +3,6 @@
 import hashlib
 import logging
 from contextlib import suppress
-from importlib.metadata import version
 from pathlib import Path
 
 from lfmmi.data.cache import locked
@@ -12,13 +11,14 @@ from lfmmi.decoding.graph_store import FORMAT, DecodingGraph
 from lfmmi.errors import InputError
 from lfmmi.lang.arpa import ArpaLm
 from lfmmi.lang.lang import Lang
+from lfmmi.version import RELEASE
 
 logger = logging.getLogger(__name__)
 
 
 def cached_decoding_graph(lang: Lang, word_lm: ArpaLm, cache_dir: Path) -> DecodingGraph:
     state = word_lm.state_dict()
-    sources = [version("lfmmi"), FORMAT, lang.fingerprint, state["vocabulary"]]
+    sources = [RELEASE, FORMAT, lang.fingerprint, state["vocabulary"]]
     key = hashlib.sha256(ascii(sources).encode())
     for level in state["levels"]:
         for part in level:

@@ -22,6 +22,7 @@ from lfmmi.data.corpus import Request, Skip
 from lfmmi.files.atomic import atomic_path
 from lfmmi.files.scp import resolve_path
 from lfmmi.files.strings import Strings
+from lfmmi.version import RELEASE
 
 VERSION = 1  # It is part of a file's name, so no other version opens the file.
 _WORTH_CACHING = 1 << 20  # Bytes of manifests: a few thousand cuts.
@@ -72,7 +73,7 @@ def cached_columns(
     size = sum(path.stat().st_size for path in files or () if path.is_file())
     if files is None or size < _WORTH_CACHING or request.problems.collect:
         return read()
-    sources = [VERSION, version("lfmmi"), version("lhotse"), os.getcwd(), settings]
+    sources = [VERSION, RELEASE, version("lhotse"), os.getcwd(), settings]
     key = ascii([*sources, *((str(path), file_stamp(path)) for path in files)])
     path = request.cache_dir / "manifests" / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.npz"
     if (columns := _load(path)) is None:
