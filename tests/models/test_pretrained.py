@@ -105,6 +105,20 @@ def test_an_ensemble_shares_a_cache_only_if_its_frozen_layers_are_the_same(saved
 
 @pytest.mark.parametrize("saved", ["whisper"], indirect=True)
 @torch.no_grad()
+def test_input_dropout_is_for_training_and_leaves_the_input_statistics_alone(saved):
+    options = {"frozen": True, "dim": 8, "bottleneck": 4, "dropout": 0, "time_mask": 0}
+    plain, dropping = (
+        Pretrained(waveform.DIMS, name=saved[0], input_dropout=rate, **options) for rate in (0, 0.5)
+    )
+    dropping.load_state_dict(plain.state_dict())
+    inputs = batch(waves())
+    assert torch.equal(plain.eval()(*inputs), dropping.eval()(*inputs))
+    assert not torch.allclose(plain.train()(*inputs), dropping.train()(*inputs))
+    assert torch.equal(plain.project[0].running_var, dropping.project[0].running_var)
+
+
+@pytest.mark.parametrize("saved", ["whisper"], indirect=True)
+@torch.no_grad()
 def test_whisper_takes_a_long_utterance_in_equal_windows(saved):
     name, model, extractor = saved
     (wave,) = waves([80 * 320])

@@ -3,7 +3,7 @@ import torch
 from torch.nn import functional
 
 from lfmmi.models.encoders.packing import Packing
-from lfmmi.models.encoders.tdnnf import Block, SemiOrthogonal, Tdnnf, _dropout
+from lfmmi.models.encoders.tdnnf import Block, SemiOrthogonal, Tdnnf, fast_dropout
 
 
 def small(**options):
@@ -70,7 +70,7 @@ def test_the_constraint_equalises_singular_values():
 
 def test_dropout_drops_its_rate_and_keeps_the_mean():
     torch.manual_seed(0)
-    dropped = _dropout(torch.ones(20001, 7), 0.15)
+    dropped = fast_dropout(torch.ones(20001, 7), 0.15)
     assert (dropped == 0).float().mean(0).tolist() == pytest.approx([0.15] * 7, abs=0.01)
     assert dropped.mean() == pytest.approx(1, abs=0.005)
 

@@ -20,4 +20,5 @@ model:
     dim: null  # The width of new TDNN-F blocks on top. Null: none.
     bottleneck: 96
     strides: [1, 1, 1]
+    input_dropout: 0.0  # Of the pretrained outputs, on their way into those blocks.
     dropout: 0.1  # After the pretrained network, which keeps its own rates.

@@ -26,6 +26,7 @@ from lfmmi.lang.lang import Lang
 from lfmmi.lang.lexicon import Lexicon
 from lfmmi.lang.lm_units import check_word_lm
 from lfmmi.lang.units import Spelling
+from lfmmi.lang.word_position import token_ids
 from lfmmi.words import Vocabulary, in_case, is_tag, letter_case
 
 logger = logging.getLogger(__name__)
@@ -135,7 +136,7 @@ class _Speller:
             for each in self.units.own_spellings(word)
         }
         return [
-            Spelling(trained.get(phones) or tuple(ids[phone] for phone in phones), probability)
+            Spelling(trained.get(phones) or token_ids(phones, ids), probability)
             for phones, probability in self.entries[key].items()
         ]
 

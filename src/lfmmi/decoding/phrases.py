@@ -13,6 +13,7 @@ from lfmmi.errors import InputError
 from lfmmi.files.text import StrPath, read_lines
 from lfmmi.lang.lang import Lang
 from lfmmi.lang.units import Phones, Spelling
+from lfmmi.lang.word_position import token_ids
 from lfmmi.words import Vocabulary, in_case, split_words
 
 logger = logging.getLogger(__name__)
@@ -64,7 +65,7 @@ def spell_new_words(words: list[str], lang: Lang, path: StrPath) -> list[Sequenc
         )
         g2p = units.train_g2p()
         for word in missing:
-            tokens = tuple(units.ids[phone] for phone in g2p.pronounce(word))
+            tokens = token_ids(g2p.pronounce(word), units.ids)
             found[word] = (Spelling(tokens),) if tokens else ()
     if missing := [word for word in words if not found[word]]:
         raise InputError(

@@ -13,6 +13,7 @@ _CHOICES = {
     "denominator": ("phone_lm", "word_loop"),
 }
 _LEAST = {"biphone_min_count": 1, "phone_lm_order": 1, "phone_lm_extra_states": 0}
+_OPT_IN = ("g2p", "word_initial_min_count")
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,7 @@ class LangConfig:
     phone_lm_extra_states: int = 2000
     phone_lm_smoothing: bool = True
     g2p: bool = False
+    word_initial_min_count: int | None = None
 
     def __post_init__(self) -> None:
         for name in ("lexicon", "sentencepiece_model", "unknown_word", "silence_phone"):
@@ -47,7 +49,7 @@ class LangConfig:
             check_choice(f"lang.{name}", getattr(self, name), choices)
         for name, least in _LEAST.items():
             check_integer(f"lang.{name}", getattr(self, name), least)
-        for name in ("vocab_size", "homophone_min_count"):
+        for name in ("vocab_size", "homophone_min_count", "word_initial_min_count"):
             if getattr(self, name) is not None:
                 check_integer(f"lang.{name}", getattr(self, name), 1)
         for name in ("silence_prob", "edge_silence_prob"):
@@ -68,5 +70,5 @@ class LangConfig:
 
     def __repr__(self) -> str:
         # This is part of a cache key, which a setting that is off must leave as it was.
-        names = [each.name for each in fields(self) if each.name != "g2p" or self.g2p]
+        names = [f.name for f in fields(self) if f.name not in _OPT_IN or getattr(self, f.name)]
         return f"LangConfig({', '.join(f'{name}={getattr(self, name)!r}' for name in names)})"

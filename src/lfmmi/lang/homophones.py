@@ -34,10 +34,15 @@ def split_homophones(
     return split
 
 
+def copy_of(phone: str, place: str) -> str:
+    """The name of a token for the phone in that word or position."""
+    return f"{phone}{_IN_WORD}{place}"
+
+
 def plain_phone(token: str) -> str:
     """The phone that a token is, or is a copy of."""
     return token.partition(_IN_WORD)[0]
 
 
 def _copies(phones: tuple[str, ...], word: str, silence: str | None) -> tuple[str, ...]:
-    return tuple(phone if phone == silence else f"{phone}{_IN_WORD}{word}" for phone in phones)
+    return tuple(phone if phone == silence else copy_of(phone, word) for phone in phones)

@@ -79,7 +79,7 @@ class Lang:
         if units.compounds.words:
             texts = list(map(units.compounds.join, texts))
             words = Counter(word for text in texts for word in text.split())
-        for name in ("homophone_min_count", "g2p"):
+        for name in ("homophone_min_count", "word_initial_min_count", "g2p"):
             if getattr(config, name) and units.kind != "phones":
                 raise InputError(f"lang.{name} is for phones. Set lang.lexicon, or drop it.")
         oov = check_coverage(words, units, config)

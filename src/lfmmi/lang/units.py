@@ -15,6 +15,7 @@ from lfmmi.lang.config import LangConfig
 from lfmmi.lang.g2p import G2p
 from lfmmi.lang.homophones import plain_phone, split_homophones
 from lfmmi.lang.lexicon import Entries, Lexicon
+from lfmmi.lang.word_position import initial_copies, token_ids
 from lfmmi.words import (
     Compounds,
     Vocabulary,
@@ -101,7 +102,7 @@ class Units(ABC):
         return self.unknown[0].tokens[0] if alone else None
 
     def name(self, token: int) -> str:
-        """What to call a token in results. A word's own copy of a phone is called as the phone."""
+        """What to call a token in results. A copy of a phone is called as the phone."""
         return self.tokens[token]
 
     def decode(self, tokens: Sequence[int]) -> str:
@@ -281,6 +282,8 @@ class Phones(Units):
         if (least := config.homophone_min_count) is not None:
             entries = split_homophones(entries, counts, least, silence_phone)
             phones = {*phones, *(p for word in entries.values() for each in word for p in each)}
+        if (least := config.word_initial_min_count) is not None:
+            phones = phones | initial_copies(entries, counts, least, silence_phone)
         tokens, silence_id = with_silence(sorted(phones), silence_phone)
         lines = "\n".join(_lexicon_lines(entries, tokens))
         return cls(tokens, silence_id, lines, unknown, g2p.state_dict() if g2p else None, compounds)
@@ -359,7 +362,7 @@ class Phones(Units):
 
     def _guess(self, word: str) -> tuple[Spelling, ...]:
         if self.g2p and word not in self._guesses:
-            tokens = tuple(self.ids[phone] for phone in self.g2p.pronounce(word))
+            tokens = token_ids(self.g2p.pronounce(word), self.ids)
             self._guesses[word] = (Spelling(tokens),) if tokens else ()
         return self._guesses.get(word, ())
 
@@ -372,10 +375,10 @@ class Phones(Units):
 
 
 def _lexicon_lines(entries: Entries, tokens: Sequence[str]) -> Iterator[str]:
-    ids = {token: str(index) for index, token in enumerate(tokens)}
+    ids = {token: index for index, token in enumerate(tokens)}
     for word, options in entries.items():
         ranked = sorted(options.items(), key=lambda option: -option[1])
-        fields = (" ".join([repr(p), *(ids[phone] for phone in each)]) for each, p in ranked)
+        fields = (" ".join([repr(p), *map(str, token_ids(each, ids))]) for each, p in ranked)
         yield "\t".join([word, *fields])
 
 

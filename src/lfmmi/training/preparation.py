@@ -38,7 +38,7 @@ from lfmmi.training.trainer import has_fast_bf16
 logger = logging.getLogger(__name__)
 
 # An encoder's options that leave the meaning of its weights as it is.
-_TRAINING_OPTIONS = ("dropout", "frozen", "gradient_checkpointing", "time_mask")
+_TRAINING_OPTIONS = ("dropout", "frozen", "gradient_checkpointing", "input_dropout", "time_mask")
 
 
 def load_data(

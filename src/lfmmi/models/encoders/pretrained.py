@@ -14,7 +14,7 @@ from lfmmi.errors import InputError
 from lfmmi.models.encoders.backbones import build_backbone, read_config
 from lfmmi.models.encoders.base import Encoder, frame_mask, output_lengths
 from lfmmi.models.encoders.packing import FrameNorm, Packing
-from lfmmi.models.encoders.tdnnf import Block
+from lfmmi.models.encoders.tdnnf import Block, fast_dropout
 from lfmmi.settings import check_integer, check_number
 
 _MASK_FRAMES = 10  # Of a time mask, as in wav2vec 2.0.
@@ -48,6 +48,7 @@ class Pretrained(Encoder):
         bottleneck: int = 96,
         strides: Sequence[int] = (1, 1, 1),
         dropout: float = 0.1,
+        input_dropout: float = 0.0,
     ) -> None:
         super().__init__()
         if input_dim != waveform.DIMS:
@@ -55,6 +56,7 @@ class Pretrained(Encoder):
         check_number("model.encoder.pad_seconds", pad_seconds, 0, 30)
         check_number("model.encoder.time_mask", time_mask, 0, 0.9)
         check_number("model.encoder.dropout", dropout, 0, 0.9)
+        check_number("model.encoder.input_dropout", input_dropout, 0, 0.9)
         check_integer("model.encoder.subsampling", subsampling, 1)
         if dim is not None and (not 0 < bottleneck <= dim or min([0, *strides]) < 0):
             raise InputError("model.encoder needs 0 < bottleneck <= dim, and no negative stride.")
@@ -74,10 +76,11 @@ class Pretrained(Encoder):
             (enable or model.gradient_checkpointing_enable)({"use_reentrant": False})
         self.frozen, self.subsampling = frozen, subsampling
         self._pad_seconds, self._time_mask, self._dropout = pad_seconds, time_mask, dropout
+        self._input_dropout = input_dropout
         self.mix = nn.Parameter(torch.zeros(self.backbone.num_layers)) if mix_layers else None
         stacked = subsampling * self.backbone.dim
         self.output_dim = dim or stacked
-        self.project: nn.Module = nn.Identity()
+        self.project = nn.Sequential()
         self.blocks = nn.ModuleList()
         if dim is not None:
             self.project = nn.Sequential(
@@ -101,7 +104,11 @@ class Pretrained(Encoder):
         features = functional.pad(features, (0, 0, 0, -features.shape[1] % self.subsampling))
         stacked = features.unflatten(1, (-1, self.subsampling)).flatten(2)
         packing = Packing(output_lengths(lengths, self.subsampling), stacked.shape[1], keep.device)
-        rows = self.project(packing.pack(stacked))
+        rows = self.project[:1](packing.pack(stacked))
+        if self.training and self._input_dropout:
+            # After the normalisation, whose statistics must be those of evaluation.
+            rows = fast_dropout(rows, self._input_dropout)
+        rows = self.project[1:](rows)
         if not self.blocks:
             rows = functional.dropout(rows, self._dropout, self.training)
         for block in self.blocks:

@@ -72,11 +72,11 @@ class Block(nn.Module):
             narrow = torch.cat([narrow, packing.shift(narrow, self.stride)], dim=1)
         wide = self.norm(self.widen(narrow).relu_())
         if self.training and self.dropout:
-            wide = _dropout(wide, self.dropout)
+            wide = fast_dropout(wide, self.dropout)
         return wide.add_(rows, alpha=BYPASS_SCALE)
 
 
-def _dropout(rows: Tensor, rate: float) -> Tensor:
+def fast_dropout(rows: Tensor, rate: float) -> Tensor:
     """Dropout of (rows, dim). On CPU, one random draw serves four values: draws are the cost."""
     if rows.device.type != "cpu" or torch.compiler.is_compiling():
         return functional.dropout(rows, rate)

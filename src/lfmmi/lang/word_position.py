@@ -1,0 +1,36 @@
+"""Position-dependent phones: a phone has a second token for when it starts a word.
+
+The network can then tell "ice cream" from "I scream", which otherwise only the word LM can.
+"""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+from lfmmi.lang.homophones import copy_of, plain_phone
+from lfmmi.lang.lexicon import Entries
+from lfmmi.words import Vocabulary
+
+_INITIAL = "initial position"  # It has a space, so no word's own copy has this name.
+
+
+def initial_copies(
+    entries: Entries, counts: Counter[str], least: int, silence: str | None
+) -> set[str]:
+    """The new tokens, of the phones that start `least` words of the text or more."""
+    listed, seen = Vocabulary(entries), Counter[str]()
+    for word, count in counts.items():
+        for phone in {phones[0] for phones in entries.get(listed.respell(word), ())}:
+            seen[phone] += count
+    return {
+        copy_of(phone, _INITIAL)
+        for phone, count in seen.items()
+        if count >= least and phone != silence and phone == plain_phone(phone)
+    }
+
+
+def token_ids(phones: Sequence[str], ids: Mapping[str, int]) -> tuple[int, ...]:
+    """A word's tokens, from its phones. The first is the word-initial copy, where there is one."""
+    tokens = [ids[phone] for phone in phones]
+    if tokens:
+        tokens[0] = ids.get(copy_of(phones[0], _INITIAL), tokens[0])
+    return tuple(tokens)
