@@ -14,7 +14,9 @@ lang:
   g2p: true
   context: biphone
   biphone_min_count: 300
-  phone_lm_extra_states: 200
+  word_initial_min_count: 20
+  homophone_min_count: 15
+  phone_lm_extra_states: 1000
 augment:
   speeds: [1.0]  # Each further speed is another pass of Whisper, and 1 GB of cache.
 loader:
@@ -26,7 +28,8 @@ model:
     frozen: true
     subsampling: 2
     dim: 384
-    time_mask: 0.15
+    time_mask: 0.3
+    input_dropout: 0.45
     dropout: 0.3
 optim:
   lr: 6.0e-3
@@ -37,10 +40,10 @@ decode:
   max_active: 7000
   beam: 18.0
   lm_weight: 1.2
-  insertion_penalty: 0.75
+  insertion_penalty: 1.0
 save:
   keep_epochs: 2
 trainer:
-  max_epochs: 6
+  max_epochs: 8
   precision: auto
-  check_val_every_n_epoch: 3
+  check_val_every_n_epoch: 4
