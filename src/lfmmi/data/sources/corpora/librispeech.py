@@ -96,13 +96,13 @@ def load_librispeech(options: dict[str, Any], request: Request) -> Corpus:
         files = find_files(folders[0], "audio")
         return read_split(name, files, KaldiOptions(), None, request.problems.error)
 
-    lexicon = _official_file(root, LEXICON)
+    lexicon = _official_file(root, LEXICON, "lang.lexicon")
     return Corpus(
         read("train", parts["train"]) if parts["train"] else None,
         read("val", parts["val"]) if parts["val"] else None,
         {part: read(part, [part]) for part in parts["test"]},
         lexicon=None if lexicon is None else _with_unknown_word(lexicon, folder),
-        word_lm=_official_file(root, given.lm),
+        word_lm=_official_file(root, given.lm, "decode.lm"),
     )
 
 
@@ -149,11 +149,12 @@ def _download(given: LibriSpeechOptions, parts: list[str]) -> Path:
     return root
 
 
-def _official_file(root: Path, name: str) -> Path | None:
+def _official_file(root: Path, name: str, setting: str) -> Path | None:
     for folder in (root / "lm", root, root.parent / "lm", root.parent):
         if (folder / name).is_file():
             return folder / name
-    logger.warning("There is no %s in %s. It is at openslr.org/11.", name, root / "lm")
+    message = "There is no %s in %s. Unless %s gives another, get it from openslr.org/11."
+    logger.warning(message, name, root / "lm", setting)
     return None
 
 
