@@ -1,3 +1,4 @@
+import gc
 import os
 import subprocess
 import sys
@@ -8,6 +9,10 @@ import pytest
 if os.environ.get("PYTEST_XDIST_WORKER"):
     # The workers already use every core.
     os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Or every full collection walks all of torch, Lightning and transformers.
 
 
 @pytest.fixture(scope="session")

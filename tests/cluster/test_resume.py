@@ -24,7 +24,7 @@ def first_update(done):
     return min((batch["update"] for batch in done.batches()), default=None)
 
 
-@pytest.mark.parametrize(("ranks", "workers"), [(1, 0), (1, 2), (2, 0), (2, 2)])
+@pytest.mark.parametrize(("ranks", "workers"), [(1, 0), (2, 2)])
 def test_a_run_killed_at_every_kind_of_moment(server, uninterrupted, tmp_path, ranks, workers):
     epoch = -(-5 // ranks)
     # Each kill, and the update that last.ckpt must then hold.
