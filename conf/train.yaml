@@ -48,7 +48,7 @@ lang:
 features:
   kind: auto
 loader:
-  workers: null  # None on CPU, and up to four for a GPU.
+  workers: null  # Null: 0 on CPU, and up to 4 for a GPU.
   decode_subset: 500  # How many validation utterances are decoded. Null: all.
 augment:
   speeds: [0.9, 1.0, 1.1]

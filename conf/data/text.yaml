@@ -1,4 +1,4 @@
-# Plain or gzipped text, a sentence a line, for model=lm.
+# Plain or compressed text, a sentence a line, for model=lm.
 kind: text
 train: null
 val: null

@@ -1,5 +1,5 @@
-# auto: graph for chain models, phone units, or a given lm or graph; beam for transducers or a given
-# token_lm; otherwise greedy. none turns decoding off.
+# auto: graph for chain models, phone units, or a given lm, graph, rescore_lm, phrases or
+# spelling_cost; beam for transducers or a given token_lm; otherwise greedy. none turns decoding off.
 method: auto
 nbest: null  # How many alternatives. Null: none from a graph, and a beam search's whole beam.
 

@@ -1,5 +1,5 @@
 # @package _global_
-# Two cores with bfloat16 train this in under an hour. See docs/tutorial.md.
+# Sized for an hour on two cores with bfloat16. See docs/tutorial.md.
 defaults:
   - override /data: mini_librispeech
   - override /model: chain
