@@ -60,21 +60,22 @@ def evaluated(args, criterion, minutes):
     """Train and decode one model, and return the folder of its results."""
     whole, graph = args.out / criterion, args.out / f"{criterion}.graph"
     run = args.out / f"{criterion}-{minutes}" if minutes else whole
-    data = [f"data.root={args.out / 'root'}", f"cache_dir={args.out / 'cache'}"]
+    root, cache = f"data.root={args.root}", f"cache_dir={args.out / 'cache'}"
     if not (run / "final.ckpt").exists():
-        less = [f"data.train=train-{minutes}", f"units_from={whole / 'final.ckpt'}"]
+        less = ["data=kaldi", f"data.train={args.out}/train-{minutes}"]
+        less += [f"units_from={whole / 'final.ckpt'}", "trainer.limit_val_batches=0"]
         lfmmi(
-            *("train", "experiment=mini_librispeech_pretrained", *data, *CRITERIA[criterion]),
+            *("train", "experiment=mini_librispeech_pretrained", cache, *CRITERIA[criterion]),
             *(f"lang.lexicon={args.lexicon}", f"run_dir={run}"),
-            *("ensemble=null", "data.test=[]", "decode.lm=null", "decode.method=none"),
-            *([*less, *SUBSETS[minutes], "trainer.limit_val_batches=0"] if minutes else []),
+            *("ensemble=null", "decode.lm=null", "decode.method=none"),
+            *([*less, *SUBSETS[minutes]] if minutes else [root, "data.test=[]"]),
         )
     if not graph.exists():
         lfmmi("graph", whole / "final.ckpt", graph, "--lm", args.lm)
     if not (run / "test/metrics.json").exists():
         lfmmi(
             *("evaluate", f"checkpoint={run / 'final.ckpt'}", f"out_dir={run / 'test'}"),
-            *("data=mini_librispeech", *data, f"data.val={args.tune}", *SWEEP),
+            *("data=mini_librispeech", root, cache, f"data.val={args.tune}", *SWEEP),
             *("decode.method=graph", f"decode.graph={graph}", "decode.max_active=2000"),
         )
     return run / "test"
@@ -111,19 +112,14 @@ def main():
     for name in ("root", "lexicon", "lm", "out"):
         parser.add_argument(name, type=lambda path: Path(path).absolute())
     parser.add_argument("--tune", required=True, metavar="PART")
-    parser.add_argument("--every", type=int, default=16, help="Whisper decodes every so many")
+    parser.add_argument("--every", type=int, default=1, help="Whisper decodes every so many")
     args = parser.parse_args()
 
-    root = args.out / "root"
-    root.mkdir(parents=True, exist_ok=True)
-    for part in (TRAIN, TEST, args.tune):
-        if not (root / part).exists():
-            (root / part).symlink_to(args.root / part)
-    options = {"kind": "librispeech", "root": root, "train": TRAIN, "test": TEST, "val_fraction": 0}
-    corpus = load_corpus(options, cache_dir=args.out / "cache")
+    options = {"kind": "librispeech", "root": args.root, "train": TRAIN, "test": TEST}
+    corpus = load_corpus(options | {"val_fraction": 0}, cache_dir=args.out / "cache")
     for minutes in SUBSETS:
-        if not (root / f"train-{minutes}").exists():
-            write_subset(corpus.train, minutes, root / f"train-{minutes}")
+        if not (folder := args.out / f"train-{minutes}").exists():
+            write_subset(corpus.train, minutes, folder)
     results = {
         f"{criterion}, {f'{minutes} min' if minutes else '5 h'}": evaluated(
             args, criterion, minutes
