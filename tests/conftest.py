@@ -15,6 +15,10 @@ def pytest_collection_finish():
     gc.freeze()  # Or every full collection walks all of torch, Lightning and transformers.
 
 
+def pytest_unconfigure():
+    gc.unfreeze()  # Triton's bindings report whatever is never collected as a leak.
+
+
 @pytest.fixture(scope="session")
 def shared():
     """The folder of real corpora and reference answers."""
