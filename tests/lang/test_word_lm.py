@@ -81,6 +81,14 @@ def test_a_lexicon_adds_its_words_in_the_text_s_case(tmp_path):
     assert set(ArpaLm.read("lm.arpa").words) == {*ArpaLm.read("expected.arpa").words, "ZEBRA"}
 
 
+def test_added_words_outlast_a_stray_case_and_a_lexicon_that_lacks_them(tmp_path):
+    (tmp_path / "book").write_text("ONE TWO\nCHAPTER iv\n")
+    (tmp_path / "base").write_text("ONE W AH N\n")
+    (tmp_path / "more").write_text("one W AH N\nzebra Z IY B R AH\n")
+    commands.lfmmi("lm", "book", "--lexicon", "base", "--add-words", "more", "--out", "lm.arpa")
+    assert set(ArpaLm.read("lm.arpa").words) - {"<s>", "</s>"} == {"ONE", "ZEBRA"}
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -89,6 +97,7 @@ def test_a_lexicon_adds_its_words_in_the_text_s_case(tmp_path):
         ("expected.arpa", "an ARPA file, not a text"),
         ("--transcripts folder", "holds neither"),
         ("text --lexicon lexicon", "none of the text's words"),
+        ("text --lexicon lexicon --add-words lexicon", "none of the text's words"),
         ("text --add-words noxicel", "noxicel: cannot be read"),
         ("text --order 0", "at least 1"),
         ("text --max-ngrams 0", "at least 1"),

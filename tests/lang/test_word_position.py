@@ -12,7 +12,7 @@ from lfmmi.lang import Lang, LangConfig, estimate_lm
 from tests.lang.languages import lexicon_lang, write_lexicon
 
 ENTRIES = {"A": ["a"], "AB": ["a b"], "BA": ["b a"], "CA": ["c a"], "!SIL": ["SIL"]}
-SPOKEN = ["A BA", "AB A !SIL", "BA CA !SIL"]
+SPOKEN = ["A BA", "AB A !SIL", "BA CA AB !SIL"]
 
 
 @pytest.fixture
@@ -53,6 +53,12 @@ def test_new_words_start_with_the_copy_whoever_pronounces_them(lang, tmp_path):
     more = write_lexicon(tmp_path, {"BAB": ["b a b"], "CAB": ["c a b"]}, "more.txt")
     graph = build_decoding_graph(lang, estimate_lm(["BAB"] + ["CAB"] * 9), lexicon=more)
     assert GraphDecoder(graph).decode(scores_of(restored, "BAB")).words == ["BAB"]
+
+
+def test_a_phone_that_only_starts_words_keeps_one_token(tmp_path):
+    lang = lexicon_lang(tmp_path, ENTRIES, ["BA A"] * 3, word_initial_min_count=2)
+    assert lang.encode("AB")[1] == lang.encode("BA")[0]
+    assert lang.encode("AB")[0] != lang.encode("BA")[1]
 
 
 def test_it_needs_phones():

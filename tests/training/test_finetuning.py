@@ -13,7 +13,9 @@ from lfmmi.cli.config import compose
 from lfmmi.data import SpeechDataModule
 from lfmmi.data.sources.corpora.digits import audio_folder
 from lfmmi.data.sources.load import load_corpus
+from lfmmi.errors import InputError
 from lfmmi.training import SpeechModule
+from lfmmi.training.ensemble import joined
 from tests import commands
 from tests.commands import BRIEF, metrics, refusal
 
@@ -127,7 +129,16 @@ def test_settings_against_the_source_are_refused(tiny, tmp_path, capsys, setting
     assert message in refusal(capsys, "train", *tiny, *start, setting)
 
 
-def test_a_new_lexicon_is_normalised_as_the_text_is(digits, tmp_path):
+def test_an_ensemble_s_members_keep_their_kind(digits, tmp_path):
+    source = load_checkpoint(RELEASED)
+    save_checkpoint(joined(source, [source.model] * 2), tmp_path / "two.ckpt")
+    data = SpeechDataModule.from_data(folder(tmp_path / "data", digits), cache_dir=tmp_path)
+    model = {"encoder": {"kind": "conformer"}}
+    with pytest.raises(InputError, match=r"members\.0\.kind: 'tdnnf' -> 'conformer'"):
+        SpeechModule.for_data(data, finetune_from=tmp_path / "two.ckpt", model=model)
+
+
+def test_a_new_lexicon_is_normalised_as_the_text_is(digits, tmp_path, capsys):
     def lang(name, text, lexicon, **settings):
         (tmp_path / f"{name}.dict").write_text(lexicon)
         train = folder(tmp_path / name, [(audio, text) for audio, _ in digits[:2]])
@@ -138,11 +149,16 @@ def test_a_new_lexicon_is_normalised_as_the_text_is(digits, tmp_path):
         assert not data.skipped("train")
         return load_checkpoint(tmp_path / f"{name}.ckpt").lang
 
-    lang("old", "One.", "one W AH N\n")
-    lexicon = "Mr. M R\nhip-hop N M\n'em AH M\n"
+    old = lang("old", "One.", "one W AH N\nwon W AH N\n")
+    lexicon = "Mr. M R\nhip-hop N M\n'em AH M\n'one N\nwon-one W N\n"
     new = lang("new", "Mr. One, hip-hop 'em!", lexicon, finetune_from=tmp_path / "old.ckpt")
-    assert new.units.compounds.join("one hip hop") == "one hip-hop"
+    assert new.units.compounds.join("won one hip hop") == "won one hip-hop"
     assert not new.unknown_words("mr one hip-hop em")
+    assert new.units.spellings("one") == old.units.spellings("one")
+
+    data = ["data=kaldi", f"data.train={tmp_path}/new", "data.val_fraction=0"]
+    commands.lfmmi("check", *data, f"finetune_from={tmp_path}/new.ckpt")
+    assert "would be skipped: 0." in capsys.readouterr().out
 
 
 def test_dropping_the_source_s_graph_is_announced(digits, tmp_path, caplog):

@@ -47,11 +47,14 @@ def _check_and_print(settings: Mapping[str, Any]) -> int:
 
 
 def _check(settings: Mapping[str, Any], scratch: Path) -> tuple[int, int]:
+    from lfmmi.checkpoint import load_checkpoint
     from lfmmi.data.corpus import Problems
     from lfmmi.data.inspection import Findings, inspect_split
     from lfmmi.data.loader_config import LoaderConfig
     from lfmmi.data.sources.load import load_corpus
 
+    if source := settings.get("finetune_from"):
+        settings = {**settings, "data": load_checkpoint(source).data_options(settings["data"])}
     options, problems = settings["data"], Problems(collect=True)
     loader = configured(LoaderConfig, "loader", settings["loader"])
     only_test = options.get("train", True) is None and options.get("test") is not None
@@ -100,11 +103,11 @@ def _setup(
         settings = {**settings, "model": {"kind": "lm"}}
     try:
         config, trained = SystemConfig.parse(settings), replace(corpus, train=first)
+        normalized = settings["data"].get("normalize_text", False)
         if config.finetune is None:
-            lang = new_lang(config, trained, None, settings["data"].get("normalize_text", False))
+            lang = new_lang(config, trained, None, normalized)
         else:
             source = Source(config.finetune)
-            normalized = source.system.data_options(settings["data"]).get("normalize_text", False)
             settings, features = {"model": source.spec}, source.system.features
             lang = source.lang(trained, None, normalized)
     except InputError as error:

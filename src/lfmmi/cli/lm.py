@@ -62,12 +62,12 @@ def main(argv: list[str]) -> int:
     transcripts = [file for path in args.transcripts for file in transcript_files(path)]
     lexicons = filter(None, [args.lexicon, args.add_words])
     _check_paths([*args.text, *transcripts, *lexicons], args.out)
-    keep_word = None if args.lexicon is None else _in_lexicon(args.lexicon)
     sentences = chain(*map(read_text, args.text), *map(read_transcripts, transcripts))
     added: list[str] = []
     if args.add_words is not None:
         sample = list(islice(sentences, _CASE_SAMPLE))
         added, sentences = _words_in_case(args.add_words, sample), chain(sample, sentences)
+    keep_word = None if args.lexicon is None else _in_lexicon(args.lexicon, set(added))
     try:
         lm = estimate_lm(
             sentences, args.order, vocabulary=added, max_ngrams=args.max_ngrams, keep_word=keep_word
@@ -95,11 +95,16 @@ def _check_paths(inputs: list[str | os.PathLike[str]], out: str) -> None:
             raise InputError(f"--out {out} is also an input. Give another name.")
 
 
-def _in_lexicon(path: str) -> Callable[[str], bool]:
-    return Vocabulary(Lexicon.read(path).entries).__contains__
+def _in_lexicon(path: str, added: set[str]) -> Callable[[str], bool]:
+    listed = Vocabulary(Lexicon.read(path).entries)
+    return lambda word: word in listed or word in added
 
 
 def _words_in_case(path: str, sentences: list[str]) -> list[str]:
     """A lexicon's words, tags aside. In another case they would be rivals to the text's own."""
-    case = letter_case(word for sentence in sentences for word in sentence.split())
-    return [in_case(word, case) for word in Lexicon.read(path).entries if not is_tag(word)]
+    text = [word for sentence in sentences for word in sentence.split()]
+    words = [word for word in Lexicon.read(path).entries if not is_tag(word)]
+    case = letter_case(text)
+    if case is None and letter_case(words):  # Their own case means nothing, so take the commoner.
+        case = "upper" if sum(map(str.isupper, text)) > sum(map(str.islower, text)) else "lower"
+    return [in_case(word, case) for word in words]

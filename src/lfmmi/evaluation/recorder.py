@@ -113,7 +113,7 @@ def _examples(system: System, batch: Batch, scored: ScoredBatch) -> Iterator[Exa
     if scores is None:
         return
     lang = system.lang
-    labels = None if lang is None else [lang.tokens[token] for token in lang.hmm.column_tokens]
+    labels = None if lang is None else [lang.units.name(token) for token in lang.hmm.column_tokens]
     for row in sorted(range(len(batch)), key=batch.ids.__getitem__)[:_EXAMPLES]:
         features = batch.features[row, : batch.lengths[row]]
         posteriors = scores[row, : outputs.lengths[row]].softmax(-1)

@@ -60,10 +60,13 @@ class Lexicon:
             raise InputError(f"{silence_file}: holds {len(silence)} phones. List exactly one.")
         return cls(_read_entries(files[0]), silence[0])
 
-    def normalized(self, normalize: Callable[[str], str]) -> tuple[Entries, dict[str, str]]:
+    def normalized(
+        self, normalize: Callable[[str], str], has: Callable[[str], bool] = lambda _: False
+    ) -> tuple[Entries, dict[str, str]]:
         """The entries, with words such as `'em` and `Mr.` again as `normalize` spells them.
 
         Also the compounds: words such as `hip-hop` that it splits into an OOV part, by those parts.
+        `has` tells the words of a lexicon that this one extends.
         """
         listed, added, split = Vocabulary(self.entries), Entries(), {}
         for word, options in self.entries.items():
@@ -71,11 +74,11 @@ class Lexicon:
                 plain = normalize(word)
                 if " " in plain:
                     split[plain] = word
-                elif plain and plain not in listed:
+                elif plain and plain not in listed and not has(plain):
                     added.setdefault(in_case(plain, listed.case), {}).update(options)
         known, compounds = Vocabulary(self.entries | added), {}
         for plain, word in split.items():
-            if not all(part in known for part in plain.split()):
+            if not all(part in known or has(part) for part in plain.split()):
                 compounds[plain] = lowered = in_case(word, "lower")
                 if lowered not in listed:
                     added[lowered] = self.entries[word]

@@ -62,12 +62,12 @@ def _limit_vocabulary(
 ) -> tuple[list[str], np.ndarray]:
     """Renumber `tokens` (tokens,), giving all rejected words the id after the last symbol's."""
     kept = np.array([True, True, *map(keep_word, symbols[2:])], dtype=bool)
-    if not kept[2:].any():
+    counts = np.bincount(tokens, minlength=len(symbols))
+    if not counts[kept][2:].any():
         raise InputError(
             f"The vocabulary has none of the text's words, such as {' '.join(symbols[2:5])!r}. "
             "Check that the lexicon is for this text."
         )
-    counts = np.bincount(tokens, minlength=len(symbols))
     dropped = np.flatnonzero(~kept)
     commonest = dropped[np.argsort(-counts[dropped], kind="stable")[:5]]
     logger.info(

@@ -16,14 +16,18 @@ _INITIAL = "initial position"  # It has a space, so no word's own copy has this 
 def initial_copies(
     entries: Entries, counts: Counter[str], least: int, silence: str | None
 ) -> set[str]:
-    """The new tokens, of the phones that start `least` words of the text or more."""
-    listed, seen = Vocabulary(entries), Counter[str]()
+    """The new tokens, of the phones that start `least` words of the text and come later in as many.
+
+    A rarer phone keeps one token, or a new word could need one that was never trained.
+    """
+    listed, first, later = Vocabulary(entries), Counter[str](), Counter[str]()
     for word, count in counts.items():
-        for phone in {phones[0] for phones in entries.get(listed.respell(word), ())}:
-            seen[phone] += count
+        options = entries.get(listed.respell(word), ())
+        first.update({phones[0]: count for phones in options})
+        later.update({phone: count for phones in options for phone in phones[1:]})
     return {
         copy_of(phone, _INITIAL)
-        for phone, count in seen.items()
+        for phone, count in (first & later).items()
         if count >= least and phone != silence and phone == plain_phone(phone)
     }
 

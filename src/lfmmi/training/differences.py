@@ -31,6 +31,8 @@ def differences(old: Any, new: Any, key: str = "") -> list[str]:
     if isinstance(old, Tensor) and isinstance(new, Tensor):
         return [] if torch.equal(old, new) else [f"{key} differs"]
     if isinstance(old, list | tuple) and isinstance(new, list | tuple):
+        if len(old) == len(new) and all(isinstance(each, Mapping) for each in old):
+            return differences(dict(enumerate(old)), dict(enumerate(new)), key)
         same = len(old) == len(new) and not any(map(differences, old, new))
     else:
         same = not isinstance(old, Tensor) and not isinstance(new, Tensor) and old == new

@@ -87,10 +87,10 @@ class Source:
             entries, compounds = Entries(), old.units.compounds
             if path and isinstance(old.units, Phones):
                 lexicon = Lexicon.read(path)
-                entries, joined = (
-                    lexicon.normalized(normalize_text) if normalized else (lexicon.entries, {})
-                )
-                compounds = Compounds(joined | compounds.words)
+                entries = lexicon.entries
+                if normalized:
+                    entries, joined = lexicon.normalized(normalize_text, old.units.lists)
+                    compounds = Compounds(joined | compounds.words)
                 if not config.lexicon:  # The corpus's own was not asked for, so it replaces none.
                     entries = {w: each for w, each in entries.items() if not old.units.lists(w)}
             return extend_lang(
