@@ -12,6 +12,7 @@ import pkgutil
 import re
 from contextlib import redirect_stdout
 from dataclasses import fields
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -83,6 +84,7 @@ def signatures():
     return {name: each for name, each in found.items() if name not in INTERNAL}
 
 
+@cache
 def config_keys():
     def keys(settings, prefix):
         for key, value in settings.items():
@@ -108,6 +110,7 @@ def config_keys():
     return sorted(found)
 
 
+@cache
 def flags():
     found = set()
     for name in COMMANDS:
