@@ -23,9 +23,11 @@ from lfmmi.lang.token_counts import TokenCounts, sample_streams
 from lfmmi.lang.topology import Topology, choose_biphones
 from lfmmi.lang.units import Characters, Phones, Units, UnknownWordError, Words
 from lfmmi.lang.word_loop import WordLoop
+from lfmmi.lang.word_position import has_initial_copies
 from lfmmi.words import letter_case, split_words
 
-# Adds g2p, whole_tags and compounds. A Lang with none is format 1, and keeps its fingerprint.
+# Adds g2p, whole_tags, compounds and word-initial phones. A Lang with none is format 1, and keeps
+# its fingerprint.
 FORMAT = 2
 _UNITS: dict[str, type[Units]] = {each.kind: each for each in (Phones, Characters, Words, Subwords)}
 
@@ -221,8 +223,9 @@ class Lang:
     def state_dict(self) -> dict[str, Any]:
         """Plain values and tensors, for a checkpoint. No file is needed to restore it."""
         grammar, units = self.grammar, self.units.state_dict()
+        added = units.keys() & {"g2p", "whole_tags", "compounds"}
         return {
-            "format": FORMAT if units.keys() & {"g2p", "whole_tags", "compounds"} else 1,
+            "format": FORMAT if added or has_initial_copies(self.units.ids) else 1,
             "kind": self.kind,
             "units": units,
             "topology": self.topology,
