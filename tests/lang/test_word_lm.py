@@ -75,8 +75,11 @@ def test_a_lexicon_limits_the_vocabulary(tmp_path, capsys):
     assert "Dropped 5 of 7 distinct words as OOV, 50.00%" in capsys.readouterr().err
 
 
-def test_a_lexicon_adds_its_words_in_the_text_s_case(tmp_path):
-    (tmp_path / "lexicon").write_text("one W AH N\nzebra Z IY B R AH\n<unk> SPN\n")
+@pytest.mark.parametrize(
+    "words", [";;;\none W AH N\nzebra Z IY B R AH\n<unk> SPN\n", "one\nzebra\n<unk>\n"]
+)
+def test_a_lexicon_or_list_adds_its_words_in_the_text_s_case(tmp_path, words):
+    (tmp_path / "lexicon").write_text(words)
     commands.lfmmi("lm", "text", "--add-words", "lexicon", "--out", "lm.arpa")
     assert set(ArpaLm.read("lm.arpa").words) == {*ArpaLm.read("expected.arpa").words, "ZEBRA"}
 

@@ -13,7 +13,6 @@ from pathlib import Path
 
 from lfmmi.cli.arguments import add_imports, command_parser
 from lfmmi.errors import InputError
-from lfmmi.files.text import read_lines
 
 logger = logging.getLogger(__name__)
 
@@ -47,6 +46,7 @@ def main(argv: list[str]) -> None:
     from lfmmi.cli.config import import_modules
     from lfmmi.decoding.graph_builder import build_decoding_graph
     from lfmmi.decoding.graph_grammar import word_list_lm
+    from lfmmi.lang.lexicon import read_word_list
     from lfmmi.lang.word_lm import read_word_lm
 
     import_modules(vars(args))
@@ -65,10 +65,10 @@ def main(argv: list[str]) -> None:
     if args.lm:
         word_lm = read_word_lm(args.lm)
     elif args.words:
-        word_lm = word_list_lm(_read_word_list(args.words))
+        word_lm = word_list_lm(read_word_list(args.words))
     if word_lm is None:
         raise InputError(f"{args.checkpoint}: holds no word LM. Give --lm or --words.")
-    added = _read_word_list(args.add_words) if args.add_words else []
+    added = read_word_list(args.add_words) if args.add_words else []
     logger.info("Building the graph of an LM of %d words.", len(word_lm.words))
     graph = build_decoding_graph(system.lang, word_lm, lexicon=args.lexicon, add_words=added)
     graph.save(args.output)
@@ -82,14 +82,3 @@ def _is_graph(path: str) -> bool:
             return "final_cost.npy" in archive.namelist()
     except (OSError, zipfile.BadZipFile):
         return Path(path).is_file() and not Path(path).stat().st_size  # As mktemp leaves one.
-
-
-def _read_word_list(path: str) -> list[str]:
-    words = []
-    for number, line in read_lines(path):
-        if len(line.split()) > 1:
-            raise InputError(f"{path}:{number}: expected one word a line, not {line[:80]!r}.")
-        words.append(line)
-    if not words:
-        raise InputError(f"{path}: lists no words. Give one a line.")
-    return words

@@ -18,7 +18,7 @@ from itertools import chain, islice
 from lfmmi.cli.arguments import command_parser
 from lfmmi.errors import InputError
 from lfmmi.files.missing import unreadable
-from lfmmi.lang.lexicon import Lexicon
+from lfmmi.lang.lexicon import Lexicon, read_words
 from lfmmi.lang.ngram_estimate import estimate_lm
 from lfmmi.lang.word_lm import read_text, read_transcripts, transcript_files
 from lfmmi.words import Vocabulary, in_case, is_tag, letter_case
@@ -48,8 +48,8 @@ def _parse(argv: list[str]) -> argparse.Namespace:
     add("--lexicon", metavar="FILE", help="drop the words that this lexicon lacks")
     add(
         "--add-words",
-        metavar="LEXICON",
-        help="include this lexicon's words, if the text lacks them",
+        metavar="FILE",
+        help="include the words of this lexicon or word list, if the text lacks them",
     )
     args = parser.parse_intermixed_args(argv)
     if not args.text and not args.transcripts:
@@ -101,9 +101,9 @@ def _in_lexicon(path: str, added: set[str]) -> Callable[[str], bool]:
 
 
 def _words_in_case(path: str, sentences: list[str]) -> list[str]:
-    """A lexicon's words, tags aside. In another case they would be rivals to the text's own."""
+    """A file's words, tags aside. In another case they would be rivals to the text's own."""
     text = [word for sentence in sentences for word in sentence.split()]
-    words = [word for word in Lexicon.read(path).entries if not is_tag(word)]
+    words = [word for word in read_words(path) if not is_tag(word)]
     case = letter_case(text)
     if case is None and letter_case(words):  # Their own case means nothing, so take the commoner.
         case = "upper" if sum(map(str.isupper, text)) > sum(map(str.islower, text)) else "lower"

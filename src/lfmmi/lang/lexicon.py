@@ -18,6 +18,7 @@ from lfmmi.words import Vocabulary, in_case, is_tag
 logger = logging.getLogger(__name__)
 
 Entries = dict[str, dict[tuple[str, ...], float]]  # Word, then phones, to probability.
+_Lines = list[tuple[int, str]]  # Each with its number.
 
 _VARIANT = re.compile(r"(.+)\(\d+\)")
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
@@ -89,8 +90,39 @@ class Lexicon:
         return {phone for options in self.entries.values() for each in options for phone in each}
 
 
+def read_word_list(path: StrPath) -> list[str]:
+    """The words of a file that has one a line."""
+    return _parse_word_list(path, list(read_lines(path)))
+
+
+def read_words(path: StrPath) -> list[str]:
+    """The words of a lexicon or, if the first line has only a word, of a word list."""
+    if Path(path).is_dir():
+        return list(Lexicon.read(path).entries)
+    lines = _uncommented_lines(path)  # Once, since it may be a pipe.
+    if lines and len(lines[0][1].split()) > 1:
+        return list(_parse_entries(Path(path), lines))
+    return _parse_word_list(path, lines)
+
+
+def _parse_word_list(path: StrPath, lines: _Lines) -> list[str]:
+    if not lines:
+        raise InputError(f"{path}: lists no words. Give one a line.")
+    for number, line in lines:
+        if len(line.split()) > 1:
+            raise InputError(f"{path}:{number}: expected one word a line, not {line[:80]!r}.")
+    return [line for _, line in lines]
+
+
+def _uncommented_lines(path: StrPath) -> _Lines:
+    return [(number, line) for number, line in read_lines(path) if not _COMMENT.match(line)]
+
+
 def _read_entries(path: Path) -> Entries:
-    lines = [(n, line) for n, line in read_lines(path) if not _COMMENT.match(line)]
+    return _parse_entries(path, _uncommented_lines(path))
+
+
+def _parse_entries(path: Path, lines: _Lines) -> Entries:
     if lines and _TITLES.fullmatch(lines[0][1]):
         logger.warning("%s:%d: skipping %r, as the columns' titles.", path, *lines.pop(0))
     if not lines:
