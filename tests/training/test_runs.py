@@ -5,12 +5,14 @@ import functools
 import io
 import math
 import re
+import shutil
 from unittest import mock
 
 import numpy as np
 import pytest
 import soundfile
 import torch
+from playwright.sync_api import sync_playwright
 
 import lfmmi
 from lfmmi.checkpoint import load_checkpoint
@@ -120,6 +122,34 @@ def test_checkpoints_of_two_kinds_are_swept_compared_and_heard(tiny, chain, ctc,
         heard, rate = soundfile.read(io.BytesIO(base64.b64decode(clip)))
         said = resample(*split.audio[list(split.ids).index(key)].load(), rate)
         assert len(heard) == len(said) and np.corrcoef(heard, said)[0, 1] > 0.9
+
+
+PLAY = """async audio => {
+    await audio.play();
+    while (!audio.currentTime) await new Promise(next => audio.ontimeupdate = next);
+    audio.pause();
+    return [audio.title, audio.duration];
+}"""
+
+
+@pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on the PATH")
+def test_a_browser_plays_the_report_s_audio_and_fetches_nothing(tiny, chain):
+    report, requests, complaints = (chain / "report.html").as_uri(), [], []
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(
+            executable_path=shutil.which("chromium"), args=["--host-resolver-rules=MAP * ~NOTFOUND"]
+        )
+        page = browser.new_page()
+        page.on("request", lambda request: requests.append(request.url))
+        page.on("console", lambda message: complaints.append(message.text))
+        page.goto(report)
+        played = dict(player.evaluate(PLAY) for player in page.locator("audio").all())
+    assert [url for url in requests if not url.startswith("data:")] == [report] and not complaints
+    assert len(played) == round(metrics(chain)["ser"] * 4 / 100) > 0
+    split = corpus_of(tiny).tests["test"]
+    for key, seconds in played.items():
+        samples, rate = split.audio[list(split.ids).index(key)].load()
+        assert seconds == pytest.approx(len(samples) / rate, abs=0.15)  # MP3 pads to whole frames.
 
 
 def test_references_in_another_case_or_with_marks_score_the_same(tiny, chain, tmp_path):
