@@ -15,10 +15,10 @@ from typing import Any, TypeVar
 import torch
 
 import lfmmi
-from lfmmi.checkpoint import load_checkpoint
-from lfmmi.data.features import Extractor
+from lfmmi.audio.features import Extractor
 from lfmmi.data.sources.load import load_corpus
 from lfmmi.metrics import WordErrorRate
+from lfmmi.models.checkpoint import load_checkpoint
 from lfmmi.recognizer.searches import decode_config, make_search
 
 Result = TypeVar("Result")

@@ -18,10 +18,10 @@ import yaml
 
 from benchmarks import synthetic
 from lfmmi.data import SpeechDataModule
+from lfmmi.data.batching.config import LoaderConfig
 from lfmmi.data.corpus import Corpus, Split
-from lfmmi.data.loader_config import LoaderConfig
+from lfmmi.runs.trainer import make_trainer
 from lfmmi.training import SpeechModule
-from lfmmi.training.trainer import make_trainer
 
 CONF = Path(__file__).parents[1] / "conf"
 RECIPES = ("librispeech_chain", "librispeech_ctc")

@@ -16,13 +16,13 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from lfmmi.decoding.graph_builder import build_decoding_graph
-from lfmmi.decoding.graph_decoder import GraphDecoder
-from lfmmi.decoding.graph_store import DecodingGraph
-from lfmmi.lang.arpa import ArpaLm
+from lfmmi.decoding.graph.builder import build_decoding_graph
+from lfmmi.decoding.graph.decoder import GraphDecoder
+from lfmmi.decoding.graph.store import DecodingGraph
 from lfmmi.lang.config import LangConfig
 from lfmmi.lang.lang import Lang
-from lfmmi.lang.ngram_estimate import estimate_lm
+from lfmmi.lm.estimate import estimate_lm
+from lfmmi.lm.ngram import ArpaLm
 
 
 def make_corpus(folder, scale):

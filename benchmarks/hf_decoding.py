@@ -20,16 +20,16 @@ from typing import Any
 import soundfile
 import torch
 
+from lfmmi.audio.waveform import to_frames
 from lfmmi.batch import Batch
-from lfmmi.checkpoint import System, load_checkpoint
-from lfmmi.decoding.graph_builder import build_decoding_graph
+from lfmmi.decoding.graph.builder import build_decoding_graph
 from lfmmi.files.text import read_lines
-from lfmmi.lang.arpa import ArpaLm
-from lfmmi.lang.word_lm import transcript_files
+from lfmmi.lm.load import transcript_files
+from lfmmi.lm.ngram import ArpaLm
 from lfmmi.metrics.edits import Errors
 from lfmmi.models import Outputs
+from lfmmi.models.checkpoint import System, load_checkpoint
 from lfmmi.recognizer.searches import decode_config, make_search
-from lfmmi.waveform import to_frames
 
 Decoder = Callable[[torch.Tensor], str]  # From (frames, classes) log-probabilities.
 

@@ -19,18 +19,18 @@ from pathlib import Path
 import torch
 
 from benchmarks.losses.measure import resident_peak
+from lfmmi.audio.features import Extractor
+from lfmmi.audio.recording import load_samples
 from lfmmi.batch import Batch
-from lfmmi.checkpoint import load_checkpoint
-from lfmmi.data.features import Extractor
-from lfmmi.decoding.arc_table import ArcTable
-from lfmmi.decoding.graph_decoder import GraphDecoder
-from lfmmi.decoding.graph_store import DecodingGraph
-from lfmmi.decoding.lattice_archive import write_lattices
+from lfmmi.decoding.graph.arc_table import ArcTable
+from lfmmi.decoding.graph.decoder import GraphDecoder
+from lfmmi.decoding.graph.store import DecodingGraph
+from lfmmi.decoding.lattices.archive import write_lattices
 from lfmmi.files.matrix import matrix_writer, read_matrices
+from lfmmi.graphs.fst_operations import from_arcs
 from lfmmi.graphs.openfst_binary import write_const
-from lfmmi.lang.fst_operations import from_arcs
 from lfmmi.metrics import WordErrorRate
-from lfmmi.recognizer.recording import load_samples
+from lfmmi.models.checkpoint import load_checkpoint
 
 
 def table(path):

@@ -19,7 +19,7 @@ ESTIMATE = "import sys; from lfmmi.cli import main; sys.exit(main())"
 READ = """
 import sys, time
 import numpy as np
-from lfmmi.lang.arpa import ArpaLm
+from lfmmi.lm.ngram import ArpaLm
 
 start = time.process_time()
 lm = ArpaLm.read(sys.argv[1])

@@ -22,7 +22,7 @@ from transformers import WhisperForConditionalGeneration, WhisperProcessor
 from lfmmi import cli
 from lfmmi.data.sources.load import load_corpus
 from lfmmi.files.atomic import write_text
-from lfmmi.training.trainer import has_fast_bf16
+from lfmmi.training.hardware import has_fast_bf16
 
 WHISPER, TRAIN, TEST = "openai/whisper-base", "train-clean-5", "dev-clean-2"
 CRITERIA = {"chain": [], "ctc": ["model=ctc", "lang.units=phones", "lang.context=monophone"]}

@@ -52,8 +52,8 @@ def resident_mb():
 
 
 def read_corpus(root, epoch_share, launched):
+    from lfmmi.data.batching.config import LoaderConfig
     from lfmmi.data.datamodule import SpeechDataModule
-    from lfmmi.data.loader_config import LoaderConfig
     from lfmmi.data.sources.load import load_corpus
 
     imported = time.process_time()

@@ -21,7 +21,7 @@ import torch
 
 from lfmmi.cli import train
 from lfmmi.data.batching.workers import TaskLoader
-from lfmmi.training import run
+from lfmmi.runs import train as run
 from lfmmi.training.module import SpeechModule
 
 EPOCHS = 4

@@ -14,7 +14,7 @@ import soundfile
 import torch
 from lhotse import CutSet, Recording, SupervisionSegment
 
-from lfmmi.data import features
+from lfmmi.audio import features
 from lfmmi.data.sources.load import CORPORA
 from lfmmi.lang import estimate_lm
 from lfmmi.models import table

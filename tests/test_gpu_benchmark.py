@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from benchmarks import gpu_step
-from lfmmi.cli.config import compose
+from lfmmi.cli.hydra.config import compose
 from lfmmi.models.table import with_defaults
 from lfmmi.training.optim import OptimConfig, SchedulerConfig
 

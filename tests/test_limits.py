@@ -20,15 +20,15 @@ import pytest
 import torch
 
 from lfmmi import Graph, InputError, ctc_graphs
+from lfmmi.audio.reading import load_utterance
 from lfmmi.batch import Batch
 from lfmmi.cli.score import main as score
-from lfmmi.data.audio import load_utterance
 from lfmmi.data.sources.load import load_corpus
-from lfmmi.decoding.graph_store import DecodingGraph
+from lfmmi.decoding.graph.store import DecodingGraph
 from lfmmi.graphs import openfst_binary
 from lfmmi.graphs.graph import fst_from_graph
-from lfmmi.lang.ngram_estimate import estimate_lm
-from lfmmi.lang.word_lm import read_word_lm
+from lfmmi.lm.estimate import estimate_lm
+from lfmmi.lm.load import read_word_lm
 from lfmmi.metrics.edits import Errors, align
 from lfmmi.models import Encoder
 from lfmmi.models.ctc import CtcModel
@@ -76,7 +76,7 @@ def test_an_utterance_of_hours_in_a_kaldi_directory(tmp_path, capsys, hours, seg
         (tmp_path / "segments").write_text("talk talk 10 36000")
     checkpoint = f"checkpoint={Path(__file__).parent}/fixtures/checkpoint-v1.ckpt"
     data = ["data=kaldi", f"data.test={tmp_path}", f"out_dir={tmp_path}/out"]
-    import_module("lfmmi.cli.evaluate_job")  # Before the cap.
+    import_module("lfmmi.runs.evaluate")  # Before the cap.
     with capped(100):
         message = refusal(capsys, "evaluate", checkpoint, *data)
     assert "talk" in message and "over 30 minutes" in message

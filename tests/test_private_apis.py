@@ -8,11 +8,10 @@ import numpy as np
 import pytest
 import torch
 
-from lfmmi import torch_compat
-from lfmmi.kernels.cpu import jit
-from lfmmi.kernels.cpu.jit.tiles import join, split
-from lfmmi.kernels.cpu.jit.vector_math import fma
-from lfmmi.kernels.cpu.jit.vectors import vectors, zeros
+from lfmmi.support import jit, torch_compat
+from lfmmi.support.jit.tiles import join, split
+from lfmmi.support.jit.vector_math import fma
+from lfmmi.support.jit.vectors import vectors, zeros
 
 PACKAGE = Path(__file__).parents[1] / "src" / "lfmmi"
 
@@ -58,12 +57,12 @@ def test_private_uses_are_found(text):
 
 
 def test_only_one_file_uses_private_torch():
-    assert files_where(private_torch_uses) == {"torch_compat.py"}
+    assert files_where(private_torch_uses) == {"support/torch_compat.py"}
 
 
 def test_only_one_package_imports_numba():
     found = files_where(lambda text: (path[0] in ("numba", "llvmlite") for path in imports(text)))
-    assert {name.rpartition("/")[0] for name in found} == {"kernels/cpu/jit"}
+    assert {name.rpartition("/")[0] for name in found} == {"support/jit"}
 
 
 def test_the_compiler_steps_around_an_uncompiled_function():

@@ -18,12 +18,12 @@ from pathlib import Path
 import pytest
 from yaml import safe_load
 
+from lfmmi.audio.features import FeatureConfig
 from lfmmi.cli import COMMANDS
-from lfmmi.cli.config import compose, conf_dir
+from lfmmi.cli.hydra.config import compose, conf_dir
 from lfmmi.data import SpeechDataModule
-from lfmmi.data.augment import AugmentConfig
-from lfmmi.data.features import FeatureConfig
-from lfmmi.data.loader_config import LoaderConfig
+from lfmmi.data.batching.config import LoaderConfig
+from lfmmi.data.inputs.augment import AugmentConfig
 
 PINNED = Path(__file__).parent / "fixtures" / "public_api.json"
 ADDED = PINNED.with_name("public_api_added.json")
@@ -45,7 +45,7 @@ INTERNAL = {
 }
 # Classes that are not exported, but that public functions return, with their promised members.
 RETURNED = {
-    "lfmmi.lang.arpa.ArpaLm": ["write"],
+    "lfmmi.lm.ngram.ArpaLm": ["write"],
     "lfmmi.losses.likelihood.BestPath": ["__new__"],
     **{
         f"lfmmi.recognizer.recognizer.{name}": ["__init__"]

@@ -44,7 +44,7 @@ def denominator(name, folder):
 
 @cache
 def of_checkpoint(path):
-    from lfmmi.checkpoint import load_checkpoint  # Not at the top: it is slow to import.
+    from lfmmi.models.checkpoint import load_checkpoint  # Not at the top: it is slow to import.
 
     return load_checkpoint(path).lang.denominator()
 

@@ -8,12 +8,12 @@ import yaml
 
 from lfmmi import InputError
 from lfmmi.cli import COMMANDS
-from lfmmi.cli.config import compose, conf_dir
+from lfmmi.cli.hydra.config import compose, conf_dir
 from lfmmi.models.table import ENCODERS, MODELS
 from lfmmi.recognizer.searches import DecodeConfig
-from lfmmi.settings import configured
+from lfmmi.runs.trainer import make_trainer
+from lfmmi.support.settings import configured
 from lfmmi.training.optim import OptimConfig
-from lfmmi.training.trainer import make_trainer
 
 
 @pytest.mark.parametrize(

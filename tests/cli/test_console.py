@@ -4,7 +4,7 @@ import sys
 # A process of its own, since pytest gives the root logger handlers and tqdm is already imported.
 PROGRAM = """
 import logging
-from lfmmi.cli import report_errors
+from lfmmi.cli.exit_status import report_errors
 
 def command():
     from tqdm.auto import tqdm  # As Lhotse does.

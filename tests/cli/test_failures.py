@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 import soundfile
 
-from lfmmi.cli import COMMANDS, report_errors
+from lfmmi.cli import COMMANDS
+from lfmmi.cli.exit_status import report_errors
 from tests.commands import lfmmi
 
 

@@ -1,12 +1,12 @@
 import pytest
 
-from lfmmi.checkpoint import System, save_checkpoint
+from lfmmi.audio.features import FeatureConfig
 from lfmmi.cli.graph import main
-from lfmmi.data.features import FeatureConfig
-from lfmmi.decoding.graph_decoder import GraphDecoder
-from lfmmi.decoding.graph_store import DecodingGraph
+from lfmmi.decoding.graph.decoder import GraphDecoder
+from lfmmi.decoding.graph.store import DecodingGraph
 from lfmmi.errors import InputError
-from lfmmi.lang.ngram_estimate import estimate_lm
+from lfmmi.lm.estimate import estimate_lm
+from lfmmi.models.checkpoint import System, save_checkpoint
 from tests.decoding.spoken import say
 from tests.lang.languages import lexicon_lang
 

@@ -14,9 +14,9 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.experimental.callback import Callback
 
 from lfmmi import InputError
-from lfmmi.cli import report_errors
-from lfmmi.cli.config import compose
-from lfmmi.cli.launch import launch
+from lfmmi.cli.exit_status import report_errors
+from lfmmi.cli.hydra.config import compose
+from lfmmi.cli.hydra.launch import launch
 
 FILES = {
     "mine/other.yaml": "defaults: [train, _self_]\nseed: 7",
@@ -371,7 +371,7 @@ def test_trials_with_the_same_values_have_folders_of_their_own(run, optuna):
 
 
 def test_a_database_that_optuna_cannot_use_is_refused(run, monkeypatch):
-    monkeypatch.setattr("lfmmi.cli.sweep.version", lambda name: "2.0")
+    monkeypatch.setattr("lfmmi.cli.hydra.sweep.version", lambda name: "2.0")
     assert "sqlalchemy<2" in run(f"{OPTUNA} hydra.sweeper.storage=sqlite:///study.db", 1).err
 
 

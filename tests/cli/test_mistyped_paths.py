@@ -8,11 +8,11 @@ from unittest import mock
 import pytest
 import soundfile
 
-from lfmmi.checkpoint import System, save_checkpoint
-from lfmmi.data.features import FeatureConfig
+from lfmmi.audio.features import FeatureConfig
 from lfmmi.files import missing
 from lfmmi.lang.lang import Lang
-from lfmmi.lang.ngram_estimate import estimate_lm
+from lfmmi.lm.estimate import estimate_lm
+from lfmmi.models.checkpoint import System, save_checkpoint
 from tests import commands
 from tests.data.makers import RATE, noise
 

@@ -13,8 +13,8 @@ import signal
 
 import torch
 
-from lfmmi.evaluation.runner import Evaluation
-from lfmmi.training import run
+from lfmmi.evaluation.passes.runner import Evaluation
+from lfmmi.runs import train as run
 from lfmmi.training.callbacks import checkpoints
 from lfmmi.training.module import SpeechModule
 

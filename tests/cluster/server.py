@@ -57,7 +57,7 @@ def run_job(job):
 if __name__ == "__main__":
     replies = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
-    mock.patch("lfmmi.training.run.plot_curves").start()  # It takes longer than a run.
+    mock.patch("lfmmi.runs.train.plot_curves").start()  # It takes longer than a run.
     sys.argv[0] = "lfmmi"
     assert main() == 0  # A first run loads the kernels, and all that is imported late.
     gc.freeze()

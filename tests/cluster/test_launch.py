@@ -6,7 +6,7 @@ import sys
 import pytest
 import yaml
 
-from lfmmi.cli.config import compose
+from lfmmi.cli.hydra.config import compose
 from tests.cluster.jobs import ENVIRONMENT, ROOT, assert_same_run, free_port, last_update
 from tests.commands import lfmmi, refusal
 

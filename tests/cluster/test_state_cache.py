@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from lfmmi import InputError
-from lfmmi.cli.config import compose
+from lfmmi.cli.hydra.config import compose
 from lfmmi.data.corpus import Corpus, Split
 from lfmmi.data.datamodule import SpeechDataModule
 from lfmmi.lang.lang import Lang

@@ -7,12 +7,14 @@ import torch
 from lhotse import CutSet, Recording, RecordingSet
 from lhotse.augmentation import ReverbWithImpulseResponse
 
-from lfmmi.data import audio, effects, features
-from lfmmi.data.augment import AugmentConfig
+from lfmmi.audio import features
+from lfmmi.audio import reading as audio
+from lfmmi.audio.features import FeatureConfig
+from lfmmi.data.batching.config import LoaderConfig
 from lfmmi.data.corpus import Corpus, Split
-from lfmmi.data.features import FeatureConfig
-from lfmmi.data.loader_config import LoaderConfig
-from lfmmi.data.transforms import AudioAugmenter
+from lfmmi.data.inputs import effects
+from lfmmi.data.inputs.augment import AugmentConfig
+from lfmmi.data.inputs.transforms import AudioAugmenter
 from lfmmi.errors import InputError
 from tests.data.makers import RATE, by_id, corpus_of, cut, manifest, many_cuts, module_of, noise
 

@@ -8,14 +8,15 @@ import numpy as np
 import pytest
 import torch
 
+from lfmmi.audio.features import FeatureConfig
 from lfmmi.data.batching.aligners import KaldiAligner, ModelAligner
 from lfmmi.data.batching.chunks import ChunkConfig, chunk_split, chunk_starts, frame_weights
 from lfmmi.data.corpus import Split
-from lfmmi.data.features import FeatureConfig
+from lfmmi.data.inputs.feature_defaults import resolve_features
 from lfmmi.data.sources.load import load_corpus
 from lfmmi.errors import InputError
-from lfmmi.lang.chunk_graphs import ChunkCompiler
 from lfmmi.lang.config import LangConfig
+from lfmmi.lang.kaldi.chunk_graphs import ChunkCompiler
 from lfmmi.lang.lang import Lang
 from lfmmi.losses.chain import ChainLoss
 from lfmmi.losses.denominator import Denominator
@@ -112,7 +113,7 @@ def test_chunks_of_a_models_alignments(tmp_path, topology, grammar):
     names = ["good", "short", "strange"]
     texts = ["ab ba ab", "ab ba", "xyz"]
     split = Split("train", names, texts, names, features=matrices, num_frames=np.array([30, 2, 30]))
-    features = FeatureConfig(normalize="none").resolve(split)
+    features = resolve_features(FeatureConfig(normalize="none"), split)
     aligner = ModelAligner(lang, features, lambda frames: frames, tmp_path, "identity")
     settings = {"features": features, "subsampling": 1, "cache_dir": tmp_path}
     exact, loose = (
@@ -140,7 +141,7 @@ def test_alignments_and_numerators_are_made_once_for_each_model_and_text(tmp_pat
     matrices = np.random.default_rng(0).normal(size=(2, 20, lang.num_classes)).astype(np.float32)
     names, frames = ["one", "two"], np.array([20, 20])
     split = Split("train", names, ["ab", "xyz"], names, features=matrices, num_frames=frames)
-    features = FeatureConfig(normalize="none").resolve(split)
+    features = resolve_features(FeatureConfig(normalize="none"), split)
     settings = {"features": features, "subsampling": 1, "cache_dir": tmp_path}
 
     def work(model="first", size=10, split=split):
@@ -166,7 +167,7 @@ def chunks_of_waves(cache_dir, network):
     matrices = np.sin(np.arange(40 * lang.num_classes, dtype=np.float32)).reshape(2, 20, -1)
     names, frames = ["one", "two"], np.array([20, 20])
     split = Split("train", names, ["ab", "xyz"], names, features=matrices, num_frames=frames)
-    features = FeatureConfig(normalize="none").resolve(split)
+    features = resolve_features(FeatureConfig(normalize="none"), split)
     aligner = ModelAligner(lang, features, network, cache_dir, "identity")
     settings = {"features": features, "subsampling": 1, "cache_dir": cache_dir}
     return chunk_split(split, aligner, ChunkConfig(10, 0), **settings)
@@ -187,7 +188,7 @@ def test_audio_is_aligned_at_every_speed(shared, tmp_path):
     options = {"kind": "kaldi", "train": shared / "kaldi_exp/data/strings"}
     split = load_corpus(options | {"val_fraction": 0}, cache_dir=tmp_path).train.take([0])
     lang = Lang.build(split.texts, LangConfig(phone_lm_order=2))
-    features = FeatureConfig().resolve(split)
+    features = resolve_features(FeatureConfig(), split)
     aligner = ModelAligner(lang, features, lambda x: x[::3, : lang.num_classes], tmp_path, "thirds")
     settings = {"features": features, "subsampling": 3, "cache_dir": tmp_path, "jobs": 1}
     chunks = chunk_split(split, aligner, ChunkConfig(frames=900), speeds=(0.9, 1), **settings)

@@ -15,14 +15,14 @@ import yaml
 from lhotse import CutSet, validate
 from lhotse.recipes.librispeech import prepare_librispeech
 
-from lfmmi.cli.config import compose
+from lfmmi.cli.hydra.config import compose
 from lfmmi.data.sources.corpora import librispeech
 from lfmmi.data.sources.corpora.an4 import An4Options
 from lfmmi.data.sources.corpora.digits import audio_folder, word_times
 from lfmmi.data.sources.corpora.download import fetch, partial_path
 from lfmmi.data.sources.load import load_corpus
 from lfmmi.errors import InputError
-from lfmmi.training.run_folder import changed_settings, store_settings
+from lfmmi.runs.folder import changed_settings, store_settings
 from tests.data.miniatures import write_an4, write_librispeech
 
 CONF = Path(__file__).parents[2] / "conf" / "data"

@@ -23,8 +23,8 @@ from lhotse import SupervisionSegment as Segment
 from lhotse.cut import MixedCut, MixTrack, PaddingCut
 from lhotse.features import io as storage
 
+from lfmmi.audio.features import FeatureConfig
 from lfmmi.data.corpus import Request
-from lfmmi.data.features import FeatureConfig
 from lfmmi.data.inputs.cached import FeatureSource
 from lfmmi.data.sources.lhotse.manifests import read_manifests
 from tests.data.makers import RATE, noise

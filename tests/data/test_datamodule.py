@@ -7,14 +7,15 @@ import pytest
 import soundfile
 import torch
 
-from lfmmi.data.audio import read_audio
-from lfmmi.data.augment import AugmentConfig
+from lfmmi.audio.features import Extractor, FeatureConfig
+from lfmmi.audio.reading import read_audio
+from lfmmi.data.batching.config import LoaderConfig
 from lfmmi.data.batching.training_set import TOO_LONG
 from lfmmi.data.corpus import Corpus, Split
 from lfmmi.data.datamodule import SpeechDataModule
-from lfmmi.data.features import Extractor, FeatureConfig
+from lfmmi.data.inputs.augment import AugmentConfig
 from lfmmi.data.inputs.cached import TOO_SHORT
-from lfmmi.data.loader_config import LoaderConfig
+from lfmmi.data.inputs.feature_defaults import resolve_features
 from lfmmi.data.supervision import IMPOSSIBLE, UNKNOWN_WORDS
 from lfmmi.errors import InputError
 from lfmmi.graphs.graph import Graph
@@ -274,7 +275,7 @@ def test_data_that_cannot_give_the_models_features_is_refused(corpus, tmp_path):
         (stored, replace(stored, normalized="mean_variance"), "data.cmvn=none"),
         (stored, stored_split([np.ones((9, 6), np.float32)]), "5 columns"),
     ]:
-        features = FeatureConfig().resolve(trained_on)
+        features = resolve_features(FeatureConfig(), trained_on)
         module = SpeechDataModule(
             Corpus(val=tested_on), None, features=features, cache_dir=tmp_path
         )

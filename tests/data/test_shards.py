@@ -5,8 +5,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from lfmmi.data.cache import Record, Records, Shards, locked
+from lfmmi.data.shards import Record, Records, Shards
 from lfmmi.errors import InputError
+from lfmmi.files.cache import locked
 from tests.data.makers import damaged
 
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "data" / "v1.shard"

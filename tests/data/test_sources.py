@@ -5,7 +5,7 @@ import pytest
 from lhotse import CutSet, Fbank, FbankConfig
 from lhotse.features.io import NumpyFilesWriter
 
-from lfmmi.cli.config import compose
+from lfmmi.cli.hydra.config import compose
 from lfmmi.data import register_corpus
 from lfmmi.data.sources.load import CORPORA, load_corpus
 from lfmmi.errors import InputError

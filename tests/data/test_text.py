@@ -3,11 +3,11 @@ import pickle
 
 import pytest
 
+from lfmmi.data.batching.config import LoaderConfig
 from lfmmi.data.corpus import Split
-from lfmmi.data.loader_config import LoaderConfig
-from lfmmi.data.normalize import normalize_text
 from lfmmi.data.sources.load import hold_out, load_corpus
 from lfmmi.errors import InputError
+from lfmmi.text.normalize import normalize_text
 from tests.data.makers import module_of
 
 

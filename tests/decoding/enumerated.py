@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from lfmmi.decoding.arc_table import ArcTable
-from lfmmi.decoding.graph_store import DecodingGraph
+from lfmmi.decoding.graph.arc_table import ArcTable
+from lfmmi.decoding.graph.store import DecodingGraph
 from lfmmi.graphs.fst import Fst
 
 WORDS = ["A", "B", "C"]

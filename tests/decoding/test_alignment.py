@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 
-from lfmmi.decoding.alignment import align
+from lfmmi.decoding.alignment.forced import align
 from lfmmi.errors import InputError
 from lfmmi.lang.config import LangConfig
 from lfmmi.lang.lang import Lang
-from lfmmi.lang.units import UnknownWordError
+from lfmmi.lang.units.base import UnknownWordError
 from tests.decoding.spoken import say
 from tests.lang.languages import lexicon_lang
 

@@ -7,8 +7,8 @@ import pytest
 import torch
 
 from lfmmi.decoding import Hypothesis, ctc_beam_search, ctc_greedy_search
-from lfmmi.decoding.histories import Histories
-from lfmmi.decoding.top import stable_topk, wide_topk
+from lfmmi.decoding.tokens.histories import Histories
+from lfmmi.decoding.tokens.top import stable_topk, wide_topk
 from lfmmi.errors import InputError
 from tests.decoding.toys import CONTEXTS, TableLm, assert_same, log_sum, random_log_probs
 
@@ -132,7 +132,7 @@ def test_agrees_with_a_plain_search_on_many_classes_and_long_histories(classes, 
 def test_torch_gives_what_numpy_does(monkeypatch):
     cases = [random_case(seed) for seed in range(30)]
     expected = [ctc_beam_search(scores, lengths, **options) for scores, lengths, options in cases]
-    monkeypatch.setattr("lfmmi.decoding.ctc_beam.fastest_library", lambda device: torch)
+    monkeypatch.setattr("lfmmi.decoding.tokens.ctc_beam.fastest_library", lambda device: torch)
     for (scores, lengths, options), batch in zip(cases, expected, strict=True):
         for pair in zip(ctc_beam_search(scores, lengths, **options), batch, strict=True):
             assert_same(*pair)

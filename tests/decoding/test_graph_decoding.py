@@ -7,19 +7,19 @@ import numpy as np
 import pytest
 import torch
 
-from lfmmi.decoding import graph_store
-from lfmmi.decoding.graph_builder import build_decoding_graph
-from lfmmi.decoding.graph_decoder import GraphDecoder
-from lfmmi.decoding.graph_grammar import word_list_lm
-from lfmmi.decoding.graph_kaldi import read_kaldi_graph
-from lfmmi.decoding.graph_store import DecodingGraph
+from lfmmi.decoding.graph import store as graph_store
+from lfmmi.decoding.graph.builder import build_decoding_graph
+from lfmmi.decoding.graph.decoder import GraphDecoder
+from lfmmi.decoding.graph.grammar import word_list_lm
+from lfmmi.decoding.graph.kaldi import read_kaldi_graph
+from lfmmi.decoding.graph.store import DecodingGraph
 from lfmmi.errors import InputError
 from lfmmi.files.matrix import read_matrices
 from lfmmi.lang import topology as topology_module
-from lfmmi.lang.arpa import ArpaLm
 from lfmmi.lang.config import LangConfig
 from lfmmi.lang.lang import Lang
-from lfmmi.lang.ngram_estimate import estimate_lm
+from lfmmi.lm.estimate import estimate_lm
+from lfmmi.lm.ngram import ArpaLm
 from tests.decoding.spoken import say
 from tests.lang.languages import lexicon_lang, paths, tokens_of, write_lexicon
 

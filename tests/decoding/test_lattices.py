@@ -8,10 +8,11 @@ import numpy as np
 import pytest
 import torch
 
-from lfmmi.decoding import graph_decoder, token_passing
-from lfmmi.decoding.graph_decoder import GraphDecoder
-from lfmmi.decoding.graph_kaldi import read_kaldi_graph
-from lfmmi.decoding.lattice_archive import write_lattices
+from lfmmi.decoding.graph import decoder as graph_decoder
+from lfmmi.decoding.graph import token_passing
+from lfmmi.decoding.graph.decoder import GraphDecoder
+from lfmmi.decoding.graph.kaldi import read_kaldi_graph
+from lfmmi.decoding.lattices.archive import write_lattices
 from lfmmi.errors import InputError
 from lfmmi.files.matrix import read_matrices
 from tests.decoding.enumerated import graph_of, random_case, sentences

@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 import torch
 
-from lfmmi.decoding import anchors, banded_viterbi
-from lfmmi.decoding.alignment import align
-from lfmmi.decoding.long_alignment import FILLER_SCORE, align_long
-from lfmmi.decoding.text_graph import TextWord
+from lfmmi.decoding.alignment import anchors, banded_viterbi
+from lfmmi.decoding.alignment.forced import align
+from lfmmi.decoding.alignment.long_text import FILLER_SCORE, align_long
+from lfmmi.decoding.alignment.text_graph import TextWord
 from lfmmi.lang.config import LangConfig
 from lfmmi.lang.lang import Lang
 from tests.decoding.spoken import say
@@ -92,7 +92,7 @@ def test_a_chapter_is_found_in_a_whole_book_at_a_cost_that_follows_the_audio(let
         cells.append((high - low).mean() / len(arcs.offsets))
         return search(arcs, scores, low, high)
 
-    monkeypatch.setattr("lfmmi.decoding.long_alignment.banded_best_path", counting)
+    monkeypatch.setattr("lfmmi.decoding.alignment.long_text.banded_best_path", counting)
     scores, starts = speak(letters, said)
     book = [*random_words(1500, 5), *said[:200], *said[400:], *random_words(500, 6)]
     found = aligned(letters, scores, book)

@@ -3,15 +3,15 @@ import math
 import numpy as np
 import pytest
 
-from lfmmi.decoding.graph_builder import build_decoding_graph
-from lfmmi.decoding.graph_decoder import GraphDecoder
-from lfmmi.decoding.graph_extension import extend_graph, spell_words
-from lfmmi.decoding.graph_grammar import word_list_lm
-from lfmmi.decoding.phrases import phrase_trie, read_phrases, spell_new_words
+from lfmmi.decoding.graph.builder import build_decoding_graph
+from lfmmi.decoding.graph.decoder import GraphDecoder
+from lfmmi.decoding.graph.extension import extend_graph, spell_words
+from lfmmi.decoding.graph.grammar import word_list_lm
+from lfmmi.decoding.graph.phrases import phrase_trie, read_phrases, spell_new_words
 from lfmmi.errors import InputError
 from lfmmi.lang.config import LangConfig
 from lfmmi.lang.lang import Lang
-from lfmmi.lang.ngram_estimate import estimate_lm
+from lfmmi.lm.estimate import estimate_lm
 from tests.decoding.enumerated import WORDS, random_case, sentences
 from tests.decoding.spoken import say
 from tests.lang.languages import lexicon_lang, write_lexicon

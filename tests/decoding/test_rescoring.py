@@ -2,15 +2,15 @@ import numpy as np
 import pytest
 import torch
 
-from lfmmi.decoding import neural_rescoring
-from lfmmi.decoding.graph_decoder import GraphDecoder
-from lfmmi.decoding.lattice import Lattice
-from lfmmi.decoding.neural_rescoring import CausalLmRescorer, TokenLmRescorer
-from lfmmi.decoding.rescoring import NgramRescorer, interpolate, rescore
+from lfmmi.decoding.graph.decoder import GraphDecoder
+from lfmmi.decoding.lattices import neural_rescoring
+from lfmmi.decoding.lattices.lattice import Lattice
+from lfmmi.decoding.lattices.neural_rescoring import CausalLmRescorer, TokenLmRescorer
+from lfmmi.decoding.lattices.rescoring import NgramRescorer, interpolate, rescore
 from lfmmi.errors import InputError
 from lfmmi.lang.config import LangConfig
 from lfmmi.lang.lang import Lang
-from lfmmi.lang.ngram_estimate import estimate_lm
+from lfmmi.lm.estimate import estimate_lm
 from lfmmi.models.lm import LanguageModel
 from tests.decoding.enumerated import graph_of, random_case
 from tests.decoding.tiny_gpt import tiny_gpt

@@ -5,15 +5,15 @@ import pytest
 import sentencepiece
 import torch
 
-from lfmmi.checkpoint import System, save_checkpoint
+from lfmmi.audio.features import FeatureConfig
 from lfmmi.cli.perplexity import main
-from lfmmi.data.features import FeatureConfig
 from lfmmi.errors import InputError
 from lfmmi.evaluation.records import Header, Record, Result
 from lfmmi.evaluation.results import write_results
 from lfmmi.lang.config import LangConfig
 from lfmmi.lang.lang import Lang
-from lfmmi.lang.ngram_estimate import estimate_lm
+from lfmmi.lm.estimate import estimate_lm
+from lfmmi.models.checkpoint import System, save_checkpoint
 from tests.evaluation.generated import sentences, write_lines
 
 COUNTS = ["--tokens", "1300", "--words", "1000", "--sentences", "100"]

@@ -9,9 +9,9 @@ import pytest
 from matplotlib.image import imread
 
 from lfmmi.errors import InputError
-from lfmmi.evaluation.curves import plot_curves, read_curves
 from lfmmi.evaluation.examples import Example, read_examples
 from lfmmi.evaluation.records import Header, Record, Result, read_records
+from lfmmi.evaluation.report.curves import plot_curves, read_curves
 from lfmmi.evaluation.results import result_dirs, write_results
 from lfmmi.evaluation.summary import compute_metrics
 from lfmmi.evaluation.tables import print_table

@@ -4,7 +4,7 @@ import random
 import pytest
 
 from lfmmi.errors import InputError
-from lfmmi.evaluation.returnn import find_loss, read_learning_rates, smoothing_evidence
+from lfmmi.evaluation.lm.returnn import find_loss, read_learning_rates, smoothing_evidence
 
 SCORES = """{
 1: EpochData(learningRate=0.001, error={

@@ -6,7 +6,7 @@ import pytest
 from lfmmi.cli.score import main
 from lfmmi.errors import InputError
 from lfmmi.evaluation.examples import Example
-from lfmmi.evaluation.outputs import join_outputs, output_writer
+from lfmmi.evaluation.passes.outputs import join_outputs, output_writer
 from lfmmi.evaluation.results import write_results
 from lfmmi.metrics import WordErrorRate
 from tests.evaluation.generated import result, write_kaldi_text, write_lines

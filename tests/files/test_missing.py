@@ -3,7 +3,7 @@ import os
 
 import pytest
 
-from lfmmi.decoding.graph_store import DecodingGraph
+from lfmmi.decoding.graph.store import DecodingGraph
 from lfmmi.errors import InputError
 from lfmmi.files.keyed import KeyedFile
 from lfmmi.files.matrix import read_matrices
@@ -11,9 +11,9 @@ from lfmmi.files.missing import path_advice, unreadable
 from lfmmi.graphs.graph import Graph
 from lfmmi.graphs.openfst import read_graphs
 from lfmmi.lang import Lang, LangConfig
-from lfmmi.lang.arpa import ArpaLm
+from lfmmi.lang.kaldi.transition_model import TransitionModel
 from lfmmi.lang.lexicon import Lexicon
-from lfmmi.lang.transition_model import TransitionModel
+from lfmmi.lm.ngram import ArpaLm
 
 
 @pytest.fixture(autouse=True)

@@ -6,15 +6,15 @@ import os
 
 import pytest
 
-from lfmmi.cli.config import compose, parse_values
+from lfmmi.cli.hydra.config import compose, parse_values
 from lfmmi.data.sources.load import load_corpus
-from lfmmi.decoding.graph_kaldi import _read_symbols
+from lfmmi.decoding.graph.kaldi import _read_symbols
 from lfmmi.errors import InputError
 from lfmmi.files.atomic import write_text
 from lfmmi.files.keyed import KeyedFile
 from lfmmi.files.names import file_name, tsv
-from lfmmi.lang.arpa import ArpaLm
 from lfmmi.lang.lexicon import Lexicon
+from lfmmi.lm.ngram import ArpaLm
 
 
 @pytest.fixture

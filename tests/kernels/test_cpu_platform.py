@@ -16,8 +16,8 @@ from lfmmi.graphs.batch import GraphBatch
 from lfmmi.graphs.ctc import ctc_graphs
 from lfmmi.kernels import cpu
 from lfmmi.kernels.cpu import ctc, denominator, schedule
-from lfmmi.kernels.cpu.jit import vector_math
 from lfmmi.kernels.interface import LeakyHmm
+from lfmmi.support.jit import vector_math
 from tests.kernels.cpu_cases import (
     assert_matches_reference,
     chain_like_graph,
@@ -129,7 +129,7 @@ def test_the_cache_is_used_until_an_intrinsic_changes(installed):
     folder, environment = installed
     assert python(COMPILE_ONE, **environment).stdout.split() == ["2.718", "0"]
     assert python(COMPILE_ONE, **environment).stdout.split() == ["2.718", "1"]
-    source = folder / "jit/vector_math.py"
+    source = folder.parents[1] / "support/jit/vector_math.py"
     source.write_text(source.read_text().replace("7 if self.single else 11", "1"))
     assert python(COMPILE_ONE, **environment).stdout.split() == ["2.614", "0"]
 

@@ -9,14 +9,14 @@ from lfmmi.files.archive import read_archive
 from lfmmi.files.matrix import read_int_vector_entry
 from lfmmi.graphs.algorithms import ArcIndex
 from lfmmi.graphs.graph import Graph
-from lfmmi.lang.chunk_graphs import (
+from lfmmi.lang.kaldi.chunk_graphs import (
     ChunkCompiler,
     segments_from_columns,
     segments_from_transition_ids,
     untimed_numerator,
 )
-from lfmmi.lang.training_graphs import normalization_graph
-from lfmmi.lang.transition_model import TransitionModel
+from lfmmi.lang.kaldi.training_graphs import normalization_graph
+from lfmmi.lang.kaldi.transition_model import TransitionModel
 from tests.graphs.plain_sums import forward, random_graph, sequences
 
 

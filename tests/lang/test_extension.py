@@ -12,8 +12,8 @@ from lfmmi.graphs.batch import GraphBatch
 from lfmmi.lang.config import LangConfig
 from lfmmi.lang.extension import extend_lang, moved_columns
 from lfmmi.lang.lang import Lang
-from lfmmi.lang.ngram_estimate import estimate_lm
-from lfmmi.lang.ngram_mix import mix_lms
+from lfmmi.lm.estimate import estimate_lm
+from lfmmi.lm.mix import mix_lms
 from tests.lang.languages import lexicon_lang, write_lexicon
 
 OLD = ["a cat sat", "the hat", "that cat", "a hat sat"] * 5

@@ -15,7 +15,6 @@ import soundfile
 import torch
 
 from lfmmi import load
-from lfmmi.checkpoint import load_checkpoint
 from lfmmi.cli import g2p as command
 from lfmmi.errors import InputError
 from lfmmi.lang.config import LangConfig
@@ -23,7 +22,8 @@ from lfmmi.lang.g2p import G2p, alignment, ngram
 from lfmmi.lang.g2p.search import best_graphones
 from lfmmi.lang.lang import Lang
 from lfmmi.lang.lexicon import Lexicon
-from lfmmi.lang.units import UnknownWordError
+from lfmmi.lang.units.base import UnknownWordError
+from lfmmi.models.checkpoint import load_checkpoint
 from tests.commands import SMALL_ENCODER, lfmmi
 from tests.lang.languages import write_lexicon
 

@@ -1,10 +1,10 @@
 import pytest
 
-from lfmmi.decoding.graph_builder import build_decoding_graph
+from lfmmi.decoding.graph.builder import build_decoding_graph
 from lfmmi.errors import InputError
-from lfmmi.evaluation.text_scores import Sentence, score_with_arpa
+from lfmmi.evaluation.lm.text_scores import Sentence, score_with_arpa
 from lfmmi.lang import Lang, LangConfig
-from lfmmi.lang.ngram_estimate import estimate_lm
+from lfmmi.lm.estimate import estimate_lm
 from tests.lang.languages import lexicon_lang
 
 PIECES = ["one ni@@ ne", "▁one ▁ni ne", "one ni ##ne", "one ni+ +ne", "o n e | n", "o n <space> e"]

@@ -7,9 +7,9 @@ import pytest
 from lfmmi.errors import InputError
 from lfmmi.graphs.fst_file import read_fst
 from lfmmi.lang.config import LangConfig
+from lfmmi.lang.grammar.phone_lm import PhoneLm
+from lfmmi.lang.grammar.token_counts import TokenCounts, sample_streams
 from lfmmi.lang.lang import Lang
-from lfmmi.lang.phone_lm import PhoneLm
-from lfmmi.lang.token_counts import TokenCounts, sample_streams
 from tests.lang.languages import SENTENCES, lexicon_lang
 
 # States, arcs and log-likelihood of `chain-est-phone-lm --num-extra-lm-states=50`, Kaldi 5.5.1172.

@@ -7,22 +7,22 @@ import numpy as np
 import pytest
 import soundfile
 
+from lfmmi.audio.features import FeatureConfig
 from lfmmi.data.corpus import Split
 from lfmmi.data.datamodule import SpeechDataModule
-from lfmmi.data.features import FeatureConfig
-from lfmmi.data.normalize import normalize_text
 from lfmmi.data.supervision import compile_supervision
-from lfmmi.decoding.graph_builder import build_decoding_graph
-from lfmmi.decoding.phrases import read_phrases
-from lfmmi.decoding.rescoring import NgramRescorer
+from lfmmi.decoding.graph.builder import build_decoding_graph
+from lfmmi.decoding.graph.phrases import read_phrases
+from lfmmi.decoding.lattices.rescoring import NgramRescorer
 from lfmmi.evaluation.error_rates import align_words, character_errors, word_errors
 from lfmmi.evaluation.records import Record
 from lfmmi.lang import Lang, LangConfig
-from lfmmi.lang.ngram_estimate import estimate_lm
+from lfmmi.lm.estimate import estimate_lm
 from lfmmi.metrics import WordErrorRate
+from lfmmi.text.normalize import normalize_text
+from lfmmi.text.words import Vocabulary, recase_reference
 from lfmmi.training.config import SystemConfig
 from lfmmi.training.preparation import bind_data, new_system
-from lfmmi.words import Vocabulary, recase_reference
 
 FORMS = [
     ("zéro", "ze\u0301ro"),

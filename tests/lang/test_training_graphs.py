@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 import torch
 
+from lfmmi.graphs.fst_operations import from_arcs
 from lfmmi.graphs.graph import graph_from_fst
 from lfmmi.lang.config import LangConfig
-from lfmmi.lang.fst_operations import from_arcs
 from lfmmi.lang.lang import Lang
 from lfmmi.lang.topology import Topology, choose_biphones
 from lfmmi.losses.likelihood import log_likelihood

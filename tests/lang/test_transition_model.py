@@ -7,7 +7,7 @@ import pytest
 from lfmmi.errors import InputError
 from lfmmi.files.archive import read_archive
 from lfmmi.files.matrix import read_int_vector_entry
-from lfmmi.lang.transition_model import TransitionModel
+from lfmmi.lang.kaldi.transition_model import TransitionModel
 from tests.files.damage import assert_survives_damage
 
 FIXTURES = Path(__file__).parents[1] / "fixtures" / "kaldi"

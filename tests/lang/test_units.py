@@ -12,7 +12,7 @@ from lfmmi.errors import InputError
 from lfmmi.lang.config import LangConfig
 from lfmmi.lang.lang import Lang
 from lfmmi.lang.lexicon import Lexicon
-from lfmmi.lang.units import UnknownWordError
+from lfmmi.lang.units.base import UnknownWordError
 from tests.lang.languages import lexicon_lang, paths
 
 FIXTURES = Path(__file__).parents[1] / "fixtures/lang"

@@ -4,14 +4,14 @@ from itertools import product
 import pytest
 import torch
 
-from lfmmi.decoding.alignment import align
-from lfmmi.decoding.graph_builder import build_decoding_graph
-from lfmmi.decoding.graph_decoder import GraphDecoder
+from lfmmi.decoding.alignment.forced import align
+from lfmmi.decoding.graph.builder import build_decoding_graph
+from lfmmi.decoding.graph.decoder import GraphDecoder
 from lfmmi.errors import InputError
 from lfmmi.lang import estimate_lm
 from lfmmi.lang.config import LangConfig
+from lfmmi.lang.grammar.word_loop import MOST_WORDS
 from lfmmi.lang.lang import Lang
-from lfmmi.lang.word_loop import MOST_WORDS
 from tests.lang.languages import AMBIGUOUS, lexicon_lang, paths, tokens_of, write_lexicon
 from tests.lang.test_training_graphs import every_shape, random_scores, sentences, total
 

@@ -3,10 +3,10 @@ from collections import Counter
 import pytest
 import torch
 
-from lfmmi.decoding.alignment import align
-from lfmmi.decoding.graph_builder import build_decoding_graph
-from lfmmi.decoding.graph_decoder import GraphDecoder
-from lfmmi.decoding.phrases import spell_new_words
+from lfmmi.decoding.alignment.forced import align
+from lfmmi.decoding.graph.builder import build_decoding_graph
+from lfmmi.decoding.graph.decoder import GraphDecoder
+from lfmmi.decoding.graph.phrases import spell_new_words
 from lfmmi.errors import InputError
 from lfmmi.lang import Lang, LangConfig, estimate_lm
 from tests.lang.languages import lexicon_lang, write_lexicon

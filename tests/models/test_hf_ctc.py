@@ -8,7 +8,7 @@ import soundfile
 import torch
 
 import lfmmi
-from lfmmi.checkpoint import load_checkpoint
+from lfmmi.models.checkpoint import load_checkpoint
 from lfmmi.recognizer.searches import decode_config, graph
 from tests import commands
 from tests.commands import metrics, refusal

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from lfmmi.batch import Batch
-from lfmmi.decoding.ctc_beam import ctc_beam_search
+from lfmmi.decoding.tokens.ctc_beam import ctc_beam_search
 from lfmmi.errors import InputError
 from lfmmi.models.lm import LanguageModel
 

@@ -7,8 +7,8 @@ import torch
 import transformers
 from torch.nn.utils.rnn import pad_sequence
 
-from lfmmi import waveform
-from lfmmi.data.features import Extractor, FeatureConfig
+from lfmmi.audio import waveform
+from lfmmi.audio.features import Extractor, FeatureConfig
 from lfmmi.errors import InputError
 from lfmmi.models.encoders.ensemble import Ensemble
 from lfmmi.models.encoders.pretrained import Pretrained

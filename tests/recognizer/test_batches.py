@@ -1,10 +1,10 @@
 import numpy as np
 
 import lfmmi
-from lfmmi.checkpoint import System, save_checkpoint
-from lfmmi.data.features import FeatureConfig
+from lfmmi.audio.features import FeatureConfig
 from lfmmi.files.matrix import matrix_writer
 from lfmmi.lang.lang import Lang
+from lfmmi.models.checkpoint import System, save_checkpoint
 
 
 def test_stored_features_are_normalised_as_in_training(tmp_path):

@@ -10,11 +10,11 @@ import pytest
 import torch
 
 import lfmmi
-from lfmmi.checkpoint import System
-from lfmmi.data.features import FeatureConfig
-from lfmmi.decoding.graph_decoder import GraphDecoder
-from lfmmi.lang.ngram_estimate import estimate_lm
+from lfmmi.audio.features import FeatureConfig
+from lfmmi.decoding.graph.decoder import GraphDecoder
+from lfmmi.lm.estimate import estimate_lm
 from lfmmi.models.base import Outputs
+from lfmmi.models.checkpoint import System
 from lfmmi.recognizer.recognizer import _joined
 from lfmmi.recognizer.searches import decode_config, make_search
 from tests import commands

@@ -11,14 +11,14 @@ import soundfile
 import torch
 
 import lfmmi
-from lfmmi.checkpoint import System, load_checkpoint, save_checkpoint
-from lfmmi.data.features import FeatureConfig
-from lfmmi.decoding.graph_decoder import GraphDecoder
-from lfmmi.decoding.lattice import Lattice
+from lfmmi.audio.features import FeatureConfig
+from lfmmi.decoding.graph.decoder import GraphDecoder
+from lfmmi.decoding.lattices.lattice import Lattice
 from lfmmi.lang.config import LangConfig
 from lfmmi.lang.lang import Lang
-from lfmmi.lang.ngram_estimate import estimate_lm
+from lfmmi.lm.estimate import estimate_lm
 from lfmmi.models.base import Outputs
+from lfmmi.models.checkpoint import System, load_checkpoint, save_checkpoint
 from lfmmi.recognizer.searches import decode_config, make_search
 from tests import commands
 

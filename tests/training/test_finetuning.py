@@ -8,14 +8,14 @@ import pytest
 import torch
 
 import lfmmi
-from lfmmi.checkpoint import load_checkpoint, save_checkpoint
-from lfmmi.cli.config import compose
+from lfmmi.cli.hydra.config import compose
 from lfmmi.data import SpeechDataModule
 from lfmmi.data.sources.corpora.digits import audio_folder
 from lfmmi.data.sources.load import load_corpus
 from lfmmi.errors import InputError
+from lfmmi.models.checkpoint import load_checkpoint, save_checkpoint
+from lfmmi.runs.ensemble import joined
 from lfmmi.training import SpeechModule
-from lfmmi.training.ensemble import joined
 from tests import commands
 from tests.commands import BRIEF, metrics, refusal
 

@@ -11,7 +11,7 @@ import pytorch_lightning as pl
 import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from lfmmi.training import trainer as trainers
+from lfmmi.runs import trainer as trainers
 from lfmmi.training.loggers import TensorBoardLogger
 from tests.cluster.jobs import stored, table
 from tests.commands import BRIEF, SMALL_ENCODER, lfmmi, refusal

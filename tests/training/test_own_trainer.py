@@ -9,7 +9,7 @@ import torch
 from lhotse import CutSet, Recording, SupervisionSegment
 
 import lfmmi
-from lfmmi.cli.config import compose
+from lfmmi.cli.hydra.config import compose
 from lfmmi.data import SpeechDataModule
 from lfmmi.data.sources.corpora.digits import audio_folder
 from lfmmi.data.sources.load import load_corpus

@@ -14,8 +14,8 @@ from torch.utils._pytree import tree_leaves
 
 from lfmmi.data.batching.workers import cores_per_rank
 from lfmmi.models.encoders.conformer import Conformer
+from lfmmi.runs.devices import TensorFloat32, with_device_defaults
 from lfmmi.training import SpeechModule
-from lfmmi.training.devices import TensorFloat32, with_device_defaults
 from tests.training.waits import CONFORMER, TDNNF, waits_in_each_update
 
 

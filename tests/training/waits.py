@@ -4,8 +4,8 @@ import numpy as np
 import pytorch_lightning as pl
 
 from lfmmi.data import SpeechDataModule
+from lfmmi.data.batching.config import LoaderConfig
 from lfmmi.data.corpus import Corpus, Split
-from lfmmi.data.loader_config import LoaderConfig
 from lfmmi.training import SpeechModule
 
 TDNNF = {"kind": "tdnnf", "dim": 16, "bottleneck": 4, "strides": [1], "channels": 2}

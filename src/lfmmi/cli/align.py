@@ -15,10 +15,10 @@ examples:
 from pathlib import Path
 from typing import Any
 
-from lfmmi.cli.launch import launch_for_status
-from lfmmi.cli.overrides import quoted
+from lfmmi.cli.hydra.launch import launch_for_status
+from lfmmi.cli.hydra.overrides import quoted
 from lfmmi.errors import InputError
-from lfmmi.settings import check_flag, check_integer, check_number
+from lfmmi.support.settings import check_flag, check_integer, check_number
 
 
 def main(argv: list[str]) -> int:
@@ -39,15 +39,15 @@ def _align(settings: dict[str, Any]) -> int:
     check_number("min_score", settings["min_score"], -1000, 0)
     options = _options(settings)
 
-    from lfmmi.data.audio import AudioFile, check_exists
+    from lfmmi.audio.reading import AudioFile, check_exists
     from lfmmi.data.columns import Mapped
     from lfmmi.data.corpus import Split
-    from lfmmi.data.normalize import normalize_text
     from lfmmi.data.sources.folder import read_transcript
     from lfmmi.data.sources.load import load_corpus
-    from lfmmi.recognizer.corpus_alignment import align_split
+    from lfmmi.formats.times import recording_names
     from lfmmi.recognizer.recognizer import load
-    from lfmmi.recognizer.times import recording_names
+    from lfmmi.runs.alignment.corpus import align_split
+    from lfmmi.text.normalize import normalize_text
 
     def prepared(text: str) -> str:
         normalize = settings["data"].get("normalize_text")

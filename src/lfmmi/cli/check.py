@@ -17,14 +17,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from lfmmi.cli.launch import launch_for_status
+from lfmmi.cli.hydra.launch import launch_for_status
 from lfmmi.errors import InputError
-from lfmmi.settings import configured
+from lfmmi.support.settings import configured
 
 if TYPE_CHECKING:
+    from lfmmi.data.batching.config import LoaderConfig
     from lfmmi.data.corpus import Corpus, Problems
     from lfmmi.data.inspection import Findings, Setup
-    from lfmmi.data.loader_config import LoaderConfig
 
 _BINS, _BAR = 10, 40
 
@@ -47,11 +47,11 @@ def _check_and_print(settings: Mapping[str, Any]) -> int:
 
 
 def _check(settings: Mapping[str, Any], scratch: Path) -> tuple[int, int]:
-    from lfmmi.checkpoint import load_checkpoint
+    from lfmmi.data.batching.config import LoaderConfig
     from lfmmi.data.corpus import Problems
     from lfmmi.data.inspection import Findings, inspect_split
-    from lfmmi.data.loader_config import LoaderConfig
     from lfmmi.data.sources.load import load_corpus
+    from lfmmi.models.checkpoint import load_checkpoint
 
     if source := settings.get("finetune_from"):
         settings = {**settings, "data": load_checkpoint(source).data_options(settings["data"])}
@@ -87,7 +87,8 @@ def _setup(
     settings: Mapping[str, Any], corpus: Corpus, loader: LoaderConfig, problems: Problems
 ) -> Setup | None:
     """What training would build. Without its units, the audio is still worth checking."""
-    from lfmmi.data.features import FeatureConfig
+    from lfmmi.audio.features import FeatureConfig
+    from lfmmi.data.inputs.feature_defaults import resolve_features
     from lfmmi.data.inspection import Setup
     from lfmmi.models.table import build_encoder, model_class
     from lfmmi.training.config import SystemConfig
@@ -113,7 +114,7 @@ def _setup(
     except InputError as error:
         problems.error(str(error))
     try:
-        features = features.resolve(first)
+        features = resolve_features(features, first)
     except InputError as error:
         problems.error(str(error))
         return None

@@ -9,8 +9,8 @@ example:
 from pathlib import Path
 from typing import Any
 
-from lfmmi.cli.launch import launch
-from lfmmi.cli.targets import instantiated
+from lfmmi.cli.hydra.launch import launch
+from lfmmi.cli.hydra.targets import instantiated
 from lfmmi.errors import InputError
 
 
@@ -23,11 +23,11 @@ def _combine(settings: dict[str, Any]) -> None:
         raise InputError("checkpoints must be a list, such as checkpoints=[a.ckpt,b.ckpt].")
     first, *others = map(str, settings["checkpoints"])
 
-    from lfmmi.checkpoint import load_checkpoint, read_checkpoint, save_checkpoint
+    from lfmmi.models.checkpoint import load_checkpoint, read_checkpoint, save_checkpoint
+    from lfmmi.runs.trainer import make_trainer
     from lfmmi.training.combine import combine
     from lfmmi.training.config import DataConfig
     from lfmmi.training.preparation import data_for
-    from lfmmi.training.trainer import make_trainer
 
     system = load_checkpoint(first)
     for path in others:  # A fault in one should not wait for the features.

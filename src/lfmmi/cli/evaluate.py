@@ -10,7 +10,8 @@ examples:
 from pathlib import Path
 from typing import Any
 
-from lfmmi.cli.launch import launch
+from lfmmi.cli.hydra.launch import launch
+from lfmmi.cli.hydra.targets import instantiated
 
 
 def main(argv: list[str], conf: Path | None = None) -> int:
@@ -18,6 +19,7 @@ def main(argv: list[str], conf: Path | None = None) -> int:
 
 
 def _evaluate(settings: dict[str, Any]) -> None:
-    from lfmmi.cli.evaluate_job import evaluate
+    from lfmmi.runs.evaluate import evaluate
+    from lfmmi.runs.trainer import make_trainer
 
-    evaluate(settings)
+    evaluate(make_trainer(instantiated(settings)["trainer"]), settings)

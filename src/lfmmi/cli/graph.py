@@ -42,12 +42,12 @@ def main(argv: list[str]) -> None:
             "to write; an LM goes after --lm."
         )
 
-    from lfmmi.checkpoint import load_checkpoint
-    from lfmmi.cli.config import import_modules
-    from lfmmi.decoding.graph_builder import build_decoding_graph
-    from lfmmi.decoding.graph_grammar import word_list_lm
+    from lfmmi.cli.hydra.config import import_modules
+    from lfmmi.decoding.graph.builder import build_decoding_graph
+    from lfmmi.decoding.graph.grammar import word_list_lm
     from lfmmi.lang.lexicon import read_word_list
-    from lfmmi.lang.word_lm import read_word_lm
+    from lfmmi.lm.load import read_word_lm
+    from lfmmi.models.checkpoint import load_checkpoint
 
     import_modules(vars(args))
     system = load_checkpoint(args.checkpoint)

@@ -19,9 +19,9 @@ from lfmmi.cli.arguments import command_parser
 from lfmmi.errors import InputError
 from lfmmi.files.missing import unreadable
 from lfmmi.lang.lexicon import Lexicon, read_words
-from lfmmi.lang.ngram_estimate import estimate_lm
-from lfmmi.lang.word_lm import read_text, read_transcripts, transcript_files
-from lfmmi.words import Vocabulary, in_case, is_tag, letter_case
+from lfmmi.lm.estimate import estimate_lm
+from lfmmi.lm.load import read_text, read_transcripts, transcript_files
+from lfmmi.text.words import Vocabulary, in_case, is_tag, letter_case
 
 logger = logging.getLogger(__name__)
 

@@ -16,10 +16,8 @@ from typing import Any
 
 from lfmmi.cli.arguments import add_imports, command_parser
 from lfmmi.errors import InputError
-from lfmmi.evaluation import returnn, segmenters
-from lfmmi.evaluation.perplexity import Totals, caveat, why_no_perplexity
-from lfmmi.evaluation.summary import show
-from lfmmi.evaluation.text_scores import (
+from lfmmi.evaluation.lm import returnn, segmenters
+from lfmmi.evaluation.lm.text_scores import (
     Sentence,
     TextScore,
     count_text,
@@ -27,6 +25,8 @@ from lfmmi.evaluation.text_scores import (
     score_with_arpa,
     score_with_checkpoint,
 )
+from lfmmi.evaluation.perplexity import Totals, caveat, why_no_perplexity
+from lfmmi.evaluation.summary import show
 
 _TEXT = {"text", "ids"}
 _SPLITTING = {"sentencepiece", "bpe_codes", "units", "vocabulary"}
@@ -96,13 +96,13 @@ def main(argv: list[str]) -> int:
     if args.records is not None:
         rows = _from_records(args.records)
     elif args.checkpoint is not None:
-        from lfmmi.cli.config import import_modules
+        from lfmmi.cli.hydra.config import import_modules
 
         import_modules(vars(args))
         sentences = read_sentences(args.text, None, ids=args.ids)
         rows = [_row(args.checkpoint, score_with_checkpoint(args.checkpoint, sentences))]
     elif args.arpa is not None:
-        from lfmmi.lang.arpa import ArpaLm
+        from lfmmi.lm.ngram import ArpaLm
 
         sentences = _read_text(args)[0]
         rows = [_row(args.arpa, score_with_arpa(ArpaLm.read(args.arpa), sentences))]

@@ -11,7 +11,7 @@ examples:
 import os
 from typing import Any
 
-from lfmmi.cli.launch import launch
+from lfmmi.cli.hydra.launch import launch
 
 
 def main(argv: list[str]) -> int:
@@ -21,10 +21,11 @@ def main(argv: list[str]) -> int:
 def _prepare(settings: dict[str, Any]) -> None:
     import torch
 
-    from lfmmi.cli.targets import instantiated
+    from lfmmi.cli.hydra.targets import instantiated
+    from lfmmi.runs.devices import with_device_defaults
+    from lfmmi.runs.train import prepare
     from lfmmi.training.config import TrainConfig
-    from lfmmi.training.devices import uses_cuda, with_device_defaults
-    from lfmmi.training.run import prepare
+    from lfmmi.training.hardware import uses_cuda
 
     settings = with_device_defaults(settings)
     # A logger would start a run of its own, and the trainer's devices need not be here.

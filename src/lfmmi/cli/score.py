@@ -103,7 +103,7 @@ def main(argv: list[str]) -> None:
 
 
 def _write_priors(paths: list[Path], target: str) -> None:
-    from lfmmi.evaluation.outputs import label_priors
+    from lfmmi.evaluation.passes.outputs import label_priors
     from lfmmi.files.atomic import write_text
 
     if len(paths) != 1:
@@ -114,7 +114,7 @@ def _write_priors(paths: list[Path], target: str) -> None:
 
 def _normalized(result: Result) -> Result:
     """Without what belongs to the words as they were: confidences, the oracle, the perplexity."""
-    from lfmmi.data.normalize import normalize_text
+    from lfmmi.text.normalize import normalize_text
 
     records = [
         replace(

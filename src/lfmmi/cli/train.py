@@ -17,9 +17,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from lfmmi.cli import report_errors
-from lfmmi.cli.config import import_modules
-from lfmmi.cli.launch import launch
+from lfmmi.cli.exit_status import report_errors
+from lfmmi.cli.hydra.config import import_modules
+from lfmmi.cli.hydra.launch import launch
 
 
 def main(argv: list[str], conf: Path | None = None) -> int:
@@ -29,7 +29,7 @@ def main(argv: list[str], conf: Path | None = None) -> int:
 def _train(settings: dict[str, Any]) -> float | None:
     from hydra.core.hydra_config import HydraConfig
 
-    from lfmmi.cli.overrides import task_overrides
+    from lfmmi.cli.hydra.overrides import task_overrides
 
     typed = [each.lstrip("+").partition("=")[0] for each in task_overrides(HydraConfig.get())]
     return _run(settings, typed, tested=True)
@@ -38,10 +38,10 @@ def _train(settings: dict[str, Any]) -> float | None:
 def _run(settings: dict[str, Any], typed: list[str], *, tested: bool) -> float | None:
     """`typed` has the keys that the command line set."""
     from lfmmi.cli.allocator import keep_freed_memory
-    from lfmmi.cli.targets import instantiated
+    from lfmmi.cli.hydra.targets import instantiated
+    from lfmmi.runs.devices import with_device_defaults
+    from lfmmi.runs.train import train
     from lfmmi.training.config import TrainConfig
-    from lfmmi.training.devices import with_device_defaults
-    from lfmmi.training.run import train
 
     keep_freed_memory()
     settings = with_device_defaults(settings)

@@ -70,11 +70,11 @@ def main(argv: list[str]) -> int:
     if bad := [each for each in settings if not re.match(r"\w+=.", each, re.ASCII)]:
         raise InputError(f"--decode {bad[0]!r} is not a setting. Write it as KEY=VALUE.")
 
-    from lfmmi.cli.config import import_modules, parse_values
+    from lfmmi.cli.hydra.config import import_modules, parse_values
     from lfmmi.files.atomic import write_text
-    from lfmmi.progress import progress
+    from lfmmi.formats.times import recording_names
     from lfmmi.recognizer.recognizer import load
-    from lfmmi.recognizer.times import recording_names
+    from lfmmi.support.progress import progress
 
     files = _files(args)
     import_modules(vars(args))
@@ -124,7 +124,7 @@ def _files(args: argparse.Namespace) -> list[tuple[str, Path | None]]:
 def _transcribe(
     recognizer: Recognizer, path: str, channel: int | str | None, alone: bool
 ) -> dict[int | None, Transcription]:
-    from lfmmi.data.audio import check_exists, read_file
+    from lfmmi.audio.reading import check_exists, read_file
 
     if not isinstance(channel, str):
         return {channel: recognizer.transcribe(path, channel=channel, progress_bar=alone)}
@@ -140,8 +140,8 @@ def _formatted(
     named: bool,
     args: argparse.Namespace,
 ) -> str:
-    from lfmmi.recognizer import subtitles
-    from lfmmi.recognizer.times import ctm_lines
+    from lfmmi.formats import subtitles
+    from lfmmi.formats.times import ctm_lines
 
     apart = args.channel == "each"
     if args.format in ("srt", "vtt"):

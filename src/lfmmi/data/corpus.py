@@ -13,11 +13,11 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from lfmmi.data.audio import Audio
+from lfmmi.audio.reading import Audio
 from lfmmi.data.columns import Mapped, Selection
 from lfmmi.errors import InputError
 from lfmmi.graphs.graph import Graph
-from lfmmi.words import Compounds
+from lfmmi.text.words import Compounds
 
 logger = logging.getLogger(__name__)
 

@@ -13,8 +13,9 @@ import numpy as np
 import pytorch_lightning as pl
 import torch
 
+from lfmmi.audio.features import FeatureConfig
 from lfmmi.batch import Batch
-from lfmmi.data.augment import AugmentConfig
+from lfmmi.data.batching.config import LoaderConfig
 from lfmmi.data.batching.limits import Integers
 from lfmmi.data.batching.resumable import ResumableLoader
 from lfmmi.data.batching.sampler import fixed_batches
@@ -22,14 +23,14 @@ from lfmmi.data.batching.training_set import TrainingSet
 from lfmmi.data.batching.workers import TaskLoader, cores_per_rank
 from lfmmi.data.corpus import Corpus, Skip
 from lfmmi.data.dataset import BatchDataset, BatchSpec
-from lfmmi.data.features import FeatureConfig
+from lfmmi.data.inputs.augment import AugmentConfig
+from lfmmi.data.inputs.feature_defaults import resolve_features
 from lfmmi.data.inputs.frozen import FrozenLayers
-from lfmmi.data.loader_config import LoaderConfig
 from lfmmi.data.prepared import PreparedSplit, prepare_split
 from lfmmi.data.sources.load import load_corpus
 from lfmmi.errors import InputError
 from lfmmi.files.text import StrPath
-from lfmmi.settings import check_choice, check_integer, configured
+from lfmmi.support.settings import check_choice, check_integer, configured
 
 if TYPE_CHECKING:
     from lfmmi.lang.lang import Lang
@@ -80,7 +81,9 @@ class SpeechDataModule(pl.LightningDataModule):
         self._splits = corpus.splits()
         if not self._splits:
             raise InputError("The corpus has no data. Set data.train or data.test.")
-        self.features = (features or FeatureConfig()).resolve(next(iter(self._splits.values())))
+        self.features = resolve_features(
+            features or FeatureConfig(), next(iter(self._splits.values()))
+        )
         self.loader = loader or LoaderConfig()
         self.augment = augment or AugmentConfig()
         self.cache_dir = Path(cache_dir)
@@ -160,7 +163,7 @@ class SpeechDataModule(pl.LightningDataModule):
                 )
             )
             self.options = options
-            self.features = features.resolve(next(iter(self._splits.values())))
+            self.features = resolve_features(features, next(iter(self._splits.values())))
 
     def use_corpus(self, corpus: Corpus) -> None:
         self.corpus, self._splits = corpus, corpus.splits()

@@ -11,10 +11,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from lfmmi.audio.features import FeatureConfig, Matrix
 from lfmmi.batch import Batch
-from lfmmi.data.augment import AugmentConfig, fit_length, spec_augment, utterance_rng
 from lfmmi.data.corpus import Split
-from lfmmi.data.features import FeatureConfig, Matrix
+from lfmmi.data.inputs.augment import AugmentConfig, fit_length, spec_augment, utterance_rng
 from lfmmi.data.inputs.cached import Features
 from lfmmi.data.supervision import Supervision
 from lfmmi.graphs.batch import GraphBatch

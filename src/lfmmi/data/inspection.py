@@ -9,19 +9,19 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from lfmmi.data.audio import load_utterance
+from lfmmi.audio.features import Extractor, FeatureConfig
+from lfmmi.audio.reading import load_utterance
+from lfmmi.data.batching.config import LoaderConfig
 from lfmmi.data.batching.limits import Integers
 from lfmmi.data.batching.sampler import fixed_batches
 from lfmmi.data.batching.training_set import TOO_LONG
 from lfmmi.data.batching.workers import TaskLoader, worker_count
 from lfmmi.data.corpus import Skip, Split
-from lfmmi.data.features import Extractor, FeatureConfig
 from lfmmi.data.inputs.cached import TOO_SHORT, Features, FeatureSource, check_compatible
-from lfmmi.data.loader_config import LoaderConfig
 from lfmmi.data.supervision import IMPOSSIBLE, RULED_OUT
 from lfmmi.errors import InputError
-from lfmmi.lang.phone_lm import PhoneLm
-from lfmmi.progress import progress
+from lfmmi.lang.grammar.phone_lm import PhoneLm
+from lfmmi.support.progress import progress
 
 if TYPE_CHECKING:
     from lfmmi.lang.lang import Lang

@@ -8,19 +8,19 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from lfmmi.data.audio import LONGEST_UTTERANCE, too_long
-from lfmmi.data.augment import AugmentConfig
+from lfmmi.audio.features import FeatureConfig
+from lfmmi.audio.reading import LONGEST_UTTERANCE, too_long
+from lfmmi.data.batching.config import LoaderConfig
 from lfmmi.data.batching.limits import Integers
 from lfmmi.data.batching.training_set import TrainingSet
 from lfmmi.data.corpus import Skip, Split, log_skips
 from lfmmi.data.dataset import BatchDataset
-from lfmmi.data.features import FeatureConfig
+from lfmmi.data.inputs.augment import AugmentConfig
 from lfmmi.data.inputs.cached import TOO_SHORT, FeatureSource
 from lfmmi.data.inputs.frozen import FrozenLayers, FrozenSource
 from lfmmi.data.inputs.on_the_fly import OnTheFlySource
-from lfmmi.data.loader_config import LoaderConfig
+from lfmmi.data.inputs.transforms import AudioAugmenter
 from lfmmi.data.supervision import compile_supervision
-from lfmmi.data.transforms import AudioAugmenter
 from lfmmi.errors import InputError
 
 if TYPE_CHECKING:

@@ -13,9 +13,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
-from lfmmi.data.cache import Record, Records, Shards
 from lfmmi.data.columns import Lazy
 from lfmmi.data.corpus import Split
+from lfmmi.data.shards import Record, Records, Shards
 from lfmmi.errors import InputError
 from lfmmi.files.text import StrPath
 from lfmmi.graphs.graph import Graph

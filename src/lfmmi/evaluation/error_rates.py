@@ -12,7 +12,7 @@ import numpy as np
 from lfmmi.errors import InputError
 from lfmmi.evaluation.records import Record
 from lfmmi.metrics.edits import Errors, align
-from lfmmi.words import composed, is_tag, split_words, word_key, word_keys
+from lfmmi.text.words import composed, is_tag, split_words, word_key, word_keys
 
 _RESAMPLES = 10_000
 _RESAMPLES_AT_ONCE = 500

@@ -12,7 +12,7 @@ from lfmmi.errors import InputError, check_format
 from lfmmi.evaluation.examples import Example
 from lfmmi.files.atomic import atomic_path
 from lfmmi.files.text import StrPath, read_lines
-from lfmmi.words import split_words
+from lfmmi.text.words import split_words
 
 RECORDS_FILE = "records.jsonl"
 

@@ -11,7 +11,7 @@ from lfmmi.errors import InputError
 from lfmmi.evaluation.comparisons import compare_results, describe
 from lfmmi.evaluation.examples import EXAMPLES_FILE, read_clips, read_examples, write_examples
 from lfmmi.evaluation.records import RECORDS_FILE, Header, Result, read_records, write_records
-from lfmmi.evaluation.report import render_index, render_report
+from lfmmi.evaluation.report.page import render_index, render_report
 from lfmmi.evaluation.summary import Metrics, compute_metrics
 from lfmmi.files.atomic import write_text
 from lfmmi.files.names import file_name

@@ -7,7 +7,7 @@ from lfmmi.errors import InputError
 from lfmmi.evaluation.records import Header, Record, Result
 from lfmmi.files.keyed import KeyedFile
 from lfmmi.files.text import StrPath
-from lfmmi.words import letter_case, recase_reference
+from lfmmi.text.words import letter_case, recase_reference
 
 logger = logging.getLogger(__name__)
 

@@ -19,7 +19,7 @@ from torch import Tensor
 
 from lfmmi.errors import InputError
 from lfmmi.graphs.batch import GraphBatch, PackedArcs
-from lfmmi.torch_compat import uncompiled
+from lfmmi.support.torch_compat import uncompiled
 
 Targets = Tensor | Sequence[Sequence[int]]
 

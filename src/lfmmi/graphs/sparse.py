@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from lfmmi.errors import InputError
-from lfmmi.torch_compat import uncoalesced_entries
+from lfmmi.support.torch_compat import uncoalesced_entries
 
 
 def sparse_arrays(

@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass, fields
 
 from lfmmi.errors import InputError
-from lfmmi.settings import check_choice, check_flag, check_integer, check_number
+from lfmmi.support.settings import check_choice, check_flag, check_integer, check_number
 
 _CHOICES = {
     "units": ("auto", "phones", "characters", "words", "bpe", "unigram"),

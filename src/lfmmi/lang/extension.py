@@ -9,16 +9,16 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from lfmmi.graphs.fst_operations import Ints
 from lfmmi.lang.config import LangConfig
-from lfmmi.lang.fst_operations import Ints
+from lfmmi.lang.grammar.phone_lm import PhoneLm
+from lfmmi.lang.grammar.token_counts import TokenCounts, sample_streams
+from lfmmi.lang.grammar.word_loop import WordLoop
 from lfmmi.lang.lang import Lang, check_coverage
 from lfmmi.lang.lexicon import Entries
-from lfmmi.lang.phone_lm import PhoneLm
-from lfmmi.lang.token_counts import TokenCounts, sample_streams
 from lfmmi.lang.topology import Topology
-from lfmmi.lang.units import Units
-from lfmmi.lang.word_loop import WordLoop
-from lfmmi.words import Compounds
+from lfmmi.lang.units.base import Units
+from lfmmi.text.words import Compounds
 
 logger = logging.getLogger(__name__)
 

@@ -16,15 +16,15 @@ from lfmmi.errors import InputError, check_format
 from lfmmi.graphs.ctc import ctc_graphs
 from lfmmi.graphs.graph import Graph, graph_from_fst
 from lfmmi.lang.config import LangConfig
-from lfmmi.lang.phone_lm import PhoneLm
-from lfmmi.lang.sentence import Sentence, Spellings, fewest_frames
-from lfmmi.lang.subwords import Subwords
-from lfmmi.lang.token_counts import TokenCounts, sample_streams
+from lfmmi.lang.grammar.phone_lm import PhoneLm
+from lfmmi.lang.grammar.sentence import Sentence, Spellings, fewest_frames
+from lfmmi.lang.grammar.token_counts import TokenCounts, sample_streams
+from lfmmi.lang.grammar.word_loop import WordLoop
 from lfmmi.lang.topology import Topology, choose_biphones
-from lfmmi.lang.units import Characters, Phones, Units, UnknownWordError, Words
-from lfmmi.lang.word_loop import WordLoop
-from lfmmi.lang.word_position import has_initial_copies
-from lfmmi.words import letter_case, split_words
+from lfmmi.lang.units.base import Characters, Phones, Units, UnknownWordError, Words
+from lfmmi.lang.units.subwords import Subwords
+from lfmmi.lang.units.word_position import has_initial_copies
+from lfmmi.text.words import letter_case, split_words
 
 # Adds g2p, whole_tags, compounds and word-initial phones. A Lang with none is format 1, and keeps
 # its fingerprint.

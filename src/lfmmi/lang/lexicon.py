@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from lfmmi.errors import InputError
 from lfmmi.files.text import StrPath, read_lines, split_fields
-from lfmmi.words import Vocabulary, in_case, is_tag
+from lfmmi.text.words import Vocabulary, in_case, is_tag
 
 logger = logging.getLogger(__name__)
 

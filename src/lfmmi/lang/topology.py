@@ -15,7 +15,7 @@ from functools import cached_property
 import numpy as np
 
 from lfmmi.graphs.fst import Fst
-from lfmmi.lang.fst_operations import Ints, add_arcs, distinct, remember_labels, select_arcs
+from lfmmi.graphs.fst_operations import Ints, add_arcs, distinct, remember_labels, select_arcs
 
 _WIDE = 128  # Arcs out of one state, past which a CTC decoding graph groups them.
 

@@ -1,7 +1,8 @@
 """torchmetrics that sum over the whole corpus and all ranks, and divide only at the end."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from lfmmi.support.lazy import lazy_exports
 
 if TYPE_CHECKING:
     from lfmmi.metrics.error_rate import WordErrorRate
@@ -9,10 +10,11 @@ if TYPE_CHECKING:
 
 __all__ = ["LogProb", "WordErrorRate", "WordPerplexity"]
 
-_MODULES = {"LogProb": "likelihood", "WordErrorRate": "error_rate", "WordPerplexity": "likelihood"}
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _MODULES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+__getattr__ = lazy_exports(
+    __name__,
+    {
+        "LogProb": "lfmmi.metrics.likelihood",
+        "WordErrorRate": "lfmmi.metrics.error_rate",
+        "WordPerplexity": "lfmmi.metrics.likelihood",
+    },
+)

@@ -9,7 +9,7 @@ from torch import Tensor
 from lfmmi.errors import InputError
 from lfmmi.metrics.edits import Errors
 from lfmmi.metrics.sums import SummedMetric, ratio
-from lfmmi.words import word_keys
+from lfmmi.text.words import word_keys
 
 
 class WordErrorRate(SummedMetric):

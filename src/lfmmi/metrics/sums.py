@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torchmetrics import Metric
 
-from lfmmi.torch_compat import KeepsDtypes
+from lfmmi.support.torch_compat import KeepsDtypes
 
 
 class SummedMetric(KeepsDtypes, Metric):

@@ -8,11 +8,11 @@ from typing import Any, ClassVar, Literal, Protocol
 from torch import Tensor, nn
 
 from lfmmi.batch import Batch
-from lfmmi.decoding.alignment import Segment, align
-from lfmmi.decoding.ctc_beam import ctc_beam_search
-from lfmmi.decoding.greedy import ctc_greedy_search
-from lfmmi.decoding.hypothesis import Hypothesis
-from lfmmi.decoding.protocols import TokenLm
+from lfmmi.decoding.alignment.forced import Segment, align
+from lfmmi.decoding.tokens.ctc_beam import ctc_beam_search
+from lfmmi.decoding.tokens.greedy import ctc_greedy_search
+from lfmmi.decoding.tokens.hypothesis import Hypothesis
+from lfmmi.decoding.tokens.protocols import TokenLm
 from lfmmi.errors import InputError
 from lfmmi.lang.lang import Lang
 from lfmmi.losses.objective import Objective

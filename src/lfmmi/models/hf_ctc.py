@@ -8,10 +8,10 @@ import numpy as np
 from lfmmi.errors import InputError
 from lfmmi.lang.lang import Lang
 from lfmmi.lang.topology import Topology
-from lfmmi.lang.units import BLANK, SPACE, Characters
+from lfmmi.lang.units.base import BLANK, SPACE, Characters
 from lfmmi.models.encoders.backbones import load_ctc_model, read_config
 from lfmmi.models.table import with_defaults
-from lfmmi.words import is_tag, letter_case
+from lfmmi.text.words import is_tag, letter_case
 
 PREFIX = "hf:"
 # Its scores are so peaked that a narrow search finds the same words. What needs their rivals too,

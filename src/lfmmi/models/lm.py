@@ -8,8 +8,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from lfmmi.batch import Batch
-from lfmmi.decoding.hypothesis import Hypothesis
-from lfmmi.decoding.protocols import State
+from lfmmi.decoding.tokens.hypothesis import Hypothesis
+from lfmmi.decoding.tokens.protocols import State
 from lfmmi.errors import InputError
 from lfmmi.losses.autograd import to_device
 from lfmmi.losses.objective import Objective

@@ -19,8 +19,8 @@ from lfmmi.models.encoders.pretrained import Pretrained
 from lfmmi.models.encoders.tdnnf import Tdnnf
 from lfmmi.models.lm import LanguageModel
 from lfmmi.models.transducer import TransducerModel
-from lfmmi.registry import Registry
-from lfmmi.settings import check_choice, configured
+from lfmmi.support.registry import Registry
+from lfmmi.support.settings import check_choice, configured
 
 
 class _DescribedEnsemble(Ensemble):

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from lfmmi.batch import Batch
 from lfmmi.models.base import Model
-from lfmmi.torch_compat import AnyBatchNorm
+from lfmmi.support.torch_compat import AnyBatchNorm
 
 
 class TotalObjective(NamedTuple):

@@ -7,11 +7,11 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from lfmmi.batch import Batch
-from lfmmi.decoding.alignment import Segment
-from lfmmi.decoding.greedy import transducer_greedy_search
-from lfmmi.decoding.hypothesis import Hypothesis
-from lfmmi.decoding.protocols import State
-from lfmmi.decoding.transducer_beam import transducer_beam_search
+from lfmmi.decoding.alignment.forced import Segment
+from lfmmi.decoding.tokens.greedy import transducer_greedy_search
+from lfmmi.decoding.tokens.hypothesis import Hypothesis
+from lfmmi.decoding.tokens.protocols import State
+from lfmmi.decoding.tokens.transducer_beam import transducer_beam_search
 from lfmmi.errors import InputError
 from lfmmi.kernels import check_backend_name
 from lfmmi.lang.lang import Lang
@@ -26,7 +26,7 @@ from lfmmi.losses.transducer import (
 )
 from lfmmi.models.base import Model, Outputs, scorable_targets
 from lfmmi.models.encoders.base import Encoder
-from lfmmi.words import split_words
+from lfmmi.text.words import split_words
 
 
 class StatelessPredictor(nn.Module):

@@ -10,16 +10,16 @@ from itertools import pairwise
 import numpy as np
 from torch import Tensor
 
-from lfmmi.checkpoint import System
-from lfmmi.decoding.alignment import Segment
-from lfmmi.decoding.long_alignment import LongAlignment, Placed, align_long
+from lfmmi.decoding.alignment.forced import Segment
+from lfmmi.decoding.alignment.long_text import LongAlignment, Placed, align_long
 from lfmmi.errors import InputError
 from lfmmi.files.text import StrPath
+from lfmmi.formats.results import Alignment, Interval, Mismatch
 from lfmmi.lang.config import LangConfig
 from lfmmi.lang.lang import Lang
 from lfmmi.lang.lexicon import Lexicon
-from lfmmi.lang.units import UnknownWordError
-from lfmmi.recognizer.results import Alignment, Interval, Mismatch
+from lfmmi.lang.units.base import UnknownWordError
+from lfmmi.models.checkpoint import System
 from lfmmi.recognizer.written_text import TextReader, WrittenWord
 
 logger = logging.getLogger(__name__)

@@ -13,29 +13,29 @@ from typing import Any
 
 import torch
 
+from lfmmi.audio.features import Extractor
+from lfmmi.audio.reading import Samples, file_stamp
+from lfmmi.audio.recording import AudioLike, Recording
 from lfmmi.batch import Batch
-from lfmmi.checkpoint import System, load_checkpoint
-from lfmmi.data.audio import Samples, file_stamp
-from lfmmi.data.features import Extractor
-from lfmmi.data.normalize import normalize_text
 from lfmmi.data.sources.load import load_corpus
 from lfmmi.errors import InputError
 from lfmmi.files.text import StrPath
+from lfmmi.formats.results import Alignment, Interval, Transcription
 from lfmmi.graphs.batch import GraphBatch
 from lfmmi.lang.lang import Lang
 from lfmmi.models.base import Model, Outputs
-from lfmmi.progress import logged_progress, progress
+from lfmmi.models.checkpoint import System, load_checkpoint
 from lfmmi.recognizer.aligner import (
     LONGEST_FORCED_SECONDS,
     align_text,
     is_plain_utterance,
     with_pronunciations,
 )
-from lfmmi.recognizer.recording import AudioLike, Recording
-from lfmmi.recognizer.results import Alignment, Interval, Transcription
 from lfmmi.recognizer.searches import Search, decode_config, make_search
 from lfmmi.recognizer.written_text import TextReader
-from lfmmi.words import split_words
+from lfmmi.support.progress import logged_progress, progress
+from lfmmi.text.normalize import normalize_text
+from lfmmi.text.words import split_words
 
 logger = logging.getLogger(__name__)
 

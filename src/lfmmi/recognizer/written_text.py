@@ -8,13 +8,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import islice, product
 
-from lfmmi.data.normalize import normalize_text
-from lfmmi.decoding.text_graph import TextWord
+from lfmmi.decoding.alignment.text_graph import TextWord
 from lfmmi.errors import InputError
 from lfmmi.lang.lang import Lang
-from lfmmi.lang.units import Spelling
-from lfmmi.recognizer.numerals import NUMERAL, check_language, expansions, numeral_readings
-from lfmmi.words import Vocabulary, composed, in_case, is_tag, split_words
+from lfmmi.lang.units.base import Spelling
+from lfmmi.text.normalize import normalize_text
+from lfmmi.text.numerals import NUMERAL, check_language, expansions, numeral_readings
+from lfmmi.text.words import Vocabulary, composed, in_case, is_tag, split_words
 
 # After a dash or an ellipsis that has no space around it.
 _INNER_BREAK = re.compile(

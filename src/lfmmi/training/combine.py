@@ -8,12 +8,12 @@ from itertools import compress
 from torch import Tensor
 
 from lfmmi.batch import Batch
-from lfmmi.checkpoint import System, model_weights, read_checkpoint
 from lfmmi.errors import InputError
 from lfmmi.files.text import StrPath
 from lfmmi.models.base import Model
+from lfmmi.models.checkpoint import System, model_weights, read_checkpoint
 from lfmmi.models.totals import recompute_batch_statistics, total_objective
-from lfmmi.progress import progress
+from lfmmi.support.progress import progress
 from lfmmi.training.differences import model_changes
 
 logger = logging.getLogger(__name__)

@@ -9,16 +9,16 @@ from dataclasses import MISSING, asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from lfmmi.data.augment import AugmentConfig
+from lfmmi.audio.features import FeatureConfig
 from lfmmi.data.batching.chunks import ChunkConfig
-from lfmmi.data.features import FeatureConfig
-from lfmmi.data.loader_config import LoaderConfig
+from lfmmi.data.batching.config import LoaderConfig
+from lfmmi.data.inputs.augment import AugmentConfig
 from lfmmi.data.prepared import check_chunks
 from lfmmi.errors import InputError
 from lfmmi.lang.config import LangConfig
 from lfmmi.models.table import is_pretrained, with_defaults
 from lfmmi.recognizer.searches import DecodeConfig
-from lfmmi.settings import check_flag, check_integer, check_number, configured
+from lfmmi.support.settings import check_flag, check_integer, check_number, configured
 from lfmmi.training.callbacks.checkpoints import SaveConfig
 from lfmmi.training.optim import OptimConfig, SchedulerConfig
 

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lfmmi.data.features import FeatureConfig
+from lfmmi.audio.features import FeatureConfig
 from lfmmi.models.table import with_defaults
 
 # What decides the meaning of the weights. The rest of a description only concerns decoding.

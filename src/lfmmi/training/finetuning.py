@@ -8,23 +8,23 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lfmmi.checkpoint import System, load_checkpoint
 from lfmmi.data.corpus import Corpus
-from lfmmi.data.normalize import normalize_text
 from lfmmi.errors import InputError
-from lfmmi.lang.arpa import ArpaLm
 from lfmmi.lang.config import LangConfig
 from lfmmi.lang.extension import extend_lang, moved_columns
 from lfmmi.lang.lang import Lang
 from lfmmi.lang.lexicon import Entries, Lexicon
-from lfmmi.lang.ngram_mix import mix_lms
-from lfmmi.lang.units import Phones
+from lfmmi.lang.units.base import Phones
+from lfmmi.lm.mix import mix_lms
+from lfmmi.lm.ngram import ArpaLm
+from lfmmi.models.checkpoint import System, load_checkpoint
 from lfmmi.recognizer.searches import DecodeConfig, decode_config
-from lfmmi.settings import configured
+from lfmmi.support.settings import configured
+from lfmmi.text.normalize import normalize_text
+from lfmmi.text.words import Compounds, in_case, is_tag, split_words
 from lfmmi.training.config import FinetuneConfig, Settings
 from lfmmi.training.differences import differences
 from lfmmi.training.state_cache import cached_state, file_digest, text_digest
-from lfmmi.words import Compounds, in_case, is_tag, split_words
 
 logger = logging.getLogger(__name__)
 

@@ -14,17 +14,17 @@ import torch
 from torch import Tensor
 
 from lfmmi.batch import Batch, naming_on_failure
-from lfmmi.checkpoint import System, model_weights, read_checkpoint
 from lfmmi.data.batching.workers import cores_per_rank, torch_threads
 from lfmmi.data.datamodule import SpeechDataModule
-from lfmmi.distributed import gathered
 from lfmmi.errors import InputError
-from lfmmi.evaluation.step import ScoredBatch, SplitMetrics, score_batch
+from lfmmi.evaluation.passes.step import ScoredBatch, SplitMetrics, score_batch
 from lfmmi.files.text import StrPath
 from lfmmi.losses.objective import Objective
+from lfmmi.models.checkpoint import System, model_weights, read_checkpoint
 from lfmmi.recognizer.searches import Search, decode_config, make_search
-from lfmmi.settings import check_integer
-from lfmmi.torch_compat import scale_all
+from lfmmi.support.distributed import gathered
+from lfmmi.support.settings import check_integer
+from lfmmi.support.torch_compat import scale_all
 from lfmmi.training import compat
 from lfmmi.training.callbacks.averaging import EpochAveraging
 from lfmmi.training.callbacks.memory_probe import MemoryProbe

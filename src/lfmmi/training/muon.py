@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lfmmi.training.trainer import has_fast_bf16
+from lfmmi.training.hardware import has_fast_bf16
 
 # Each is x -> ax + bx^3 + cx^5 on the singular values: the minimax fit to 1 over what the one
 # before leaves, from 0.015 to 1 at first. They end near 1, which trains as well as exactly 1.

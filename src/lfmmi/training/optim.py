@@ -17,7 +17,7 @@ from torch.optim.lr_scheduler import ReduceLROnPlateau
 
 from lfmmi.errors import InputError
 from lfmmi.models.encoders.base import pretrained_parameters
-from lfmmi.settings import configured, suggestion
+from lfmmi.support.settings import configured, suggestion
 
 
 @dataclass(frozen=True, kw_only=True)

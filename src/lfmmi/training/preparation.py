@@ -12,28 +12,28 @@ from typing import Any
 
 import torch
 
-from lfmmi.checkpoint import System, load_checkpoint
+from lfmmi.audio.features import FeatureConfig
 from lfmmi.data.corpus import Corpus
 from lfmmi.data.datamodule import SpeechDataModule
-from lfmmi.data.features import FeatureConfig
 from lfmmi.data.inputs.frozen import FrozenLayers
-from lfmmi.data.normalize import normalize_text
 from lfmmi.errors import InputError
 from lfmmi.graphs.graph import Graph
-from lfmmi.lang.arpa import ArpaLm
 from lfmmi.lang.config import LangConfig
 from lfmmi.lang.lang import Lang
-from lfmmi.lang.ngram_estimate import estimate_lm
-from lfmmi.lang.word_lm import read_word_lm
+from lfmmi.lm.estimate import estimate_lm
+from lfmmi.lm.load import read_word_lm
+from lfmmi.lm.ngram import ArpaLm
+from lfmmi.models.checkpoint import System, load_checkpoint
 from lfmmi.models.encoders.base import Encoder
 from lfmmi.models.table import model_class
 from lfmmi.recognizer.searches import FILE_SETTINGS, DecodeConfig
-from lfmmi.settings import configured
+from lfmmi.support.settings import configured
+from lfmmi.text.normalize import normalize_text
 from lfmmi.training.config import DataConfig, Settings, SystemConfig
 from lfmmi.training.differences import differences
 from lfmmi.training.finetuning import Source
+from lfmmi.training.hardware import has_fast_bf16
 from lfmmi.training.state_cache import cached_state, file_digest, text_digest
-from lfmmi.training.trainer import has_fast_bf16
 
 logger = logging.getLogger(__name__)
 

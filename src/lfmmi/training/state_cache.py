@@ -18,9 +18,9 @@ from typing import Any
 
 import torch
 
-from lfmmi.checkpoint import write_checkpoint
-from lfmmi.data.cache import locked
 from lfmmi.errors import check_format
+from lfmmi.files.cache import locked
+from lfmmi.models.checkpoint import write_checkpoint
 from lfmmi.version import RELEASE
 
 logger = logging.getLogger(__name__)

@@ -1,92 +1,14 @@
-"""Lightning's Trainer: built from the `trainer.*` settings, and checked whoever built it."""
+"""Checking Lightning's Trainer, whoever built it."""
 
-import inspect
-import logging
-import re
-import sys
 import warnings
-from collections.abc import Mapping, Sequence
-from typing import Any
 
 import pytorch_lightning as pl
-import torch
 from pytorch_lightning import strategies
-from pytorch_lightning.callbacks import Checkpoint, ProgressBar, RichProgressBar
-from pytorch_lightning.plugins import CheckpointIO, ClusterEnvironment
-from pytorch_lightning.utilities.exceptions import MisconfigurationException
 
 from lfmmi.errors import InputError
-from lfmmi.kernels.cpu.jit import cpu_has
-from lfmmi.settings import suggestion
 from lfmmi.training import compat
-from lfmmi.training.callbacks.checkpoints import CheckpointFiles
-from lfmmi.training.devices import TensorFloat32, uses_cuda
-from lfmmi.training.ranks import check_ranks, cluster_environment, following_launcher
-
-logger = logging.getLogger(__name__)
 
 _SHARDED = (strategies.DeepSpeedStrategy, strategies.FSDPStrategy, strategies.ModelParallelStrategy)
-# Lightning's banners, and its advice about choices that are deliberate here.
-_BANNERS = re.compile(
-    r"[GTH]PU available|💡|Restor(ing|ed) |Loaded model weights|`Trainer[.(]|Using b?f?(loat)?16"
-    r"|LOCAL_RANK|Initializing distributed|-+\ndistributed_backend|Trainer already configured"
-    r"|You are using a CUDA device .* Tensor Cores"
-)
-_ADVICE = (
-    "The number of training batches|Using `DistributedSampler`"
-    "|The `srun` command|GPU available but not used|.*LeafSpec"
-)
-
-
-def make_trainer(settings: Mapping[str, Any]) -> pl.Trainer:
-    """Callbacks, loggers and plugins are objects: one, a list, or a mapping of names."""
-    known = inspect.signature(pl.Trainer).parameters
-    for key in settings.keys() - known:
-        raise InputError(f"There is no setting trainer.{key}. {suggestion(key, known, 'trainer.')}")
-    _quieten()
-    callbacks = listed(settings.get("callbacks"), pl.Callback, "callbacks")
-    own_bar = any(isinstance(callback, ProgressBar) for callback in callbacks)
-    # A log file gets one line a validation instead of a bar.
-    bar = settings.get("enable_progress_bar", own_bar or sys.stdout.isatty())
-    plugins = listed(settings.get("plugins"), object, "trainer.plugins")
-    environment = None if _has(plugins, ClusterEnvironment) else cluster_environment()
-    options = {
-        "enable_model_summary": False,
-        "enable_checkpointing": _has(callbacks, Checkpoint),
-        **settings,
-        "callbacks": [*callbacks, *([RichProgressBar()] if bar and not own_bar else [])],
-        "enable_progress_bar": bar,
-        "logger": listed(settings.get("logger"), pl.loggers.Logger, "logger") or False,
-        "plugins": [
-            *plugins,
-            *([] if _has(plugins, CheckpointIO) else [CheckpointFiles()]),
-            *([environment] if environment else []),
-        ],
-        "gradient_clip_val": settings.get("gradient_clip_val") or 0,  # None would mean ours.
-        "max_time": None,  # Lightning would end the run there. The Checkpointer only pauses it.
-    }
-    if options.get("max_epochs") == "auto":
-        options["max_epochs"] = -1  # The run sets it, once it has seen the data.
-    if options.get("precision") == "auto":
-        fast = has_fast_bf16(options.get("accelerator", "auto"))
-        options["precision"] = "bf16-mixed" if fast else "32-true"
-    if any(isinstance(plugin, pl.plugins.Precision) for plugin in plugins):
-        options["precision"] = None
-    try:
-        trainer = pl.Trainer(**following_launcher(options, environment))
-    except InputError:
-        raise
-    except (ImportError, MisconfigurationException, RuntimeError, TypeError, ValueError) as error:
-        raise InputError(f"The trainer settings do not work here: {error}") from None
-    prepare_trainer(trainer)
-    if trainer.strategy.root_device.type == "cuda":
-        trainer.callbacks.append(TensorFloat32())  # type: ignore[attr-defined]
-    # A spawned rank would take the run's state, and its signal handlers, away with it.
-    if compat.launch_as_scripts(trainer) and trainer.is_global_zero:
-        logger.info("The ranks are started as with trainer.strategy=ddp, so that they can resume.")
-    check_ranks(trainer, environment)
-    compat.disable_signal_handlers(trainer)
-    return trainer
 
 
 def prepare_trainer(trainer: pl.Trainer) -> None:
@@ -106,42 +28,3 @@ def prepare_trainer(trainer: pl.Trainer) -> None:
     # A resumed epoch is shorter than the others.
     trainer.reload_dataloaders_every_n_epochs = 1  # type: ignore[attr-defined]
     compat.disable_inference_mode(trainer)
-
-
-def has_fast_bf16(accelerator: Any) -> bool:
-    """Whether the hardware multiplies bfloat16 itself. Emulating it is slower than float32."""
-    if uses_cuda(accelerator):
-        return torch.cuda.is_bf16_supported(including_emulation=False)
-    return cpu_has("avx512bf16") or cpu_has("amx-bf16")
-
-
-def listed(value: Any, kind: type, section: str) -> list[Any]:
-    """The objects of a setting that takes none, one, a list, or a mapping of names."""
-    values = list(value.values()) if isinstance(value, Mapping) else value
-    found = [
-        each
-        for each in (values if isinstance(values, list | tuple) else [values])
-        if each is not None and not isinstance(each, bool)
-    ]
-    for each in found:
-        if not isinstance(each, kind) or isinstance(each, str | Mapping):
-            raise InputError(
-                f"{section} holds {each!r}, which Lightning cannot use there. Name a class, as in "
-                f"+{section}.NAME._target_=CLASS."
-            )
-    return found
-
-
-def _has(objects: Sequence[Any], kind: type) -> bool:
-    return any(isinstance(each, kind) for each in objects)
-
-
-def _quieten() -> None:
-    for name in ("pytorch_lightning", "lightning_fabric"):
-        for part in ("utilities.rank_zero", "utilities.distributed", "accelerators.cuda"):
-            logging.getLogger(f"{name}.{part}").addFilter(_is_not_a_banner)
-    warnings.filterwarnings("ignore", message=_ADVICE)
-
-
-def _is_not_a_banner(record: logging.LogRecord) -> bool:
-    return not _BANNERS.match(record.getMessage())

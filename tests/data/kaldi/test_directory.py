@@ -5,9 +5,10 @@ import shutil
 import numpy as np
 import pytest
 
+from lfmmi.audio.features import FeatureConfig
 from lfmmi.data.corpus import Problems
-from lfmmi.data.features import FeatureConfig
 from lfmmi.data.inputs.cached import FeatureSource
+from lfmmi.data.inputs.feature_defaults import resolve_features
 from lfmmi.data.sources.load import load_corpus
 from lfmmi.errors import InputError
 from lfmmi.files.matrix import read_matrices
@@ -244,7 +245,7 @@ def test_missing_statistics_are_computed_as_kaldi_would(copy, shared, caplog, cm
     directory = copy("test", "feats.scp", "text", "utt2spk")
     config = FeatureConfig(kind="stored", normalize=f"corpus_{cmvn}")
     split = load(directory)
-    matrices = FeatureSource(split, config.resolve(split), directory).at_speed().matrices
+    matrices = FeatureSource(split, resolve_features(config, split), directory).at_speed().matrices
     expected = read_matrices(shared / f"kaldi_exp/expected/test_cmvn_norm_vars_{norm_vars}.ark")
     assert len(expected) > 0 and "computed from its own features" in caplog.text
     for key, matrix in expected.items():

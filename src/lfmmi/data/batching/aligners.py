@@ -10,9 +10,9 @@ from typing import Any, Protocol
 import torch
 from torch import Tensor
 
+from lfmmi.audio.features import FeatureConfig, Matrix
 from lfmmi.data.columns import Lazy, Mapped
 from lfmmi.data.corpus import Split
-from lfmmi.data.features import FeatureConfig, Matrix
 from lfmmi.data.inputs.cached import FeatureSource
 from lfmmi.data.sources.kaldi.options import KaldiOptions
 from lfmmi.data.sources.kaldi.supervision import Experiment
@@ -20,9 +20,9 @@ from lfmmi.data.supervision import IMPOSSIBLE, RULED_OUT
 from lfmmi.errors import InputError
 from lfmmi.files.text import StrPath
 from lfmmi.graphs.graph import Graph
-from lfmmi.lang.chunk_graphs import Segments, segments_from_columns
+from lfmmi.lang.kaldi.chunk_graphs import Segments, segments_from_columns
+from lfmmi.lang.kaldi.training_graphs import normalization_graph
 from lfmmi.lang.lang import Lang
-from lfmmi.lang.training_graphs import normalization_graph
 from lfmmi.losses.likelihood import best_path
 
 

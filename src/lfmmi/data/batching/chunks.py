@@ -14,19 +14,20 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from lfmmi.audio.features import FeatureConfig, Matrix
 from lfmmi.data.batching.aligners import Aligner
 from lfmmi.data.batching.limits import Integers
-from lfmmi.data.cache import Record, Records, Shards
 from lfmmi.data.columns import Lazy, Selection
 from lfmmi.data.corpus import Skip, Split, log_skips
-from lfmmi.data.features import FeatureConfig, Matrix
 from lfmmi.data.inputs.cached import FeatureSource
+from lfmmi.data.inputs.feature_defaults import resolve_features
+from lfmmi.data.shards import Record, Records, Shards
 from lfmmi.data.supervision import pack_graph, unpack_graph
 from lfmmi.errors import InputError
 from lfmmi.files.text import StrPath
 from lfmmi.graphs.graph import Graph
-from lfmmi.lang.chunk_graphs import ChunkCompiler, Segments
-from lfmmi.settings import check_integer
+from lfmmi.lang.kaldi.chunk_graphs import ChunkCompiler, Segments
+from lfmmi.support.settings import check_integer
 
 logger = logging.getLogger(__name__)
 
@@ -96,7 +97,7 @@ def chunk_split(
     Audio is used at each of `speeds`, if the aligner can follow; an epoch then covers them all.
     Alignments and numerators are cached, and processes that want the same ones share the work.
     """
-    source = FeatureSource(split, features.resolve(split), cache_dir, jobs)
+    source = FeatureSource(split, resolve_features(features, split), cache_dir, jobs)
     if not (source.from_audio and aligner.follows_speed):
         speeds = (1.0,)
     size, overlap = -(-config.frames // subsampling), config.overlap // subsampling

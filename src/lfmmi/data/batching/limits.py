@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lfmmi.errors import InputError
-from lfmmi.settings import check_integer
+from lfmmi.support.settings import check_integer
 
 Integers = NDArray[np.int64]
 

@@ -19,7 +19,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from lfmmi.data.batching.limits import BatchLimits, Integers
 from lfmmi.errors import InputError, check_format
-from lfmmi.settings import check_integer
+from lfmmi.support.settings import check_integer
 
 logger = logging.getLogger(__name__)
 

@@ -9,11 +9,11 @@ from dataclasses import replace
 import numpy as np
 
 from lfmmi.data.batching.allowed_lengths import choose_lengths, padded_lengths, speeds_to_fit
+from lfmmi.data.batching.config import LoaderConfig
 from lfmmi.data.batching.limits import Integers
 from lfmmi.data.corpus import Skip
 from lfmmi.data.dataset import BatchDataset, BatchSpec
 from lfmmi.data.inputs.cached import TOO_SHORT, FeatureSource
-from lfmmi.data.loader_config import LoaderConfig
 from lfmmi.data.supervision import IMPOSSIBLE, NO_PATH, RULED_OUT, UNKNOWN_WORDS
 from lfmmi.errors import InputError
 

@@ -12,15 +12,15 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from lfmmi.data.audio import Samples, load_utterance, resample
-from lfmmi.data.cache import Record, Records, Shards
+from lfmmi.audio.features import Extractor, FeatureConfig, Matrix, normalize
+from lfmmi.audio.reading import Samples, load_utterance, resample
 from lfmmi.data.columns import Lazy
 from lfmmi.data.corpus import Split
-from lfmmi.data.features import Extractor, FeatureConfig, Matrix, normalize
 from lfmmi.data.inputs.cmvn import SpeakerStatistics
+from lfmmi.data.shards import Record, Records, Shards
 from lfmmi.errors import InputError
 from lfmmi.files.text import StrPath
-from lfmmi.progress import progress
+from lfmmi.support.progress import progress
 
 logger = logging.getLogger(__name__)
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from lfmmi.data.corpus import Split
 from lfmmi.errors import InputError
 from lfmmi.files.matrix import Matrix
-from lfmmi.progress import progress
+from lfmmi.support.progress import progress
 
 _VARIANCE_FLOOR = 1e-20  # Kaldi's.
 

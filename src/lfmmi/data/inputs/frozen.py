@@ -12,12 +12,12 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from lfmmi.data.cache import Record, Records
+from lfmmi.audio.features import FeatureConfig, Matrix
 from lfmmi.data.columns import Lazy
 from lfmmi.data.corpus import Split
-from lfmmi.data.features import FeatureConfig, Matrix
 from lfmmi.data.inputs.cached import Features, speed_percents
 from lfmmi.data.inputs.on_the_fly import OnTheFlySource
+from lfmmi.data.shards import Record, Records
 
 _HALF_MAX = float(np.finfo(np.float16).max)
 

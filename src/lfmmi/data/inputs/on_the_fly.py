@@ -13,14 +13,14 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from lfmmi.data.audio import resample, resampled_lengths
+from lfmmi.audio.features import Extractor, FeatureConfig, Matrix
+from lfmmi.audio.reading import resample, resampled_lengths
 from lfmmi.data.batching.workers import one_thread
-from lfmmi.data.cache import Record, Records
 from lfmmi.data.columns import Lazy
 from lfmmi.data.corpus import Split
-from lfmmi.data.features import Extractor, FeatureConfig, Matrix
 from lfmmi.data.inputs.cached import Features, FeatureSource, load_samples, speed_percents
-from lfmmi.data.transforms import AudioAugmenter
+from lfmmi.data.inputs.transforms import AudioAugmenter
+from lfmmi.data.shards import Record, Records
 from lfmmi.errors import InputError
 
 Integers = NDArray[np.int64]

@@ -9,7 +9,7 @@ from lfmmi.data.sources.kaldi.load import load_kaldi
 from lfmmi.data.sources.kaldi.options import KaldiOptions
 from lfmmi.data.sources.lhotse.manifests import has_audio, read_manifests, without_features
 from lfmmi.errors import InputError
-from lfmmi.settings import configured
+from lfmmi.support.settings import configured
 
 
 def load_auto(options: dict[str, Any], request: Request) -> Corpus:

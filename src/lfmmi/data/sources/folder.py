@@ -5,14 +5,14 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from lfmmi.data.audio import AudioFile
+from lfmmi.audio.reading import AudioFile
 from lfmmi.data.columns import Mapped
 from lfmmi.data.corpus import Corpus, Request, SetOptions, Skip, Split, as_path, set_key
 from lfmmi.errors import InputError
 from lfmmi.files.missing import unreadable
 from lfmmi.files.strings import Strings
 from lfmmi.files.text import StrPath, read_line_blocks
-from lfmmi.settings import configured
+from lfmmi.support.settings import configured
 
 # These only pick a folder's recordings from among its other files. A file's bytes give its format.
 AUDIO_SUFFIXES = (

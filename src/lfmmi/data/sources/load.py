@@ -15,14 +15,14 @@ import numpy as np
 
 from lfmmi.data.columns import Mapped
 from lfmmi.data.corpus import Corpus, Problems, Request, Split, log_skips, set_key
-from lfmmi.data.normalize import normalize_text
 from lfmmi.data.sources.lhotse.cutsets import fixed_seed
 from lfmmi.errors import InputError
 from lfmmi.files.strings import Strings
 from lfmmi.files.text import StrPath
-from lfmmi.registry import Registry
-from lfmmi.settings import check_flag, check_number
-from lfmmi.words import split_words
+from lfmmi.support.registry import Registry
+from lfmmi.support.settings import check_flag, check_number
+from lfmmi.text.normalize import normalize_text
+from lfmmi.text.words import split_words
 
 logger = logging.getLogger(__name__)
 

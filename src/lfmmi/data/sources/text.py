@@ -9,7 +9,7 @@ from lfmmi.data.columns import Mapped
 from lfmmi.data.corpus import Corpus, Request, SetOptions, Split, as_path, set_key
 from lfmmi.files.strings import Strings
 from lfmmi.files.text import read_lines
-from lfmmi.settings import configured
+from lfmmi.support.settings import configured
 
 
 def load_text(options: dict[str, Any], request: Request) -> Corpus:

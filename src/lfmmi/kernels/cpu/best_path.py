@@ -6,9 +6,9 @@ import numpy as np
 
 from lfmmi.graphs.batch import GraphBatch
 from lfmmi.kernels.cpu.buffers import Array, Scores
-from lfmmi.kernels.cpu.jit import kernel
-from lfmmi.kernels.cpu.jit.vectors import scalars
 from lfmmi.kernels.cpu.schedule import balance, in_threads, thread_count
+from lfmmi.support.jit import kernel
+from lfmmi.support.jit.vectors import scalars
 
 
 def best_paths(

@@ -9,9 +9,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from lfmmi.support.jit import CACHE_LINE
+
 Array = NDArray[Any]
 
-CACHE_LINE = 64
 FLOATS_PER_LINE = CACHE_LINE // 4
 
 

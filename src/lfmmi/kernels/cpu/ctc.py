@@ -20,8 +20,11 @@ import numpy as np
 from lfmmi.graphs.ctc import CtcGraphs
 from lfmmi.kernels.cpu.buffers import FLOATS_PER_LINE, Array, Scores, lanes_of, round_up
 from lfmmi.kernels.cpu.ctc_total import refined
-from lfmmi.kernels.cpu.jit import helper, kernel, register_bytes
-from lfmmi.kernels.cpu.jit.vector_math import (
+from lfmmi.kernels.cpu.memory import aligned
+from lfmmi.kernels.cpu.occupancy import SparseOccupancy
+from lfmmi.kernels.cpu.schedule import balance, in_threads, thread_count
+from lfmmi.support.jit import helper, kernel, register_bytes
+from lfmmi.support.jit.vector_math import (
     count,
     flush_denormals,
     maximum,
@@ -34,10 +37,7 @@ from lfmmi.kernels.cpu.jit.vector_math import (
     wide_add,
     wide_exp,
 )
-from lfmmi.kernels.cpu.jit.vectors import gather, lane, scalars, vectors, zeros
-from lfmmi.kernels.cpu.memory import aligned
-from lfmmi.kernels.cpu.occupancy import SparseOccupancy
-from lfmmi.kernels.cpu.schedule import balance, in_threads, thread_count
+from lfmmi.support.jit.vectors import gather, lane, scalars, vectors, zeros
 
 # A mantissa grows at most fivefold a frame, so a product of two stays far from overflow.
 _NORMALISE_EVERY = 8

@@ -12,14 +12,14 @@ from typing import Any
 import numpy as np
 
 from lfmmi.kernels.cpu.buffers import Array, lanes_of
-from lfmmi.kernels.cpu.jit import helper, kernel
-from lfmmi.kernels.cpu.jit.vector_math import (
+from lfmmi.support.jit import helper, kernel
+from lfmmi.support.jit.vector_math import (
     flush_denormals,
     power_of_two,
     restore_denormals,
     wide_exp,
 )
-from lfmmi.kernels.cpu.jit.vectors import gather, scalars, vectors, zeros
+from lfmmi.support.jit.vectors import gather, scalars, vectors, zeros
 
 _WIDTH = 8
 _LANES = lanes_of(np.float64, _WIDTH)

@@ -16,18 +16,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lfmmi.kernels.cpu.buffers import Array, Scores, lanes_of, round_up
-from lfmmi.kernels.cpu.jit import helper, kernel
-from lfmmi.kernels.cpu.jit.vector_math import (
-    count,
-    flush_denormals,
-    maximum,
-    minimum,
-    normalise,
-    power_of_two,
-    restore_denormals,
-    wide_exp,
-)
-from lfmmi.kernels.cpu.jit.vectors import gather, scalars, vectors, zeros
 from lfmmi.kernels.cpu.memory import aligned
 from lfmmi.kernels.cpu.occupancy import SparseOccupancy
 from lfmmi.kernels.cpu.schedule import (
@@ -38,6 +26,18 @@ from lfmmi.kernels.cpu.schedule import (
     thread_count,
 )
 from lfmmi.kernels.interface import BASE_BUDGET
+from lfmmi.support.jit import helper, kernel
+from lfmmi.support.jit.vector_math import (
+    count,
+    flush_denormals,
+    maximum,
+    minimum,
+    normalise,
+    power_of_two,
+    restore_denormals,
+    wide_exp,
+)
+from lfmmi.support.jit.vectors import gather, scalars, vectors, zeros
 
 _WIDTH = 4
 _LANES = lanes_of(np.float64, _WIDTH)

@@ -27,8 +27,9 @@ import numpy as np
 
 from lfmmi.kernels.cpu.buffers import FLOATS_PER_LINE, Array
 from lfmmi.kernels.cpu.hmm_layout import MASS, Rows, Slots
-from lfmmi.kernels.cpu.jit import helper, helper_by_type, kernel
-from lfmmi.kernels.cpu.jit.tiles import (
+from lfmmi.kernels.cpu.sliced_matrix import SLICE, TILE, RowMatrix, SlicedMatrix
+from lfmmi.support.jit import helper, helper_by_type, kernel
+from lfmmi.support.jit.tiles import (
     add_pairs,
     join,
     read_columns,
@@ -38,7 +39,7 @@ from lfmmi.kernels.cpu.jit.tiles import (
     take_four,
     write_columns,
 )
-from lfmmi.kernels.cpu.jit.vector_math import (
+from lfmmi.support.jit.vector_math import (
     count,
     flush_denormals,
     fma,
@@ -50,7 +51,7 @@ from lfmmi.kernels.cpu.jit.vector_math import (
     where,
     wide_exp,
 )
-from lfmmi.kernels.cpu.jit.vectors import (
+from lfmmi.support.jit.vectors import (
     at_eighths,
     lane,
     scalars,
@@ -59,7 +60,6 @@ from lfmmi.kernels.cpu.jit.vectors import (
     width_of,
     zeros,
 )
-from lfmmi.kernels.cpu.sliced_matrix import SLICE, TILE, RowMatrix, SlicedMatrix
 
 # The rows of `Block.trace[step]`. The caller sets the first three to 0 or 1.
 BEGINS, ENDS, ACTIVE = 0, 1, 2

@@ -7,8 +7,8 @@ from collections.abc import Mapping
 import numpy as np
 
 from lfmmi.kernels.cpu.buffers import Array, round_up
-from lfmmi.kernels.cpu.jit import register_bytes
 from lfmmi.kernels.cpu.schedule import balance
+from lfmmi.support.jit import register_bytes
 
 # Each width is compiled separately, which a smaller graph does not repay.
 _ARCS_FOR_ALL_WIDTHS = 5000

@@ -13,7 +13,8 @@ from contextlib import suppress
 import numpy as np
 from numpy.typing import DTypeLike
 
-from lfmmi.kernels.cpu.buffers import CACHE_LINE, Array
+from lfmmi.kernels.cpu.buffers import Array
+from lfmmi.support.jit import CACHE_LINE
 
 _SMALLEST_KEPT = 2 << 20
 _MOST_IDLE = 1 << 30

@@ -9,10 +9,10 @@ import torch
 from torch import Tensor
 
 from lfmmi.kernels.cpu.buffers import Array, Scores
-from lfmmi.kernels.cpu.jit import kernel
-from lfmmi.kernels.cpu.jit.vectors import at_address, scalars
 from lfmmi.kernels.cpu.memory import aligned
 from lfmmi.kernels.cpu.schedule import in_threads, thread_count
+from lfmmi.support.jit import kernel
+from lfmmi.support.jit.vectors import at_address, scalars
 
 
 class SparseOccupancy:

@@ -17,8 +17,8 @@ from typing import NamedTuple
 import numpy as np
 
 from lfmmi.kernels.cpu.buffers import Array
-from lfmmi.kernels.cpu.jit import kernel
 from lfmmi.kernels.cpu.memory import aligned
+from lfmmi.support.jit import kernel
 
 TILE = 4
 SLICE = 16

@@ -23,7 +23,7 @@ from lfmmi.kernels.triton.slices import LANES, Scales, slice_denominator
 from lfmmi.kernels.triton.tables import arc_tables
 from lfmmi.kernels.triton.upload import upload
 from lfmmi.kernels.triton.windows import plan, windows
-from lfmmi.torch_compat import tensor_version
+from lfmmi.support.torch_compat import tensor_version
 
 _MAX_BLOCKS = 65535  # CUDA's limit on a grid's second dimension.
 

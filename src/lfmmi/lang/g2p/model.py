@@ -12,10 +12,10 @@ import numpy as np
 import torch
 
 from lfmmi.errors import InputError, check_format
-from lfmmi.lang.fst_operations import Ints
+from lfmmi.graphs.fst_operations import Ints
 from lfmmi.lang.g2p.alignment import Graphone, align
 from lfmmi.lang.g2p.ngram import BOUNDARY, Trie, estimate
-from lfmmi.words import is_tag, other_spellings
+from lfmmi.text.words import is_tag, other_spellings
 
 FORMAT = 1
 MAX_LETTERS = 100  # Of a word, and phones of a pronunciation. Alignment costs their product.

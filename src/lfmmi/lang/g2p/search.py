@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from lfmmi.kernels.cpu.jit import kernel
-from lfmmi.lang.fst_operations import Floats, Ints
+from lfmmi.graphs.fst_operations import Floats, Ints
 from lfmmi.lang.g2p.ngram import BOUNDARY, Trie
+from lfmmi.support.jit import kernel
 
 
 def best_graphones(trie: Trie, sounded: Ints, spans: list[tuple[int, int]], beam: int) -> list[int]:

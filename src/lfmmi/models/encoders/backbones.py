@@ -11,9 +11,9 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
 
+from lfmmi.audio.waveform import FRAME_SAMPLES, FRAME_SHIFT, SAMPLE_RATE
 from lfmmi.errors import InputError
 from lfmmi.models.encoders.base import frame_mask
-from lfmmi.waveform import FRAME_SAMPLES, FRAME_SHIFT, SAMPLE_RATE
 
 # By `model_type`, how the names of its classes in `transformers` begin. XLS-R is a wav2vec2.
 _PREFIXES = {"wav2vec2": "Wav2Vec2", "hubert": "Hubert", "wavlm": "WavLM", "whisper": "Whisper"}

@@ -9,13 +9,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from lfmmi import waveform
+from lfmmi.audio import waveform
 from lfmmi.errors import InputError
 from lfmmi.models.encoders.backbones import build_backbone, read_config
 from lfmmi.models.encoders.base import Encoder, frame_mask, output_lengths
 from lfmmi.models.encoders.packing import FrameNorm, Packing
 from lfmmi.models.encoders.tdnnf import Block, fast_dropout
-from lfmmi.settings import check_integer, check_number
+from lfmmi.support.settings import check_integer, check_number
 
 _MASK_FRAMES = 10  # Of a time mask, as in wav2vec 2.0.
 

@@ -3,8 +3,8 @@
 import logging
 from dataclasses import asdict
 
-from lfmmi.checkpoint import System
 from lfmmi.errors import InputError
+from lfmmi.models.checkpoint import System
 from lfmmi.recognizer.searches.base import Search
 from lfmmi.recognizer.searches.beam import BeamSearch
 from lfmmi.recognizer.searches.config import (

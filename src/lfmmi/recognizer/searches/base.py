@@ -8,11 +8,11 @@ from typing import Any, ClassVar, Self
 import torch
 from torch import Tensor
 
-from lfmmi.checkpoint import System
 from lfmmi.errors import InputError
+from lfmmi.formats.results import Interval, Transcription
 from lfmmi.models.base import Outputs
+from lfmmi.models.checkpoint import System
 from lfmmi.models.encoders.base import frame_mask
-from lfmmi.recognizer.results import Interval, Transcription
 from lfmmi.recognizer.searches.config import DecodeConfig
 
 

@@ -6,13 +6,13 @@ from typing import Any
 
 from torch import Tensor
 
-from lfmmi.checkpoint import System, load_checkpoint
-from lfmmi.decoding.readers import check_fusion
+from lfmmi.decoding.tokens.readers import check_fusion
 from lfmmi.errors import InputError
-from lfmmi.recognizer.results import Transcription
+from lfmmi.formats.results import Transcription
+from lfmmi.models.checkpoint import System, load_checkpoint
 from lfmmi.recognizer.searches.config import DecodeConfig
 from lfmmi.recognizer.searches.tokens import TokenSearch
-from lfmmi.words import in_case
+from lfmmi.text.words import in_case
 
 logger = logging.getLogger(__name__)
 

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from lfmmi.checkpoint import System
 from lfmmi.errors import InputError
+from lfmmi.models.checkpoint import System
 from lfmmi.models.hf_ctc import BEST_PATH
-from lfmmi.settings import check_number, configured
+from lfmmi.support.settings import check_number, configured
 
 _GRAPH_FILES = ("graph", "transition_model", "words")
 LATTICE_OPTIONS = ("rescore_lm", "phrases", "spelling_cost")

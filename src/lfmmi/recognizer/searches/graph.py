@@ -9,26 +9,26 @@ from pathlib import Path
 
 from torch import Tensor
 
-from lfmmi.checkpoint import System
-from lfmmi.decoding.graph_builder import build_decoding_graph
-from lfmmi.decoding.graph_decoder import GraphDecoder
-from lfmmi.decoding.graph_extension import extend_graph, spell_words
-from lfmmi.decoding.graph_kaldi import read_kaldi_graph
-from lfmmi.decoding.graph_store import DecodingGraph
-from lfmmi.decoding.lattice import Lattice
-from lfmmi.decoding.phrases import phrase_trie, read_phrases, spell_new_words
-from lfmmi.decoding.rescoring import interpolate, rescore
-from lfmmi.decoding.token_passing import PhraseTrie
+from lfmmi.decoding.graph.builder import build_decoding_graph
+from lfmmi.decoding.graph.decoder import GraphDecoder
+from lfmmi.decoding.graph.extension import extend_graph, spell_words
+from lfmmi.decoding.graph.kaldi import read_kaldi_graph
+from lfmmi.decoding.graph.phrases import phrase_trie, read_phrases, spell_new_words
+from lfmmi.decoding.graph.store import DecodingGraph
+from lfmmi.decoding.graph.token_passing import PhraseTrie
+from lfmmi.decoding.lattices.lattice import Lattice
+from lfmmi.decoding.lattices.rescoring import interpolate, rescore
 from lfmmi.errors import InputError
-from lfmmi.lang.fst_operations import Floats
-from lfmmi.lang.word_lm import has_arpa_name, read_word_lm
+from lfmmi.formats.results import Interval, Transcription
+from lfmmi.graphs.fst_operations import Floats
+from lfmmi.lm.load import has_arpa_name, read_word_lm
 from lfmmi.models.base import Outputs
-from lfmmi.recognizer.results import Interval, Transcription
+from lfmmi.models.checkpoint import System
 from lfmmi.recognizer.searches.base import Search, sound_lengths
 from lfmmi.recognizer.searches.config import DecodeConfig
 from lfmmi.recognizer.searches.graph_cache import cached_decoding_graph
 from lfmmi.recognizer.searches.rescoring_lm import load_rescoring_lm
-from lfmmi.words import letter_case
+from lfmmi.text.words import letter_case
 
 logger = logging.getLogger(__name__)
 

@@ -5,12 +5,12 @@ import logging
 from contextlib import suppress
 from pathlib import Path
 
-from lfmmi.data.cache import locked
-from lfmmi.decoding.graph_builder import build_decoding_graph
-from lfmmi.decoding.graph_store import FORMAT, DecodingGraph
+from lfmmi.decoding.graph.builder import build_decoding_graph
+from lfmmi.decoding.graph.store import FORMAT, DecodingGraph
 from lfmmi.errors import InputError
-from lfmmi.lang.arpa import ArpaLm
+from lfmmi.files.cache import locked
 from lfmmi.lang.lang import Lang
+from lfmmi.lm.ngram import ArpaLm
 from lfmmi.version import RELEASE
 
 logger = logging.getLogger(__name__)

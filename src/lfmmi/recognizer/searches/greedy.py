@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from lfmmi.recognizer.results import Transcription
+from lfmmi.formats.results import Transcription
 from lfmmi.recognizer.searches.tokens import TokenSearch
 
 

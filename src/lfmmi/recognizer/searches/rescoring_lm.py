@@ -5,14 +5,14 @@ from collections.abc import Sequence
 
 import torch
 
-from lfmmi.checkpoint import load_checkpoint
-from lfmmi.decoding.neural_rescoring import CausalLmRescorer, TokenLmRescorer
-from lfmmi.decoding.rescoring import NgramRescorer, RescoringLm
+from lfmmi.decoding.lattices.neural_rescoring import CausalLmRescorer, TokenLmRescorer
+from lfmmi.decoding.lattices.rescoring import NgramRescorer, RescoringLm
 from lfmmi.errors import InputError
-from lfmmi.lang.arpa import ArpaLm
-from lfmmi.lang.lm_units import check_word_lm, piece_examples
+from lfmmi.lang.units.lm_units import check_word_lm, piece_examples
+from lfmmi.lm.ngram import ArpaLm
+from lfmmi.models.checkpoint import load_checkpoint
 from lfmmi.recognizer.searches.config import DecodeConfig
-from lfmmi.words import letter_case
+from lfmmi.text.words import letter_case
 
 
 def load_rescoring_lm(config: DecodeConfig, vocabulary: Sequence[str]) -> RescoringLm:

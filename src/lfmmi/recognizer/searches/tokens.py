@@ -1,9 +1,9 @@
 """What the searches over tokens share: turning tokens into words."""
 
-from lfmmi.checkpoint import System
-from lfmmi.decoding.hypothesis import Hypothesis
+from lfmmi.decoding.tokens.hypothesis import Hypothesis
+from lfmmi.formats.results import Transcription
 from lfmmi.lang.lang import Lang
-from lfmmi.recognizer.results import Transcription
+from lfmmi.models.checkpoint import System
 from lfmmi.recognizer.searches.base import Search
 from lfmmi.recognizer.searches.config import DecodeConfig
 

@@ -11,8 +11,8 @@ import pytorch_lightning as pl
 import torch
 from pytorch_lightning.plugins import CheckpointIO
 
-from lfmmi.checkpoint import DamagedCheckpoint, read_checkpoint, write_checkpoint
 from lfmmi.errors import InputError
+from lfmmi.models.checkpoint import DamagedCheckpoint, read_checkpoint, write_checkpoint
 from lfmmi.training import compat
 from lfmmi.training.callbacks.preemption import Interrupted, Interruptions
 

@@ -10,8 +10,8 @@ import pytorch_lightning as pl
 import torch
 from torch import Tensor
 
-from lfmmi.distributed import gathered
 from lfmmi.errors import InputError
+from lfmmi.support.distributed import gathered
 
 logger = logging.getLogger(__name__)
 

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from lfmmi.data.audio import AudioFile
+from lfmmi.audio.reading import AudioFile
 from lfmmi.data.corpus import Corpus, Problems, Request, Skip, Split, as_path
 from lfmmi.data.sources.corpora.download import download_folder, fetch_unpacked
 from lfmmi.errors import InputError
 from lfmmi.files.missing import path_advice
 from lfmmi.files.text import read_lines
-from lfmmi.settings import configured
+from lfmmi.support.settings import configured
 
 _LINE = re.compile(r"(.*)\(([^()\s]+)\)")
 _MARKERS = {"<s>", "</s>", "<sil>"}

@@ -13,15 +13,15 @@ from typing import Any
 
 import numpy as np
 
-from lfmmi.data.cache import locked
 from lfmmi.data.corpus import Corpus, Request, Split
 from lfmmi.data.sources.corpora.synthesiser import SAMPLE_RATE, Voice, speak
 from lfmmi.data.sources.lhotse.manifests import read_manifests
 from lfmmi.errors import InputError
 from lfmmi.files.atomic import atomic_path, write_text
+from lfmmi.files.cache import locked
 from lfmmi.files.text import read_lines
-from lfmmi.progress import Advance, progress
-from lfmmi.settings import check_integer, configured
+from lfmmi.support.progress import Advance, progress
+from lfmmi.support.settings import check_integer, configured
 
 logger = logging.getLogger(__name__)
 

@@ -15,10 +15,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from lfmmi.data.cache import locked
 from lfmmi.data.corpus import as_path
 from lfmmi.errors import InputError
-from lfmmi.progress import progress
+from lfmmi.files.cache import locked
+from lfmmi.support.progress import progress
 
 logger = logging.getLogger(__name__)
 

@@ -10,8 +10,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from lfmmi.data.audio import AudioFile, file_stamp
-from lfmmi.data.cache import locked
+from lfmmi.audio.reading import AudioFile, file_stamp
 from lfmmi.data.columns import Mapped
 from lfmmi.data.corpus import Corpus, Problems, Request, Skip, Split, as_path
 from lfmmi.data.sources.corpora.download import (
@@ -26,11 +25,12 @@ from lfmmi.data.sources.kaldi.options import KaldiOptions
 from lfmmi.data.sources.lhotse.cuts import describe
 from lfmmi.errors import InputError
 from lfmmi.files.atomic import write_text
+from lfmmi.files.cache import locked
 from lfmmi.files.missing import path_advice
 from lfmmi.files.strings import Strings
 from lfmmi.files.text import read_lines
-from lfmmi.progress import progress
-from lfmmi.settings import check_choice, configured
+from lfmmi.support.progress import progress
+from lfmmi.support.settings import check_choice, configured
 
 logger = logging.getLogger(__name__)
 

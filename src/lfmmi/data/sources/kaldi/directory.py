@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from lfmmi.data.audio import Audio
+from lfmmi.audio.reading import Audio
 from lfmmi.data.columns import Lazy, Mapped, Selection
 from lfmmi.data.corpus import Skip, Split
 from lfmmi.data.sources.kaldi.options import KaldiOptions

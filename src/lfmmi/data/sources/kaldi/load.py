@@ -14,7 +14,7 @@ from lfmmi.data.sources.kaldi.options import KaldiOptions
 from lfmmi.data.sources.kaldi.recordings import audio_is_at_hand
 from lfmmi.data.sources.kaldi.supervision import Experiment, Numerators
 from lfmmi.errors import InputError
-from lfmmi.settings import configured
+from lfmmi.support.settings import configured
 
 logger = logging.getLogger(__name__)
 

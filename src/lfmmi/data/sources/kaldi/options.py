@@ -7,7 +7,7 @@ from typing import Any
 
 from lfmmi.data.corpus import SetOptions
 from lfmmi.errors import InputError
-from lfmmi.settings import check_choice
+from lfmmi.support.settings import check_choice
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ import shlex
 from contextlib import suppress
 from pathlib import Path
 
-from lfmmi.data.audio import PIPE_REFUSAL, Audio, AudioFile, AudioPipe
+from lfmmi.audio.reading import PIPE_REFUSAL, Audio, AudioFile, AudioPipe
 from lfmmi.errors import InputError
 from lfmmi.files.keyed import KeyedFile, Report
 from lfmmi.files.scp import is_pipe, resolve_path

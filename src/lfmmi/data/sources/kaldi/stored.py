@@ -16,7 +16,7 @@ from lfmmi.errors import InputError
 from lfmmi.files.keyed import KeyedFile, Report
 from lfmmi.files.matrix import Matrix, count_rows, read_matrix, skim_rows
 from lfmmi.files.scp import ScpFile
-from lfmmi.progress import progress
+from lfmmi.support.progress import progress
 
 UNKNOWN = -1
 _BLOCK = 1 << 14

@@ -26,10 +26,10 @@ from lfmmi.graphs.algorithms import ArcIndex
 from lfmmi.graphs.fst import Fst
 from lfmmi.graphs.fst_file import read_fst_entry
 from lfmmi.graphs.graph import Graph, graph_from_fst
-from lfmmi.lang.chunk_graphs import Segments, segments_from_transition_ids, untimed_numerator
-from lfmmi.lang.training_graphs import normalization_graph, training_graph_numerator
-from lfmmi.lang.transition_model import MAX_PDFS, TransitionModel
-from lfmmi.progress import progress
+from lfmmi.lang.kaldi.chunk_graphs import Segments, segments_from_transition_ids, untimed_numerator
+from lfmmi.lang.kaldi.training_graphs import normalization_graph, training_graph_numerator
+from lfmmi.lang.kaldi.transition_model import MAX_PDFS, TransitionModel
+from lfmmi.support.progress import progress
 
 Item = TypeVar("Item")
 

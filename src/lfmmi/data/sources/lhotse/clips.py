@@ -8,7 +8,7 @@ from array import array
 from pathlib import Path
 from typing import Any
 
-from lfmmi.data.audio import Samples, resample
+from lfmmi.audio.reading import Samples, resample
 from lfmmi.data.corpus import Problems
 from lfmmi.data.sources.lhotse.cuts import describe, load_audio
 from lfmmi.data.sources.lhotse.cutsets import fixed_seed

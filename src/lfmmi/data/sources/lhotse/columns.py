@@ -16,10 +16,10 @@ from typing import Any
 
 import numpy as np
 
-from lfmmi.data.audio import file_stamp
-from lfmmi.data.cache import locked
+from lfmmi.audio.reading import file_stamp
 from lfmmi.data.corpus import Request, Skip
 from lfmmi.files.atomic import atomic_path
+from lfmmi.files.cache import locked
 from lfmmi.files.scp import resolve_path
 from lfmmi.files.strings import Strings
 from lfmmi.version import RELEASE

@@ -1,4 +1,4 @@
-"""Loading part of a vetted cut. Lhotse mixes and transforms; `lfmmi.data.audio` decodes."""
+"""Loading part of a vetted cut. Lhotse mixes and transforms; `lfmmi.audio.reading` decodes."""
 
 from __future__ import annotations
 
@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from lfmmi.data import audio
-from lfmmi.data.audio import Samples
-from lfmmi.data.features import Matrix
+from lfmmi.audio import reading as audio
+from lfmmi.audio.features import Matrix
+from lfmmi.audio.reading import Samples
 from lfmmi.data.sources.lhotse import shar
 from lfmmi.data.sources.lhotse.entries import Entry, audible_tracks, check_storage, nested, to_cut
 from lfmmi.errors import InputError

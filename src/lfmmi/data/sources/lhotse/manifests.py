@@ -17,7 +17,8 @@ from typing import Any
 
 import numpy as np
 
-from lfmmi.data.audio import MAX_OVERSHOOT_SECONDS, PIPE_REFUSAL
+from lfmmi.audio.features import Matrix
+from lfmmi.audio.reading import MAX_OVERSHOOT_SECONDS, PIPE_REFUSAL
 from lfmmi.data.columns import Lazy, Mapped
 from lfmmi.data.corpus import (
     Corpus,
@@ -29,7 +30,6 @@ from lfmmi.data.corpus import (
     log_audio_preferred,
     set_key,
 )
-from lfmmi.data.features import Matrix
 from lfmmi.data.sources.lhotse.columns import Columns, cached_columns
 from lfmmi.data.sources.lhotse.cuts import Channels, CutPart, describe, load_stored
 from lfmmi.data.sources.lhotse.cutsets import fixed_seed
@@ -47,8 +47,8 @@ from lfmmi.data.sources.lhotse.entries import (
 from lfmmi.data.sources.lhotse.manifest_files import files_read, manifest_entries
 from lfmmi.errors import InputError
 from lfmmi.files.strings import Strings
-from lfmmi.progress import Advance, progress
-from lfmmi.settings import configured
+from lfmmi.support.progress import Advance, progress
+from lfmmi.support.settings import configured
 
 logger = logging.getLogger(__name__)
 

@@ -1,0 +1,1 @@
+"""From a file to features: reading, resampling, filterbanks and finding pauses."""

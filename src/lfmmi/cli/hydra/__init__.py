@@ -1,0 +1,1 @@
+"""Composing settings and launching jobs with Hydra."""

@@ -1,0 +1,83 @@
+"""The settings of batching and loading."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from lfmmi.data.batching.limits import BatchLimits, Integers
+from lfmmi.data.batching.sampler import LengthSampler
+from lfmmi.errors import InputError
+from lfmmi.support.settings import check_choice, check_flag, check_integer
+
+# With no size given, a small corpus gets smaller batches, so that an epoch has enough updates.
+_WANTED_BATCHES, _LEAST_FRAMES = 100, 1000
+
+
+@dataclass(frozen=True)
+class LoaderConfig:
+    """How utterances become batches.
+
+    Attributes:
+        max_frames: a hard cap on a batch's padded input frames, or tokens for plain text. With no
+            `batch_size` either, it is `default_max_frames`, and a small corpus trains on less.
+        batch_size: a number of utterances, or Kaldi's rules, such as "150=128,64/300=64,32".
+        allowed_lengths: the only lengths that training batches have, or how many there are to be.
+        length_fit: how utterances reach them: "pad" with silence, or change "speed" first.
+        workers: processes that load batches. By default none, or for a GPU up to four.
+        prepare_jobs: processes that fill the caches; by default one a core.
+        train_subset: the training utterances that diagnostics are computed on.
+        on_the_fly: compute features for every batch, and cache none. Augmenting audio implies it.
+        decode_subset: how many validation utterances are decoded. None for all.
+        default_max_frames: `lfmmi train` raises it for a GPU.
+    """
+
+    max_frames: int | None = None
+    batch_size: int | str | None = None
+    allowed_lengths: int | Sequence[int] | None = None
+    length_fit: str = "pad"
+    workers: int | None = None
+    prepare_jobs: int | None = None
+    train_subset: int = 200
+    on_the_fly: bool = False
+    decode_subset: int | None = 500
+    default_max_frames: int = 5000
+
+    def __post_init__(self) -> None:
+        check_integer("loader.default_max_frames", self.default_max_frames, 1)
+        try:
+            self.limits()
+        except InputError as error:
+            raise InputError(f"loader.{error}") from None
+        if isinstance(self.allowed_lengths, list | tuple) and self.allowed_lengths:
+            for length in self.allowed_lengths:
+                check_integer("A length in loader.allowed_lengths", length, 1, 10_000_000)
+            object.__setattr__(self, "allowed_lengths", tuple(self.allowed_lengths))
+        elif self.allowed_lengths is not None:
+            check_integer("loader.allowed_lengths", self.allowed_lengths, 1, 10_000)
+        check_choice("loader.length_fit", self.length_fit, ("pad", "speed"))
+        if self.length_fit == "speed" and self.allowed_lengths is None:
+            raise InputError("loader.length_fit=speed needs loader.allowed_lengths. Try 30.")
+        for name, least in (("workers", 0), ("prepare_jobs", 1), ("decode_subset", 1)):
+            if (value := getattr(self, name)) is not None:
+                check_integer(f"loader.{name}", value, least)
+        check_integer("loader.train_subset", self.train_subset, 1)
+        check_flag("loader.on_the_fly", self.on_the_fly)
+
+    def limits(self) -> BatchLimits:
+        if self.max_frames is None and self.batch_size is None:
+            return BatchLimits(self.default_max_frames)
+        return BatchLimits(self.max_frames, self.batch_size)
+
+    def sampler(self, lengths: Integers, seed: int = 0) -> LengthSampler:
+        """The training batches of (utterances, speeds) lengths, which `limits` all allow."""
+        cap = self.limits().max_frames
+        if self.max_frames is None and self.batch_size is None:
+            share = int(lengths.mean(1).sum()) // _WANTED_BATCHES
+            cap = min(max(share, _LEAST_FRAMES), self.default_max_frames)
+            lengths = lengths.clip(max=cap)  # A longer utterance then has a batch to itself.
+        return LengthSampler(
+            lengths,
+            max_frames=cap,
+            batch_size=self.batch_size,
+            equal_lengths=self.allowed_lengths is not None,
+            seed=seed,
+        )

@@ -1,0 +1,1 @@
+"""Finding when the words of a known text are spoken."""

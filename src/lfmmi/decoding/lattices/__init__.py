@@ -1,0 +1,1 @@
+"""Word lattices: best paths, confidences, rescoring, and Kaldi's archives."""

@@ -1,0 +1,122 @@
+"""Rescoring a lattice with another LM.
+
+States are first split until all paths into one end in the same few words. Each arc is then scored
+after the words of the best path into its state. That is exact for an n-gram model, and for a neural
+one it is the usual n-gram approximation. The result is a lattice, so it still gives n-best lists
+and confidences, and can be rescaled.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, Protocol
+
+import numpy as np
+
+from lfmmi.decoding.lattices.lattice import Lattice, within_beam
+from lfmmi.graphs.fst_operations import Floats, Ints
+from lfmmi.lm.ngram import ArpaLm
+
+
+class RescoringLm(Protocol):
+    """
+    Attributes:
+        context: how many of their last words the paths into a state must share.
+        arcs_a_word: the most arcs to score for each word of the best path. The beam shrinks to fit.
+    """
+
+    context: int
+    arcs_a_word: int
+
+    def knows(self, word: str) -> bool: ...
+
+    def to(self, device: Any) -> None: ...
+
+    def costs(self, parents: Sequence[int], words: Sequence[str]) -> Floats:
+        """Score a tree of words, where each follows an earlier one, or -1, the sentence's start.
+
+        Return (words,) -log probabilities, with NaN where there is none. The word "" is the end.
+        """
+        ...
+
+
+class NgramRescorer:
+    arcs_a_word = 1000
+
+    def __init__(self, lm: ArpaLm) -> None:
+        self._lm, self._known = lm, set(lm.words)
+        self.context = lm.order - 1
+
+    def knows(self, word: str) -> bool:
+        return self._lm.find(word) in self._known
+
+    def to(self, device: Any) -> None:
+        """It stays on the CPU."""
+
+    def costs(self, parents: Sequence[int], words: Sequence[str]) -> Floats:
+        names = {word: self._lm.find(word) or word for word in set(words)}
+        ngrams: list[tuple[str, ...]] = []
+        for parent, word in zip(parents, words, strict=True):
+            history = ngrams[parent][-self.context :] if parent >= 0 and self.context else ()
+            ngrams.append((*history, names[word]) if word else history)
+        distinct = list(dict.fromkeys(ngrams))
+        # Each is scored as a sentence: its last word, and then the end.
+        scores = dict(zip(distinct, self._lm.word_log_probs(distinct), strict=True))
+        return -np.array(
+            [
+                scores[ngram][-1 - bool(word)] if not word or ngram[-1] in self._known else np.nan
+                for ngram, word in zip(ngrams, words, strict=True)
+            ]
+        )
+
+
+def rescore(lattice: Lattice, lm: RescoringLm) -> tuple[Lattice, Floats]:
+    """Return the lattice with its states split, and the LM's (arcs,) costs, for `interpolate`."""
+    best = lattice.best()
+    if not np.isfinite(best.cost):
+        return lattice, lattice.graph_cost
+    beam, limit = lattice.beam, lm.arcs_a_word * (len(best.words) + 1)
+    while (split := _split_states(lattice, lm.context, beam, limit)) is None:
+        # At last only ties are left, and they are kept.
+        beam, limit = (0.85 * beam, limit) if beam > 0.1 else (0, 2 * limit)
+    cost = split.cost
+    order = np.lexsort((split.distances(cost)[0][split.src] + cost, split.dst))
+    best_into = np.append(-1, order[np.unique(split.dst[order], return_index=True)[1]])
+    costs = lm.costs(best_into[split.src].tolist(), split.word.tolist())
+    return split, np.where(np.isfinite(costs), costs, split.graph_cost)
+
+
+def interpolate(lattice: Lattice, costs: Floats, weight: float) -> Lattice:
+    """Give `costs` (arcs,) this share of the graph cost. At 1 the first pass's is taken out."""
+    if not np.isfinite(costs[0]):
+        return lattice
+    return replace(lattice, graph_cost=(1 - weight) * lattice.graph_cost + weight * costs)
+
+
+def _split_states(lattice: Lattice, context: int, beam: float, limit: int) -> Lattice | None:
+    """Keep only arcs on paths within `beam` of the best. None if they are more than `limit`."""
+    cost = lattice.cost
+    after = lattice.distances(cost)[1]
+    losses = (cost + after[lattice.dst] - after[lattice.src]).tolist()
+    first = np.searchsorted(lattice.src, np.arange(lattice.num_states + 1)).tolist()
+    words, targets = lattice.word.tolist(), lattice.dst.tolist()
+    # For each state and history: the least loss on the way there, and later the copy's number.
+    copies: list[dict[tuple[str, ...], list[Any]]] = [{} for _ in range(lattice.num_states)]
+    copies[0][()] = [0.0]
+    rows, count = [], 0
+    for state, histories in enumerate(copies):
+        for history, copy in histories.items():
+            copy.append(count)
+            for arc in range(first[state], first[state + 1]):
+                if (loss := copy[0] + losses[arc]) <= beam + 1e-3:
+                    longer = (*history, words[arc])[-context:] if context and words[arc] else ()
+                    target = copies[targets[arc]].setdefault(longer, [loss])
+                    target[0] = min(target[0], loss)
+                    rows.append((arc, count, target))
+            count += 1
+        if len(rows) > limit:
+            return None
+    table: Ints = np.array([(arc, src, target[1]) for arc, src, target in rows]).T
+    kept = within_beam(table[1], table[2], cost[table[0]], np.inf)
+    return replace(lattice.with_arcs(*table[:, kept]), beam=beam)

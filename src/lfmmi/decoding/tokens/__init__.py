@@ -1,0 +1,1 @@
+"""Greedy and beam searches over the tokens of CTC models and transducers."""

@@ -1,0 +1,1 @@
+"""Scoring text with language models, ours and other toolkits'."""

@@ -1,0 +1,120 @@
+"""Keeping what an evaluation stores of each utterance."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import pytorch_lightning as pl
+
+from lfmmi.batch import Batch
+from lfmmi.decoding.lattices.lattice import Lattice
+from lfmmi.evaluation.examples import Example
+from lfmmi.evaluation.passes.step import ScoredBatch
+from lfmmi.evaluation.records import Record
+from lfmmi.models.checkpoint import System
+from lfmmi.recognizer.searches.graph import LatticeTranscription
+from lfmmi.support.distributed import gathered
+from lfmmi.text.words import Vocabulary
+
+_EXAMPLES = 3
+
+
+class Recorder(pl.Callback):
+    """Makes records of the test steps. Once the test ends, it has those of all ranks.
+
+    Args:
+        write_outputs: is given each utterance's id and scores (frames, classes).
+        keep_lattices: also keep `lattices`, by id, and count the oracle's errors.
+
+    Attributes:
+        unfinished: the utterances whose search reached no final state.
+    """
+
+    def __init__(
+        self,
+        system: System,
+        write_outputs: Callable[[str, np.ndarray], None] | None = None,
+        keep_lattices: bool = False,
+    ) -> None:
+        self._system, self._write, self._keep_lattices = system, write_outputs, keep_lattices
+        self.lattices: dict[str, Lattice] = {}
+        self.records: list[Record] = []
+        self.examples: list[Example] = []
+        self.unfinished: list[str] = []
+
+    def on_test_batch_end(  # type: ignore[override]
+        self, trainer: pl.Trainer, module: Any, scored: ScoredBatch, batch: Batch, *_: Any
+    ) -> None:
+        if batch.filler:
+            return
+        records = list(_records(self._system, batch, scored))
+        self.records += records
+        for record, found in zip(records, scored.transcriptions or [], strict=False):
+            logs = [word.score for word in found.words if word.score is not None]
+            record.confidences = [round(math.exp(each), 6) for each in logs]
+            if self._keep_lattices and isinstance(found, LatticeTranscription):
+                self.lattices[record.id] = found.lattice
+                heard = Vocabulary(dict.fromkeys(found.lattice.word.tolist()))
+                said = [*map(heard.respell, record.reference.split())]
+                record.oracle_errors = found.lattice.oracle_errors(said)
+        self.examples = _first([*self.examples, *_examples(self._system, batch, scored)])
+        pairs = zip(batch.ids, scored.transcriptions or [], strict=False)
+        self.unfinished += [key for key, each in pairs if not each.finished]
+        if self._write is not None:
+            scores, lengths = scored.outputs.scores.cpu(), scored.outputs.lengths.tolist()
+            for key, rows, length in zip(batch.ids, scores, lengths, strict=True):
+                self._write(key, rows[:length].numpy())
+
+    def on_test_end(self, *_: Any) -> None:
+        self.records, self.examples = gathered(self.records), _first(gathered(self.examples))
+        self.unfinished = sorted(gathered(self.unfinished))
+        self.lattices = dict(gathered(self.lattices.items()))
+
+
+def _first(examples: list[Example]) -> list[Example]:
+    """By id, so that batching does not change which the report shows."""
+    return sorted(examples, key=lambda example: example.id)[:_EXAMPLES]
+
+
+def _records(system: System, batch: Batch, scored: ScoredBatch) -> Iterator[Record]:
+    lang, total, decoded = system.lang, scored.total, scored.transcriptions
+    log_probs, frames = total.log_prob.tolist(), total.num_frames.tolist()
+    exact = log_probs if scored.log_posterior is None else scored.log_posterior.tolist()
+    for row, text in enumerate(batch.texts):
+        count, unknown = None, 0
+        if lang is not None and batch.scorable[row]:
+            if lang.spells_words:
+                tokens = lang.encode(text)
+                count = len(tokens)
+                unknown = sum(token == lang.unknown_token for token in tokens)
+            else:
+                unknown = len(lang.replaced_words(text))
+        yield Record(
+            id=batch.ids[row],
+            reference=scored.references[row],
+            hypothesis=None if decoded is None else decoded[row].text,
+            speaker=batch.speakers[row],
+            log_prob=log_probs[row],
+            exact_log_prob=exact[row],
+            frames=frames[row],
+            tokens=count,
+            unknown_tokens=unknown,
+            seconds=round(int(batch.lengths[row]) * system.features.frame_shift, 3) or None,
+        )
+
+
+def _examples(system: System, batch: Batch, scored: ScoredBatch) -> Iterator[Example]:
+    """The posteriors of the utterances whose ids come first, if the model has any."""
+    outputs = scored.outputs
+    scores = system.model.frame_scores(outputs)
+    if scores is None:
+        return
+    lang = system.lang
+    labels = None if lang is None else [lang.units.name(token) for token in lang.hmm.column_tokens]
+    for row in sorted(range(len(batch)), key=batch.ids.__getitem__)[:_EXAMPLES]:
+        features = batch.features[row, : batch.lengths[row]]
+        posteriors = scores[row, : outputs.lengths[row]].softmax(-1)
+        yield Example(batch.ids[row], features.cpu().numpy(), posteriors.cpu().numpy(), labels)

@@ -1,0 +1,78 @@
+"""Choosing a search's numbers on the validation data, in one pass of the network."""
+
+from __future__ import annotations
+
+import itertools
+import json
+import logging
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import pytorch_lightning as pl
+
+from lfmmi.batch import Batch
+from lfmmi.errors import InputError
+from lfmmi.evaluation.passes.step import ScoredBatch
+from lfmmi.evaluation.tables import print_cells
+from lfmmi.files.atomic import write_text
+from lfmmi.metrics import WordErrorRate
+from lfmmi.recognizer.searches import SWEEPABLE, DecodeConfig, Search
+from lfmmi.support.settings import as_list, configured, suggestion
+from lfmmi.text.words import recase_reference
+
+logger = logging.getLogger(__name__)
+
+Point = dict[str, float]
+
+
+def make_grid(sweep: Mapping[str, Any]) -> list[Point]:
+    """Every combination of the `sweep.*` settings' values."""
+    known = {key for keys in SWEEPABLE.values() for key in keys}
+    for key, values in sweep.items():
+        if key not in known:
+            raise InputError(f"sweep.{key} cannot be swept. {suggestion(key, known, 'sweep.')}")
+        for value in as_list(values) or [None]:
+            configured(DecodeConfig, "sweep", {key: value})
+    points = itertools.product(*map(as_list, sweep.values())) if sweep else ()
+    return [dict(zip(sweep, point, strict=True)) for point in points]
+
+
+class Sweep(pl.Callback):
+    """Decodes the test steps' outputs at each point."""
+
+    def __init__(self, search: Search, grid: list[Point]) -> None:
+        self._search, self._grid = search, grid
+        self._searches = [search.varied(**point) for point in grid]
+        self._metrics = [WordErrorRate() for _ in grid]
+        self._wers: list[float] = []
+
+    def on_test_batch_end(  # type: ignore[override]
+        self, trainer: pl.Trainer, module: Any, scored: ScoredBatch, batch: Batch, *_: Any
+    ) -> None:
+        if not batch.filler:
+            found = self._search.sweep(scored.outputs, self._grid)
+            for metric, texts in zip(self._metrics, found, strict=True):
+                pairs = zip(batch.texts, texts, strict=True)
+                metric.update(texts, [recase_reference(*each, self._search.case) for each in pairs])
+
+    def on_test_epoch_end(self, trainer: pl.Trainer, module: pl.LightningModule) -> None:
+        self._wers = [float(metric.to(module.device).compute()) for metric in self._metrics]
+
+    def best(self) -> Search:
+        return self._searches[self._best_index()]
+
+    def report(self, path: Path) -> None:
+        rows = [point | {"wer": wer} for point, wer in zip(self._grid, self._wers, strict=True)]
+        best = self._best_index()
+        print_cells([list(rows[0]), *([f"{value:.4g}" for value in r.values()] for r in rows)])
+        logger.info("Best on the validation data: %s", self._grid[best])
+        write_text(path, json.dumps({"best": rows[best], "points": rows}, indent=2))
+
+    def _best_index(self) -> int:
+        """Of points that tie, the one nearest to the settings as they stand."""
+        moves = [
+            sum(abs(value - getattr(self._search.config, key)) for key, value in point.items())
+            for point in self._grid
+        ]
+        return min(range(len(moves)), key=lambda index: (self._wers[index], moves[index]))

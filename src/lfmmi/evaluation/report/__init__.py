@@ -1,0 +1,1 @@
+"""An evaluation's HTML report, and the plots and audio in it."""

@@ -1,0 +1,1 @@
+"""What recognition and alignment return, and writing it as CTM, TextGrid or subtitles."""

@@ -1,0 +1,69 @@
+"""Word and phone times, in the formats of other tools."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+from lfmmi.formats.results import Alignment, Interval
+
+
+def recording_names(paths: Sequence[str]) -> list[str]:
+    """A name without spaces for each file: its stem, or its whole path if stems repeat."""
+    stems = Counter(Path(path).stem for path in set(paths))
+    names = (Path(path).stem if stems[Path(path).stem] == 1 else path for path in paths)
+    return ["_".join(name.split()) for name in names]
+
+
+def ctm_lines(
+    name: str, intervals: Sequence[Interval], channel: int | None = None
+) -> Iterator[str]:
+    """NIST's CTM. Its last column is a confidence from 0 to 1, so a score is given as its exp."""
+    source = f"{name} {(channel or 0) + 1}"
+    for each in intervals:
+        confidence = "" if each.score is None else f" {math.exp(each.score):.4f}"
+        yield f"{source} {each.start:.3f} {each.end - each.start:.3f} {each.label}{confidence}\n"
+
+
+def textgrid(alignment: Alignment) -> str:
+    tiers = {"words": alignment.words, "phones": alignment.phones}
+    return tiers_textgrid(tiers, alignment.duration)
+
+
+def tiers_textgrid(tiers: Mapping[str, Sequence[Interval]], duration: float) -> str:
+    """Praat's long text format."""
+    span = ["xmin = 0", f"xmax = {duration}"]
+    lines = ['File type = "ooTextFile"', 'Object class = "TextGrid"', "", *span]
+    lines += ["tiers? <exists>", f"size = {len(tiers)}", "item []:"]
+    for number, (name, intervals) in enumerate(tiers.items(), 1):
+        tiles = _tiled(intervals, duration)
+        name = name.replace('"', '""')
+        tier = ['class = "IntervalTier"', f'name = "{name}"', *span]
+        tier.append(f"intervals: size = {len(tiles)}")
+        for index, tile in enumerate(tiles, 1):
+            text = tile.label.replace('"', '""')
+            fields = [f"xmin = {tile.start}", f"xmax = {tile.end}", f'text = "{text}"']
+            tier += [f"intervals [{index}]:", *(f"    {field}" for field in fields)]
+        lines += [f"    item [{number}]:", *(f"        {line}" for line in tier)]
+    return "\n".join(lines) + "\n"
+
+
+def _tiled(intervals: Sequence[Interval], duration: float) -> list[Interval]:
+    """Praat wants a tier covered once, by intervals that last: fill gaps and join overlaps."""
+    tiles: list[Interval] = []
+    for each in intervals:
+        reached = tiles[-1].end if tiles else 0.0
+        start, end = min(each.start, duration), min(each.end, duration)
+        if tiles and (start < reached or end <= start):
+            # A transducer can emit several tokens in one frame.
+            last = tiles.pop()
+            tiles.append(
+                Interval(f"{last.label} {each.label}".strip(), last.start, max(reached, end))
+            )
+            continue
+        if start > reached:
+            tiles.append(Interval("", reached, start))
+        tiles.append(Interval(each.label, start, end))
+    if (reached := tiles[-1].end if tiles else 0.0) < duration:
+        tiles.append(Interval("", reached, duration))
+    return tiles

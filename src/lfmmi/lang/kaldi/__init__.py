@@ -1,0 +1,1 @@
+"""Training graphs made from Kaldi's transition models, graphs and alignments."""

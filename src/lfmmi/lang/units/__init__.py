@@ -1,0 +1,1 @@
+"""Spelling words as tokens: phones, characters, subword pieces or whole words."""

@@ -1,0 +1,193 @@
+"""SentencePiece units. Piece k is token k + 1."""
+
+from __future__ import annotations
+
+import io
+import re
+import struct
+from collections import Counter
+from collections.abc import Sequence
+from functools import cached_property
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+import torch
+from sentencepiece import SentencePieceProcessor, SentencePieceTrainer
+
+from lfmmi.errors import InputError
+from lfmmi.files.missing import unreadable
+from lfmmi.lang.config import LangConfig
+from lfmmi.lang.lexicon import Entries
+from lfmmi.lang.units.base import BLANK, SILENCE, Spelling, Units
+from lfmmi.text.words import (
+    Vocabulary,
+    composed,
+    is_tag,
+    letter_case,
+    merge_spellings,
+    other_spellings,
+)
+
+DEFAULT_VOCAB_SIZE = 500
+_MOST_TRAINING_SENTENCES = 1_000_000
+
+
+class Subwords(Units):
+    """Words are split one at a time, so a transcript and a decoding graph spell them alike.
+
+    Args:
+        model: (bytes,) uint8, a serialised SentencePiece model.
+        whole_tags: a tag with no piece of its own is the unknown piece, and is never spelt out.
+    """
+
+    kind = "subwords"
+    remedy = "The SentencePiece model turns them into nothing; remove them from the text."
+
+    def __init__(
+        self,
+        tokens: Sequence[str],
+        silence: int | None,
+        model: torch.Tensor,
+        whole_tags: bool = False,
+    ) -> None:
+        super().__init__(tokens, silence)
+        self._whole_tags = whole_tags
+        self._model = model.cpu()
+        self._processor = SentencePieceProcessor(model_proto=self._model.numpy().tobytes())
+
+    @classmethod
+    def build(cls, transcripts: Sequence[str], config: LangConfig, silence: bool) -> Subwords:
+        path = config.sentencepiece_model
+        model = _read(path) if path else _train(transcripts, config)
+        processor = SentencePieceProcessor(model_proto=model)
+        tokens = [BLANK, *map(processor.id_to_piece, range(len(processor)))]
+        return cls(
+            [*tokens, SILENCE] if silence else tokens,
+            len(tokens) if silence else None,
+            torch.frombuffer(bytearray(model), dtype=torch.uint8),
+            any(map(is_tag, {word for text in transcripts for word in text.split()})),
+        )
+
+    def extended(self, counts: Counter[str], config: LangConfig, entries: Entries) -> Units:
+        """Each character that no piece holds becomes a piece, as rare as the rarest."""
+        processor = self._processor
+        oov = [composed(word) for word in counts if not (is_tag(word) or self.own_spellings(word))]
+        pieces = {piece for word in oov for piece in processor.encode(word, out_type=str)}
+        new = sorted(set("".join(pieces - self.ids.keys())) - self.ids.keys())
+        score = struct.pack("<f", min(map(processor.get_score, range(len(processor)))))
+        model = bytearray(self._model.numpy().tobytes())
+        for text in map(str.encode, new):
+            # In protobuf, a repeated field goes on wherever it recurs: pieces {piece, score}.
+            model += bytes([0x0A, len(text) + 7, 0x0A, len(text)]) + text + b"\x15" + score
+        end = len(processor) + 1
+        return Subwords(
+            [*self.tokens[:end], *new, *self.tokens[end:]],
+            self.silence and self.silence + len(new),
+            torch.frombuffer(model, dtype=torch.uint8),
+            self._whole_tags,
+        )
+
+    @property
+    def unknown_token(self) -> int:
+        return self._processor.unk_id() + 1
+
+    def _oov_spellings(self, word: str) -> tuple[Spelling, ...]:
+        tokens = tuple([piece + 1 for piece in self._processor.encode(word)])
+        if is_tag(word):
+            tokens = (self.unknown_token,)
+        return (Spelling(tokens),) if tokens else ()
+
+    def own_spellings(self, word: str) -> tuple[Spelling, ...]:
+        if is_tag(word) and (tag := Vocabulary(self._tags).find(word)):
+            return (Spelling((self._tags[tag],)),)
+        if self._whole_tags and is_tag(word):
+            return ()
+        for letters in other_spellings(word, self._case):
+            tokens = tuple([piece + 1 for piece in self._processor.encode(letters)])
+            if tokens and self.unknown_token not in tokens:
+                return (Spelling(tokens),)
+        return ()
+
+    @cached_property
+    def _case(self) -> str | None:
+        return letter_case(token.lstrip("▁") for token in self.tokens)
+
+    @cached_property
+    def _tags(self) -> dict[str, int]:
+        """The pieces that are a whole tag."""
+        model = self._processor
+        return {
+            tag: piece + 1
+            for piece in range(len(model))
+            if is_tag(tag := model.id_to_piece(piece).lstrip("▁"))
+            and not (model.is_byte(piece) or model.is_control(piece) or model.is_unknown(piece))
+        }
+
+    def decode(self, tokens: Sequence[int]) -> str:
+        pieces = [token - 1 for token in tokens if token != self.silence]
+        runs = groupby(pieces, lambda piece: piece + 1 in self._tags.values() and piece + 1)
+        return " ".join(" ".join(self._processor.decode([*run]) for _, run in runs).split())
+
+    def state_dict(self) -> dict[str, Any]:
+        state = {**super().state_dict(), "model": self._model}
+        return state | ({"whole_tags": True} if self._whole_tags else {})
+
+
+def _read(path: str) -> bytes:
+    try:
+        model = Path(path).read_bytes()
+    except OSError as error:
+        raise unreadable(path, error) from None
+    processor = SentencePieceProcessor()
+    try:
+        processor.load_from_serialized_proto(model)
+    except (RuntimeError, ValueError, OSError):
+        raise InputError(
+            f"{path}: not a SentencePiece model. Give the .model file, not the .vocab."
+        ) from None
+    pieces = [processor.id_to_piece(piece) for piece in range(len(processor))]
+    marks_words = "▁" in "".join(processor.encode("a", out_type=str))
+    if not marks_words or any("▁" in piece.strip("▁") for piece in pieces):
+        raise InputError(
+            f"{path}: its pieces span words, or do not mark the first one. Train it with "
+            "SentencePiece's defaults, split_by_whitespace and add_dummy_prefix."
+        )
+    return model
+
+
+def _train(transcripts: Sequence[str], config: LangConfig) -> bytes:
+    spelt = merge_spellings(Counter(word for text in transcripts for word in text.split()))
+    tags = set(filter(is_tag, spelt.values()))
+    kept = ([spelt[w] for w in text.split() if spelt[w] not in tags] for text in transcripts)
+    sentences = sorted(" ".join(words) for words in kept if words)
+    if not sentences:
+        raise InputError("The training transcripts hold only tags. Check the corpus's text.")
+    # Only when there are tags, since the options are stored in the model, and so in its hash.
+    options: Any = {"user_defined_symbols": [f"▁{tag}" for tag in sorted(tags)]} if tags else {}
+    size = config.vocab_size or DEFAULT_VOCAB_SIZE
+    model = io.BytesIO()
+    try:
+        SentencePieceTrainer.train(
+            sentence_iterator=iter(sentences[:: -(-len(sentences) // _MOST_TRAINING_SENTENCES)]),
+            model_writer=model,
+            model_type=config.units,
+            vocab_size=size,
+            hard_vocab_limit=False,  # A small corpus has fewer pieces to give.
+            character_coverage=1.0,
+            normalization_rule_name="identity",  # Hypotheses must match references as written.
+            max_sentence_length=1 << 22,
+            bos_id=-1,
+            eos_id=-1,
+            num_threads=1,  # The result depends on the number.
+            minloglevel=2,
+            **options,
+        )
+    except (RuntimeError, ValueError) as error:
+        if needed := re.search(r"required_chars\. \d+ vs (\d+)", str(error)):
+            raise InputError(
+                f"lang.vocab_size is {size}, too few for the transcripts' characters. "
+                f"Give at least {needed[1]}."
+            ) from None
+        raise InputError(f"SentencePiece cannot learn from these transcripts: {error}") from None
+    return model.getvalue()

@@ -1,0 +1,44 @@
+"""Position-dependent phones: a phone has a second token for when it starts a word.
+
+The network can then tell "ice cream" from "I scream", which otherwise only the word LM can.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+
+from lfmmi.lang.lexicon import Entries
+from lfmmi.lang.units.homophones import copy_of, plain_phone
+from lfmmi.text.words import Vocabulary
+
+_INITIAL = "initial position"  # It has a space, so no word's own copy has this name.
+
+
+def initial_copies(
+    entries: Entries, counts: Counter[str], least: int, silence: str | None
+) -> set[str]:
+    """The new tokens, of the phones that start `least` words of the text and come later in as many.
+
+    A rarer phone keeps one token, or a new word could need one that was never trained.
+    """
+    listed, first, later = Vocabulary(entries), Counter[str](), Counter[str]()
+    for word, count in counts.items():
+        options = entries.get(listed.respell(word), ())
+        first.update({phones[0]: count for phones in options})
+        later.update({phone: count for phones in options for phone in phones[1:]})
+    return {
+        copy_of(phone, _INITIAL)
+        for phone, count in (first & later).items()
+        if count >= least and phone != silence and phone == plain_phone(phone)
+    }
+
+
+def has_initial_copies(tokens: Iterable[str]) -> bool:
+    return any(token == copy_of(plain_phone(token), _INITIAL) for token in tokens)
+
+
+def token_ids(phones: Sequence[str], ids: Mapping[str, int]) -> tuple[int, ...]:
+    """A word's tokens, from its phones. The first is the word-initial copy, where there is one."""
+    tokens = [ids[phone] for phone in phones]
+    if tokens:
+        tokens[0] = ids.get(copy_of(phones[0], _INITIAL), tokens[0])
+    return tuple(tokens)

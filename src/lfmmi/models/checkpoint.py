@@ -1,0 +1,204 @@
+"""The checkpoint format: Lightning's file plus one key, "lfmmi", of plain values and tensors.
+
+That key holds everything but the weights that is needed to use the model, so no other file, and
+none of today's YAML, is read to load one.
+"""
+
+from __future__ import annotations
+
+import os
+import warnings
+import zipfile
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from lfmmi.audio.features import FeatureConfig
+from lfmmi.errors import InputError, check_format
+from lfmmi.files.atomic import atomic_path
+from lfmmi.files.missing import path_advice
+from lfmmi.files.text import StrPath
+from lfmmi.graphs.graph import Graph
+from lfmmi.lang.lang import Lang
+from lfmmi.lm.ngram import ArpaLm
+from lfmmi.models import hf_ctc
+from lfmmi.models.base import Model
+from lfmmi.models.table import build_model
+
+FORMAT = 1
+# _MIGRATIONS[n] rewrites a checkpoint of format n, in place, as one of format n + 1.
+_MIGRATIONS: dict[int, Callable[[dict[str, Any]], None]] = {}
+_WEIGHTS_PREFIX = "model."
+
+
+class DamagedCheckpoint(InputError):
+    """Unlike one that is missing or of a newer format, it is of no use to anyone."""
+
+
+@dataclass(eq=False)
+class System:
+    """A model, and what it takes to get from audio to its input and from its output to words.
+
+    Attributes:
+        spec: the model's description, as `models.table.build_model` takes it.
+        lang: None if the graphs were imported.
+        word_lm: the default LM for graph decoding.
+        decode: the default decoding settings.
+        normalize_text: whether the training transcripts were normalised.
+        cache_dir: where a run keeps the decoding graph of `word_lm`.
+    """
+
+    spec: dict[str, Any]
+    features: FeatureConfig
+    num_classes: int
+    lang: Lang | None
+    denominator: Graph | None
+    word_lm: ArpaLm | None
+    decode: dict[str, Any]
+    normalize_text: bool
+    model: Model = field(init=False)
+    cache_dir: Path | None = field(default=None, init=False)
+
+    def __post_init__(self) -> None:
+        self.model, self.spec = build_model(
+            self.spec,
+            input_dim=self.features.dims or 0,
+            num_classes=self.num_classes,
+            denominator=self.denominator,
+            imported=self.lang is None,
+        )
+
+    @property
+    def subsampling(self) -> int:
+        return self.model.subsampling
+
+    @property
+    def frame_seconds(self) -> float:
+        """The time from one output frame to the next."""
+        return self.features.frame_shift * self.subsampling
+
+    def data_options(self, options: Mapping[str, Any]) -> dict[str, Any]:
+        """The `data.*` settings, changed to treat text and features as the training data's were."""
+        options = {**options, "normalize_text": True} if self.normalize_text else dict(options)
+        kaldi = options.get("kind") in ("auto", "kaldi")
+        if kaldi and self.features.normalize.startswith("corpus_"):
+            options["cmvn"] = self.features.normalize.removeprefix("corpus_")
+        return options
+
+    def describe(self) -> dict[str, Any]:
+        """The value of a checkpoint's "lfmmi" key."""
+        parts = {"lang": self.lang, "denominator": self.denominator, "word_lm": self.word_lm}
+        return {
+            "format": FORMAT,
+            "model": self.spec,
+            "features": asdict(self.features),
+            "num_classes": self.num_classes,
+            "decode": self.decode,
+            "normalize_text": self.normalize_text,
+        } | {name: None if part is None else part.state_dict() for name, part in parts.items()}
+
+    @classmethod
+    def from_description(cls, state: Mapping[str, Any]) -> System:
+        def restored(kind: Any, name: str) -> Any:
+            return None if state[name] is None else kind.from_state_dict(state[name])
+
+        return cls(
+            spec=state["model"],
+            features=FeatureConfig(**state["features"]),
+            num_classes=state["num_classes"],
+            lang=restored(Lang, "lang"),
+            denominator=restored(Graph, "denominator"),
+            word_lm=restored(ArpaLm, "word_lm"),
+            decode=state["decode"],
+            normalize_text=state["normalize_text"],
+        )
+
+
+def load_checkpoint(path: StrPath) -> System:
+    """Rebuild a checkpoint's system, on the CPU and in evaluation mode."""
+    checkpoint = read_checkpoint(path)
+    try:
+        # Building a model draws its initial weights, which must not move the caller's generator.
+        with torch.random.fork_rng(devices=[]):
+            system = System.from_description(checkpoint["lfmmi"])
+        system.model.load_state_dict(model_weights(checkpoint))
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+    except (AttributeError, IndexError, KeyError, RuntimeError, TypeError, ValueError) as error:
+        raise _damaged(path, f"{type(error).__name__}: {error}") from None
+    system.model.eval()
+    return system
+
+
+def save_checkpoint(system: System, path: StrPath) -> None:
+    """Write a checkpoint to use: it has no optimiser state to resume from."""
+    weights = {_WEIGHTS_PREFIX + name: w.cpu() for name, w in system.model.state_dict().items()}
+    layout = {"pytorch-lightning_version": "2.0.0"}  # A Trainer's `ckpt_path` needs one.
+    write_checkpoint({"state_dict": weights, "lfmmi": system.describe(), **layout}, path)
+
+
+def model_weights(checkpoint: Mapping[str, Any]) -> dict[str, Tensor]:
+    """Without any that a subclass of the LightningModule has beside the model."""
+    weights, start = checkpoint["state_dict"].items(), len(_WEIGHTS_PREFIX)
+    return {name[start:]: w for name, w in weights if name.startswith(_WEIGHTS_PREFIX)}
+
+
+def read_checkpoint(path: StrPath) -> dict[str, Any]:
+    """Return the file's contents in today's format. Nothing in it can run code.
+
+    `hf:NAME_OR_FOLDER` gives the checkpoint that a CTC model of `transformers` amounts to.
+    """
+    if str(path).startswith(hf_ctc.PREFIX):
+        with torch.random.fork_rng(devices=[]):
+            described, weights = hf_ctc.read_hf_ctc(str(path))
+        weights = {_WEIGHTS_PREFIX + name: weight for name, weight in weights.items()}
+        return {"state_dict": weights, "lfmmi": {"format": FORMAT, **described}}
+    try:
+        # torch does not verify the archive's checksums, so it would load flipped bits as weights.
+        with zipfile.ZipFile(path) as archive:
+            corrupt = archive.testzip()
+        with warnings.catch_warnings(action="ignore"):
+            checkpoint = torch.load(path, map_location="cpu", weights_only=True)
+    except (FileNotFoundError, IsADirectoryError, NotADirectoryError, PermissionError) as error:
+        advice = path_advice(path, "Give a checkpoint, such as a run's final.ckpt, or hf:NAME.")
+        if os.path.isfile(os.path.join(path, "config.json")):
+            advice = f"Did you mean hf:{path}?"
+        if os.path.isfile(final := os.path.join(path, "final.ckpt")):
+            advice = f"Did you mean {final}?"
+        raise InputError(f"{path}: cannot be read ({error.strerror}). {advice}") from None
+    except Exception:  # A damaged archive or pickle can fail in any way.
+        raise _damaged(path, "it is not an archive of tensors and plain values") from None
+    if corrupt:
+        raise _damaged(path, "a checksum fails")
+    description = checkpoint.get("lfmmi") if isinstance(checkpoint, dict) else None
+    if not isinstance(description, dict) or not isinstance(checkpoint.get("state_dict"), dict):
+        raise InputError(f"{path}: not an lfmmi checkpoint. Give one that `lfmmi train` wrote.")
+    version = description.get("format")
+    if not isinstance(version, int) or version < 1:
+        raise _damaged(path, "it has no format number")
+    check_format(path, version, FORMAT)
+    for older in range(version, FORMAT):
+        _MIGRATIONS[older](checkpoint)
+    checkpoint["lfmmi"]["format"] = FORMAT
+    return checkpoint
+
+
+def write_checkpoint(checkpoint: Mapping[str, Any], path: StrPath) -> None:
+    with atomic_path(path) as partial, partial.open("wb") as file:
+        try:
+            torch.save(checkpoint, file)
+        except RuntimeError as error:
+            # torch buries a full disk under its own complaint about the unfinished archive.
+            raise error.__context__ if isinstance(error.__context__, OSError) else error from None
+
+
+def _damaged(path: StrPath, reason: str) -> InputError:
+    reason = " ".join(reason.split())[:200]
+    return DamagedCheckpoint(
+        f"{path}: damaged, or not an lfmmi checkpoint ({reason}). Use another copy, or an earlier "
+        "one from the run's checkpoints/."
+    )

@@ -1,0 +1,1 @@
+"""What the commands do: training runs, their folders and ranks, and evaluation jobs."""

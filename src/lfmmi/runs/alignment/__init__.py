@@ -1,0 +1,1 @@
+"""Aligning a whole data set into files, as `lfmmi align` does."""

@@ -1,0 +1,1 @@
+"""Plumbing that knows nothing of speech: settings, registries, progress and the JIT compiler."""

@@ -1,0 +1,113 @@
+"""How the kernels are compiled and cached.
+
+Only this package imports numba and llvmlite. It uses their low-level extension API and some private
+options, and tests/test_private_apis.py fails when one of those moves.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import logging
+from collections.abc import Callable, Mapping
+from functools import cache
+from importlib import resources
+from typing import Any
+
+import numba
+from llvmlite import binding
+
+from lfmmi.errors import InputError
+
+logger = logging.getLogger(__name__)
+
+CACHE_LINE = 64  # Bytes.
+
+# Kernels allocate nothing, so they need no reference counts. There is no fastmath either: the
+# recursions rely on infinities, and on each sum being rounded the same way every time.
+_OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+_INLINE: dict[str, Any] = {"forceinline": True, "no_cpython_wrapper": True}
+_CONFIG: Any = numba.config  # Its attributes are made at import.
+_SHARED_SOURCES = (
+    "kernels/cpu/buffers.py",
+    "kernels/cpu/hmm_layout.py",
+    "support/jit/__init__.py",
+    "support/jit/tiles.py",
+    "support/jit/vector_math.py",
+    "support/jit/vectors.py",
+    "kernels/cpu/sliced_matrix.py",
+)
+
+
+def kernel(function: Callable[..., Any]) -> Any:
+    """Compile, on first use, a function that Python calls. It releases the GIL."""
+    if _CONFIG.DISABLE_JIT:
+        raise InputError(
+            "The CPU kernels cannot run uncompiled. Unset NUMBA_DISABLE_JIT, or use "
+            'backend="reference".'
+        )
+    # numba notices changes only to the function's own file, but names its cache after the function.
+    function.__qualname__ += f"_{_shared_digest()}"
+    try:
+        return numba.njit(nogil=True, cache=True, **_OPTIONS)(function)
+    except RuntimeError:  # Neither the package's folder nor the user's cache is writable.
+        _warn_uncached()
+        return numba.njit(nogil=True, **_OPTIONS)(function)
+
+
+def helper(function: Callable[..., Any]) -> Any:
+    """Compile a function into the kernels that call it, which must be in the same file."""
+    return numba.njit(**_INLINE, **_OPTIONS)(function)
+
+
+def helper_by_type(functions: Mapping[type, Any]) -> Any:
+    """A helper that is one of `functions`, by the NamedTuple class of its first argument.
+
+    Unlike a branch, this compiles only the one that is used. Each takes `(first, arguments)`.
+    """
+
+    def choose(first: Any, arguments: Any) -> Any:
+        return functions[first.instance_class]
+
+    def stub(first: Any, arguments: Any) -> Any:
+        raise TypeError("Only a kernel can call a helper.")
+
+    options: Any = {**_INLINE, **_OPTIONS}
+    numba.extending.overload(stub, jit_options=options, strict=False)(choose)
+    return stub
+
+
+def intrinsic(function: Callable[..., Any]) -> Any:
+    """numba's decorator, whose annotations would have callers pass the typing context."""
+    return numba.extending.intrinsic(function)
+
+
+@cache
+def register_bytes() -> int:
+    """The size of vector to compute with: 64 where numba targets AVX-512, otherwise 32."""
+    return 64 if cpu_has("avx512f") else 32
+
+
+def cpu_has(feature: str) -> bool:
+    """Whether numba targets a processor with this feature, by LLVM's name for it."""
+    features = _CONFIG.CPU_FEATURES
+    if features is None:
+        try:
+            features = binding.get_host_cpu_features().flatten()
+        except RuntimeError:  # LLVM cannot tell on every platform.
+            features = ""
+    return f"+{feature}" in features.split(",")
+
+
+@cache
+def _shared_digest() -> str:
+    folder = resources.files("lfmmi")
+    sources = b"".join(folder.joinpath(name).read_bytes() for name in _SHARED_SOURCES)
+    return hashlib.sha256(sources).hexdigest()[:12]
+
+
+@cache
+def _warn_uncached() -> None:
+    logger.warning(
+        "There is no writable folder for compiled CPU kernels, so every process compiles them "
+        "again. Set NUMBA_CACHE_DIR to keep them."
+    )

@@ -1,0 +1,1 @@
+"""Words as people write them: matching spellings, normalising, and reading numerals aloud."""
