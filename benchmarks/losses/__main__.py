@@ -1,7 +1,6 @@
 """Time forward plus backward through the public API, beside a peer that gives the same answer.
 
     python -m benchmarks.losses --kaldi PREFIX --graphs DIR --json out.json --plot out.png
-    python -m benchmarks.losses --release CHECKOUT --graphs DIR --checkpoint chain.ckpt
     python -m benchmarks.losses --device cuda
 
 The table is printed as Markdown. The exit status is 1 if a target is missed.
@@ -15,7 +14,7 @@ from pathlib import Path
 import torch
 
 from benchmarks.losses import report
-from benchmarks.losses.rows import ROWS, Setup, release_rows
+from benchmarks.losses.rows import ROWS, Setup
 from lfmmi import InputError
 
 
@@ -38,20 +37,12 @@ def parse(argv):
         help="a folder with den_biphone.fst, den_mono.fst, den_wsj.fst and num_biphone.ark; "
         "else graphs of the same size are generated",
     )
-    add("--release", type=Path, help="a checkout of an older lfmmi, to time small batches beside")
-    add("--checkpoint", type=Path, help="with --release, a chain model whose denominator is timed")
     add("--rows", nargs="+", metavar="PATTERN", help=f"such as den_*; of: {' '.join(ROWS['cpu'])}")
     add("--rounds", type=int, default=5, help="how many turns each contender has (default: 5)")
     add("--json", type=Path, help="write every sample here")
     add("--plot", type=Path, help="draw the speed-ups here; needs matplotlib")
     args = parser.parse_args(argv)
-    if args.release and not (args.release / "src/lfmmi").is_dir():
-        parser.error(f"--release: {args.release} has no src/lfmmi")
-    if args.release and (args.kaldi or args.device == "cuda"):
-        parser.error("--release is the only peer of its run, and on the CPU")
-    if args.checkpoint and not args.release:
-        parser.error("--checkpoint needs --release")
-    rows = release_rows(args) if args.release else ROWS[args.device]
+    rows = ROWS[args.device]
     for pattern in args.rows or ():
         if not fnmatch.filter(rows, pattern):
             parser.error(f"no row {pattern}; use {', '.join(rows)}")
@@ -69,7 +60,7 @@ def parse(argv):
 
 def main(argv=None):
     args = parse(argv)
-    setup = Setup(args.device, args.graphs, args.kaldi, args.rounds, args.release, args.checkpoint)
+    setup = Setup(args.device, args.graphs, args.kaldi, args.rounds)
     rows = args.rows
     print(report.describe(setup), report.HEADER, sep="\n\n", flush=True)
     results = {}
@@ -80,7 +71,8 @@ def main(argv=None):
         if path:
             path.parent.mkdir(parents=True, exist_ok=True)
             write(path, setup, rows, results)
-    return int(any(figure.met is False for each in results.values() for figure in each.figures))
+    figures = [figure for result in results.values() for figure in result.figures]
+    return int(any(figure.met is False for figure in figures))
 
 
 if __name__ == "__main__":

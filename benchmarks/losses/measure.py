@@ -101,7 +101,7 @@ def check_agreement(ours, theirs, frames):
         raise SystemExit(
             f"The answers differ, by {value:.2g} a frame in value and {gradient:.2g} in gradient."
         )
-    return {"value_a_frame": value, "gradient": gradient}
+    return {"value_per_frame": value, "gradient": gradient}
 
 
 def measure(contenders, rounds):

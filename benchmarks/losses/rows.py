@@ -15,7 +15,6 @@ import lfmmi
 from benchmarks.losses import graphs
 from benchmarks.losses.kaldi import Kaldi
 from benchmarks.losses.measure import Step, check_agreement, measure
-from benchmarks.losses.release import Release, build_step
 from benchmarks.losses.sparse_peer import SparseDenominator
 from lfmmi.kernels.triton import prepare
 
@@ -28,8 +27,6 @@ class Setup:
     graphs: Path | None = None
     kaldi: Path | None = None
     rounds: int = 3
-    release: Path | None = None
-    checkpoint: Path | None = None
 
 
 @dataclass(frozen=True)
@@ -121,29 +118,8 @@ def whole_utterances(setup, batch):
     ours, exact = step("lfmmi", "auto", torch.float32), step("", "reference", torch.float64)
     differences = check_agreement(ours.answer(), exact.answer(), sum(lengths))
     (found,) = measure([ours], setup.rounds)
-    speed = Figure("output frames a second", sum(lengths) / found.seconds, "")
+    speed = Figure("output frames per second", sum(lengths) / found.seconds, "")
     return Result([found], [speed], differences)
-
-
-def beside_release(setup, name, lengths, *, at_least=None, whole_loss=False):
-    """`name` is a file in `setup.graphs`, or "checkpoint" for that model's denominator."""
-    if name == "checkpoint":
-        graph = graphs.of_checkpoint(setup.checkpoint)
-        classes = graph.num_classes
-    else:
-        graph, classes = graphs.denominator(name, setup.graphs), graphs.classes(name, setup.graphs)
-        # A generated graph has random arcs, where the targets are for phone LMs.
-        at_least = at_least if setup.graphs else None
-    shape = len(lengths), max(lengths), classes
-    case = {"graph": graph.state_dict(), "leak": LEAK, "lengths": torch.tensor(lengths)}
-    case["scores"] = _random(setup, *shape)
-    if whole_loss:
-        numerators = graphs.numerators(setup.graphs, len(lengths), min(lengths), classes)
-        case["numerators"] = [each.state_dict() for each in numerators]
-        case["xent_scores"] = case["scores"].flip(1).log_softmax(2)
-        case["options"] = {"l2_regularize": L2, "xent_regularize": XENT}
-    peer = Release(setup.release, case)
-    return _race(setup, build_step(**case), peer, peer.answer(), at_least)
 
 
 def ctc(setup, batch, frames, classes, labels, *, times_torch=None):
@@ -268,21 +244,6 @@ def _chain_row(batch, **target):
 def _utterances_row(batch):
     title = f"ChainLoss with l2 and xent, default, B={batch}, T from 67 to 567"
     return Row(title, partial(whole_utterances, batch=batch))
-
-
-def release_rows(setup):
-    """Whole utterances, of mixed lengths, and chunks."""
-    utterances = [400, 440, 330, 370]
-    batches = {str(batch): (utterances[:batch], 2) for batch in range(1, 5)}
-    batches |= {"4_chunks": ([150] * 4, 2), "32_chunks": ([50] * 32, 1)}
-    rows = {}
-    for name in [*graphs.SIZES, *["checkpoint"] * bool(setup.checkpoint)]:
-        for key, (lengths, at_least) in batches.items():
-            run = partial(beside_release, name=name, lengths=lengths, at_least=at_least)
-            title = f"Denominator, {name}, B={len(lengths)}, T={max(lengths)}"
-            rows[f"{name}_{key}"] = Row(title, run)
-    run = partial(beside_release, name="den_biphone", lengths=utterances[:3], whole_loss=True)
-    return rows | {"chain_3": Row("ChainLoss with l2 and xent, biphone, B=3, T=440", run)}
 
 
 _biphone = partial(_denominator_step, name="den_biphone", batch=32, frames=50)

@@ -1,3 +1,3 @@
 """The release, which is known even where a checkout is run without being installed."""
 
-RELEASE = "0.1.0"
+RELEASE = "0.2.0"

@@ -1,6 +1,7 @@
 import re
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -28,6 +29,12 @@ def test_each_command_shows_an_example(name, capsys):
     with pytest.raises(SystemExit, match="0"):
         commands.lfmmi(name, "--help")
     assert re.search(rf"\nexamples?:\n  lfmmi {name}\b", capsys.readouterr().out)
+
+
+def test_the_version_is_the_newest_in_the_changelog(capsys):
+    changelog = (Path(__file__).parents[2] / "CHANGELOG.md").read_text(encoding="utf-8")
+    commands.lfmmi("--version")
+    assert capsys.readouterr().out.split() == ["lfmmi", re.search("^## (.+)", changelog, re.M)[1]]
 
 
 def test_a_flag_cannot_be_abbreviated(capsys):

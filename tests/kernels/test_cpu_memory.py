@@ -40,7 +40,7 @@ def test_growing_sizes_leave_one_block():
 
 
 def test_idle_memory_is_capped(monkeypatch):
-    monkeypatch.setattr(memory, "_MOST_IDLE", 10 * MEGABYTE)
+    monkeypatch.setattr(memory, "_MAX_IDLE_BYTES", 10 * MEGABYTE)
     held = [aligned((size * MEGABYTE,), np.uint8) for size in (3, 4, 5, 20)]
     while held:
         held.pop(0)

@@ -1,7 +1,6 @@
 """The benchmark's own logic, at toy sizes. Nothing here judges a time."""
 
 import json
-from pathlib import Path
 
 import pytest
 import torch
@@ -38,19 +37,3 @@ def test_the_command_agrees_with_its_peers_and_reports_a_miss(monkeypatch, tmp_p
     found = json.loads((tmp_path / "out.json").read_text())["rows"]
     assert [row["measurements"][1]["name"] for row in found.values()] == ["torch.sparse", "torch"]
     assert all(row["differences"]["gradient"] < 1e-5 for row in found.values())
-
-
-def test_a_release_runs_in_its_own_process_and_agrees():
-    """This checkout stands in for the release."""
-    setup = rows.Setup(release=Path(__file__).parents[2], rounds=1)
-    threads = torch.get_num_threads()
-    result = rows.beside_release(setup, "den_wsj", [5, 3], whole_loss=True)
-    torch.set_num_threads(threads)
-    assert [each.name for each in result.measurements] == ["lfmmi", "release"]
-    assert result.differences == {"value_a_frame": 0, "gradient": 0}
-
-
-def test_a_release_must_be_a_checkout(tmp_path, capsys):
-    with pytest.raises(SystemExit):
-        main(["--release", str(tmp_path)])
-    assert "has no src/lfmmi" in capsys.readouterr().err

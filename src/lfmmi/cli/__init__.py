@@ -6,6 +6,7 @@ from pathlib import Path
 
 from lfmmi.cli.exit_status import report_errors
 from lfmmi.support.settings import suggestion
+from lfmmi.version import RELEASE
 
 COMMANDS = {
     "train": "train a model, then evaluate it on the test set",
@@ -28,9 +29,12 @@ def main() -> int:
     """Run `lfmmi COMMAND ...`."""
     name, *argv = sys.argv[1:] or ["--help"]
     if name in ("-h", "--help"):
-        print("usage: lfmmi COMMAND [ARGUMENTS]\n")
+        print("usage: lfmmi COMMAND [ARGUMENTS]\n       lfmmi --version\n")
         print("\n".join(f"  {command:<12}{summary}" for command, summary in COMMANDS.items()))
         print("\n`lfmmi train` alone trains on built-in data. `lfmmi COMMAND --help` has examples.")
+        return 0
+    if name == "--version":
+        print(f"lfmmi {RELEASE}")
         return 0
     if name not in COMMANDS:
         print(f"lfmmi: there is no command {name!r}. {suggestion(name, COMMANDS)}", file=sys.stderr)

@@ -16,7 +16,7 @@ from lfmmi.graphs.graph import Graph
 from lfmmi.kernels import get_backend, reference, resolve_backend
 from lfmmi.kernels.interface import Backend, LeakyHmm
 
-TOLERANCE = 1e-4  # In a total, for each frame; and in any occupancy.
+TOLERANCE = 1e-4  # Per frame for a total, and absolute for an occupancy.
 _CLASSES = 42
 
 

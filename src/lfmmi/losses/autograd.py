@@ -115,7 +115,7 @@ class _Total(torch.autograd.Function):
     @once_differentiable
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None, None]:
         total, occupancy = take_state(ctx)
-        # What comes back through an infinite total is often NaN itself.
+        # The upstream gradient of an infinite total is often NaN.
         scale = upstream.masked_fill(~total.to(upstream.dtype).isfinite(), 0)
         if not ctx.time_major or isinstance(occupancy, CompactOccupancy):
             return occupancy.scaled(scale), None, None

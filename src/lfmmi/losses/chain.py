@@ -172,7 +172,7 @@ class _Penalties:
 
     l2: float
     out_of_range: float
-    all_finite: bool  # Known to hold of the scores, padding included.
+    all_finite: bool  # Whether every score, padding included, is known to be finite.
     live: Tensor  # (batch, frames)
 
     def values(self, scores: Tensor) -> tuple[Tensor, Tensor]:
@@ -243,9 +243,9 @@ class _ChainTerms(torch.autograd.Function):
             state.penalties.add_gradient(gradient, ctx.saved_tensors[0], of_l2, of_penalty)
         if ctx.needs_input_grad[1]:
             xent_gradient = state.numerator.scaled(of_xent)
-        for each in (gradient, xent_gradient):
-            if each is not None and state.frame_weights is not None:
-                each.mul_(state.frame_weights)
+        for tensor in (gradient, xent_gradient):
+            if tensor is not None and state.frame_weights is not None:
+                tensor.mul_(state.frame_weights)
         return gradient, xent_gradient, None, None
 
 

@@ -102,9 +102,8 @@ def ctc_loss(
         )
     batched = log_probs.dim() == 3
     scores = log_probs.transpose(0, 1) if batched else log_probs[None]
-    lengths, sizes = (
-        torch.as_tensor(each, device="cpu").reshape(-1) for each in (input_lengths, target_lengths)
-    )
+    lengths = torch.as_tensor(input_lengths, device="cpu").reshape(-1)
+    sizes = torch.as_tensor(target_lengths, device="cpu").reshape(-1)
     graphs = ctc_graphs(_padded(targets, sizes), target_lengths=sizes, blank=blank)
     losses = -log_likelihood(scores, lengths, graphs)
     if zero_infinity:

@@ -88,8 +88,8 @@ class Denominator(nn.Module):
 
     def working_memory(self, batch: int, frames: int) -> int:
         """Estimate the bytes that a training step needs, beyond the scores and their gradient."""
-        floats_a_frame = 2 * self.graph.num_states + self.graph.num_classes
-        return min(4 * batch * frames * floats_a_frame, self.hmm.budget(batch))
+        floats_per_frame = 2 * self.graph.num_states + self.graph.num_classes
+        return min(4 * batch * frames * floats_per_frame, self.hmm.budget(batch))
 
     def _sums(self, scores: Tensor, lengths: Tensor, occupancy: bool) -> Sums:
         check_labels(self.graph, scores.shape[2], "The denominator graph")

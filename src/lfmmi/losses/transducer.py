@@ -114,7 +114,7 @@ def _diagonals(
     device = arcs.device
     column = torch.arange(2 * states - 1, device=device)
     time = torch.arange(longest + states - 1, device=device)[:, None] - column // 2
-    # The added frame gives the indices somewhere to point when there is no other.
+    # One frame is added so that the indices are valid even when there are no frames.
     padded = functional.pad(columns, (0, 0, 0, 1))
     scores = padded.gather(1, time.clamp(0, longest).expand(batch, -1, -1))
     outside = (time < 0) | (time >= to_device(frames, device)[:, None, None])

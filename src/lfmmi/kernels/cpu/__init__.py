@@ -30,8 +30,8 @@ def graph_sums(scores: Tensor, lengths: Tensor, graphs: GraphBatch, *, occupancy
     pending = list(range(len(frames)))
     if isinstance(graphs, CtcGraphs) and scores.dtype != torch.float64:
         pending = ctc_sums(flat, frames, graphs, totals, result)
-    each = {index: graphs.layout(_widen, 0 if graphs.shared else index) for index in pending}
-    general_sums(flat, frames, each, totals, result)
+    layouts = {index: graphs.layout(_widen, 0 if graphs.shared else index) for index in pending}
+    general_sums(flat, frames, layouts, totals, result)
     return Sums(torch.from_numpy(totals), result)
 
 

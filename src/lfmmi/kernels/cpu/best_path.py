@@ -16,12 +16,12 @@ def best_paths(
 ) -> tuple[Array, Array]:
     """Return the scores (batch,) and the arcs (batch, frames)."""
     batch = len(lengths)
-    each = [graphs[0]] * batch if graphs.shared else [graphs[index] for index in range(batch)]
+    members = [graphs[0]] * batch if graphs.shared else [graphs[index] for index in range(batch)]
     totals, arcs = np.empty(batch), np.full((batch, frames), -1, np.int64)
 
     def work(share: list[int]) -> None:
         for index in share:
-            graph = each[index]
+            graph = members[index]
             totals[index] = _search(
                 scores.flat[index * scores.batch_stride :],
                 scores.frame_stride,
@@ -33,7 +33,9 @@ def best_paths(
                 arcs[index],
             )
 
-    costs = [int(length) * graph.num_arcs + 1 for length, graph in zip(lengths, each, strict=True)]
+    costs = [
+        int(length) * graph.num_arcs + 1 for length, graph in zip(lengths, members, strict=True)
+    ]
     in_threads(work, balance(costs, thread_count(sum(costs))))
     return totals, arcs
 

@@ -42,7 +42,7 @@ from lfmmi.support.jit.vectors import gather, lane, scalars, vectors, zeros
 # A mantissa grows at most fivefold a frame, so a product of two stays far from overflow.
 _NORMALISE_EVERY = 8
 # float32 counts exponents exactly only so far. Larger sums are left to the general kernel.
-_LARGEST_SUM = 2.0**21
+_MAX_SUM = 2.0**21
 _NEGLIGIBLE = 1e-20  # An occupancy that is not worth adding to its column.
 
 
@@ -90,7 +90,7 @@ def ctc_sums(
             elif total == -math.inf:
                 if _overflowed(flat, scores.frame_stride, length, targets[index, : size + 1]):
                     too_large.append(index)
-            elif not abs(total) + length * peak < _LARGEST_SUM:
+            elif not abs(total) + length * peak < _MAX_SUM:
                 too_large.append(index)
             elif occupancy is not None:
                 used = int(counts[index])

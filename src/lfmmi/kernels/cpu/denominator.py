@@ -57,7 +57,7 @@ def leaky_sums(
         for index in (written < shape[1]).nonzero()[0]:
             values[index, written[index] :] = 0
 
-    # A few at a time, since each one's occupancy is held twice.
+    # A few utterances at a time, since their occupancies are held twice.
     threads, budget = torch.get_num_threads(), hmm.budget(len(lengths))
     for first in range(0, len(pending), threads):
         few = dict.fromkeys(pending[first : first + threads].tolist(), hmm.layout(as_plain_graph))

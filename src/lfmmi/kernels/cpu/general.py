@@ -59,7 +59,7 @@ def wide_graph(src: Array, dst: Array, label: Array, *log_weights: Array) -> Wid
     read = np.bincount(label) > 0
     (columns,) = read.nonzero()
     padded = columns.take(np.arange(round_up(len(columns), _WIDTH)), mode="clip")
-    indices = (each.astype(np.uint32) for each in (src, dst, read.cumsum()[label] - 1, padded))
+    indices = (array.astype(np.uint32) for array in (src, dst, read.cumsum()[label] - 1, padded))
     weights = []
     for logs in log_weights:
         weights.append(np.full((2, round_up(len(logs), _WIDTH)), -np.inf))

@@ -180,7 +180,7 @@ def _lump(graph: Graph, end: Array) -> tuple[Array, Array]:
     bounds = graph.src[order].searchsorted(np.arange(graph.num_states + 1)).tolist()
     numbers: dict[tuple[float, bytes], int] = {}
     futures = zip(end.tolist(), (arcs[a:b].tobytes() for a, b in pairwise(bounds)), strict=True)
-    state = np.array([numbers.setdefault(each, len(numbers)) for each in futures], np.int64)
+    state = np.array([numbers.setdefault(future, len(numbers)) for future in futures], np.int64)
     return state, np.unique(state, return_index=True)[1]
 
 

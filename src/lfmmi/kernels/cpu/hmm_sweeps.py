@@ -73,8 +73,8 @@ OCCUPIED = 9  # The frame's total occupancy, before it is normalised.
 EXPECTED = 10  # What that would be if nothing had underflowed since the first frame.
 TRACE_ROWS = 11
 
-_SLICES_AHEAD = 12  # How early the stored betas are fetched.
-_STEPS_AHEAD = 32  # And the weights.
+_SLICES_AHEAD = 12  # How far ahead the stored betas are prefetched.
+_STEPS_AHEAD = 32  # The same for the weights.
 
 
 class Block(NamedTuple):
@@ -188,10 +188,10 @@ def _prefetch_frames(values: Array, offsets: Any, part: int, lines: int, width: 
 
 @helper
 def _spread(floats: int, rows: Rows) -> tuple[int, int]:
-    """To fetch `floats` during a product: the cache lines for each slice, and for how many."""
+    """Spread the prefetching of `floats` over a product: lines per slice, and slices."""
     lines = -(-floats // FLOATS_PER_LINE)
-    each = -(-lines // rows.visits.shape[1])
-    return each, -(-lines // each)
+    per_slice = -(-lines // rows.visits.shape[1])
+    return per_slice, -(-lines // per_slice)
 
 
 @helper

@@ -10,7 +10,7 @@ from lfmmi.kernels.cpu.buffers import Array, round_up
 from lfmmi.kernels.cpu.schedule import balance
 from lfmmi.support.jit import register_bytes
 
-# Each width is compiled separately, which a smaller graph does not repay.
+# Each width is compiled separately, which is not worthwhile for a smaller graph.
 _ARCS_FOR_ALL_WIDTHS = 5000
 
 

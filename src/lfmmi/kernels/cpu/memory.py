@@ -16,8 +16,8 @@ from numpy.typing import DTypeLike
 from lfmmi.kernels.cpu.buffers import Array
 from lfmmi.support.jit import CACHE_LINE
 
-_SMALLEST_KEPT = 2 << 20
-_MOST_IDLE = 1 << 30
+_MIN_POOLED_BYTES = 2 << 20
+_MAX_IDLE_BYTES = 1 << 30
 
 # No lock guards this, since a finalizer may run anywhere. Each block is claimed by one atomic pop.
 _idle: list[Array] = []
@@ -27,9 +27,8 @@ def aligned(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
     """An uninitialised array that starts on a cache line."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
     # Unlike torch, numpy asks Linux for huge pages, which makes the first touch much cheaper.
-    raw = (
-        np.empty(size + CACHE_LINE, np.uint8) if size < _SMALLEST_KEPT else _lend(size + CACHE_LINE)
-    )
+    padded = size + CACHE_LINE
+    raw = np.empty(padded, np.uint8) if size < _MIN_POOLED_BYTES else _lend(padded)
     first = -raw.ctypes.data % CACHE_LINE
     return raw[first : first + size].view(dtype).reshape(shape)
 
@@ -58,15 +57,15 @@ def _lend(size: int) -> Array:
         blocks = [block for block in blocks if len(block) > size]
         block = np.empty(size, np.uint8)
     _idle.extend(blocks)
-    # Every view of the loan refers to it, and not to the block, because a buffer lies between.
+    # Going through a buffer makes views keep the loan alive, not only the block beneath it.
     loan = np.frombuffer(block.data, np.uint8)
     weakref.finalize(loan, _take_back, block)
     return loan
 
 
 def _take_back(block: Array) -> None:
-    if len(block) <= _MOST_IDLE:
+    if len(block) <= _MAX_IDLE_BYTES:
         _idle.append(block)
     with suppress(IndexError):
-        while sum(map(len, _idle)) > _MOST_IDLE:
+        while sum(map(len, _idle)) > _MAX_IDLE_BYTES:
             _idle.pop(0)

@@ -24,8 +24,8 @@ TILE = 4
 SLICE = 16
 RUN = 16  # Slices that are always visited in order.
 _WINDOW = 256  # Tiles are sorted by length only this many at a time, to keep neighbours together.
-_HUB = 256  # A column of more rows says little about which are alike, and is slow to search.
-# Of a step, where a shared one costs 1.
+_HUB = 256  # A column with more rows says little about which rows are alike.
+# The cost of a step, relative to a shared one.
 _UNSHARED_COST = 2.5
 _UNSHARED_ROW_COST = 1.6
 

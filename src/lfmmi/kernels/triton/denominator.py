@@ -110,7 +110,7 @@ def _scaled_totals(
     # Longest first, so that a block of lanes stops soon after most of its utterances do.
     order = np.argsort(-lengths, kind="stable").astype(np.int32)
     by_lane = [
-        np.pad(each, (0, -batch % LANES)).reshape(-1, LANES) for each in (order, lengths[order])
+        np.pad(array, (0, -batch % LANES)).reshape(-1, LANES) for array in (order, lengths[order])
     ]
     utterances, lane_lengths, lanes, device_lengths = upload(
         scores.device, *by_lane, np.argsort(order), lengths
@@ -118,7 +118,7 @@ def _scaled_totals(
     norms, peaks = _sweeps(scores, by_lane[1], utterances, lane_lengths, hmm, slices, scales, out)
 
     norms, peaks = (
-        each.transpose(1, 2).reshape(-1, frames)[lanes] for each in (norms[:, 1:], peaks)
+        table.transpose(1, 2).reshape(-1, frames)[lanes] for table in (norms[:, 1:], peaks)
     )
     live = torch.arange(frames, device=scores.device) < device_lengths[:, None]
     gains = torch.where(live, norms.double().log() + peaks + scales.per_frame, 0)
@@ -163,7 +163,7 @@ def _sweeps(
 
     norms, peaks = rows(len(lengths), frames + 1).fill_(1), rows(len(lengths), frames)
     emissions, alpha = rows(largest, window, classes), rows(largest, window + 1, states + parts)
-    # Without the backward direction these two are never touched.
+    # Without a backward pass, these two buffers are never used.
     beta = rows(largest, window, states) if revisit else alpha
     carry = rows(largest, 2, 2 * states + parts).zero_() if revisit else alpha
 

@@ -11,7 +11,8 @@ import numpy as np
 import torch
 import triton
 
-_FOREIGN_POINTERS = ("scores_ptr", "out_ptr", "scale_ptr")  # The caller's, so of any alignment.
+# These come from the caller, so they may have any alignment.
+_FOREIGN_POINTERS = ("scores_ptr", "out_ptr", "scale_ptr")
 
 
 class Kernel:
@@ -28,9 +29,10 @@ class Kernel:
         self.jit = triton.jit(
             function,
             do_not_specialize=[
-                each.name
-                for each in parameters
-                if each.annotation in ("tl.int32", "tl.int64") or each.name in _FOREIGN_POINTERS
+                parameter.name
+                for parameter in parameters
+                if parameter.annotation in ("tl.int32", "tl.int64")
+                or parameter.name in _FOREIGN_POINTERS
             ],
         )
 
@@ -45,7 +47,7 @@ class Kernel:
         with _running_on(device):
             compiled = None
             for index in range(count):
-                if compiled is None:  # Always, in the interpreter.
+                if compiled is None:  # The interpreter always comes here.
                     compiled = self.jit[grid](*args, index, **self.options)
                 else:
                     # This skips Triton's search for the kernel that fits the arguments.

@@ -259,7 +259,7 @@ def occupancies(
             stayed += leak * tl.load(entry_factors_ptr + entry + 1, has_two, 0)
             looping = tl.load(emissions_ptr + loop_label * _LANES + lane, has_two, 0)
             stayed *= looping * tl.load(entry_factors_ptr + entry, has_two, 0)
-            # What did not stay entered. Rounding can leave that just below zero.
+            # The entering mass is the total less the self-loop's, which may round below zero.
             entered = tl.load(after_ptr + cell, exists & ~is_loop, 0) - stayed
             mass = tl.where(is_loop, stayed, tl.where(entered < 0, 0, entered))
             sums += tl.sum(mass * next_inverse * tl.load(beta_ptr + cell, exists, 0), 0)

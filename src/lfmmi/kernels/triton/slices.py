@@ -26,7 +26,7 @@ MAX_PARTS = 128  # programs that share one frame of one block in one direction
 GAIN = 2.0**64  # Emissions are scaled up by this, to use the upper half of float32's range.
 
 _TINY = float(np.finfo(np.float32).tiny)
-_SLICE_COST, _HUB_COST = 2, 4  # The work of each beside its arcs, in tiles.
+_SLICE_COST, _HUB_COST = 2, 4  # The fixed cost of each, apart from its arcs, in tiles.
 _MAX_GROWTH = 8  # A graph that splitting enlarges more than this is better off in the log domain.
 _MAX_FLOOR = 1e-4  # With a higher floor most utterances would have to be computed again.
 
@@ -114,7 +114,7 @@ def slice_denominator(hmm: LeakyHmm) -> tuple[Slices, Scales] | None:
     return slices, Scales(
         states,
         parts,
-        # Monophones are a few classes of many states each, and biphones the reverse.
+        # Monophones have few classes with many states each; biphones have many with few.
         2 if len(slices.entry_indices) > ENTRIES // 4 * classes else 16,
         max(float(floor) * GAIN, 1.0),
         heaviest - float(np.log(GAIN)),
@@ -127,7 +127,9 @@ def _split_states(hmm: LeakyHmm, heaviest: float) -> _Split | None:
     graph, pi = hmm.graph, hmm.stationary
     alive = pi > 0
     kept = (graph.weight > -np.inf) & alive[graph.src]
-    src, dst, label = (each[kept].astype(np.int64) for each in (graph.src, graph.dst, graph.label))
+    src, dst, label = (
+        array[kept].astype(np.int64) for array in (graph.src, graph.dst, graph.label)
+    )
     weight = np.exp(graph.weight[kept].astype(np.float64) - heaviest)
     if not (len(src) and alive[dst].all() and alive[hmm.start > 0].all()):
         return None  # The leak does not reach every state that a path does.
@@ -137,7 +139,7 @@ def _split_states(hmm: LeakyHmm, heaviest: float) -> _Split | None:
     loops = loops[np.unique(src[loops], return_index=True)[1]]
     loop_label, loop_weight = np.full(len(pi), -1), np.zeros(len(pi))
     loop_label[src[loops]], loop_weight[src[loops]] = label[loops], weight[loops]
-    src, dst, label, weight = (np.delete(each, loops) for each in (src, dst, label, weight))
+    src, dst, label, weight = (np.delete(array, loops) for array in (src, dst, label, weight))
 
     # One copy of a state for each label that enters it, or a single one if none does.
     unentered = np.flatnonzero(alive & (np.bincount(dst, minlength=len(pi)) == 0))

@@ -27,15 +27,20 @@ CACHE_LINE = 64  # Bytes.
 _OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 _INLINE: dict[str, Any] = {"forceinline": True, "no_cpython_wrapper": True}
 _CONFIG: Any = numba.config  # Its attributes are made at import.
-_SHARED_SOURCES = (
-    "kernels/cpu/buffers.py",
-    "kernels/cpu/hmm_layout.py",
-    "support/jit/__init__.py",
-    "support/jit/tiles.py",
-    "support/jit/vector_math.py",
-    "support/jit/vectors.py",
-    "kernels/cpu/sliced_matrix.py",
-)
+# The files, other than their own, whose code is compiled into the kernels of each package.
+_SHARED_SOURCES = {
+    "lfmmi": (
+        "support/jit/__init__.py",
+        "support/jit/tiles.py",
+        "support/jit/vector_math.py",
+        "support/jit/vectors.py",
+    ),
+    "lfmmi.kernels": (
+        "kernels/cpu/buffers.py",
+        "kernels/cpu/hmm_layout.py",
+        "kernels/cpu/sliced_matrix.py",
+    ),
+}
 
 
 def kernel(function: Callable[..., Any]) -> Any:
@@ -46,7 +51,7 @@ def kernel(function: Callable[..., Any]) -> Any:
             'backend="reference".'
         )
     # numba notices changes only to the function's own file, but names its cache after the function.
-    function.__qualname__ += f"_{_shared_digest()}"
+    function.__qualname__ += f"_{_shared_digest(function.__module__)}"
     try:
         return numba.njit(nogil=True, cache=True, **_OPTIONS)(function)
     except RuntimeError:  # Neither the package's folder nor the user's cache is writable.
@@ -55,7 +60,7 @@ def kernel(function: Callable[..., Any]) -> Any:
 
 
 def helper(function: Callable[..., Any]) -> Any:
-    """Compile a function into the kernels that call it, which must be in the same file."""
+    """Compile a function into its callers. Other files than theirs go in `_SHARED_SOURCES`."""
     return numba.njit(**_INLINE, **_OPTIONS)(function)
 
 
@@ -99,10 +104,13 @@ def cpu_has(feature: str) -> bool:
 
 
 @cache
-def _shared_digest() -> str:
-    folder = resources.files("lfmmi")
-    sources = b"".join(folder.joinpath(name).read_bytes() for name in _SHARED_SOURCES)
-    return hashlib.sha256(sources).hexdigest()[:12]
+def _shared_digest(module: str) -> str:
+    digest = hashlib.sha256()
+    for package, names in _SHARED_SOURCES.items():
+        if module.startswith(f"{package}."):
+            for name in names:
+                digest.update(resources.files("lfmmi").joinpath(name).read_bytes())
+    return digest.hexdigest()[:12]
 
 
 @cache

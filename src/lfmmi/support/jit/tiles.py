@@ -156,7 +156,9 @@ def read_columns(typer: Any, source: Any, offsets: Any, like: Any) -> Any:
             ]
             four.append(_resize(builder, _concatenate(builder, parts), source.dtype, like.dtype))
         used = list(range(like.width))
-        columns = [shuffle(builder, each, each, used) for each in _transpose_fours(builder, four)]
+        columns = [
+            shuffle(builder, column, column, used) for column in _transpose_fours(builder, four)
+        ]
         return context.make_tuple(builder, result, columns)
 
     return result(source, offsets, like), emit
@@ -168,10 +170,10 @@ def write_columns(typer: Any, target: Any, offsets: Any, four: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         columns = cgutils.unpack_tuple(builder, args[2])
-        columns = [_resize(builder, each, four.dtype.dtype, target.dtype) for each in columns]
+        columns = [_resize(builder, column, four.dtype.dtype, target.dtype) for column in columns]
         width = four.dtype.width
         padded = [k % width for k in range(max(width, 4))]
-        columns = [shuffle(builder, each, each, padded) for each in columns]
+        columns = [shuffle(builder, column, column, padded) for column in columns]
         for first, tiles in enumerate(_transpose_fours(builder, columns)[:width]):
             for tile in range(0, width, 4):
                 part = shuffle(builder, tiles, tiles, list(range(tile, tile + 4)))

@@ -72,7 +72,9 @@ class _Emitter:
 
     def wide_add(self, m1: Any, e1: Any, m2: Any, e2: Any) -> tuple[Any, Any]:
         top = self.maximum(e1, e2)
-        first, second = (self.power_of_two(self.builder.fsub(each, top)) for each in (e1, e2))
+        first, second = (
+            self.power_of_two(self.builder.fsub(exponent, top)) for exponent in (e1, e2)
+        )
         return self.fma(m1, first, self.builder.fmul(m2, second)), top
 
     def normalise(self, mantissa: Any, exponent: Any) -> tuple[Any, Any]:

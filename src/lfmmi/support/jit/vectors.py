@@ -53,7 +53,7 @@ def shuffle(builder: Any, first: Any, second: Any, order: list[int]) -> Any:
 
 def common_type(*operands: Any) -> Any:
     """The first vector type among `operands`, or else the first of them."""
-    return next((each for each in operands if isinstance(each, Vector)), operands[0])
+    return next((operand for operand in operands if isinstance(operand, Vector)), operands[0])
 
 
 def promote(context: Any, builder: Any, values: Any, kinds: Any) -> list[Any]:
@@ -77,7 +77,9 @@ def _define(operation: Any, emit: Callable[..., Any], compares: bool = False) ->
         vector = common_type(left, right)
         if not isinstance(vector, Vector):
             return None
-        if not all(each == vector or isinstance(each, types.Number) for each in (left, right)):
+        if not all(
+            operand == vector or isinstance(operand, types.Number) for operand in (left, right)
+        ):
             return None
         return Vector(types.boolean, vector.width) if compares else vector
 
