@@ -4,7 +4,7 @@ import re
 import unicodedata
 from functools import cache
 
-from lfmmi.text.words import in_case
+from lfmmi.text.words import lower_case
 
 # Round brackets are left out: they usually hold words that were spoken.
 _NOISES = re.compile(r"\[[^\[\]]*\]|<(?![ \d])[^<>]*(?<! )>|\{[^{}]*\}")
@@ -21,13 +21,14 @@ _APOSTROPHES = str.maketrans("\u2018\u2019\u00b4\u2032\u055a", "'" * 5)
 _ARMENIAN_TONES = "\u055b\u055c\u055e"  # Its ! and ? stand inside the word.
 
 
-def normalize_text(text: str) -> str:
+def normalize_text(text: str, language: str | None = None) -> str:
     """Lower-case the text, and remove its punctuation and bracketed noises.
 
     Noises are `[...]`, `<...>`, `{...}`, and a transcript wholly in `(...)`. An apostrophe inside
     a word stays. Letters, accents, vowel signs, digits and symbols such as `$` stay as they are.
+    A `language` such as "tr" decides what the lower case of I is.
     """
-    text = in_case(unicodedata.normalize("NFKC", text.translate(_APOSTROPHES)), "lower")
+    text = lower_case(unicodedata.normalize("NFKC", text.translate(_APOSTROPHES)), language)
     if _WHOLE_REMARK.fullmatch(text):
         return ""
     parts = _SPELLING.split(_NOISES.sub(" ", text))

@@ -7,8 +7,8 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
-from functools import cached_property
+from collections.abc import Collection, Container, Iterable, Iterator
+from functools import cache, cached_property
 from unicodedata import normalize
 
 # Not the backtick, which is a letter of its own in transliterations.
@@ -18,6 +18,9 @@ _INVISIBLE = "\u00ad\u200e\u200f\u202a\u202b\u202c\u2060\ufeff"
 _PLAIN = str.maketrans(APOSTROPHES, "'" * len(APOSTROPHES), _INVISIBLE)
 _TAG = re.compile(r"<[^<>]+>|\[[^\[\]]+\]|\{[^{}]+\}|!SIL", re.IGNORECASE)
 _SENTENCE_MARK = re.compile(r"</?[sS]>")
+# Turkish, Azeri and Crimean Tatar pair I with a dotless i, and i with a dotted capital.
+_TURKIC = re.compile(r"(tr|tur|az|aze|azj|crh)([-_].*)?", re.IGNORECASE)
+_DOTLESS_I, _DOTTED_CAPITAL_I = "\u0131", "\u0130"
 
 
 def split_words(text: str) -> list[str]:
@@ -55,14 +58,76 @@ def letter_case(words: Iterable[str]) -> str | None:
     """Return "upper" or "lower" if all the words are, tags such as `<unk>` and `!SIL` aside."""
     letters = set("".join(word for word in words if word[:1].isalpha()))
     # A letter with no partner in the other case, such as ß or º, is written in both.
-    text = "".join(each for each in letters if each != each.swapcase() == each.swapcase()[0])
-    return "upper" if text.isupper() else "lower" if text.islower() else None
+    text = "".join(filter(_has_other_case, letters))
+    if text.isupper():
+        return "upper"
+    return "lower" if text.islower() else None
 
 
-def in_case(word: str, case: str | None) -> str:
+def _has_other_case(letter: str) -> bool:
+    other = letter.swapcase()
+    return len(other) == 1 and other != letter
+
+
+def in_case(
+    word: str, case: str | None, language: str | None = None, known: Container[str] = ()
+) -> str:
+    """The word as a model of one case writes it. A tag, such as `<unk>`, stays as it is.
+
+    Args:
+        case: "upper" or "lower", as `letter_case` gives it. None changes nothing.
+        language: a code such as "tr", if it is known. It decides what the capital of i is.
+        known: the model's words, or its letters. In capitals, ß becomes SS unless these have
+            the ß, or the word has it among capitals already.
+    """
+    if case is None or (not word.isalpha() and is_tag(word)):
+        return word
     if case == "lower":
-        return word.replace("\u0130", "i").lower()  # Python would give the i a second dot.
-    return word.upper() if case == "upper" else word
+        return lower_case(word, language)
+    if "ß" in word:
+        with_eszett = _upper_case_with_eszett(word, language)
+        if "ß" in known or with_eszett in known or (with_eszett == word and word != "ß"):
+            return with_eszett
+    return _upper_case(word, language)
+
+
+def words_in_case(
+    words: Iterable[str], case: str | None, language: str | None = None, known: Container[str] = ()
+) -> list[str]:
+    """`in_case` of each word, in order. Spellings that become equal are all kept."""
+    if case is None:
+        return list(words)
+    if _is_turkic(language):
+        return [in_case(word, case, language, known) for word in words]
+    recase = str.lower if case == "lower" else str.upper
+    return [
+        recase(word) if word.isascii() and word.isalpha() else in_case(word, case, language, known)
+        for word in words
+    ]
+
+
+def lower_case(text: str, language: str | None = None) -> str:
+    """The whole text in lower case, tags included."""
+    # Python would give the i of a dotted capital a second dot.
+    text = text.replace(_DOTTED_CAPITAL_I, "i").replace("I\u0307", "i")
+    if _is_turkic(language):
+        text = text.replace("I", _DOTLESS_I)
+    return text.lower()
+
+
+def _upper_case(text: str, language: str | None) -> str:
+    if _is_turkic(language):
+        text = text.replace("i", _DOTTED_CAPITAL_I)
+    return text.upper()
+
+
+def _upper_case_with_eszett(text: str, language: str | None = None) -> str:
+    return "ß".join(_upper_case(part, language) for part in text.split("ß"))
+
+
+@cache
+def _is_turkic(language: str | None) -> bool:
+    return language is not None and bool(_TURKIC.fullmatch(language))
 
 
 class Vocabulary:
@@ -87,14 +152,14 @@ class Vocabulary:
         if word in self._words:
             return word
         key, caseless = word_key(word), word_key(word, ignore_case=True)
-        found = [each for each in (key, caseless, caseless.upper()) if each in self._words]
+        found = [form for form in (key, caseless, caseless.upper()) if form in self._words]
         found += self._unusual.get(caseless, ())
         if self.case is None:
-            found = [each for each in found if word_key(each) == key]
+            found = [form for form in found if word_key(form) == key]
 
-        def likeness(each: str) -> list[bool]:
+        def likeness(form: str) -> list[bool]:
             ways = (composed, _lower_turkish, _lower, word_key)
-            return [way(each) == way(word) for way in ways]
+            return [way(form) == way(word) for way in ways]
 
         return max(found, key=likeness) if len(found) > 1 else next(iter(found), None)
 
@@ -117,7 +182,7 @@ def _lower(word: str) -> str:
 
 
 def _lower_turkish(word: str) -> str:
-    return composed(word).replace("I", "\u0131").replace("\u0130", "i").lower()
+    return lower_case(composed(word), "tr")
 
 
 class Compounds:
@@ -158,20 +223,20 @@ def other_spellings(word: str, case: str | None) -> Iterator[str]:
     plain = composed(word)
     recased = [plain, in_case(plain, case)]
     if case == "upper":
-        recased.insert(1, "ß".join(part.upper() for part in plain.split("ß")))
-    for each in dict.fromkeys(recased):
-        for form in dict.fromkeys(normalize(name, each) for name in ("NFC", "NFD", "NFKC")):
+        recased.insert(1, _upper_case_with_eszett(plain))
+    for spelling in dict.fromkeys(recased):
+        for form in dict.fromkeys(normalize(name, spelling) for name in ("NFC", "NFD", "NFKC")):
             yield from dict.fromkeys(form.replace("'", mark) for mark in APOSTROPHES)
 
 
 def recase_reference(reference: str, hypothesis: str, case: str | None) -> str:
     """The reference in the one `case` that a model writes, since it cannot get case wrong."""
-    if case is None or reference == in_case(reference, case):
+    words = reference.split()
+    recased = words_in_case(words, case)
+    if recased == words:
         return reference
     heard = Vocabulary(dict.fromkeys(hypothesis.split()))
     return " ".join(
-        word
-        if is_tag(word) or word == (plain := in_case(word, case))
-        else heard.find(word) or plain
-        for word in reference.split()
+        word if word == plain else heard.find(word) or plain
+        for word, plain in zip(words, recased, strict=True)
     )
