@@ -1,7 +1,9 @@
 import gc
 import os
+import shutil
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -9,6 +11,12 @@ import pytest
 if os.environ.get("PYTEST_XDIST_WORKER"):
     # The workers already use every core.
     os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+
+def pytest_configure(config):
+    # No test, and no command that a test starts, touches the cache of whoever runs them.
+    cache = os.environ["LFMMI_CACHE_DIR"] = tempfile.mkdtemp(prefix="lfmmi-test-cache-")
+    config.add_cleanup(lambda: shutil.rmtree(cache, ignore_errors=True))
 
 
 def pytest_collection_finish():
