@@ -146,7 +146,7 @@ class Graph:
 
     @classmethod
     def from_state_dict(cls, state: dict[str, torch.Tensor]) -> Graph:
-        return cls(**{field.name: state[field.name].cpu().numpy() for field in fields(cls)})
+        return cls(**{field.name: np.asarray(state[field.name]) for field in fields(cls)})
 
     def __repr__(self) -> str:
         return f"Graph(states={self.num_states}, arcs={self.num_arcs})"

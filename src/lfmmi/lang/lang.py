@@ -238,7 +238,7 @@ class Lang:
     def from_state_dict(cls, state: dict[str, Any]) -> Lang:
         check_format("The stored Lang", state["format"], FORMAT)
         units = _UNITS[state["kind"]](**state["units"])
-        hmm = Topology(state["topology"], len(units.tokens), state["biphones"].cpu().numpy())
+        hmm = Topology(state["topology"], len(units.tokens), np.asarray(state["biphones"]))
         grammar: PhoneLm | WordLoop | None = None
         if "word_loop" in state:
             grammar = WordLoop(units, tuple(state["word_loop"]))

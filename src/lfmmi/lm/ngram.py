@@ -198,7 +198,7 @@ class ArpaLm:
     def from_state_dict(cls, state: dict[str, Any]) -> ArpaLm:
         check_format("The word LM", state["version"], _STATE_VERSION)
         vocabulary = state["vocabulary"].split("\n")
-        levels = [Level(*(part.cpu().numpy() for part in level)) for level in state["levels"]]
+        levels = [Level(*(np.asarray(part) for part in level)) for level in state["levels"]]
         contexts = 1
         for keys, log_probs, backoffs in levels:
             if not (

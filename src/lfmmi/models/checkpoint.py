@@ -14,6 +14,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -92,7 +93,7 @@ class System:
     def describe(self) -> dict[str, Any]:
         """The value of a checkpoint's "lfmmi" key."""
         parts = {"lang": self.lang, "denominator": self.denominator, "word_lm": self.word_lm}
-        return {
+        state = {
             "format": FORMAT,
             "model": self.spec,
             "features": asdict(self.features),
@@ -100,11 +101,12 @@ class System:
             "decode": self.decode,
             "normalize_text": self.normalize_text,
         } | {name: None if part is None else part.state_dict() for name, part in parts.items()}
+        return to_tensors(state)
 
     @classmethod
     def from_description(cls, state: Mapping[str, Any]) -> System:
         def restored(kind: Any, name: str) -> Any:
-            return None if state[name] is None else kind.from_state_dict(state[name])
+            return None if state[name] is None else kind.from_state_dict(to_arrays(state[name]))
 
         return cls(
             spec=state["model"],
@@ -194,6 +196,31 @@ def write_checkpoint(checkpoint: Mapping[str, Any], path: StrPath) -> None:
         except RuntimeError as error:
             # torch buries a full disk under its own complaint about the unfinished archive.
             raise error.__context__ if isinstance(error.__context__, OSError) else error from None
+
+
+def to_tensors(state: Any) -> Any:
+    """Replace each numpy array in nested dicts and lists by a tensor, which loads safely."""
+    if isinstance(state, np.ndarray):
+        # torch cannot share memory that is read-only, or laid out backwards.
+        return torch.from_numpy(np.require(state, requirements=["C", "W"]))
+    return _map_items(to_tensors, state)
+
+
+def to_arrays(state: Any) -> Any:
+    """The reverse of `to_tensors`. Arrays share the memory of tensors that are on the CPU."""
+    if isinstance(state, Tensor):
+        return state.cpu().numpy()
+    return _map_items(to_arrays, state)
+
+
+def _map_items(function: Callable[[Any], Any], state: Any) -> Any:
+    if isinstance(state, dict):
+        return {key: function(value) for key, value in state.items()}
+    if isinstance(state, list):
+        return [function(item) for item in state]
+    if isinstance(state, tuple):
+        return tuple(function(item) for item in state)
+    return state
 
 
 def _damaged(path: StrPath, reason: str) -> InputError:

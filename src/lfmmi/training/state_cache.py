@@ -20,7 +20,7 @@ import torch
 
 from lfmmi.errors import check_format
 from lfmmi.files.cache import locked
-from lfmmi.models.checkpoint import write_checkpoint
+from lfmmi.models.checkpoint import to_arrays, to_tensors, write_checkpoint
 from lfmmi.version import RELEASE
 
 logger = logging.getLogger(__name__)
@@ -31,7 +31,7 @@ VERSION = 1
 def cached_state(
     cache_dir: str | Path, name: str, sources: Iterable[str], make: Callable[[], dict[str, Any]]
 ) -> dict[str, Any]:
-    """Return `make()`, a dict of plain values and tensors, or what it gave for these sources."""
+    """Return `make()`, a dict of plain values and arrays, or what it gave for these sources."""
     path = Path(cache_dir, "lang", f"{name}-{text_digest([RELEASE, *sources])}.pt")
     if (entry := read_entry(path)) is None:
         with locked(path):
@@ -40,11 +40,12 @@ def cached_state(
                     logger.warning("%s is damaged, and is being made again.", path)
                 with _collected_warnings() as warnings:
                     state = make()
-                write_checkpoint({"version": VERSION, "state": state, "warnings": warnings}, path)
+                entry = {"version": VERSION, "state": to_tensors(state), "warnings": warnings}
+                write_checkpoint(entry, path)
                 return state
     for warning in entry["warnings"]:  # Such as the words that the lexicon lacks.
         logger.warning("%s", warning)
-    return entry["state"]
+    return to_arrays(entry["state"])
 
 
 def read_entry(path: Path) -> dict[str, Any] | None:

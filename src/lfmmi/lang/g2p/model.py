@@ -133,7 +133,7 @@ class G2p:
     def from_state_dict(cls, state: dict[str, Any]) -> G2p:
         check_format("The stored G2P model", state["format"], FORMAT)
         graphones = [(line[0], tuple(line[1:].split())) for line in state["graphones"].split("\n")]
-        stream = state["stream"].cpu().numpy().astype(np.int32)
+        stream = np.asarray(state["stream"]).astype(np.int32)
         return cls(graphones, stream, state["order"], state["cased"])
 
 

@@ -151,7 +151,7 @@ class PhoneLm:
 
     @classmethod
     def from_state_dict(cls, state: dict[str, Any]) -> PhoneLm:
-        arrays = (state[name].cpu().numpy() for name in _ARRAYS)
+        arrays = (np.asarray(state[name]) for name in _ARRAYS)
         return cls(state["num_tokens"], state["smoothed"], *arrays)
 
 
