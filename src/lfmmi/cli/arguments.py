@@ -20,3 +20,11 @@ def add_imports(parser: argparse.ArgumentParser) -> None:
         metavar="MODULE",
         help="a module that registers your own encoder or features; may be repeated",
     )
+
+
+def add_overwrite(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--overwrite",
+        action="store_true",
+        help="also replace files that this command did not write, or that have changed since",
+    )

@@ -110,7 +110,7 @@ def user_cached(
         return make()
     with ExitStack() as stack:
         try:
-            path = _private_folder() / name
+            path = private_cache_dir() / name
             value = _load_or_lock(path, load_intact, stack)
         except (OSError, InputError) as error:
             _warn_not_cached(kind, error)
@@ -137,6 +137,20 @@ def user_cache_dir() -> Path:
         root = platform_cache_dir("lfmmi")
     # A folder of our own, since the root may hold other files, or serve several users.
     return Path(os.path.expanduser(root), f"lfmmi-{os.getuid()}")
+
+
+def private_cache_dir() -> Path:
+    """`user_cache_dir`, made if need be, and closed to other users. Raises OSError."""
+    folder = user_cache_dir()
+    if not folder.exists():
+        folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        folder.mkdir(mode=0o700, exist_ok=True)
+    status = folder.stat()
+    if status.st_uid != os.getuid():
+        raise PermissionError(errno.EACCES, "it belongs to another user")
+    if status.st_mode & 0o077:
+        folder.chmod(0o700)
+    return folder
 
 
 @contextmanager
@@ -194,19 +208,6 @@ def _limit_in_bytes() -> int:
         if (limit := int(float(text) * 1e9)) >= 0:
             return limit
     raise InputError(f"LFMMI_CACHE_GB is {text!r}. Give a number of gigabytes, or 0 for no cache.")
-
-
-def _private_folder() -> Path:
-    folder = user_cache_dir()
-    if not folder.exists():
-        folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        folder.mkdir(mode=0o700, exist_ok=True)
-    status = folder.stat()
-    if status.st_uid != os.getuid():
-        raise PermissionError(errno.EACCES, "it belongs to another user")
-    if status.st_mode & 0o077:
-        folder.chmod(0o700)
-    return folder
 
 
 def _mark_used(path: Path) -> None:
