@@ -5,7 +5,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import torch
 
 from lfmmi.decoding.graph import store as graph_store
 from lfmmi.decoding.graph.builder import build_decoding_graph
@@ -157,7 +156,7 @@ def test_the_graphs_cost_is_the_lms(tmp_path):
 def test_word_frames(tmp_path, units, topology, spoken, spans):
     config = LangConfig(units=units, lexicon=write_lexicon(tmp_path, WORDS))
     lang = Lang.build(["Z Y"], config, mmi=topology == "chain")
-    found = decode(lang, word_list_lm("YZ"), torch.tensor(say(lang, spoken)))
+    found = decode(lang, word_list_lm("YZ"), say(lang, spoken))
     assert (found.text, found.spans) == ("Z Y Z", spans)
 
 
@@ -200,7 +199,7 @@ def test_awkward_scores(tmp_path):
     scores = say(lang, "b:2 b:2", 30)
     assert decoder.decode(scores[:0]).words == []
     assert decoder.decode(np.where(scores < -1, -np.inf, scores)).text == "Z"
-    assert decoder.decode(torch.tensor(scores).bfloat16().T.contiguous().T).text == "Z"
+    assert decoder.decode(np.asfortranarray(scores, np.float16)).text == "Z"
     scores[1, 0] = np.nan
     assert math.isnan(decoder.decode(scores).acoustic_cost)
     with pytest.raises(InputError, match="reads 6 classes and the model gives 5"):

@@ -84,8 +84,7 @@ def test_chunks_threads_and_small_buffers_change_nothing(monkeypatch):
         partial = stream.advance(scores[end - 7 : end]).lattice()
         assert partial.best() == decoder.decode(scores[:end])
     assert partial.nbest(30) == wanted
-    monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
-    assert [each.nbest(30) for each in decoder.lattices([scores] * 4)] == [wanted] * 4
+    assert [each.nbest(30) for each in decoder.lattices([scores] * 4, 3)] == [wanted] * 4
 
 
 def test_min_active_keeps_a_path_that_the_beam_would_lose():
@@ -114,7 +113,7 @@ def test_rescaling_equals_decoding_again_where_each_sequence_has_one_path():
 @pytest.mark.parametrize("ties", [False, True])
 def test_a_lattice_that_would_be_too_large_gets_a_narrower_beam(monkeypatch, ties):
     scores = np.random.default_rng(0).normal(size=(200, 3)) * 3 * (not ties)
-    monkeypatch.setattr(graph_decoder, "_ARCS_A_FRAME", 1)
+    monkeypatch.setattr(graph_decoder, "MAX_ARCS_PER_FRAME", 1)
     lattice = GraphDecoder(graph_of(LOOP, [0])).lattice(scores)
     assert (lattice.beam == 0) if ties else (0 < lattice.beam < 8)
     assert lattice.best().cost == pytest.approx(-scores.max(1).sum(), abs=1e-3)

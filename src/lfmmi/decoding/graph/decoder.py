@@ -9,7 +9,6 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
 from lfmmi.decoding.graph.determinize import determinize
@@ -21,10 +20,10 @@ from lfmmi.graphs.fst_operations import ranges
 
 logger = logging.getLogger(__name__)
 
-Scores = torch.Tensor | NDArray[Any]
+Scores = NDArray[Any]
 
-_LEAST_SCORE = -1e6  # Stands for -inf, from which the search's beam arithmetic makes NaN.
-_ARCS_A_FRAME = 500  # Before pruning. A lattice that needs more gets a narrower beam.
+_MIN_SCORE = -1e6  # Replaces -inf, which would turn into NaN when costs are subtracted.
+MAX_ARCS_PER_FRAME = 500  # Before pruning. A lattice that needs more gets a narrower beam.
 _NO_PHRASES = PhraseTrie.empty()
 
 
@@ -83,11 +82,10 @@ class GraphDecoder:
     def lattice(self, scores: Scores) -> Lattice:
         return self.stream().advance(scores).lattice()
 
-    def lattices(self, utterances: Iterable[Scores]) -> list[Lattice]:
-        """Decode on as many threads as torch uses."""
-        if torch.get_num_threads() == 1:
+    def lattices(self, utterances: Iterable[Scores], threads: int = 1) -> list[Lattice]:
+        if threads == 1:
             return list(map(self.lattice, utterances))
-        with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+        with ThreadPoolExecutor(threads) as pool:
             return list(pool.map(self.lattice, utterances))
 
 
@@ -110,8 +108,7 @@ class Stream:
 
     def advance(self, scores: Scores) -> Stream:
         """Read the next (frames, classes) scores."""
-        if isinstance(scores, torch.Tensor):
-            scores = scores.detach().to("cpu", torch.float32).numpy()
+        scores = np.asarray(scores)
         if scores.ndim != 2:
             raise InputError(f"Scores must be (frames, classes), not {scores.shape}.")
         self._decoder.graph.check_model(scores.shape[1])
@@ -119,7 +116,7 @@ class Stream:
             logger.warning("An utterance's scores hold NaN or +inf, so it has no words.")
             self._finite = False
         if self._finite:
-            self._search.advance(scores.clip(_LEAST_SCORE, -_LEAST_SCORE, dtype=np.float32))
+            self._search.advance(scores.clip(_MIN_SCORE, -_MIN_SCORE, dtype=np.float32))
             self._frames += len(scores)
         return self
 
@@ -127,7 +124,7 @@ class Stream:
         """The lattice if the utterance ended here. More frames may still follow."""
         if not self._finite:
             return Lattice.empty(math.nan)
-        beam, max_arcs = self._lattice_beam, _ARCS_A_FRAME * (self._frames + 100)
+        beam, max_arcs = self._lattice_beam, MAX_ARCS_PER_FRAME * (self._frames + 100)
         if beam and (found := self._search.links()) is not None:
             links, reached_final = found
             while beam:
@@ -135,7 +132,7 @@ class Stream:
                     return self._word_lattice(links, *words, beam, reached_final)
                 beam = 0.7 * beam if beam > 0.5 else 0
                 kept = within_beam(links.src, links.dst, links.slack, beam)
-                links = Links(*(each[kept] for each in links))
+                links = Links(*(values[kept] for values in links))
         if (path := self._search.best_path()) is None:
             return Lattice.empty(math.inf)
         states, begin, end = np.arange(len(path.frames)), path.frames[:-1], path.frames[1:]
@@ -158,7 +155,7 @@ class Stream:
         arcs = (
             *without_gaps(states[:, kept]),
             links.word[run[last]],
-            *(np.add.reduceat(each[run], first) for each in costs),
+            *(np.add.reduceat(cost[run], first) for cost in costs),
             frames[first],
             frames[last + 1],
         )
@@ -170,7 +167,7 @@ class Stream:
         """`arcs` are the fields of `Lattice` from `src` to `end`, with labels for words."""
         decoder, graph = self._decoder, self._decoder.graph
         src, dst, labels, graph_cost, acoustic_cost, phrase_cost, begin, end = arcs
-        names = [graph.words[each - 1] if each > 0 else "" for each in labels.tolist()]
+        names = [graph.words[label - 1] if label > 0 else "" for label in labels.tolist()]
         return Lattice(
             src,
             dst,

@@ -30,19 +30,25 @@ Array = NDArray[Any]
 
 _TOKEN = np.dtype(
     [
-        *((name, "f8") for name in ("ahead", "cost", "residual")),
-        *((name, "i8") for name in ("first_link", "last_link", "back", "seen", "member")),
+        ("ahead", "f8"),  # The cost of the best way to the end.
+        ("cost", "f8"),  # From the subset that is being extended.
+        ("residual", "f8"),
+        ("first_link", "i8"),  # The first and last links that leave the token.
+        ("last_link", "i8"),
+        ("back", "i8"),  # The best link into it, or -1 - the member that it is.
+        ("seen", "i8"),  # The stamp of the last new subset that held it.
+        ("member", "i8"),
     ]
 )
 _END = np.dtype([("cost", "f8"), ("link", "i8"), ("next", "i8")])  # Of a word, at a token.
 _MEMBER = np.dtype([("token", "i8"), ("residual", "f8")])
 _SUBSET = np.dtype(
-    [("cost", "f8"), *((name, "i8") for name in ("first", "size", "next_due", "next_alike"))]
+    [("cost", "f8"), ("first", "i8"), ("size", "i8"), ("next_due", "i8"), ("next_alike", "i8")]
 )
 _ARC = np.dtype([("src", "i8"), ("dst", "i8"), ("begin", "i8"), ("end", "i8")])
 _TOLERANCE = 1e-3  # Residuals this close are equal.
-_LINKS_AN_ARC = 16  # The room for runs of links.
-_VISITS_AN_ARC = 400  # The bound on time.
+_MAX_LINKS_PER_ARC = 16  # On average. It bounds the memory for runs of links.
+_MAX_VISITS_PER_ARC = 400  # On average. It bounds the time.
 
 
 def determinize(links: Links, beam: float, max_arcs: int) -> tuple[Array, Array, Array] | None:
@@ -53,7 +59,7 @@ def determinize(links: Links, beam: float, max_arcs: int) -> tuple[Array, Array,
     - runs of links, each listed backwards from the link that bears its word.
     """
     count = len(links.src)
-    # A small lattice takes less time to make than the room for a large one.
+    # Try small buffers first: allocating large ones takes longer than making a small lattice.
     if 8 * count < max_arcs and (small := determinize(links, beam, count)) is not None:
         return small
     tokens = np.zeros(links.dst[-1] + 1, _TOKEN)
@@ -66,12 +72,25 @@ def determinize(links: Links, beam: float, max_arcs: int) -> tuple[Array, Array,
     ends = np.zeros(len(pairs), _END)
     ends["cost"] = np.inf
     members, arcs = np.empty(max_arcs + 1, _MEMBER), np.empty(max_arcs, _ARC)
-    runs = np.empty(_LINKS_AN_ARC * max_arcs + count, np.int32)
+    runs = np.empty(_MAX_LINKS_PER_ARC * max_arcs + count, np.int32)
     num_arcs, num_members = _determinize(
-        *(links.src, links.dst, links.slack, end_of, pairs // len(tokens), tokens, ends),
-        *(np.full(len(words), -1), np.empty(len(words), np.int64), np.empty(len(tokens), np.int64)),
-        *(np.full(count + 1, -1), np.full(4 * len(tokens), -1), np.empty(max_arcs + 1, _SUBSET)),
-        *(members, arcs, runs, beam + _TOLERANCE),
+        src=links.src,
+        dst=links.dst,
+        slack=links.slack,
+        end_of=end_of,
+        word_of=pairs // len(tokens),
+        tokens=tokens,
+        ends=ends,
+        heads=np.full(len(words), -1),
+        words=np.empty(len(words), np.int64),
+        reached=np.empty(len(tokens), np.int64),
+        due=np.full(count + 1, -1),
+        alike=np.full(4 * len(tokens), -1),
+        subsets=np.empty(max_arcs + 1, _SUBSET),
+        members=members,
+        arcs=arcs,
+        runs=runs,
+        beam=beam + _TOLERANCE,
     )
     if num_arcs < 0:
         return None
@@ -110,7 +129,7 @@ def _determinize(
     members[0].token, members[0].residual = 0, 0.0
     subsets[0].cost, subsets[0].first, subsets[0].size, subsets[0].next_due = 0.0, 0, 1, -1
     due[0], num_subsets, num_members, num_arcs, num_runs = 0, 1, 1, 0, 0
-    visits, stamp = _VISITS_AN_ARC * len(arcs) + len(src), 0
+    visits, stamp = _MAX_VISITS_PER_ARC * len(arcs) + len(src), 0
     for earliest in range(len(src)):
         while due[earliest] >= 0:
             subset = subsets[due[earliest]]

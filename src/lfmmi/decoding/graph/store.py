@@ -7,7 +7,7 @@ import math
 import os
 import zipfile
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -17,7 +17,9 @@ from lfmmi.files.atomic import atomic_path
 from lfmmi.files.missing import unreadable
 from lfmmi.files.text import StrPath
 from lfmmi.graphs.fst import Fst
-from lfmmi.lang.lang import Lang
+
+if TYPE_CHECKING:
+    from lfmmi.lang.lang import Lang
 
 FORMAT = 2
 _ARRAYS: dict[str, Any] = {"first": np.uint32, "arcs": ARC, "final_cost": np.float32}
@@ -68,7 +70,8 @@ class DecodingGraph:
         text = f"{len(self.words):,} of the LM's {len(self.words) + len(missing):,} words"
         if not missing:
             return text
-        return f"{text}; OOV: {', '.join(missing[:10])}{', ...' * (len(missing) > 10)}"
+        examples = missing if len(missing) <= 10 else [*missing[:10], "..."]
+        return f"{text}; OOV: {', '.join(examples)}"
 
     def check_model(self, num_classes: int, lang: Lang | None = None) -> None:
         """Refuse a model whose score columns are not those that the graph reads."""

@@ -47,7 +47,7 @@ def _encode(lattice: Lattice, ids: dict[str, int]) -> bytes:
     acoustic_cost = np.nan_to_num(lattice.acoustic_cost, posinf=0)
     labels = (lattice.columns.astype("<i4") + 1).tobytes()
     fields = (lattice.src, lattice.dst, lattice.word, lattice.cost - acoustic_cost, acoustic_cost)
-    rows = zip(*(each.tolist() for each in (*fields, lattice.begin, lattice.end)), strict=True)
+    rows = zip(*(field.tolist() for field in (*fields, lattice.begin, lattice.end)), strict=True)
     for src, dst, word, graph, acoustic, begin, end in rows:
         weight = struct.pack("<ffi", graph, acoustic, end - begin) + labels[4 * begin : 4 * end]
         if dst == states:

@@ -114,7 +114,10 @@ class Lattice:
         return replace(self, lm_weight=lm_weight, insertion_penalty=insertion_penalty)
 
     def distances(self, cost: Array, *, log: bool = False) -> tuple[Array, Array]:
-        """(states,) each: the cost from the start, and to the end; the least, or else -log sum."""
+        """Two (states,) arrays: the cost from the start, and the cost to the end.
+
+        Each is the best path's cost or, with `log`, -log of the summed probability of all paths.
+        """
         return distances(self.src, self.dst, cost, log=log)
 
     def with_arcs(self, arcs: Array, src: Array, dst: Array) -> Lattice:
@@ -152,8 +155,8 @@ class Lattice:
     def oracle_errors(self, reference: Sequence[str]) -> int:
         """The fewest word errors of any path."""
         ids = {word: index for index, word in enumerate(["", *reference])}
-        word = np.array([ids.get(each, -1) for each in self.word.tolist()])
-        wanted = np.array([ids[each] for each in reference], np.int64)
+        word = np.array([ids.get(name, -1) for name in self.word.tolist()])
+        wanted = np.array([ids[name] for name in reference], np.int64)
         errors = np.full((self.num_states, len(wanted) + 1), 1 << 30, np.int32)
         errors[0] = np.arange(len(wanted) + 1)
         _edit_distances(self.src, self.dst, word, wanted, errors)
@@ -221,7 +224,7 @@ class Lattice:
         end = times[self.dst]
         start = np.minimum(times[self.src], end - 1)
         ids = {word: index for index, word in enumerate(self.word[arcs].tolist())}
-        word = np.array([ids.get(each, -1) for each in self.word.tolist()])
+        word = np.array([ids.get(name, -1) for name in self.word.tolist()])
         found, sums = np.empty(len(arcs)), np.empty(end.max() + 1)
         _largest_sums(np.array(arcs, np.int64), word, start + 1, end + 1, posteriors, sums, found)
         return found.tolist()
