@@ -18,7 +18,7 @@ from typing import NamedTuple
 import soundfile
 
 import lfmmi
-from lfmmi.audio.reading import resample
+from lfmmi.audio.resampling import resample
 from lfmmi.data.sources.load import load_corpus
 from lfmmi.files.atomic import write_text
 from lfmmi.files.text import read_lines

@@ -59,7 +59,7 @@ def utterances(part: Path, every: int) -> list[tuple[Path, str]]:
 def network_scores(system: System, audio: Path, folder: Path, bf16: bool) -> torch.Tensor:
     path = folder / f"{audio.stem}{'-bf16' * bf16}.pt"
     if not path.exists():
-        frames = to_frames(torch.from_numpy(soundfile.read(audio, dtype="float32")[0]))
+        frames = torch.from_numpy(to_frames(soundfile.read(audio, dtype="float32")[0]))
         with torch.autocast("cpu", enabled=bf16):
             torch.save(system.model.infer(Batch.of_one(frames)).scores[0], path)
     return torch.load(path)

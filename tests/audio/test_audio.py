@@ -9,7 +9,8 @@ import pytest
 import soundfile
 
 from lfmmi.audio.ffmpeg import decode_blocks
-from lfmmi.audio.reading import AudioFile, AudioPipe, read_audio, resample
+from lfmmi.audio.reading import AudioFile, AudioPipe, read_audio
+from lfmmi.audio.resampling import resample
 from lfmmi.errors import InputError
 from tests.data.makers import RATE, damaged, noise
 

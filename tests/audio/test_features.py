@@ -41,14 +41,14 @@ def test_filterbanks_can_be_kaldis():
 def test_features_are_repeatable_centred_and_blind_to_gain(kind):
     extract = Extractor(FeatureConfig(kind, sample_rate=RATE))
     found = extract(noise(0.5), RATE)
-    assert found.shape == (50, 40) and found.mean(0).abs().max() < 1e-4
-    assert torch.equal(found, extract(torch.from_numpy(noise(0.5)), RATE))
-    assert (extract(noise(0.5) / 2, RATE) - found).abs().mean() < 0.01 * found.std()
+    assert found.shape == (50, 40) and np.abs(found.mean(0)).max() < 1e-4
+    assert np.array_equal(found, extract(torch.from_numpy(noise(0.5)), RATE))
+    assert np.abs(extract(noise(0.5) / 2, RATE) - found).mean() < 0.01 * found.std()
 
 
 def test_silence_is_finite_and_fifty_samples_have_no_frames():
     extract = Extractor(FeatureConfig(normalize="mean_variance"))
-    assert extract(np.zeros(4000, np.float32), 16000).isfinite().all()
+    assert np.isfinite(extract(np.zeros(4000, np.float32), 16000)).all()
     assert extract(noise(1)[:50], 16000).shape == extract(noise(0), RATE).shape == (0, 40)
     with pytest.raises(InputError, match="floats"):
         extract(np.zeros(4000, np.int16), 16000)
@@ -81,7 +81,7 @@ def test_masks_take_a_small_share_of_short_and_long_utterances(frames):
 def test_padding_repeats_the_quietest_stretch(kind):
     samples = noise(1)
     samples[4000:5600] /= 100
-    matrix = Extractor(FeatureConfig(kind, sample_rate=RATE))(samples, RATE).numpy()
+    matrix = Extractor(FeatureConfig(kind, sample_rate=RATE))(samples, RATE)
     padded = fit_length(matrix, 130)
     np.testing.assert_array_equal(padded[15:115], matrix)
     assert all((frame == matrix[50:70]).all(1).any() for frame in [*padded[:15], *padded[115:]])

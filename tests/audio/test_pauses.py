@@ -84,8 +84,8 @@ def test_a_file_gives_the_pieces_of_its_array_whatever_its_name(tmp_path):
 @pytest.mark.parametrize(
     ("audio", "rate", "message"),
     [
-        (["a.wav", "b.wav"], None, "one a call"),
-        ([[0.0], [0.0, 0.0]], RATE, "one a call"),
+        (["a.wav", "b.wav"], None, "one per call"),
+        ([[0.0], [0.0, 0.0]], RATE, "one per call"),
         ([0.0], "8000", "its rate"),
     ],
 )

@@ -10,7 +10,7 @@ from lfmmi.graphs.fst_operations import from_arcs
 from lfmmi.graphs.graph import graph_from_fst
 from lfmmi.lang.config import LangConfig
 from lfmmi.lang.lang import Lang
-from lfmmi.lang.topology import Topology, choose_biphones
+from lfmmi.lang.topology import Hmm, choose_biphones
 from lfmmi.losses.likelihood import log_likelihood
 from tests.lang.languages import AMBIGUOUS, lexicon_lang, paths, tokens_of, ways_to_say
 
@@ -128,7 +128,7 @@ def test_the_ctc_topology_gives_k2s_denominator_totals(shared):
     bigram = np.load(folder / "mmi_bigram.npy")
     size = len(bigram)
     arcs = [(h, p, p, 0, bigram[h, p]) for h in range(size) for p in range(1, size)]
-    hmm = Topology("ctc", size, np.zeros(0, np.int64))
+    hmm = Hmm("ctc", size, np.zeros(0, np.int64))
     graph = graph_from_fst(hmm.expand(from_arcs(arcs, bigram[:, 0])), "bigram")
     lengths = torch.tensor(json.loads((folder / "mmi_cases.json").read_text())["lengths"])
     scores = torch.tensor(np.load(folder / "mmi_log_probs.npy"), dtype=torch.float64)

@@ -31,7 +31,7 @@ def waves(counts=SAMPLES):
 
 def batch(samples):
     extract = Extractor(FeatureConfig(kind="waveform"))
-    frames = [extract(each, 16000) for each in samples]
+    frames = [torch.from_numpy(extract(each, 16000)) for each in samples]
     return pad_sequence(frames, batch_first=True), torch.tensor([len(each) for each in frames])
 
 

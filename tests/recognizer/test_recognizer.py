@@ -10,7 +10,7 @@ import torch
 from lhotse import CutSet, Recording, SupervisionSegment, SupervisionSet
 
 import lfmmi
-from lfmmi.audio.reading import resample
+from lfmmi.audio.resampling import resample
 from lfmmi.data.sources.corpora.digits import audio_folder, word_times
 from lfmmi.data.sources.load import load_corpus
 from lfmmi.evaluation.records import read_records

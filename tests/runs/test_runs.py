@@ -15,7 +15,7 @@ import torch
 from playwright.sync_api import sync_playwright
 
 import lfmmi
-from lfmmi.audio.reading import resample
+from lfmmi.audio.resampling import resample
 from lfmmi.cli.hydra.config import compose, conf_dir
 from lfmmi.data.sources.corpora.digits import audio_folder
 from lfmmi.data.sources.load import load_corpus

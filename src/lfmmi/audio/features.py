@@ -2,33 +2,37 @@
 
 from __future__ import annotations
 
-import logging
-import warnings
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
-from functools import partial
-from typing import Any
+from dataclasses import dataclass, field, fields, replace
+from functools import cache, partial
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import torch
-from numpy.typing import NDArray
-from torch import Tensor
+from numpy.typing import ArrayLike, NDArray
 
 from lfmmi.audio import waveform
-from lfmmi.audio.reading import MAX_SAMPLE_RATE, MIN_SAMPLE_RATE, Samples, resample
+from lfmmi.audio.filterbank import WINDOW_SECONDS, Filterbank, FilterbankOptions, MfccOptions
+from lfmmi.audio.resampling import resample
+from lfmmi.audio.samples import MAX_SAMPLE_RATE, MIN_SAMPLE_RATE, Samples
 from lfmmi.errors import InputError
+from lfmmi.support.arrays import as_array
 from lfmmi.support.registry import Registry
-from lfmmi.support.settings import check_choice, check_integer, check_number
+from lfmmi.support.settings import check_choice, check_integer, check_number, suggestion
 
-logger = logging.getLogger(__name__)
+if TYPE_CHECKING:
+    from torch import Tensor
 
 Matrix = NDArray[np.float32]
 # (samples,) on the scale of 16-bit integers, as in Kaldi, to (frames, dims).
-Transform = Callable[[Tensor], Tensor]
+Transform = Callable[[Samples], Matrix]
+TensorTransform = Callable[["Tensor"], "Tensor"]
 
-WINDOW_SECONDS = 0.025
+# Part of the key of cached features. Raise it whenever their values change, however little.
+FEATURES_VERSION = 2
 DEFAULT_DIMS = 40
 MAX_DEFAULT_RATE = 16_000
+_INT16_SCALE = 32768
+_KEPT_DITHER_SAMPLES = 1 << 19
 _NOT_COMPUTED = ("auto", "stored", "none")
 _WAVEFORM = {
     "dims": waveform.DIMS,
@@ -51,7 +55,7 @@ class FeatureConfig:
         normalize: "mean" or "mean_variance" of each utterance, or "none". "auto" is "mean", unless
             the corpus normalises, as with `cmvn.scp`: then "corpus_mean" or "corpus_mean_variance".
         dither: noise in 16-bit steps, the same for every call, so digital silence has a level.
-        options: further arguments of the kind. For fbank and mfcc, those of Lhotse's layers.
+        options: further arguments of the kind. For fbank and mfcc, see `FilterbankOptions`.
     """
 
     kind: str = "auto"
@@ -107,37 +111,38 @@ class Extractor:
             sample_rate=self.sample_rate,
         )
         self.min_samples = max(WINDOW_SECONDS, config.frame_shift) * self.sample_rate
-        self._transform = FEATURES[self.config.kind](self.config)
+        self._transform: Transform = FEATURES[self.config.kind](self.config)
+        if self.config.kind not in _BUILT_IN:
+            self._transform = partial(_on_tensors, self._transform)
 
-    def __call__(self, samples: Samples | Tensor, sample_rate: int) -> Tensor:
+    def __call__(self, samples: ArrayLike, sample_rate: int) -> Matrix:
         """(samples,) in [-1, 1] to (frames, dims). Audio shorter than a window has no frames."""
         check_integer("The sample rate", sample_rate, MIN_SAMPLE_RATE, MAX_SAMPLE_RATE)
-        wave = torch.as_tensor(samples).detach().cpu()
-        if wave.dim() != 1 or not wave.is_floating_point():
+        wave = as_array(samples)
+        if wave.ndim != 1 or wave.dtype.kind != "f":
             raise InputError(
                 f"Audio must be one channel of floats in [-1, 1], not {wave.dtype} of shape "
-                f"{tuple(wave.shape)}."
+                f"{wave.shape}."
             )
-        scaled = resample(wave.float().numpy(), sample_rate, self.sample_rate) * np.float32(32768)
-        if len(scaled) < self.min_samples:
-            return torch.zeros(0, self.dims)
+        wave = resample(wave.astype(np.float32, copy=False), sample_rate, self.sample_rate)
+        if len(wave) < self.min_samples:
+            return np.zeros((0, self.dims), np.float32)
+        scaled = wave * np.float32(_INT16_SCALE)
         if self.config.dither:
-            noise = np.random.default_rng(0).standard_normal(len(scaled), np.float32)
-            scaled += np.float32(self.config.dither) * noise
-        with torch.no_grad(), torch.autocast("cpu", enabled=False):
-            features = self._transform(torch.from_numpy(scaled)).float().numpy()
+            scaled += np.float32(self.config.dither) * _dither(len(scaled))
+        features = self._transform(scaled)
         if features.shape[1:] != (self.dims,):
             raise InputError(
                 f"features.kind={self.config.kind} made a matrix of shape {features.shape}, "
                 f"but features.dims is {self.dims}."
             )
-        return torch.from_numpy(normalize(features, self.config.normalize))
+        return normalize(features, self.config.normalize)
 
 
-def register_features(kind: str, build: Callable[[FeatureConfig], Transform]) -> None:
+def register_features(kind: str, build: Callable[[FeatureConfig], TensorTransform]) -> None:
     """Add a kind. `build(config)` returns a function from (samples,) to (frames, dims).
 
-    The samples are at `config.sample_rate`, on the scale of 16-bit integers.
+    Both are tensors. The samples are at `config.sample_rate`, on the scale of 16-bit integers.
     """
     if kind in _NOT_COMPUTED:
         raise InputError(f"There is already a features.kind {kind!r}. Choose another name.")
@@ -155,52 +160,58 @@ def normalize(features: Matrix, how: str) -> Matrix:
     return centred
 
 
-def _kaldi_transform(config: FeatureConfig, *, cepstra: bool) -> Transform:
-    from lhotse.features.kaldi.layers import Wav2LogFilterBank, Wav2MFCC
-
-    arguments = {
-        "sampling_rate": config.sample_rate,
-        "frame_shift": config.frame_shift,
-        "frame_length": WINDOW_SECONDS,
-        "num_filters": config.dims,
-        **({"num_ceps": config.dims} if cepstra else {}),
-    }
-    if taken := sorted(config.options.keys() & {"sampling_rate", "frame_shift", "dither"}):
-        raise InputError(f"features.options.{taken[0]}: set it directly under `features`.")
-    try:
-        with warnings.catch_warnings():
-            # Lhotse's own frame counts would be off, but ours come from the matrices.
-            warnings.filterwarnings("ignore", ".*snip_edges")
-            warnings.filterwarnings("ignore", "__array_wrap__", DeprecationWarning)
-            layer = (Wav2MFCC if cepstra else Wav2LogFilterBank)(**arguments | config.options)
-    except (TypeError, ValueError, AssertionError) as error:
-        raise InputError(f"Lhotse refuses these feature settings: {error}") from None
-    return partial(_apply, layer)
+def _dither(samples: int) -> Samples:
+    """(samples,) Gaussian noise: always the start of one fixed sequence."""
+    if samples <= _KEPT_DITHER_SAMPLES:
+        return _kept_dither()[:samples]
+    return np.random.default_rng(0).standard_normal(samples, np.float32)
 
 
-def _apply(layer: torch.nn.Module, samples: Tensor) -> Tensor:
-    return layer(samples[None])[0]
+@cache
+def _kept_dither() -> Samples:
+    """Drawing the noise anew would take a third of the time of a filterbank."""
+    return np.random.default_rng(0).standard_normal(_KEPT_DITHER_SAMPLES, np.float32)
+
+
+def _on_tensors(transform: TensorTransform, samples: Samples) -> Matrix:
+    import torch
+
+    with torch.no_grad(), torch.autocast("cpu", enabled=False):
+        return transform(torch.from_numpy(samples)).float().numpy()
+
+
+def _filterbank(
+    config: FeatureConfig, kind: type[FilterbankOptions], **defaults: Any
+) -> Filterbank:
+    assert config.sample_rate is not None
+    names = [option.name for option in fields(kind)]
+    for key in config.options:
+        if key in ("sampling_rate", "frame_shift", "dither"):
+            raise InputError(f"features.options.{key}: set it directly under `features`.")
+        if key not in names:
+            advice = suggestion(key, names, "features.options.")
+            raise InputError(f"There is no setting features.options.{key}. {advice}")
+    return Filterbank(config.sample_rate, config.frame_shift, kind(**defaults | config.options))
 
 
 def _fbank(config: FeatureConfig) -> Transform:
-    return _kaldi_transform(config, cepstra=False)
+    return _filterbank(config, FilterbankOptions, num_filters=config.dims)
 
 
 def _mfcc(config: FeatureConfig) -> Transform:
-    return _kaldi_transform(config, cepstra=True)
+    return _filterbank(config, MfccOptions, num_filters=config.dims, num_ceps=config.dims)
 
 
 def _waveform(config: FeatureConfig) -> Transform:
-    return _framed
+    return _waveform_frames
 
 
-def _framed(samples: Tensor) -> Tensor:
-    return waveform.to_frames(samples / 32768)
+def _waveform_frames(samples: Samples) -> Matrix:
+    return waveform.to_frames(samples / np.float32(_INT16_SCALE))
 
 
-FEATURES: Registry[Callable[[FeatureConfig], Transform]] = Registry(
-    "features.kind",
-    "lfmmi.data.register_features",
-    {"fbank": _fbank, "mfcc": _mfcc},
-    replaceable={"waveform": _waveform},
+_BUILT_IN = {"fbank": _fbank, "mfcc": _mfcc, "waveform": _waveform}
+# The kinds that users register work on tensors, and the built-in ones on arrays.
+FEATURES: Registry[Callable[[FeatureConfig], Any]] = Registry(
+    "features.kind", "lfmmi.data.register_features", _BUILT_IN
 )

@@ -17,15 +17,12 @@ from itertools import chain
 from typing import Any, BinaryIO
 
 import numpy as np
-from numpy.typing import NDArray
 
+from lfmmi.audio.samples import MAX_SAMPLE_RATE, MIN_SAMPLE_RATE, Samples
 from lfmmi.errors import InputError
 
 logger = logging.getLogger(__name__)
 
-Samples = NDArray[np.float32]
-
-MIN_SAMPLE_RATE, MAX_SAMPLE_RATE = 1_000, 768_000
 # Kaldi's allowance for a segment that ends after its recording.
 MAX_OVERSHOOT_SECONDS = 0.5
 _OPTIONS = {

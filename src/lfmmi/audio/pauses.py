@@ -15,7 +15,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from lfmmi.audio.reading import Samples
+from lfmmi.audio.samples import Samples
 from lfmmi.support.masks import runs
 
 Energies = NDArray[np.float64]

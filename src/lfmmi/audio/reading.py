@@ -10,18 +10,13 @@ import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from fractions import Fraction
 from functools import lru_cache
 from typing import BinaryIO, Protocol
 
 import numpy as np
-from numpy.typing import NDArray
 
-from lfmmi.audio.ffmpeg import MAX_OVERSHOOT_SECONDS as MAX_OVERSHOOT_SECONDS
-from lfmmi.audio.ffmpeg import MAX_SAMPLE_RATE as MAX_SAMPLE_RATE
-from lfmmi.audio.ffmpeg import MIN_SAMPLE_RATE as MIN_SAMPLE_RATE
-from lfmmi.audio.ffmpeg import Samples as Samples
 from lfmmi.audio.ffmpeg import decode_blocks
+from lfmmi.audio.samples import Samples, mono
 from lfmmi.errors import InputError
 from lfmmi.files.missing import unreadable
 from lfmmi.files.text import StrPath
@@ -31,8 +26,6 @@ PIPE_REFUSAL = (
     "this entry is a shell command, which is not run by default. "
     "If you trust the file, pass data.allow_pipes=true."
 )
-# Unrelated channels keep 1 / channels of their power in the mean. This is a share of that.
-_CANCELLED = 0.2
 
 
 class Audio(Protocol):
@@ -140,52 +133,6 @@ def command_stamp(command: str) -> str:
     words = re.findall(r"""'([^']*)'|"([^"]*)"|([^\s|<>;&='"]+)""", command)
     paths = filter(os.path.isfile, map("".join, words))
     return " ".join([command, *map(file_stamp, paths)])
-
-
-def resample(samples: Samples, rate: int, new_rate: int) -> Samples:
-    """Lhotse's windowed-sinc filter. Its `Resample` transform would need SciPy."""
-    if rate == new_rate or not len(samples):
-        return samples
-    import torch
-    from lhotse.augmentation.torchaudio import get_or_create_resampler
-
-    resampler = get_or_create_resampler(*_ratio(rate, new_rate))
-    return resampler(torch.tensor(samples)[None])[0].numpy()
-
-
-def resampled_lengths(
-    lengths: NDArray[np.int64], rates: NDArray[np.integer], new_rate: int
-) -> NDArray[np.int64]:
-    """The lengths that `resample` gives for (utterances,) lengths at (utterances,) rates."""
-    result = lengths.copy()
-    for rate in set(np.unique(rates).tolist()) - {new_rate}:
-        old, new = _ratio(rate, new_rate)
-        # Lhotse rounds up in single precision.
-        result[rates == rate] = np.ceil((new * lengths[rates == rate] / old).astype(np.float32))
-    return result
-
-
-def _ratio(rate: int, new_rate: int) -> tuple[int, int]:
-    """The filter's size is the product of the ratio's terms. The usual rates stay exact."""
-    ratio = Fraction(min(rate, new_rate), max(rate, new_rate)).limit_denominator(1000)
-    low, high = ratio.as_integer_ratio()
-    return (low, high) if rate < new_rate else (high, low)
-
-
-def mono(channels: Samples, channel: int | None = None, name: str = "The audio") -> Samples:
-    """(samples,) from (channels, samples): one, or their mean, or the loudest if they cancel."""
-    if channel is not None:
-        if not 0 <= channel < len(channels):
-            raise InputError(f"{name}: has {len(channels)} channels, so no channel {channel}.")
-        return np.ascontiguousarray(channels[channel])
-    if len(channels) == 1:
-        return channels[0]
-    mean = channels.mean(0, dtype=np.float32)
-    if mean.size:
-        powers = np.array([each.var() for each in channels])
-        if mean.var() * len(channels) < _CANCELLED * powers.mean():
-            return np.ascontiguousarray(channels[powers.argmax()], np.float32)
-    return mean
 
 
 def read_file(

@@ -1,10 +1,11 @@
 """A file or an array as audio, in pieces short enough to decode."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Iterator
 
 import numpy as np
-import torch
 from numpy.typing import ArrayLike
 
 from lfmmi.audio.ffmpeg import decode_blocks
@@ -15,19 +16,13 @@ from lfmmi.audio.pauses import (
     block_energies,
     speech_spans,
 )
-from lfmmi.audio.reading import (
-    MAX_SAMPLE_RATE,
-    MIN_SAMPLE_RATE,
-    Samples,
-    check_exists,
-    mono,
-    opened,
-    read_file,
-)
+from lfmmi.audio.reading import check_exists, opened, read_file
+from lfmmi.audio.samples import MAX_SAMPLE_RATE, MIN_SAMPLE_RATE, Samples, mono
 from lfmmi.errors import InputError
 from lfmmi.files.text import StrPath
+from lfmmi.support.arrays import as_array
 
-AudioLike = StrPath | ArrayLike | torch.Tensor
+AudioLike = StrPath | ArrayLike  # A tensor is an ArrayLike too.
 
 
 class Recording:
@@ -113,22 +108,17 @@ class Recording:
 
 def _checked_array(audio: AudioLike, sample_rate: int | None) -> tuple[Samples, int]:
     """(samples, channels) floats, and their rate."""
-    if not isinstance(audio, torch.Tensor):
-        try:
-            audio = np.asarray(audio)
-        except ValueError:
-            audio = np.asarray(None)
-        if audio.dtype.kind in "OSU":
-            raise InputError("Audio is one file's path, or one array of samples. Give one a call.")
+    try:
+        array = as_array(audio)
+    except ValueError:  # Arrays of different lengths.
+        array = None
+    if array is None or array.dtype.kind in "OSU":
+        raise InputError("Audio is one file's path, or one array of samples. Give one per call.")
     if (
         not isinstance(sample_rate, int | float | np.number)
         or not MIN_SAMPLE_RATE <= sample_rate <= MAX_SAMPLE_RATE
     ):
         raise InputError("An array needs its rate in Hz, such as sample_rate=16000.")
-    if isinstance(audio, torch.Tensor):
-        audio = audio.detach().cpu()
-        audio = audio.float() if audio.is_floating_point() else audio
-    array = np.asarray(audio)
     if array.ndim not in (1, 2) or not (array.dtype.kind == "f" or array.dtype in ("i2", "i4")):
         raise InputError(
             f"Audio must be one or two dimensions of float, int16 or int32, not {array.shape} of "

@@ -190,7 +190,7 @@ class _Inspector:
                 notes.append(f"resampled from {rate} to {self._extractor.sample_rate} Hz")
             if len(samples) and not samples.any():
                 notes.append("every sample is zero")
-            matrix = self._extractor(samples, rate).numpy()
+            matrix = self._extractor(samples, rate)
         if not np.isfinite(matrix).all():
             notes.append("its features hold NaN or infinity, so it is not scored")
         return len(matrix)

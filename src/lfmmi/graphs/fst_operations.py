@@ -14,9 +14,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lfmmi.graphs.fst import Fst
+from lfmmi.support.arrays import Ints
 
-Ints = NDArray[Any]
-Floats = NDArray[Any]
 _ARC_FIELDS = ("src", "dst", "ilabel", "olabel", "cost")
 
 

@@ -9,15 +9,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from lfmmi.graphs.fst_operations import Ints
 from lfmmi.lang.config import LangConfig
 from lfmmi.lang.grammar.phone_lm import PhoneLm
 from lfmmi.lang.grammar.token_counts import TokenCounts, sample_streams
 from lfmmi.lang.grammar.word_loop import WordLoop
 from lfmmi.lang.lang import Lang, check_coverage
 from lfmmi.lang.lexicon import Entries
-from lfmmi.lang.topology import Topology
+from lfmmi.lang.topology import Hmm
 from lfmmi.lang.units.base import Units
+from lfmmi.support.arrays import Ints
 from lfmmi.text.words import Compounds
 
 logger = logging.getLogger(__name__)
@@ -51,7 +51,7 @@ def extend_lang(
     usable = [text for text in texts if oov.isdisjoint(text.split())]
     moved, size = _moved_tokens(lang.units, units), len(units.tokens)
     left, token = np.divmod(lang.hmm.biphones, len(moved))
-    hmm = Topology(lang.topology, size, moved[left] * size + moved[token])
+    hmm = Hmm(lang.topology, size, moved[left] * size + moved[token])
     grammar = lang.grammar
     if isinstance(grammar, PhoneLm):
         counts = TokenCounts.count(sample_streams(usable, units, config), grammar.order, size)

@@ -20,10 +20,13 @@ from lfmmi.lang.grammar.phone_lm import PhoneLm
 from lfmmi.lang.grammar.sentence import Sentence, Spellings, fewest_frames
 from lfmmi.lang.grammar.token_counts import TokenCounts, sample_streams
 from lfmmi.lang.grammar.word_loop import WordLoop
-from lfmmi.lang.topology import Topology, choose_biphones
-from lfmmi.lang.units.base import Characters, Phones, Units, UnknownWordError, Words
+from lfmmi.lang.topology import Hmm, choose_biphones
+from lfmmi.lang.units.base import Units, UnknownWordError
+from lfmmi.lang.units.characters import Characters
+from lfmmi.lang.units.phones import Phones
 from lfmmi.lang.units.subwords import Subwords
 from lfmmi.lang.units.word_position import has_initial_copies
+from lfmmi.lang.units.words import Words
 from lfmmi.text.words import letter_case, split_words
 
 # Adds g2p, whole_tags, compounds and word-initial phones. A Lang with none is format 1, and keeps
@@ -43,7 +46,7 @@ class Lang:
     """
 
     def __init__(
-        self, units: Units, hmm: Topology, grammar: PhoneLm | WordLoop | None, case: str | None
+        self, units: Units, hmm: Hmm, grammar: PhoneLm | WordLoop | None, case: str | None
     ) -> None:
         self.units = units
         self.hmm = hmm
@@ -106,7 +109,7 @@ class Lang:
                 pairs = counts.lowered(2)
                 least = config.biphone_min_count
                 biphones = choose_biphones(pairs.ngrams, pairs.counts, size, least)
-        return cls(units, Topology(topology, size, biphones), grammar, letter_case(words))
+        return cls(units, Hmm(topology, size, biphones), grammar, letter_case(words))
 
     @property
     def kind(self) -> str:
@@ -115,7 +118,7 @@ class Lang:
 
     @property
     def topology(self) -> str:
-        return self.hmm.name
+        return self.hmm.topology
 
     @property
     def mmi(self) -> bool:
@@ -238,7 +241,7 @@ class Lang:
     def from_state_dict(cls, state: dict[str, Any]) -> Lang:
         check_format("The stored Lang", state["format"], FORMAT)
         units = _UNITS[state["kind"]](**state["units"])
-        hmm = Topology(state["topology"], len(units.tokens), np.asarray(state["biphones"]))
+        hmm = Hmm(state["topology"], len(units.tokens), np.asarray(state["biphones"]))
         grammar: PhoneLm | WordLoop | None = None
         if "word_loop" in state:
             grammar = WordLoop(units, tuple(state["word_loop"]))

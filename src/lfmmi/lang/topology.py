@@ -15,23 +15,24 @@ from functools import cached_property
 import numpy as np
 
 from lfmmi.graphs.fst import Fst
-from lfmmi.graphs.fst_operations import Ints, add_arcs, distinct, remember_labels, select_arcs
+from lfmmi.graphs.fst_operations import add_arcs, distinct, remember_labels, select_arcs
+from lfmmi.support.arrays import Ints
 
 _WIDE = 128  # Arcs out of one state, past which a CTC decoding graph groups them.
 
 
 @dataclass(frozen=True, eq=False)
-class Topology:
-    """What each score column means.
+class Hmm:
+    """The HMM of every unit, as Kaldi's H and C are together: what each score column means.
 
     Attributes:
-        name: "chain" or "ctc".
+        topology: "chain" or "ctc".
         num_tokens: the blank included.
         biphones: (biphones,) sorted, `left * num_tokens + token` for each pair with a unit of its
             own; `left` is 0 at the start. In every other context, token t is unit t.
     """
 
-    name: str
+    topology: str
     num_tokens: int
     biphones: Ints
 
@@ -41,13 +42,13 @@ class Topology:
 
     @property
     def num_classes(self) -> int:
-        return 2 * self.num_units if self.name == "chain" else self.num_units + 1
+        return 2 * self.num_units if self.topology == "chain" else self.num_units + 1
 
     @cached_property
     def column_tokens(self) -> Ints:
         """(classes,) the token that each column belongs to."""
         tokens = np.concatenate([np.arange(self.num_tokens), self.biphones % self.num_tokens])
-        return np.repeat(tokens[1:], 2) if self.name == "chain" else tokens
+        return np.repeat(tokens[1:], 2) if self.topology == "chain" else tokens
 
     @cached_property
     def _biphone_units(self) -> dict[int, int]:
@@ -59,7 +60,7 @@ class Topology:
     def expand(self, tokens: Fst) -> Fst:
         """Return the transducer over columns + 1. An output lands on its token's first frame."""
         units = self._in_context(tokens) if len(self.biphones) else tokens
-        return _chain(units) if self.name == "chain" else _ctc(units, self.num_units + 1)
+        return _chain(units) if self.topology == "chain" else _ctc(units, self.num_units + 1)
 
     def _in_context(self, tokens: Fst) -> Fst:
         split, left = remember_labels(tokens, lambda _, memory: -np.abs(memory))
@@ -70,7 +71,7 @@ class Topology:
 
 
 def choose_biphones(pairs: Ints, counts: Ints, num_tokens: int, min_count: int) -> Ints:
-    """Return the pairs, coded as `Topology.biphones`, that are common enough for their own unit.
+    """Return the pairs, coded as `Hmm.biphones`, that are common enough for their own unit.
 
     The rest of a token's contexts share one unit, which unseen contexts use too. Where they are
     too few to train it, the rarest of the common ones joins them.
@@ -84,9 +85,9 @@ def choose_biphones(pairs: Ints, counts: Ints, num_tokens: int, min_count: int) 
     return pairs[common]
 
 
-def continues(name: str, columns: Ints) -> Ints:
+def continues(topology: str, columns: Ints) -> Ints:
     """(frames,) whether each frame of a path prolongs the token, or blank, of the one before."""
-    if name == "chain":
+    if topology == "chain":
         return columns % 2 == 1
     same = np.zeros(len(columns), bool)
     same[1:] = columns[1:] == columns[:-1]

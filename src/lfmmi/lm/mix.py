@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from lfmmi.graphs.fst_operations import Floats, Ints
 from lfmmi.lm.ngram import ArpaLm, Level
+from lfmmi.support.arrays import Floats, Ints
 from lfmmi.text.words import in_case, is_tag, letter_case
 
 _LEAST_MASS = 1e-7  # What float32 probabilities can leave over.

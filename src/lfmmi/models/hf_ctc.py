@@ -7,8 +7,9 @@ import numpy as np
 
 from lfmmi.errors import InputError
 from lfmmi.lang.lang import Lang
-from lfmmi.lang.topology import Topology
-from lfmmi.lang.units.base import BLANK, SPACE, Characters
+from lfmmi.lang.topology import Hmm
+from lfmmi.lang.units.base import BLANK, SPACE
+from lfmmi.lang.units.characters import Characters
 from lfmmi.models.encoders.backbones import load_ctc_model, read_config
 from lfmmi.models.table import with_defaults
 from lfmmi.text.words import is_tag, letter_case
@@ -65,5 +66,5 @@ def _characters(source: str, tokenizer: Any, size: int) -> tuple[list[int], Lang
         tokens = [token.lower() for token in tokens]
     # As the silence, the space may also begin and end an utterance, where these models put one.
     units = Characters([BLANK, SPACE, *tokens], Characters.separator)
-    hmm = Topology("ctc", size, np.zeros(0, np.int64))
+    hmm = Hmm("ctc", size, np.zeros(0, np.int64))
     return columns, Lang(units, hmm, None, letter_case(tokens))

@@ -14,8 +14,9 @@ from typing import Any
 import torch
 
 from lfmmi.audio.features import Extractor
-from lfmmi.audio.reading import Samples, file_stamp
+from lfmmi.audio.reading import file_stamp
 from lfmmi.audio.recording import AudioLike, Recording
+from lfmmi.audio.samples import Samples
 from lfmmi.batch import Batch
 from lfmmi.data.sources.load import load_corpus
 from lfmmi.errors import InputError
@@ -228,7 +229,7 @@ class Recognizer:
                 done = round(end)
 
     def _batch(self, samples: Samples, rate: int) -> Batch:
-        batch = Batch.of_one(self._extract(samples, rate))
+        batch = Batch.of_one(torch.from_numpy(self._extract(samples, rate)))
         return batch.to(next(self.model.parameters()).device)
 
 

@@ -14,7 +14,7 @@ from lfmmi.lang.config import LangConfig
 from lfmmi.lang.extension import extend_lang, moved_columns
 from lfmmi.lang.lang import Lang
 from lfmmi.lang.lexicon import Entries, Lexicon
-from lfmmi.lang.units.base import Phones
+from lfmmi.lang.units.phones import Phones
 from lfmmi.lm.mix import mix_lms
 from lfmmi.lm.ngram import ArpaLm
 from lfmmi.models.checkpoint import System, load_checkpoint

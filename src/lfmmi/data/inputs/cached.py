@@ -12,8 +12,10 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from lfmmi.audio.features import Extractor, FeatureConfig, Matrix, normalize
-from lfmmi.audio.reading import Samples, load_utterance, resample
+from lfmmi.audio.features import FEATURES_VERSION, Extractor, FeatureConfig, Matrix, normalize
+from lfmmi.audio.reading import load_utterance
+from lfmmi.audio.resampling import resample
+from lfmmi.audio.samples import Samples
 from lfmmi.data.columns import Lazy
 from lfmmi.data.corpus import Split
 from lfmmi.data.inputs.cmvn import SpeakerStatistics
@@ -78,7 +80,7 @@ class FeatureSource:
             assert split.num_frames is not None
             return Features(Lazy(len(split), self._stored), split.num_frames)
         percents = speed_percents(speeds, len(split))
-        recipe = json.dumps([asdict(config), compact], sort_keys=True)
+        recipe = json.dumps([FEATURES_VERSION, asdict(config), compact], sort_keys=True)
         records = Records(
             self._shards.bounds,
             self._shards.paths(self._folder, recipe, percents),
@@ -183,7 +185,7 @@ class _Computation:
     def __call__(self, row: int) -> Record:
         samples, rate = load_samples(self.split, row)
         # Played at 110%, 110 samples take the time of 100.
-        matrix = self._extractor(resample(samples, self.percents.item(row), 100), rate).numpy()
+        matrix = self._extractor(resample(samples, self.percents.item(row), 100), rate)
         half = self.compact and bool(np.abs(matrix).max(initial=0) < _HALF_LIMIT)
         return Record(matrix.astype("<f2" if half else "<f4").tobytes(), len(matrix), half)
 

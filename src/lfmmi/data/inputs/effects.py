@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from lfmmi.audio.reading import Samples
+from lfmmi.audio.samples import Samples
 
 _RT60_SECONDS = (0.2, 0.8)
 _DIRECT_TO_REVERBERANT_DB = (-5, 10)

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from lfmmi.audio.features import Extractor, FeatureConfig, Matrix
-from lfmmi.audio.reading import resample, resampled_lengths
+from lfmmi.audio.resampling import resample, resampled_lengths
 from lfmmi.data.batching.workers import one_thread
 from lfmmi.data.columns import Lazy
 from lfmmi.data.corpus import Split
@@ -65,7 +65,7 @@ class OnTheFlySource(FeatureSource):
                     samples = self._augmenter(samples, new_rate, self._split.ids[row], epoch)
                 except InputError as error:
                     raise self._split.utterance_error(row, error) from None
-            return self._extractor(samples, new_rate).numpy()
+            return self._extractor(samples, new_rate)
 
     def _frames(self, samples: Integers) -> Integers:
         step, hop, frames = self._framing

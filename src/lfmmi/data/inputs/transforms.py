@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from numpy.random import Generator
 
-from lfmmi.audio.reading import Samples
+from lfmmi.audio.samples import Samples
 from lfmmi.data.inputs.augment import AugmentConfig, utterance_rng
 from lfmmi.data.inputs.effects import add_noise, reverberate, simulate_rir
 from lfmmi.data.sources.lhotse.clips import Clips

@@ -11,7 +11,7 @@ from collections import defaultdict
 import numpy as np
 from rapidfuzz.distance import Levenshtein
 
-from lfmmi.graphs.fst_operations import Ints
+from lfmmi.support.arrays import Ints
 
 # In tokens.
 _LONGEST_RUN = 24

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lfmmi.graphs.fst_operations import Floats, Ints
+from lfmmi.support.arrays import Floats, Ints
 from lfmmi.support.jit import kernel
 
 EPSILON = -1

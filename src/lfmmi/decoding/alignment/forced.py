@@ -19,13 +19,13 @@ import torch
 from numpy.typing import NDArray
 
 from lfmmi.errors import InputError
-from lfmmi.graphs.fst_operations import Floats, Ints
 from lfmmi.graphs.graph import graph_from_fst
 from lfmmi.kernels import get_backend
 from lfmmi.kernels.interface import LeakyHmm
 from lfmmi.lang.grammar.sentence import Sentence
 from lfmmi.lang.lang import Lang
 from lfmmi.losses.likelihood import best_path
+from lfmmi.support.arrays import Floats, Ints
 from lfmmi.text.words import split_words
 
 LEAST_POSTERIOR = 1e-10  # So that one frame cannot outweigh a whole word.

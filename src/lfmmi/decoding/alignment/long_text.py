@@ -19,8 +19,8 @@ from lfmmi.decoding.alignment.banded_viterbi import banded_best_path
 from lfmmi.decoding.alignment.forced import LEAST_POSTERIOR, Segment, column_posteriors
 from lfmmi.decoding.alignment.text_graph import BETWEEN_WORDS, FILLER, GARBAGE, TextGraph, TextWord
 from lfmmi.errors import InputError
-from lfmmi.graphs.fst_operations import Floats, Ints
 from lfmmi.lang.lang import Lang
+from lfmmi.support.arrays import Floats, Ints
 from lfmmi.support.masks import runs
 
 FILLER_LABEL = "<unk>"

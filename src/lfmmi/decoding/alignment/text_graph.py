@@ -147,11 +147,11 @@ class TextGraph:
                 by_unit[unit].append(end)
         reached = []
         for unit, sources in by_unit.items():
-            first, later = (unit, unit) if hmm.name == "ctc" else (2 * unit - 2, 2 * unit - 1)
+            first, later = (unit, unit) if hmm.topology == "ctc" else (2 * unit - 2, 2 * unit - 1)
             state = self._state(
                 token, [(e.state, first, e.weight + weight) for e in sources], later
             )
-            reached.append(_End(state, token, unit if hmm.name == "ctc" else 0))
+            reached.append(_End(state, token, unit if hmm.topology == "ctc" else 0))
         return reached + self._blanks(reached)
 
     def _blanks(self, ends: list[_End]) -> list[_End]:

@@ -20,13 +20,14 @@ from lfmmi.decoding.graph.store import DecodingGraph
 from lfmmi.errors import InputError
 from lfmmi.files.text import StrPath
 from lfmmi.graphs.fst import Fst
-from lfmmi.graphs.fst_operations import Floats, Ints, ranges, select_arcs
+from lfmmi.graphs.fst_operations import ranges, select_arcs
 from lfmmi.lang.lang import Lang
 from lfmmi.lang.lexicon import Lexicon
 from lfmmi.lang.units.base import Spelling
 from lfmmi.lang.units.lm_units import check_word_lm
 from lfmmi.lang.units.word_position import token_ids
 from lfmmi.lm.ngram import BOS, EOS, ArpaLm
+from lfmmi.support.arrays import Floats, Ints
 from lfmmi.text.words import Vocabulary, in_case, is_tag, letter_case
 
 logger = logging.getLogger(__name__)

@@ -24,10 +24,11 @@ from lfmmi.decoding.graph.store import DecodingGraph
 from lfmmi.decoding.lattices.lattice import Lattice
 from lfmmi.errors import InputError
 from lfmmi.graphs.fst import Fst
-from lfmmi.graphs.fst_operations import Floats, Ints, ranges, select_arcs
+from lfmmi.graphs.fst_operations import ranges, select_arcs
 from lfmmi.lang.lang import Lang
 from lfmmi.lang.topology import continues
 from lfmmi.lang.units.base import Spelling
+from lfmmi.support.arrays import Floats, Ints
 
 OOV_WORD = "<OOV word>"  # Stands for any string of tokens. No real word has a space.
 

@@ -10,9 +10,10 @@ from numpy.typing import NDArray
 
 from lfmmi.errors import InputError
 from lfmmi.graphs.fst import Fst
-from lfmmi.graphs.fst_operations import Ints, select_arcs
+from lfmmi.graphs.fst_operations import select_arcs
 from lfmmi.lm.arpa_text import LOG10_ZERO
 from lfmmi.lm.ngram import BOS, EOS, ArpaLm, Level
+from lfmmi.support.arrays import Ints
 
 _IMPOSSIBLE = (LOG10_ZERO + 1) * math.log(10)
 

@@ -12,7 +12,8 @@ from lfmmi.decoding.graph.token_passing import PhraseTrie
 from lfmmi.errors import InputError
 from lfmmi.files.text import StrPath, read_lines
 from lfmmi.lang.lang import Lang
-from lfmmi.lang.units.base import Phones, Spelling
+from lfmmi.lang.units.base import Spelling
+from lfmmi.lang.units.phones import Phones
 from lfmmi.lang.units.word_position import token_ids
 from lfmmi.text.words import Vocabulary, in_case, split_words
 

@@ -11,8 +11,8 @@ import torch
 
 from lfmmi.decoding.tokens.protocols import TokenLm
 from lfmmi.errors import InputError
-from lfmmi.graphs.fst_operations import Floats, Ints
 from lfmmi.lang.lang import Lang
+from lfmmi.support.arrays import Floats, Ints
 from lfmmi.support.jit import cpu_has
 from lfmmi.text.words import in_case
 

@@ -15,8 +15,8 @@ from typing import Any, Protocol
 import numpy as np
 
 from lfmmi.decoding.lattices.lattice import Lattice, within_beam
-from lfmmi.graphs.fst_operations import Floats, Ints
 from lfmmi.lm.ngram import ArpaLm
+from lfmmi.support.arrays import Floats, Ints
 
 
 class RescoringLm(Protocol):

@@ -4,7 +4,8 @@ import io
 import logging
 from collections.abc import Sequence
 
-from lfmmi.audio.reading import Samples, resample
+from lfmmi.audio.resampling import resample
+from lfmmi.audio.samples import Samples
 from lfmmi.data.corpus import Split
 from lfmmi.errors import InputError
 from lfmmi.evaluation.records import Record

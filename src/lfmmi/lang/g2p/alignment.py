@@ -18,7 +18,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from lfmmi.graphs.fst_operations import Floats, Ints, distinct
+from lfmmi.graphs.fst_operations import distinct
+from lfmmi.support.arrays import Floats, Ints
 
 Graphone = tuple[str, tuple[str, ...]]  # A letter and its phones.
 Entry = tuple[str, tuple[str, ...]]  # A word's letters and its phones.

@@ -12,9 +12,9 @@ import numpy as np
 import torch
 
 from lfmmi.errors import InputError, check_format
-from lfmmi.graphs.fst_operations import Ints
 from lfmmi.lang.g2p.alignment import Graphone, align
 from lfmmi.lang.g2p.ngram import BOUNDARY, Trie, estimate
+from lfmmi.support.arrays import Ints
 from lfmmi.text.words import is_tag, other_spellings
 
 FORMAT = 1

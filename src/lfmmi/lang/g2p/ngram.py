@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lfmmi.graphs.fst_operations import Floats, Ints
+from lfmmi.support.arrays import Floats, Ints
 
 BOUNDARY = 0  # The symbol before and after each word.
 _DISCOUNT_SCALE = 1.15  # A new word is less like the known words than they are like one another.

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from lfmmi.graphs.fst_operations import Floats, Ints
 from lfmmi.lang.g2p.ngram import BOUNDARY, Trie
+from lfmmi.support.arrays import Floats, Ints
 from lfmmi.support.jit import kernel
 
 

@@ -22,8 +22,9 @@ import torch
 
 from lfmmi.errors import InputError
 from lfmmi.graphs.fst import Fst
-from lfmmi.graphs.fst_operations import Floats, Ints, distinct
+from lfmmi.graphs.fst_operations import distinct
 from lfmmi.lang.grammar.token_counts import TokenCounts, sum_by_key
+from lfmmi.support.arrays import Floats, Ints
 
 MOST_ARCS = 50_000_000
 _NATS_AN_ARC = 0.5  # What a smoothed state must gain on the training text.

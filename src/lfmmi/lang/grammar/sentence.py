@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from lfmmi.graphs.fst import Fst
 from lfmmi.graphs.fst_operations import from_arcs
 from lfmmi.lang.grammar.phone_lm import PhoneLm
-from lfmmi.lang.topology import Topology
+from lfmmi.lang.topology import Hmm
 from lfmmi.lang.units.base import Spelling, Units
 
 Spellings = Sequence[Sequence[Spelling]]  # For each word, its alternatives.
@@ -94,9 +94,9 @@ class Sentence:
         return from_arcs(arcs, final)
 
 
-def fewest_frames(words: Spellings, units: Units, topology: Topology) -> int:
+def fewest_frames(words: Spellings, units: Units, hmm: Hmm) -> int:
     """The length of the shortest path through a sentence, without building it."""
-    if topology.name == "chain":
+    if hmm.topology == "chain":
         gaps = max(len(words) - 1, 0) if units.separator else 0
         return gaps + sum(min([len(each.tokens) for each in spellings]) for spellings in words)
     best = {(0, 0): 0}  # The fewest frames for each last token and last unit.
@@ -106,7 +106,7 @@ def fewest_frames(words: Spellings, units: Units, topology: Topology) -> int:
         for each in spellings:
             for (left, last), frames in best.items():
                 for token in gap + each.tokens:
-                    unit = topology.unit(left, token)
+                    unit = hmm.unit(left, token)
                     frames += 2 if unit == last else 1
                     left, last = token, unit
                 reached[left, last] = min(frames, reached.get((left, last), frames))

@@ -9,9 +9,10 @@ from itertools import chain
 import numpy as np
 
 from lfmmi.errors import InputError
-from lfmmi.graphs.fst_operations import Ints, ranges
+from lfmmi.graphs.fst_operations import ranges
 from lfmmi.lang.config import LangConfig
 from lfmmi.lang.units.base import Spelling, Units
+from lfmmi.support.arrays import Ints
 
 _SENTENCES_AT_ONCE = 20_000
 

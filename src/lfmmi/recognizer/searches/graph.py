@@ -20,7 +20,6 @@ from lfmmi.decoding.lattices.lattice import Lattice
 from lfmmi.decoding.lattices.rescoring import interpolate, rescore
 from lfmmi.errors import InputError
 from lfmmi.formats.results import Interval, Transcription
-from lfmmi.graphs.fst_operations import Floats
 from lfmmi.lm.load import has_arpa_name, read_word_lm
 from lfmmi.models.base import Outputs
 from lfmmi.models.checkpoint import System
@@ -28,6 +27,7 @@ from lfmmi.recognizer.searches.base import Search, sound_lengths
 from lfmmi.recognizer.searches.config import DecodeConfig
 from lfmmi.recognizer.searches.graph_cache import cached_decoding_graph
 from lfmmi.recognizer.searches.rescoring_lm import load_rescoring_lm
+from lfmmi.support.arrays import Floats
 from lfmmi.text.words import letter_case
 
 logger = logging.getLogger(__name__)

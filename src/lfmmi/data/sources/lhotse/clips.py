@@ -8,7 +8,8 @@ from array import array
 from pathlib import Path
 from typing import Any
 
-from lfmmi.audio.reading import Samples, resample
+from lfmmi.audio.resampling import resample
+from lfmmi.audio.samples import Samples
 from lfmmi.data.corpus import Problems
 from lfmmi.data.sources.lhotse.cuts import describe, load_audio
 from lfmmi.data.sources.lhotse.cutsets import fixed_seed

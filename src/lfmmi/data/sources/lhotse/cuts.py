@@ -14,7 +14,8 @@ import numpy as np
 
 from lfmmi.audio import reading as audio
 from lfmmi.audio.features import Matrix
-from lfmmi.audio.reading import Samples
+from lfmmi.audio.resampling import resample
+from lfmmi.audio.samples import MAX_SAMPLE_RATE, MIN_SAMPLE_RATE, Samples, mono
 from lfmmi.data.sources.lhotse import shar
 from lfmmi.data.sources.lhotse.entries import Entry, audible_tracks, check_storage, nested, to_cut
 from lfmmi.errors import InputError
@@ -123,12 +124,12 @@ def _downmix(values: np.ndarray, cut: Any, channels: Channels) -> np.ndarray:
         elif type(cut).__name__ == "MultiCut":
             raise InputError(f"its cut has no channel {channels}. Correct the manifest.")
     if values.ndim == 2 and len(values) > 1:
-        return audio.mono(values)
+        return mono(values)
     return values.mean(0, dtype=np.float32)
 
 
 def _checked_rate(rate: int) -> int:
-    if not audio.MIN_SAMPLE_RATE <= rate <= audio.MAX_SAMPLE_RATE:
+    if not MIN_SAMPLE_RATE <= rate <= MAX_SAMPLE_RATE:
         raise InputError(f"the manifest gives a sample rate of {rate} Hz. Make it again.")
     return rate
 
@@ -158,7 +159,7 @@ class _Source:
                 f"{self.location}: has {len(samples)} channels, where the manifest says "
                 f"{self.channels}. Make the manifest again."
             )
-        resampled = [audio.resample(each, rate, self.rate) for each in samples[: self.channels]]
+        resampled = [resample(wave, rate, self.rate) for wave in samples[: self.channels]]
         return np.stack(resampled), self.rate
 
 

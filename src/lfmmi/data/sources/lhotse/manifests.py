@@ -18,7 +18,8 @@ from typing import Any
 import numpy as np
 
 from lfmmi.audio.features import Matrix
-from lfmmi.audio.reading import MAX_OVERSHOOT_SECONDS, PIPE_REFUSAL
+from lfmmi.audio.ffmpeg import MAX_OVERSHOOT_SECONDS
+from lfmmi.audio.reading import PIPE_REFUSAL
 from lfmmi.data.columns import Lazy, Mapped
 from lfmmi.data.corpus import (
     Corpus,

@@ -9,7 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 from lhotse.augmentation import Resample, ReverbWithImpulseResponse, Speed, Tempo
 
-from lfmmi.audio.reading import Samples, resample
+from lfmmi.audio.resampling import resample
+from lfmmi.audio.samples import Samples
 from lfmmi.data.inputs.effects import change_tempo, reverberate, simulate_rir
 
 _FACTORS = (0.1, 10)

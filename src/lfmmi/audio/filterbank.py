@@ -1,0 +1,201 @@
+"""Kaldi's log mel filterbanks and MFCCs, with the options and defaults of Lhotse's layers.
+
+There are two steps. `Framing` cuts audio into overlapping frames, and `Filterbank.of_frames` makes
+each frame's features from that frame alone, so it serves audio that arrives bit by bit as well.
+
+A frame has its mean taken out, and is pre-emphasised and windowed. Its power spectrum is summed
+under triangles that are evenly spaced in mels. The logs of those sums are the filterbank, and
+their liftered cosine transform is the MFCCs.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
+
+from lfmmi.audio.samples import Samples
+from lfmmi.errors import InputError
+from lfmmi.support.arrays import Floats
+from lfmmi.support.settings import check_choice, check_integer, check_number
+
+Matrix = NDArray[np.float32]
+
+WINDOW_SECONDS = 0.025
+_BLOCK_FRAMES = 128  # So many are computed at once, which keeps them in the CPU's cache.
+_MIN_MEL_ENERGY = np.finfo(np.float32).eps
+_WINDOWS = {
+    "povey": lambda length: np.hanning(length) ** 0.85,
+    "hanning": np.hanning,
+    "hamming": np.hamming,
+    "rectangular": np.ones,
+    "blackman": lambda length: np.blackman(length + 1)[:-1],  # Lhotse's is the periodic one.
+}
+
+
+@dataclass(frozen=True)
+class FilterbankOptions:
+    """`features.options` for fbank. Times are in seconds, and frequencies in Hz.
+
+    Attributes:
+        snip_edges: make only the frames that lie within the audio, instead of mirroring its ends.
+        use_energy: add the frame's log energy as a first column.
+        raw_energy: measure that energy before pre-emphasis and windowing.
+        use_fft_mag: sum the spectrum's magnitudes instead of its powers.
+        high_freq: if it is not positive, an offset from the Nyquist frequency.
+        torchaudio_compatible_mel_scale: Kaldi's filters, and not those of Lhotse's early versions.
+        norm_filters: make each of the latter add up to 1.
+    """
+
+    num_filters: int
+    frame_length: float = WINDOW_SECONDS
+    snip_edges: bool = False
+    remove_dc_offset: bool = True
+    preemph_coeff: float = 0.97
+    window_type: str = "povey"
+    round_to_power_of_two: bool = True
+    use_energy: bool = False
+    raw_energy: bool = True
+    energy_floor: float = 1e-10
+    use_fft_mag: bool = False
+    low_freq: float = 20.0
+    high_freq: float | None = -400.0
+    torchaudio_compatible_mel_scale: bool = True
+    norm_filters: bool = False
+
+    def __post_init__(self) -> None:
+        check_integer("features.options.num_filters", self.num_filters, 1, 100_000)
+        check_number("features.options.frame_length", self.frame_length, 0.002, 10)
+        check_choice("features.options.window_type", self.window_type, _WINDOWS)
+
+
+@dataclass(frozen=True)
+class MfccOptions(FilterbankOptions):
+    """`features.options` for mfcc. With `use_energy`, the energy replaces the first cepstrum."""
+
+    num_ceps: int = 13
+    cepstral_lifter: float = 22
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_integer("features.options.num_ceps", self.num_ceps, 1, 100_000)
+
+
+@dataclass(frozen=True)
+class Framing:
+    """Frame t is the `length` samples from `t * shift - lead`, with the audio's ends mirrored."""
+
+    length: int
+    shift: int
+    snip_edges: bool
+
+    @property
+    def lead(self) -> int:
+        """How many samples the first frame starts before the audio."""
+        return 0 if self.snip_edges else (self.length - self.shift) // 2
+
+    def count(self, samples: int) -> int:
+        """The number of frames in so many samples."""
+        if self.snip_edges:
+            return max(1 + (samples - self.length) // self.shift, 0)
+        return (samples + self.shift // 2) // self.shift
+
+    def frames(self, samples: Samples) -> Matrix:
+        """A whole utterance's (samples,) to a read-only (frames, length)."""
+        count = self.count(len(samples))
+        if not count:
+            return np.zeros((0, self.length), np.float32)
+        end = (count - 1) * self.shift + self.length - self.lead
+        padded = np.pad(samples, (max(self.lead, 0), max(end - len(samples), 0)), "symmetric")
+        return sliding_window_view(padded[max(-self.lead, 0) :], self.length)[:: self.shift][:count]
+
+
+class Filterbank:
+    """Log mel energies or, given `MfccOptions`, MFCCs. Threads can share one."""
+
+    def __init__(self, sample_rate: int, frame_shift: float, options: FilterbankOptions) -> None:
+        length = math.floor(options.frame_length * sample_rate)
+        self.framing = Framing(length, math.floor(frame_shift * sample_rate), options.snip_edges)
+        self._options = options
+        self._fft_length = length
+        if options.round_to_power_of_two:
+            self._fft_length = 1 << (length - 1).bit_length()
+        self._window = _WINDOWS[options.window_type](length).astype(np.float32)
+        self._filters = _mel_filters(sample_rate, self._fft_length, options)
+        self._cosines = _liftered_cosines(options) if isinstance(options, MfccOptions) else None
+
+    def __call__(self, samples: Samples) -> Matrix:
+        """(samples,) on the scale of 16-bit integers, to (frames, dims)."""
+        frames = self.framing.frames(samples)
+        starts = range(0, max(len(frames), 1), _BLOCK_FRAMES)
+        return np.concatenate([self.of_frames(frames[t : t + _BLOCK_FRAMES]) for t in starts])
+
+    def of_frames(self, frames: Matrix) -> Matrix:
+        """(frames, length) samples to (frames, dims)."""
+        options = self._options
+        if options.remove_dc_offset:
+            frames = frames - frames.mean(1, keepdims=True)
+        windowed = _preemphasised(frames, options.preemph_coeff)
+        windowed *= self._window
+        spectrum = np.abs(np.fft.rfft(windowed, self._fft_length))
+        if not options.use_fft_mag:
+            spectrum *= spectrum
+        features = np.log(np.maximum(spectrum @ self._filters, _MIN_MEL_ENERGY))
+        if self._cosines is not None:
+            features = features @ self._cosines
+        if not options.use_energy:
+            return features
+        energy = np.square(frames if options.raw_energy else windowed).sum(1) + 1e-15
+        others = features if self._cosines is None else features[:, 1:]
+        return np.column_stack([np.log(np.maximum(energy, options.energy_floor)), others])
+
+
+def _preemphasised(frames: Matrix, coefficient: float) -> Matrix:
+    """A frame's first sample stands in for the one before it."""
+    result = np.empty(frames.shape, np.float32)
+    np.multiply(frames.ravel()[:-1], -coefficient, out=result.ravel()[1:])
+    result[:, 0] = frames[:, 0] * -coefficient
+    result += frames
+    return result
+
+
+def _mel(hertz: Floats | float) -> Floats:
+    return 1127 * np.log(1 + hertz / 700)
+
+
+def _mel_filters(sample_rate: int, fft_length: int, options: FilterbankOptions) -> Matrix:
+    """(spectrum bins, filters) triangles. The last bin has no weight."""
+    nyquist = sample_rate / 2
+    low, high = options.low_freq, options.high_freq or 0
+    if high <= 0:
+        high += nyquist
+    if not 0 <= low < high <= nyquist:
+        raise InputError(
+            f"features.options.low_freq and high_freq give a band from {low:g} to {high:g} Hz. "
+            f"Give one between 0 and {nyquist:g} Hz, half the sample rate."
+        )
+    bins = np.arange(fft_length // 2)
+    if options.torchaudio_compatible_mel_scale:
+        mels = _mel(bins * sample_rate / fft_length)
+    else:
+        mels = _mel(bins * sample_rate / (fft_length - 1))
+    edges = np.linspace(_mel(low), _mel(high), options.num_filters + 2)
+    rising = (mels[:, None] - edges[:-2]) / (edges[1:-1] - edges[:-2])
+    falling = (edges[2:] - mels[:, None]) / (edges[2:] - edges[1:-1])
+    filters = np.minimum(rising, falling).clip(min=0)
+    if options.norm_filters and not options.torchaudio_compatible_mel_scale:
+        filters /= filters.sum(0).clip(min=_MIN_MEL_ENERGY)
+    return np.pad(filters, ((0, 1), (0, 0))).astype(np.float32)
+
+
+def _liftered_cosines(options: MfccOptions) -> Matrix:
+    """(filters, cepstra) the orthonormal DCT-II, with the higher cepstra scaled up."""
+    size, lifter, order = options.num_filters, options.cepstral_lifter, np.arange(options.num_ceps)
+    cosines = np.cos(np.pi / size * (np.arange(size)[:, None] + 0.5) * order) * math.sqrt(2 / size)
+    cosines[:, 0] /= math.sqrt(2)
+    if lifter > 0:
+        cosines *= 1 + lifter / 2 * np.sin(np.pi * order / lifter)
+    return cosines.astype(np.float32)

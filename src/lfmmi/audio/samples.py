@@ -1,0 +1,29 @@
+"""Audio in memory: float32 samples in [-1, 1], and how several channels become one."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lfmmi.errors import InputError
+
+Samples = NDArray[np.float32]
+
+MIN_SAMPLE_RATE, MAX_SAMPLE_RATE = 1_000, 768_000
+# The mean of N unrelated channels has 1 / N of their power. Channels whose mean has less than
+# this share of that amount are cancelling each other, as when one is wired in reverse.
+_MIN_POWER_SHARE = 0.2
+
+
+def mono(channels: Samples, channel: int | None = None, name: str = "The audio") -> Samples:
+    """(samples,) from (channels, samples): one, or their mean, or the loudest if they cancel."""
+    if channel is not None:
+        if not 0 <= channel < len(channels):
+            raise InputError(f"{name}: has {len(channels)} channels, so no channel {channel}.")
+        return np.ascontiguousarray(channels[channel])
+    if len(channels) == 1:
+        return channels[0]
+    mean = channels.mean(0, dtype=np.float32)
+    if mean.size:
+        powers = np.array([samples.var() for samples in channels])
+        if mean.var() * len(channels) < _MIN_POWER_SHARE * powers.mean():
+            return np.ascontiguousarray(channels[powers.argmax()], np.float32)
+    return mean
