@@ -28,6 +28,20 @@ def test_cues_are_readable_and_lose_no_word(seed):
         assert cue.start < cue.end <= min(cue.start + 7, following.start)
 
 
+@pytest.mark.parametrize(("word", "most"), [("好", 21), ("コー", 10), ("น้ำ", 21)])
+def test_cues_of_a_script_without_spaces_get_none_and_fit_the_screen(word, most):
+    found = cues([Interval(word, i / 10, (i + 1) / 10) for i in range(200)])
+    lines = [line for cue in found for line in cue.label.split("\n")]
+    assert "".join(lines) == word * 200
+    assert max(line.count(word) for line in lines) == most
+    assert all(cue.end - cue.start <= 7 and cue.label.count("\n") <= 1 for cue in found)
+
+
+def test_cues_keep_the_spaces_that_were_written():
+    words = [Interval(label, i, i + 1) for i, label in enumerate(["ไป", "มา", "ดี"])]
+    assert [cue.label for cue in cues(words, space_before=[True, False, True])] == ["ไปมา ดี"]
+
+
 def test_the_two_formats():
     found = cues([Interval("Mr.", 3598, 3599.5), Interval("<b>.", 3599.5, 3601.25)])
     assert srt(found) == "1\n00:59:58,000 --> 01:00:01,250\nMr. <b>.\n\n"

@@ -2,10 +2,10 @@ import re
 
 import pytest
 
-from lfmmi.formats.times import recording_names, textgrid
+from lfmmi.formats.results import Alignment, Interval
+from lfmmi.formats.times import ctm_lines, recording_names, sorted_ctm, textgrid
 from lfmmi.lang.config import LangConfig
 from lfmmi.lang.lang import Lang
-from lfmmi.recognizer.recognizer import Alignment, Interval
 from lfmmi.recognizer.searches.tokens import word_spans
 
 
@@ -23,6 +23,16 @@ def test_a_textgrid_tier_covers_the_recording_once():
         ("0.3", "1.0", "z"),
     ]
     assert re.findall(r"intervals: size = (\d+)", text) == ["5", "2"]
+
+
+def test_a_ctm_is_sorted_by_recording_channel_and_time_and_has_five_columns():
+    lines = [
+        *ctm_lines("b", [Interval("last", 0, 1)]),
+        *ctm_lines("a", [Interval("third", 1, 2)], channel=1),
+        *ctm_lines("a", [Interval("9\u202f000", 10, 11), Interval("first", 9, 10)], channel=0),
+    ]
+    rows = [line.split() for line in sorted_ctm(lines).splitlines()]
+    assert [row[4:] for row in rows] == [["first"], ["9000"], ["third"], ["last"]]
 
 
 def test_recordings_get_distinct_names_without_spaces():

@@ -2,10 +2,11 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from lfmmi.formats.results import Alignment, Interval
+from lfmmi.text.unspaced import join_words
 
 
 def recording_names(paths: Sequence[str]) -> list[str]:
@@ -20,9 +21,22 @@ def ctm_lines(
 ) -> Iterator[str]:
     """NIST's CTM. Its last column is a confidence from 0 to 1, so a score is given as its exp."""
     source = f"{name} {(channel or 0) + 1}"
-    for each in intervals:
-        confidence = "" if each.score is None else f" {math.exp(each.score):.4f}"
-        yield f"{source} {each.start:.3f} {each.end - each.start:.3f} {each.label}{confidence}\n"
+    for interval in intervals:
+        times = f"{interval.start:.3f} {interval.end - interval.start:.3f}"
+        # A space, as in the numeral 9 000, would start another column.
+        label = "".join(interval.label.split())
+        confidence = "" if interval.score is None else f" {math.exp(interval.score):.4f}"
+        yield f"{source} {times} {label}{confidence}\n"
+
+
+def sorted_ctm(lines: Iterable[str]) -> str:
+    """Join CTM lines in the order that NIST's tools require: by recording, channel and time."""
+
+    def place(line: str) -> tuple[str, str, float]:
+        recording, channel, start, _ = line.split(" ", 3)
+        return recording, channel, float(start)
+
+    return "".join(sorted(lines, key=place))
 
 
 def textgrid(alignment: Alignment) -> str:
@@ -51,19 +65,18 @@ def tiers_textgrid(tiers: Mapping[str, Sequence[Interval]], duration: float) -> 
 def _tiled(intervals: Sequence[Interval], duration: float) -> list[Interval]:
     """Praat wants a tier covered once, by intervals that last: fill gaps and join overlaps."""
     tiles: list[Interval] = []
-    for each in intervals:
+    for interval in intervals:
         reached = tiles[-1].end if tiles else 0.0
-        start, end = min(each.start, duration), min(each.end, duration)
+        start, end = min(interval.start, duration), min(interval.end, duration)
         if tiles and (start < reached or end <= start):
             # A transducer can emit several tokens in one frame.
             last = tiles.pop()
-            tiles.append(
-                Interval(f"{last.label} {each.label}".strip(), last.start, max(reached, end))
-            )
+            label = join_words([last.label, interval.label]).strip()
+            tiles.append(Interval(label, last.start, max(reached, end)))
             continue
         if start > reached:
             tiles.append(Interval("", reached, start))
-        tiles.append(Interval(each.label, start, end))
+        tiles.append(Interval(interval.label, start, end))
     if (reached := tiles[-1].end if tiles else 0.0) < duration:
         tiles.append(Interval("", reached, duration))
     return tiles
