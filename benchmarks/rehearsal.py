@@ -135,6 +135,7 @@ def start(root):
 def loaders(root):
     """The frames that one worker makes in a second of CPU time, as it would for a GPU."""
     from lfmmi.data import SpeechDataModule
+    from lfmmi.data.model_inputs import ModelInputs
     from lfmmi.kernels.triton import prepare
     from lfmmi.lang import Lang
     from lfmmi.training.state_cache import read_entry
@@ -150,7 +151,7 @@ def loaders(root):
             loader={"max_frames": 40_000, "on_the_fly": on_the_fly, "prepare_jobs": 1},
             val_fraction=0,
         )
-        data.use_units(lang, "numerators", 3, True)
+        data.bind(ModelInputs(data.features, lang=lang))
         batches = iter(data.train_dataloader())
         next(batches)
         frames, began = 0, time.process_time()

@@ -1,11 +1,13 @@
 """Small corpora for the data tests."""
 
 import json
+from dataclasses import fields
 
 import numpy as np
 import soundfile
 
 from lfmmi.data.datamodule import SpeechDataModule
+from lfmmi.data.model_inputs import ModelInputs
 from lfmmi.data.sources.load import load_corpus
 from lfmmi.lang.lang import Lang
 
@@ -56,8 +58,10 @@ def corpus_of(folder, train, test=None, **options):
 
 def module_of(corpus, folder, lang=None, **arguments):
     lang = lang or Lang.build(corpus.train.texts, mmi=False)
-    arguments = {"supervision": "targets", "cache_dir": folder / "cache", **arguments}
-    return SpeechDataModule(corpus, lang, **arguments)
+    of_model = arguments.keys() & {field.name for field in fields(ModelInputs)}
+    inputs = {"supervision": "targets"} | {key: arguments.pop(key) for key in of_model}
+    arguments = {"cache_dir": folder / "cache", **arguments}
+    return SpeechDataModule(corpus, ModelInputs(lang=lang, **inputs), **arguments)
 
 
 def by_id(batches):

@@ -7,8 +7,7 @@ import torch
 from lhotse import CutSet, Recording, RecordingSet
 from lhotse.augmentation import ReverbWithImpulseResponse
 
-from lfmmi.audio import features
-from lfmmi.audio import reading as audio
+from lfmmi.audio import features, resampling
 from lfmmi.audio.features import FeatureConfig
 from lfmmi.data.batching.config import LoaderConfig
 from lfmmi.data.corpus import Corpus, Split
@@ -72,8 +71,8 @@ def test_simulated_rooms_decay_by_60_db_and_volumes_fill_their_range(tmp_path):
 def test_resampled_lengths_are_those_of_resampling():
     lengths = np.array([0, 1, *np.random.default_rng(0).integers(2, 9000, 8), 530_251])
     for rate, new_rate in ((90, 100), (101, 100), (44100, 16000), (8000, 8000)):
-        found = audio.resampled_lengths(lengths, np.full(len(lengths), rate), new_rate)
-        made = [audio.resample(np.zeros(n, np.float32), rate, new_rate) for n in lengths]
+        found = resampling.resampled_lengths(lengths, np.full(len(lengths), rate), new_rate)
+        made = [resampling.resample(np.zeros(n, np.float32), rate, new_rate) for n in lengths]
         assert found.tolist() == list(map(len, made))
 
 

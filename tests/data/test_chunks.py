@@ -1,7 +1,5 @@
 import pickle
-import shutil
 from dataclasses import replace
-from pathlib import Path
 from unittest import mock
 
 import numpy as np
@@ -160,28 +158,6 @@ def test_alignments_and_numerators_are_made_once_for_each_model_and_text(tmp_pat
     assert work(size=5) == (0, 4, skipped)
     assert work(model="second") == (1, 2, skipped)
     assert work(split=replace(split, texts=["ab", "ba"])) == (2, 4, [])
-
-
-def chunks_of_waves(cache_dir, network):
-    lang = Lang.build(["ab ba", "a b"], LangConfig(phone_lm_order=2))
-    matrices = np.sin(np.arange(40 * lang.num_classes, dtype=np.float32)).reshape(2, 20, -1)
-    names, frames = ["one", "two"], np.array([20, 20])
-    split = Split("train", names, ["ab", "xyz"], names, features=matrices, num_frames=frames)
-    features = resolve_features(FeatureConfig(normalize="none"), split)
-    aligner = ModelAligner(lang, features, network, cache_dir, "identity")
-    settings = {"features": features, "subsampling": 1, "cache_dir": cache_dir}
-    return chunk_split(split, aligner, ChunkConfig(10, 0), **settings)
-
-
-def test_version_1_of_the_cached_alignments_and_chunks_opens(tmp_path):
-    shutil.copytree(Path(__file__).parents[1] / "fixtures/data/chunks-v1", tmp_path / "old")
-    with mock.patch.object(ChunkCompiler, "numerator", side_effect=AssertionError):
-        old = chunks_of_waves(tmp_path / "old", mock.Mock(side_effect=AssertionError))
-    new = chunks_of_waves(tmp_path / "new", lambda frames: frames)
-    assert list(old.ids) == ["one-0", "one-10"] and old.skipped == new.skipped
-    for ours, theirs in zip(old.numerators, new.numerators, strict=True):
-        for name in ("src", "dst", "label", "weight", "initial", "final"):
-            np.testing.assert_allclose(getattr(ours, name), getattr(theirs, name), atol=1e-5)
 
 
 def test_audio_is_aligned_at_every_speed(shared, tmp_path):

@@ -1,7 +1,6 @@
 """Every kind of cut that Lhotse makes is read as Lhotse reads it."""
 
 import logging
-import shutil
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -23,9 +22,7 @@ from lhotse import SupervisionSegment as Segment
 from lhotse.cut import MixedCut, MixTrack, PaddingCut
 from lhotse.features import io as storage
 
-from lfmmi.audio.features import FeatureConfig
 from lfmmi.data.corpus import Request
-from lfmmi.data.inputs.cached import FeatureSource
 from lfmmi.data.sources.lhotse.manifests import read_manifests
 from tests.data.makers import RATE, noise
 
@@ -268,12 +265,7 @@ def test_a_simulated_room_is_the_same_at_every_load(parts, tmp_path):
     assert 0.3 < np.corrcoef(dry, wet)[0, 1] < 0.99
 
 
-def test_the_released_versions_utterances_and_cache_are_found(tmp_path):
-    """976bd8c read these manifests and wrote this cache. Their audio is gone."""
-    shutil.copytree(RELEASED / "features", tmp_path / "features")
+def test_utterances_keep_the_ids_and_order_that_a_stopped_run_of_the_first_release_had(tmp_path):
     split = read([RELEASED / "cuts.jsonl.gz", RELEASED / "pairs.jsonl.gz"], tmp_path)
-    source = FeatureSource(split, FeatureConfig("fbank", 4, RATE, normalize="mean"), tmp_path)
-    matrices = source.at_speed(1.1, compact=True).matrices
-    rows = zip(split.ids, split.speakers, map(len, matrices), split.texts, strict=True)
-    expected = (RELEASED / "utterances.txt").read_text().splitlines()
-    assert [" ".join(map(str, row)) for row in rows] == expected
+    rows = zip(split.ids, split.speakers, split.texts, strict=True)
+    assert list(map(" ".join, rows)) == (RELEASED / "utterances.txt").read_text().splitlines()

@@ -16,12 +16,13 @@ from lfmmi.data.datamodule import SpeechDataModule
 from lfmmi.data.inputs.augment import AugmentConfig
 from lfmmi.data.inputs.cached import TOO_SHORT
 from lfmmi.data.inputs.feature_defaults import resolve_features
+from lfmmi.data.model_inputs import ModelInputs
 from lfmmi.data.supervision import IMPOSSIBLE, UNKNOWN_WORDS
 from lfmmi.errors import InputError
 from lfmmi.graphs.graph import Graph
 from lfmmi.lang.config import LangConfig
 from lfmmi.lang.lang import Lang
-from tests.data.makers import RATE, by_id, corpus_of, cut, many_cuts, module_of, noise
+from tests.data.makers import RATE, by_id, corpus_of, cut, manifest, many_cuts, module_of, noise
 
 SMALL = LoaderConfig(max_frames=250)
 PLAIN = AugmentConfig(speeds=[1.0], freq_masks=0, time_masks_per_second=0)
@@ -81,7 +82,7 @@ def test_a_batch_holds_what_the_extractor_and_the_lang_give(corpus, folder):
     ]:
         (batch,) = loader
         for row, key in enumerate(batch.ids):
-            expected = extract(*read_audio(folder / f"{key}.wav"))
+            expected = torch.from_numpy(extract(*read_audio(folder / f"{key}.wav")))
             assert batch.lengths[row] == len(expected)
             assert (batch.features[row, : len(expected)] - expected).abs().max() <= tolerance
             assert not batch.features[row, len(expected) :].any()
@@ -276,9 +277,7 @@ def test_data_that_cannot_give_the_models_features_is_refused(corpus, tmp_path):
         (stored, stored_split([np.ones((9, 6), np.float32)]), "5 columns"),
     ]:
         features = resolve_features(FeatureConfig(), trained_on)
-        module = SpeechDataModule(
-            Corpus(val=tested_on), None, features=features, cache_dir=tmp_path
-        )
+        module = SpeechDataModule(Corpus(val=tested_on), ModelInputs(features), cache_dir=tmp_path)
         with pytest.raises(InputError, match=message):
             list(module.split_dataloader("val"))
 
@@ -311,3 +310,19 @@ def test_a_transcript_that_the_phone_lm_rules_out_is_not_called_too_short(tmp_pa
     corpus = corpus_of(tmp_path, [cut(tmp_path, "x", "ab"), cut(tmp_path, "y", "ba")])
     (skip,) = module_of(corpus, tmp_path, lang, supervision="numerators").skipped("train")
     assert skip.id == "y" and "phone LM" in skip.reason
+
+
+def test_binding_equal_inputs_keeps_the_place_and_others_read_the_corpus_again(tmp_path):
+    path = manifest(tmp_path / "cuts.jsonl", [cut(tmp_path, key, "A, b!") for key in "xy"])
+    module = SpeechDataModule.from_data(
+        path, cache_dir=tmp_path, val_fraction=0, loader={"batch_size": 1}
+    )
+    lang = Lang.build(["A, b! a"], mmi=False)
+    inputs = ModelInputs(module.features, lang=lang, supervision="targets")
+    module.bind(inputs)
+    module.advance()
+    module.bind(replace(inputs))
+    assert module.epochs_done == 0.5
+    for normalize, text in ((True, "a b"), (False, "A, b!")):
+        module.bind(replace(inputs, normalize_text=normalize))
+        assert [batch.texts for batch in module.train_dataloader()] == [[text]] * 2

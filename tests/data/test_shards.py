@@ -1,6 +1,5 @@
 import shutil
 import threading
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,8 +8,6 @@ from lfmmi.data.shards import Record, Records, Shards
 from lfmmi.errors import InputError
 from lfmmi.files.cache import locked
 from tests.data.makers import damaged
-
-FIXTURE = Path(__file__).parents[1] / "fixtures" / "data" / "v1.shard"
 
 
 def build(folder, texts, made, *, fail_at=None, recipe="", jobs=1):
@@ -32,7 +29,8 @@ TEXTS = [f"text {number}" for number in range(60)]
 
 
 def test_only_what_has_changed_is_made_again(tmp_path):
-    assert contents(build(tmp_path, TEXTS, [])) == TEXTS
+    records = build(tmp_path, TEXTS, [])
+    assert contents(records) == TEXTS == [payload.decode() for payload in records]
     for texts, recipe, expected in [
         (TEXTS, "", range(1)),
         (["new", *TEXTS], "", range(1, 15)),
@@ -85,15 +83,3 @@ def test_a_shard_removed_in_use_is_named(tmp_path):
     shutil.rmtree(tmp_path / "cache")
     with pytest.raises(InputError, match="Run again"):
         records.read(0)
-
-
-def test_the_first_format_opens_and_a_newer_one_is_refused(tmp_path):
-    path = Path(shutil.copy(FIXTURE, tmp_path))
-    records = Records([0, 2], [path], pytest.fail)
-    assert contents(records) == ["one", ""]
-    assert (records.lengths.tolist(), records.flags.tolist()) == ([3, 0], [0, 2])
-    data = bytearray(path.read_bytes())
-    data[8] = 2
-    path.write_bytes(data)
-    with pytest.raises(InputError, match=r"format 2.*Upgrade"):
-        Records([0, 2], [path], pytest.fail)

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 import soundfile
 
-from lfmmi.audio.features import FeatureConfig
 from lfmmi.data.corpus import Split
 from lfmmi.data.datamodule import SpeechDataModule
+from lfmmi.data.model_inputs import ModelInputs
 from lfmmi.data.supervision import compile_supervision
 from lfmmi.decoding.graph.builder import build_decoding_graph
 from lfmmi.decoding.graph.phrases import read_phrases
@@ -159,7 +159,7 @@ def test_normalising_keeps_a_listed_compound_whose_parts_are_oov(tmp_path, recas
     soundfile.write(tmp_path / "u.wav", np.random.default_rng(0).uniform(-1, 1, 16_000), 16_000)
     options = {"kind": "kaldi", "train": tmp_path, "val_fraction": 0, "normalize_text": True}
     data = SpeechDataModule.from_options(
-        options, ["train"], cache_dir=tmp_path / "cache", features=FeatureConfig()
+        options, ["train"], ModelInputs(), cache_dir=tmp_path / "cache"
     )
     model = {"kind": "ctc", "encoder": {"kind": "tdnnf"}}
     system = new_system(SystemConfig(model, {"lexicon": str(lexicon)}), data)

@@ -14,6 +14,7 @@ from lfmmi.cli.hydra.config import compose
 from lfmmi.data import SpeechDataModule
 from lfmmi.data.batching.config import LoaderConfig
 from lfmmi.data.inputs import frozen
+from lfmmi.data.model_inputs import ModelInputs
 from lfmmi.models.checkpoint import load_checkpoint, save_checkpoint
 from lfmmi.models.encoders.pretrained import Pretrained
 from lfmmi.runs.ensemble import joined
@@ -39,8 +40,8 @@ def prepared(tiny, kind, encoder, loader=(), **settings):
     data = SpeechDataModule.from_options(
         config["data"],
         ["train", "val", "test"],
+        ModelInputs(FeatureConfig(kind="waveform")),
         cache_dir=config["cache_dir"],
-        features=FeatureConfig(kind="waveform"),
         loader=LoaderConfig(batch_size=4, prepare_jobs=1, **dict(loader)),
     )
     model = {
@@ -119,7 +120,7 @@ def test_training_batches_hold_the_samples_unmasked(tiny, folders):
     batch, split = next(iter(data.train_dataloader())), data.corpus.train
     for key, features in zip(batch.ids, batch.features, strict=True):
         samples, rate = split.audio[list(split.ids).index(key)].load()
-        expected = lfmmi.audio.reading.resample(samples, rate, 16000)
+        expected = lfmmi.audio.resampling.resample(samples, rate, 16000)
         found = features[:, :-1].flatten().numpy()
         np.testing.assert_array_equal(found, np.pad(expected, (0, len(found) - len(expected))))
 

@@ -129,8 +129,8 @@ def _setup(
 def _report(found: Findings, setup: Setup | None) -> Iterator[str]:
     yield from (f"error: {error}" for error in found.errors)
     for label, remarks in (("skipped", found.skipped), ("note", found.notes)):
-        for key, reason, where in remarks:
-            yield f"{label}: {where}: {key}: {reason}" if where else f"{label}: {key}: {reason}"
+        for remark in remarks:
+            yield ": ".join(filter(None, [label, remark.where, remark.id, remark.reason]))
     if found.unknown_words:
         words = ", ".join(f"{word} ({count})" for word, count in found.unknown_words.most_common())
         yield f"Unknown words ({len(found.unknown_words)}): {words}"

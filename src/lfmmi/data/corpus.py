@@ -22,17 +22,33 @@ from lfmmi.text.words import Compounds
 logger = logging.getLogger(__name__)
 
 _COLUMNS = (
-    *("ids", "texts", "speakers", "origins"),
-    *("audio", "features", "numerators", "frame_weights"),
+    "ids",
+    "texts",
+    "speakers",
+    "origins",
+    "audio",
+    "features",
+    "numerators",
+    "stamps",
+    "frame_weights",
 )
 
 
 class Skip(NamedTuple):
-    """An utterance that was left out. Skips are counted by `reason`, a short fixed phrase."""
+    """An utterance that was left out.
+
+    Attributes:
+        reason: a short fixed phrase, by which skips are counted.
+        where: its `file:line`.
+        reference, speaker: set if it has a transcript but no speech to decode. In a test set,
+            its words are deletions.
+    """
 
     id: str
     reason: str
-    where: str = ""  # file:line
+    where: str = ""
+    reference: str | None = None
+    speaker: str | None = None
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -49,6 +65,8 @@ class Split:
         normalized: "mean" or "mean_variance" if the corpus has normalised them, as by `cmvn.scp`.
         extracted: whether `features` are already the model's input, as a chunk's are.
         numerators: imported graphs, which take the place of compiled transcripts.
+        stamps: for `features` and `numerators` that are read from files, a cheap text that
+            changes whenever they do.
         frame_weights: (output frames,) for each chunk.
         origins: the `file:line` of each transcript, for messages.
     """
@@ -67,6 +85,7 @@ class Split:
     origins: Sequence[str] | None = None
     skipped: Sequence[Skip] = ()
     transcribed: bool = True
+    stamps: Sequence[str] | None = None
 
     def __post_init__(self) -> None:
         for name in (*_COLUMNS, "num_frames"):

@@ -5,9 +5,10 @@ from __future__ import annotations
 import logging
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 import pytorch_lightning as pl
@@ -21,23 +22,21 @@ from lfmmi.data.batching.resumable import ResumableLoader
 from lfmmi.data.batching.sampler import fixed_batches
 from lfmmi.data.batching.training_set import TrainingSet
 from lfmmi.data.batching.workers import TaskLoader, cores_per_rank
-from lfmmi.data.corpus import Corpus, Skip
+from lfmmi.data.corpus import Corpus, Skip, Split
 from lfmmi.data.dataset import BatchDataset, BatchSpec
+from lfmmi.data.fingerprint import split_fingerprint
 from lfmmi.data.inputs.augment import AugmentConfig
 from lfmmi.data.inputs.feature_defaults import resolve_features
-from lfmmi.data.inputs.frozen import FrozenLayers
+from lfmmi.data.model_inputs import ModelInputs
 from lfmmi.data.prepared import PreparedSplit, prepare_split
 from lfmmi.data.sources.load import load_corpus
 from lfmmi.errors import InputError
 from lfmmi.files.text import StrPath
-from lfmmi.support.settings import check_choice, check_integer, configured
-
-if TYPE_CHECKING:
-    from lfmmi.lang.lang import Lang
+from lfmmi.support.settings import check_integer, configured
 
 logger = logging.getLogger(__name__)
 
-Loader = TaskLoader | ResumableLoader  # The latter under a Trainer.
+Loader = TaskLoader | ResumableLoader  # A Trainer gets a ResumableLoader.
 
 NOT_FINITE = "features that are empty, or hold NaN or infinity"
 _GPU_WORKERS = 4
@@ -46,56 +45,42 @@ _GPU_WORKERS = 4
 class SpeechDataModule(pl.LightningDataModule):
     """Batches for training and evaluation. Make one with `from_data`.
 
-    The `SpeechModule` that it is used with gives it the units. A split's caches are filled when it
-    is first used; ranks that arrive together share the work.
+    The `SpeechModule` that it is used with says what the batches must hold, through `bind`. A
+    split's caches are filled when it is first used; ranks that arrive together share the work.
 
     Loaders take `rank` and `world_size` from the trainer or `torch.distributed` unless given them.
 
-    Args:
-        lang: None if the corpus brings its numerators.
-        supervision: "numerators" (graphs) or "targets" (tokens).
-        subsampling: input frames to one output frame.
-        min_frames: whether to leave out of training what is too short for its shortest path.
-            A transducer has no such limit.
+    Attributes:
+        inputs: what the batches are made for, with the feature settings resolved.
+        corpus: the data as the model sees it.
+        options: the `data.*` settings that the corpus was read with, if it came from any.
+        test_splits: the splits that `trainer.test` goes over.
     """
 
     def __init__(
         self,
         corpus: Corpus,
-        lang: Lang | None,
+        inputs: ModelInputs | None = None,
         *,
         cache_dir: StrPath,
-        features: FeatureConfig | None = None,
         loader: LoaderConfig | None = None,
         augment: AugmentConfig | None = None,
-        supervision: str = "numerators",
-        subsampling: int = 3,
         seed: int = 0,
-        min_frames: bool = True,
     ) -> None:
         super().__init__()
-        check_choice("supervision", supervision, ("numerators", "targets"))
-        check_integer("subsampling", subsampling, 1)
         check_integer("seed", seed, 0)
-        self.corpus, self.lang = corpus, lang
-        self._splits = corpus.splits()
-        if not self._splits:
-            raise InputError("The corpus has no data. Set data.train or data.test.")
-        self.features = resolve_features(
-            features or FeatureConfig(), next(iter(self._splits.values()))
-        )
+        self.cache_dir = Path(cache_dir)
         self.loader = loader or LoaderConfig()
         self.augment = augment or AugmentConfig()
-        self.cache_dir = Path(cache_dir)
-        self._supervision, self._subsampling = supervision, subsampling
-        self.seed, self._min_frames = seed, min_frames
-        self._frozen: FrozenLayers | None = None
-        self._prepared: dict[str, PreparedSplit] = {}
-        self._unusable: dict[str, set[int]] = defaultdict(set)
+        self.seed = seed
+        self.options: Mapping[str, Any] = {}
+        self.test_splits = list(corpus.tests)
+        self._requested_splits: Sequence[str] = ()
+        self._corpus_as_read = corpus
+        self._chunks: Split | None = None
+        self._reported_unusable: dict[str, set[int]] = defaultdict(set)
         self._not_decoded: set[str] = set()
-        self.options: Mapping[str, Any] = {}  # The `data.*` settings that gave the corpus.
-        self._wanted: Sequence[str] = ()
-        self.test_splits = list(corpus.tests)  # What `trainer.test` goes over.
+        self._set_inputs(inputs or ModelInputs())
 
     @classmethod
     def from_data(
@@ -125,8 +110,8 @@ class SpeechDataModule(pl.LightningDataModule):
         return cls.from_options(
             {"kind": "auto", **sets, **options},
             ["val", "test", *([] if train is None else ["train"])],
+            ModelInputs(configured(FeatureConfig, "features", features or {})),
             cache_dir=cache_dir,
-            features=configured(FeatureConfig, "features", features or {}),
             loader=configured(LoaderConfig, "loader", loader or {}),
             augment=configured(AugmentConfig, "augment", augment or {}),
             seed=seed,
@@ -137,59 +122,49 @@ class SpeechDataModule(pl.LightningDataModule):
         cls,
         options: Mapping[str, Any],
         splits: Sequence[str],
+        inputs: ModelInputs,
         *,
         cache_dir: StrPath,
-        features: FeatureConfig,
         **settings: Any,
     ) -> Self:
         """Read those splits of the corpus that the `data.*` settings name."""
-        kind = features.kind
-        corpus = load_corpus(options, cache_dir=cache_dir, splits=splits, feature_kind=kind)
-        data = cls(corpus, None, cache_dir=cache_dir, features=features, **settings)
-        data.options, data._wanted = options, splits
+        corpus = _read_corpus(options, splits, inputs, cache_dir)
+        data = cls(corpus, _with_text_option(inputs, options), cache_dir=cache_dir, **settings)
+        data.options = options
+        data._requested_splits = splits
         return data
 
-    def use_features(self, features: FeatureConfig, options: Mapping[str, Any]) -> None:
-        """Take a trained model's features and treatment of text, reading the corpus again."""
-        if features != self.features or options.get("normalize_text") != self.options.get(
-            "normalize_text"
-        ):
-            self.use_corpus(
-                load_corpus(
-                    options,
-                    cache_dir=self.cache_dir,
-                    splits=self._wanted,
-                    feature_kind=features.kind,
-                )
-            )
-            self.options = options
-            self.features = resolve_features(features, next(iter(self._splits.values())))
+    @property
+    def features(self) -> FeatureConfig:
+        return self.inputs.features
 
-    def use_corpus(self, corpus: Corpus) -> None:
-        self.corpus, self._splits = corpus, corpus.splits()
-        self._prepared.clear()
+    def bind(self, inputs: ModelInputs) -> None:
+        """Make batches for this model from now on. Equal `inputs` keep the place in the epoch."""
+        inputs = _with_text_option(inputs, self.options)
+        if inputs == self.inputs:
+            return
+        reads_otherwise = (
+            inputs.features != self.features or inputs.normalize_text != self.inputs.normalize_text
+        )
+        if reads_otherwise and self.options:
+            splits = self._requested_splits
+            self._corpus_as_read = _read_corpus(self.options, splits, inputs, self.cache_dir)
+            self._chunks = None
+        self._set_inputs(inputs)
 
-    def use_units(
-        self, lang: Lang | None, supervision: str, subsampling: int, min_frames: bool
-    ) -> None:
-        """The arguments are the constructor's."""
-        shape = supervision, subsampling, min_frames
-        if lang is not self.lang or shape != (
-            self._supervision,
-            self._subsampling,
-            self._min_frames,
-        ):
-            self.lang = lang
-            if lang is not None:
-                self.use_corpus(self.corpus.with_compounds(lang.units.compounds))
-            self._supervision, self._subsampling, self._min_frames = shape
-            self._prepared.clear()
+    def train_on(self, chunks: Split) -> None:
+        """Train on these chunks, which were cut from the training utterances."""
+        self._chunks = chunks
+        self._set_inputs(self.inputs)
 
-    def use_frozen(self, layers: FrozenLayers | None) -> None:
-        """Cache the outputs of these layers, and batch them in place of the features."""
-        if layers != self._frozen:
-            self._frozen = layers
-            self._prepared.clear()
+    def fingerprints(self) -> dict[str, str]:
+        """A hash of each split's content, by name. Moving or copying the files changes none."""
+        stored = self.features.kind == "stored"
+        jobs = self.loader.prepare_jobs
+        return {
+            name: split_fingerprint(split, self.cache_dir, stored=stored, jobs=jobs)
+            for name, split in self._corpus_as_read.splits().items()
+        }
 
     def prepare(self, *names: str) -> None:
         """Fill the caches of these splits now; by default, of all."""
@@ -251,7 +226,7 @@ class SpeechDataModule(pl.LightningDataModule):
     def transfer_batch_to_device(
         self, batch: Batch, device: torch.device, dataloader_idx: int
     ) -> Batch:
-        """Lightning would wait for the copy of anything but a bare tensor."""
+        """Lightning copies only bare tensors with `non_blocking=True`."""
         return batch.to(device, non_blocking=device.type not in ("cpu", "mps"))
 
     def largest_batch(self) -> Batch:
@@ -277,9 +252,9 @@ class SpeechDataModule(pl.LightningDataModule):
         self._training.sampler.advance()
 
     def restart(self, reshuffle: bool = True) -> None:
-        """Go back to the start of the first epoch. Without `reshuffle`, all have its batches."""
+        """Go back to the start of the first epoch. Without `reshuffle`, every epoch repeats it."""
         self._training.sampler.reshuffle = reshuffle
-        self._training.set_epoch(1)  # Setting the current epoch keeps its place.
+        self._training.set_epoch(1)  # Only a change of epoch resets the place in it.
         self._training.set_epoch(0)
 
     def set_epoch(self, epoch: int) -> None:
@@ -299,24 +274,32 @@ class SpeechDataModule(pl.LightningDataModule):
         assert training is not None
         return training
 
+    def _set_inputs(self, inputs: ModelInputs) -> None:
+        """Derive all that depends on the model, and forget what was prepared for another."""
+        corpus = self._corpus_as_read
+        if not corpus.splits():
+            raise InputError("The corpus has no data. Set data.train or data.test.")
+        first_split = next(iter(corpus.splits().values()))
+        self.inputs = replace(inputs, features=resolve_features(inputs.features, first_split))
+        if inputs.lang is not None:
+            corpus = corpus.with_compounds(inputs.lang.units.compounds)
+        self.corpus = corpus if self._chunks is None else replace(corpus, train=self._chunks)
+        self._splits = self.corpus.splits()
+        self._prepared: dict[str, PreparedSplit] = {}
+
     def _get(self, name: str) -> PreparedSplit:
         if name not in self._splits:
             raise InputError(f"There is no {name!r} data, only: {', '.join(self._splits)}.")
         if name not in self._prepared:
             self._prepared[name] = prepare_split(
                 self._splits[name],
-                name == "train",
-                self.lang,
+                self.inputs,
+                train=name == "train",
                 cache_dir=self.cache_dir,
-                features=self.features,
                 loader=self.loader,
                 augment=self.augment,
-                supervision=self._supervision,
-                subsampling=self._subsampling,
-                min_frames=self._min_frames,
                 num_classes=self.corpus.num_classes,
                 seed=self.seed,
-                frozen=self._frozen,
             )
         return self._prepared[name]
 
@@ -335,7 +318,8 @@ class SpeechDataModule(pl.LightningDataModule):
         if not (decoded.all() or self._not_decoded):
             logger.info(
                 "val/wer covers %d of %d utterances. loader.decode_subset=null decodes all.",
-                *(decoded.sum(), len(rows)),
+                decoded.sum(),
+                len(rows),
             )
         self._not_decoded = {ids[row] for row in rows[~decoded].tolist()}
         return self._fixed_loader("val", [rows[decoded], rows[~decoded]], rank, world_size)
@@ -349,14 +333,16 @@ class SpeechDataModule(pl.LightningDataModule):
         self, name: str, groups: list[Integers], rank: int | None, world_size: int | None
     ) -> TaskLoader:
         """No batch holds rows of two `groups`."""
+        rank, world_size = self._ranks(rank, world_size)
         specs = []
         for rows in filter(len, groups):
             lengths = self._get(name).lengths[rows]
-            batches = fixed_batches(lengths, self.loader.limits(), *self._ranks(rank, world_size))
-            specs += [
-                BatchSpec(rows[batch or [int(lengths.argmin())]].tolist(), filler=not batch)
-                for batch in batches
-            ]
+            shortest = rows.item(lengths.argmin())
+            for batch in fixed_batches(lengths, self.loader.limits(), rank, world_size):
+                if batch:
+                    specs.append(BatchSpec(rows[batch].tolist()))
+                else:
+                    specs.append(BatchSpec([shortest], filler=True))
         return self._loader(name, specs)
 
     def _loader(self, name: str, specs: TrainingSet | list[BatchSpec]) -> TaskLoader:
@@ -375,14 +361,17 @@ class SpeechDataModule(pl.LightningDataModule):
 
     def _finish(self, name: str, made: tuple[Batch, list[int]]) -> Batch:
         """Runs in the main process, which alone can remember what it has already reported."""
-        batch, rows = made
-        split, known = self._splits[name], self._unusable[name]
-        for row in rows:
-            if row not in known:
-                known.add(row)
+        batch, unusable_rows = made
+        reported = self._reported_unusable[name]
+        for row in unusable_rows:
+            if row not in reported:
+                reported.add(row)
                 logger.warning(
                     "%s: %s has %s, and is not scored (%d so far).",
-                    *(name, split.ids[row], NOT_FINITE, len(known)),
+                    name,
+                    self._splits[name].ids[row],
+                    NOT_FINITE,
+                    len(reported),
                 )
         return batch
 
@@ -394,6 +383,22 @@ class SpeechDataModule(pl.LightningDataModule):
         else:
             found = 0, 1
         return found[0] if rank is None else rank, world_size or found[1]
+
+
+def _read_corpus(
+    options: Mapping[str, Any], splits: Sequence[str], inputs: ModelInputs, cache_dir: StrPath
+) -> Corpus:
+    return load_corpus(
+        inputs.data_options(options),
+        cache_dir=cache_dir,
+        splits=splits,
+        feature_kind=inputs.features.kind,
+    )
+
+
+def _with_text_option(inputs: ModelInputs, options: Mapping[str, Any]) -> ModelInputs:
+    """Text is normalised if either the model or the user asks for it."""
+    return replace(inputs, normalize_text=True) if options.get("normalize_text") else inputs
 
 
 def _make_for_gpu(dataset: BatchDataset, spec: BatchSpec) -> tuple[Batch, list[int]]:

@@ -4,11 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from lfmmi.audio.features import FeatureConfig
 from lfmmi.audio.reading import LONGEST_UTTERANCE, too_long
 from lfmmi.data.batching.config import LoaderConfig
 from lfmmi.data.batching.limits import Integers
@@ -17,14 +15,12 @@ from lfmmi.data.corpus import Skip, Split, log_skips
 from lfmmi.data.dataset import BatchDataset
 from lfmmi.data.inputs.augment import AugmentConfig
 from lfmmi.data.inputs.cached import TOO_SHORT, FeatureSource
-from lfmmi.data.inputs.frozen import FrozenLayers, FrozenSource
+from lfmmi.data.inputs.frozen import FrozenSource
 from lfmmi.data.inputs.on_the_fly import OnTheFlySource
 from lfmmi.data.inputs.transforms import AudioAugmenter
+from lfmmi.data.model_inputs import ModelInputs
 from lfmmi.data.supervision import compile_supervision
 from lfmmi.errors import InputError
-
-if TYPE_CHECKING:
-    from lfmmi.lang.lang import Lang
 
 _AUDIO_SETTINGS = "augment.noise, reverb, volume and transforms"
 
@@ -42,37 +38,41 @@ class PreparedSplit:
 
 def prepare_split(
     split: Split,
-    train: bool,
-    lang: Lang | None,
+    inputs: ModelInputs,
     *,
+    train: bool,
     cache_dir: Path,
-    features: FeatureConfig,
     loader: LoaderConfig,
     augment: AugmentConfig,
-    supervision: str,
-    subsampling: int,
-    min_frames: bool,
     num_classes: int | None,
     seed: int,
-    frozen: FrozenLayers | None = None,
 ) -> PreparedSplit:
-    text, jobs = features.kind == "none", loader.prepare_jobs
-    if text and supervision == "numerators":
+    features = inputs.features
+    is_text = features.kind == "none"
+    if is_text and inputs.supervision == "numerators":
         raise InputError(f"{split.name} is plain text, which trains only model=lm.")
-    source = _feature_source(split, train, features, loader, augment, cache_dir, seed, frozen)
+    source = _feature_source(split, train, inputs, loader, augment, cache_dir, seed)
     versions = [] if source is None else [source.at_speed(compact=train)]
-    stored = features.kind == "stored"  # Audio has passed through `load_utterance`.
-    if stored and versions[0].lengths.max() * features.frame_shift > LONGEST_UTTERANCE + 1:
-        raise split.utterance_error(int(versions[0].lengths.argmax()), too_long(LONGEST_UTTERANCE))
+    if features.kind == "stored":  # The length of audio is checked as it is read.
+        longest = int(versions[0].lengths.argmax())
+        if versions[0].lengths[longest] * features.frame_shift > LONGEST_UTTERANCE + 1:
+            raise split.utterance_error(longest, too_long(LONGEST_UTTERANCE))
     compiled = compile_supervision(
-        split, lang, supervision, cache_dir, count_tokens=text, num_classes=num_classes, jobs=jobs
+        split,
+        inputs.lang,
+        inputs.supervision,
+        cache_dir,
+        count_tokens=is_text,
+        num_classes=num_classes,
+        jobs=loader.prepare_jobs,
     )
-    dataset = BatchDataset(split, versions, compiled, features, augment, subsampling, seed)
+    dataset = BatchDataset(split, versions, compiled, features, augment, inputs.subsampling, seed)
     # A language model also predicts the end symbol.
-    lengths = compiled.lengths + 1 if text else versions[0].lengths
+    lengths = compiled.lengths + 1 if is_text else versions[0].lengths
     if train:
-        frames = compiled.lengths * (min_frames and not text)
-        needed = (frames - 1) * subsampling + 1
+        needed = np.zeros_like(lengths)
+        if inputs.min_frames and not is_text:
+            needed = (compiled.lengths - 1) * inputs.subsampling + 1
         training = TrainingSet(dataset, lengths, needed, source, loader)
         dataset, rows, skipped = training.dataset, training.rows, training.skipped
     else:
@@ -96,13 +96,13 @@ def check_chunks(loader: LoaderConfig, augment: AugmentConfig) -> None:
 def _feature_source(
     split: Split,
     train: bool,
-    features: FeatureConfig,
+    inputs: ModelInputs,
     loader: LoaderConfig,
     augment: AugmentConfig,
     cache_dir: Path,
     seed: int,
-    frozen: FrozenLayers | None,
 ) -> FeatureSource | None:
+    features, frozen = inputs.features, inputs.frozen
     jobs, augmented = loader.prepare_jobs, train and augment.changes_audio
     if split.extracted:
         check_chunks(loader, augment)

@@ -1,8 +1,8 @@
-"""A disk cache of one record an utterance, in shards named by what they were made from.
+"""A disk cache of one record per utterance, in shards named after what they were made from.
 
 A shard appears whole or not at all, so interrupted work resumes, and processes that want the same
-records divide the shards between them. A shard file is a header, an index of four int64 a record
-(its size in bytes, its CRC-32 and two notes), and the records.
+records divide the shards between them. A shard file is a header, an index of four int64 per record
+(its size in bytes, its CRC-32, its length and its flag), and the records.
 """
 
 from __future__ import annotations
@@ -12,26 +12,26 @@ import logging
 import os
 import struct
 import zlib
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from lfmmi.data.batching.workers import TaskLoader, one_thread, worker_count
-from lfmmi.errors import InputError, check_format
+from lfmmi.errors import InputError
 from lfmmi.files.atomic import atomic_path
 from lfmmi.files.cache import locked
 from lfmmi.support.progress import progress
 
 logger = logging.getLogger(__name__)
 
-VERSION = 1
-_MAGIC = b"lfmmi-sh"
-_HEADER = struct.Struct("<8sIII")  # magic, version, records, CRC-32 of the index
+VERSION = 2  # It is part of each file's name, so a shard of another version is never opened.
+_HEADER = struct.Struct("<II")  # The number of records, and the CRC-32 of the index.
 _LOST = "{}: this cache file was removed while in use. Run again to remake it."
 
 
@@ -96,48 +96,71 @@ class Records:
         jobs: int | None = None,
         description: str = "",
     ) -> None:
-        tasks = [
-            _Task(path, range(*ends)) for path, ends in zip(paths, pairwise(bounds), strict=True)
+        shards = [
+            _ShardFile(path, range(start, end))
+            for path, (start, end) in zip(paths, pairwise(bounds), strict=True)
         ]
-        _make_shards([task for task in tasks if task.index() is None], make, jobs, description)
-        table = np.zeros((bounds[-1], 6), np.int64)
-        for number, task in enumerate(tasks):
-            index = task.index()
-            if index is None:
-                raise InputError(_LOST.format(task.path))
-            rows = table[task.rows.start : task.rows.stop]
-            rows[:, 0] = number
-            rows[:, 1] = _HEADER.size + index.nbytes + index[:, 0].cumsum() - index[:, 0]
-            rows[:, 2:] = index
+        _make_shards([shard for shard in shards if shard.index() is None], make, jobs, description)
+        self._bounds = bounds
         self._paths = list(map(str, paths))
-        self._places = table[:, :4]
-        self.lengths, self.flags = table[:, 4], table[:, 5]
+        # For each row: its shard's number, and its record's offset, size and checksum.
+        self._places = np.zeros((bounds[-1], 4), np.int64)
+        self.lengths = np.zeros(bounds[-1], np.int64)
+        self.flags = np.zeros(bounds[-1], np.int64)
+        for number, shard in enumerate(shards):
+            index = shard.index()
+            if index is None:
+                raise InputError(_LOST.format(shard.path))
+            sizes, checksums, lengths, flags = index.T
+            offsets = _HEADER.size + index.nbytes + sizes.cumsum() - sizes
+            rows = slice(shard.rows.start, shard.rows.stop)
+            self._places[rows, 0] = number
+            self._places[rows, 1:] = np.stack([offsets, sizes, checksums], axis=1)
+            self.lengths[rows] = lengths
+            self.flags[rows] = flags
 
     def __len__(self) -> int:
         return len(self._places)
 
+    def __iter__(self) -> Iterator[bytes]:
+        """Every record in turn, opening each shard once."""
+        for shard, rows in enumerate(pairwise(self._bounds)):
+            with self._open(shard) as file:
+                for _, offset, size, checksum in self._places[slice(*rows)].tolist():
+                    yield _read_record(file, offset, size, checksum)
+
     def read(self, row: int) -> bytes:
         shard, offset, size, checksum = self._places[row].tolist()
+        with self._open(shard) as file:
+            return _read_record(file, offset, size, checksum)
+
+    def _open(self, shard: int) -> BinaryIO:
         try:
-            with open(self._paths[shard], "rb", buffering=0) as file:
-                payload = os.pread(file.fileno(), size, offset)
+            return open(self._paths[shard], "rb")
         except OSError:
             raise InputError(_LOST.format(self._paths[shard])) from None
-        if len(payload) != size or zlib.crc32(payload) != checksum:
-            raise InputError(f"{self._paths[shard]}: this cache file is damaged. Delete it.")
-        return payload
+
+
+def _read_record(file: BinaryIO, offset: int, size: int, checksum: int) -> bytes:
+    file.seek(offset)
+    payload = file.read(size)
+    if len(payload) != size or zlib.crc32(payload) != checksum:
+        raise InputError(f"{file.name}: this cache file is damaged. Delete it.")
+    return payload
 
 
 def write_shard(path: Path, records: Sequence[Record]) -> None:
     rows = [(len(payload), zlib.crc32(payload), length, flag) for payload, length, flag in records]
     index = np.array(rows, "<i8").tobytes()
-    with atomic_path(path) as partial, partial.open("wb") as file:
-        file.write(_HEADER.pack(_MAGIC, VERSION, len(records), zlib.crc32(index)) + index)
-        file.writelines(each.payload for each in records)
+    with atomic_path(path) as unfinished, unfinished.open("wb") as file:
+        file.write(_HEADER.pack(len(records), zlib.crc32(index)) + index)
+        file.writelines(record.payload for record in records)
 
 
 @dataclass(frozen=True)
-class _Task:
+class _ShardFile:
+    """Where the records of some rows belong."""
+
     path: Path
     rows: range
 
@@ -150,44 +173,42 @@ class _Task:
                 size = file.seek(0, os.SEEK_END)
         except OSError:
             return None
-        magic, version, count, checksum = _HEADER.unpack_from(head.ljust(_HEADER.size))
-        if magic == _MAGIC:
-            check_format(self.path, version, VERSION, "Upgrade lfmmi, or delete the file.")
-        expected = (_MAGIC, VERSION, len(self.rows), zlib.crc32(head[_HEADER.size :]))
-        if (magic, version, count, checksum) != expected or len(head) < _HEADER.size + index_size:
+        if len(head) < _HEADER.size + index_size:
+            return None
+        if _HEADER.unpack_from(head) != (len(self.rows), zlib.crc32(head[_HEADER.size :])):
             return None
         index = np.frombuffer(head, "<i8", offset=_HEADER.size).reshape(-1, 4)
         whole = index[:, 0].min() >= 0 and len(head) + sum(index[:, 0].tolist()) == size
         return index if whole else None
 
 
-@dataclass(frozen=True)
-class _Maker:
-    make: Callable[[int], Record]
-    wait: bool
-
-    def __call__(self, task: _Task) -> tuple[_Task, bool]:
-        with locked(task.path, wait=self.wait) as ours:
-            if ours and task.index() is None:
-                if task.path.exists():
-                    logger.warning("%s is damaged, and is being made again.", task.path)
-                write_shard(task.path, [self.make(row) for row in task.rows])
-        return task, ours
+def _make_shard(
+    make: Callable[[int], Record], wait: bool, shard: _ShardFile
+) -> tuple[_ShardFile, bool]:
+    """Also says whether it is done. Without `wait`, it is not if another process is making it."""
+    with locked(shard.path, wait=wait) as has_lock:
+        if has_lock and shard.index() is None:
+            if shard.path.exists():
+                logger.warning("%s is damaged, and is being made again.", shard.path)
+            write_shard(shard.path, [make(row) for row in shard.rows])
+    return shard, has_lock
 
 
 def _make_shards(
-    tasks: list[_Task], make: Callable[[int], Record], jobs: int | None, description: str
+    shards: list[_ShardFile], make: Callable[[int], Record], jobs: int | None, description: str
 ) -> None:
-    if not tasks:
+    if not shards:
         return
-    workers = worker_count(len(tasks), jobs)
-    total = sum(len(task.rows) for task in tasks)
+    workers = worker_count(len(shards), jobs)
+    total = sum(len(shard.rows) for shard in shards)
     with one_thread(), progress(description, total, "utterances") as advance:
         # Pass over the shards that another process is making, and wait for them at the end.
-        for wait, processes in ((False, workers), (True, 0)):
-            pending, tasks = tasks, []
-            for task, done in TaskLoader(_Maker(make, wait), pending, workers=processes):
-                if done:
-                    advance(len(task.rows))
-                else:
-                    tasks.append(task)
+        busy = []
+        for shard, done in TaskLoader(partial(_make_shard, make, False), shards, workers=workers):
+            if done:
+                advance(len(shard.rows))
+            else:
+                busy.append(shard)
+        for shard in busy:
+            _make_shard(make, True, shard)
+            advance(len(shard.rows))

@@ -19,6 +19,7 @@ from lfmmi.data.shards import Record, Records, Shards
 from lfmmi.errors import InputError
 from lfmmi.files.text import StrPath
 from lfmmi.graphs.graph import Graph
+from lfmmi.version import RELEASE
 
 if TYPE_CHECKING:
     from lfmmi.lang.lang import Lang
@@ -75,18 +76,13 @@ def compile_supervision(
         raise InputError("Token targets need a Lang. Imported graphs train only model=chain.")
     lang.units.log_guesses((word for text in split.texts for word in text.split()), split.name)
     shards = Shards.of(split.ids, split.texts, _SHARD_SIZES[kind])
-    for rules in ("", " words 2"):
-        records = Records(
-            shards.bounds,
-            shards.paths(Path(cache_dir, kind), f"{lang.fingerprint} {count_tokens}{rules}"),
-            partial(_compile, split.texts, lang, kind, count_tokens),
-            jobs=jobs,
-            description=f"{kind.capitalize()} of {split.name}",
-        )
-        # An older cache holds as OOV the words that only now match in another spelling.
-        flagged = np.flatnonzero(records.flags).tolist()
-        if all(_flag(split.texts[row], lang) == records.flags[row] for row in flagged):
-            break
+    records = Records(
+        shards.bounds,
+        shards.paths(Path(cache_dir, kind), f"{RELEASE} {lang.fingerprint} {count_tokens}"),
+        partial(_compile, split.texts, lang, kind, count_tokens),
+        jobs=jobs,
+        description=f"{kind.capitalize()} of {split.name}",
+    )
     scorable = records.flags != _OOV
     _log_words(split, ~scorable, lang.unknown_words, "that are out of vocabulary (OOV)")
     _log_words(split, records.flags == _REPLACED, lang.replaced_words, "read as the unknown word")
@@ -153,5 +149,9 @@ def _log_words(
         commonest = ", ".join(f"{word} ({count})" for word, count in counts.most_common(10))
         logger.warning(
             "%s: %d of %d utterances have words %s. The commonest: %s",
-            *(split.name, len(rows), len(split), what, commonest),
+            split.name,
+            len(rows),
+            len(split),
+            what,
+            commonest,
         )

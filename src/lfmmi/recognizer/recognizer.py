@@ -8,7 +8,6 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -18,7 +17,6 @@ from lfmmi.audio.reading import file_stamp
 from lfmmi.audio.recording import AudioLike, Recording
 from lfmmi.audio.samples import Samples
 from lfmmi.batch import Batch
-from lfmmi.data.sources.load import load_corpus
 from lfmmi.errors import InputError
 from lfmmi.files.text import StrPath
 from lfmmi.formats.results import Alignment, Interval, Transcription
@@ -159,22 +157,17 @@ class Recognizer:
     def batches(self, data: Mapping[str, Any], *, cache_dir: StrPath) -> list[Batch]:
         """Return a test set as batches for `model`. `data` holds the `data.*` settings."""
         from lfmmi.data.datamodule import SpeechDataModule  # It loads Lightning.
+        from lfmmi.data.model_inputs import ModelInputs
 
         system = self._system
-        corpus = load_corpus(
-            system.data_options(data),
-            cache_dir=Path(cache_dir),
-            splits=("test",),
-            feature_kind=system.features.kind,
-        )
-        module = SpeechDataModule(
-            corpus,
-            system.lang,
-            cache_dir=cache_dir,
+        inputs = ModelInputs(
             features=system.features,
+            normalize_text=system.normalize_text,
+            lang=system.lang,
             supervision=self.model.supervision,
             subsampling=system.subsampling,
         )
+        module = SpeechDataModule.from_options(data, ["test"], inputs, cache_dir=cache_dir)
         return [batch for loader in module.test_dataloader(0, 1) for batch in loader]
 
     @cached_property

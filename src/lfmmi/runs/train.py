@@ -92,7 +92,9 @@ def _prepared_module(
 ) -> SpeechModule:
     bind_data(data, system)
     if config.chunks is not None:
-        data.use_corpus(chunked(data.corpus, system, config, device))
+        chunks = chunked(data.corpus, system, config, device).train
+        assert chunks is not None
+        data.train_on(chunks)
     _set_memory_budget(system, config)
     optim = config.system.optim_for(config.optim, system.spec)
     module = SpeechModule(system, optim, config.scheduler)

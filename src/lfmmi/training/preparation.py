@@ -16,6 +16,7 @@ from lfmmi.audio.features import FeatureConfig
 from lfmmi.data.corpus import Corpus
 from lfmmi.data.datamodule import SpeechDataModule
 from lfmmi.data.inputs.frozen import FrozenLayers
+from lfmmi.data.model_inputs import ModelInputs
 from lfmmi.errors import InputError
 from lfmmi.graphs.graph import Graph
 from lfmmi.lang.config import LangConfig
@@ -44,11 +45,17 @@ _TRAINING_OPTIONS = ("dropout", "frozen", "gradient_checkpointing", "input_dropo
 def load_data(
     config: DataConfig, features: FeatureConfig, splits: Sequence[str] = ("train", "val", "test")
 ) -> SpeechDataModule:
+    return _data_module(config, splits, ModelInputs(features))
+
+
+def _data_module(
+    config: DataConfig, splits: Sequence[str], inputs: ModelInputs
+) -> SpeechDataModule:
     return SpeechDataModule.from_options(
         config.options,
         splits,
+        inputs,
         cache_dir=config.cache_dir,
-        features=features,
         loader=config.loader,
         augment=config.augment,
         seed=config.seed,
@@ -57,18 +64,25 @@ def load_data(
 
 def data_for(system: System, config: DataConfig, splits: Sequence[str]) -> SpeechDataModule:
     """Load those splits, with text and features treated as the system's training data were."""
-    options = system.data_options(config.options)
-    data = load_data(replace(config, options=options), system.features, splits)
-    bind_data(data, system)
-    return data
+    return _data_module(config, splits, model_inputs(system))
 
 
 def bind_data(data: SpeechDataModule, system: System) -> None:
     """Have the data make the batches that the system's model takes."""
+    data.bind(model_inputs(system))
+
+
+def model_inputs(system: System) -> ModelInputs:
     model = system.model
-    data.use_features(system.features, system.data_options(data.options))
-    data.use_units(system.lang, model.supervision, system.subsampling, model.needs_frame_per_token)
-    data.use_frozen(_frozen_layers(model.encoder) if model.takes_audio else None)
+    return ModelInputs(
+        features=system.features,
+        normalize_text=system.normalize_text,
+        lang=system.lang,
+        supervision=model.supervision,
+        subsampling=system.subsampling,
+        min_frames=model.needs_frame_per_token,
+        frozen=_frozen_layers(model.encoder) if model.takes_audio else None,
+    )
 
 
 def _frozen_layers(encoder: torch.nn.Module) -> FrozenLayers | None:
@@ -87,7 +101,7 @@ def new_system(config: SystemConfig, data: SpeechDataModule) -> System:
     spec, decode, parent = config.model, config.decode, None
     if config.finetune is not None:
         parent = Source(config.finetune)
-        data.use_features(parent.system.features, parent.system.data_options(data.options))
+        data.bind(ModelInputs(parent.system.features, parent.system.normalize_text))
         spec, decode = parent.spec, parent.decode()
     corpus = data.corpus
     if corpus.train is None:
@@ -98,7 +112,7 @@ def new_system(config: SystemConfig, data: SpeechDataModule) -> System:
     cache_dir, init_from = data.cache_dir, config.init_from
     # Before the graphs, which can take minutes.
     source = None if init_from is None else load_checkpoint(init_from)
-    normalized = data.options.get("normalize_text", False)
+    normalized = data.inputs.normalize_text
     texts: Sequence[str]
     if parent:
         lang = parent.lang(corpus, cache_dir, normalized)

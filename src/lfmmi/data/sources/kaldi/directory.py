@@ -111,6 +111,7 @@ def read_split(
             )
     if stored is not None:
         split = _with_features(split, stored, files, options.cmvn, rows)
+    split = replace(split, stamps=Lazy(len(ids), partial(_stamp, stored, numerators, ids)))
     if not rows.kept.any():
         why = "".join(f" {skip.id}: {skip.reason}." for skip in rows.skipped[:1])
         raise InputError(
@@ -173,6 +174,14 @@ def _audio(recordings: Recordings, ids: Strings, found: NDArray[np.int64], row: 
             "Pass features.kind=fbank to skip it."
         )
     return recordings.audio(found.item(row))
+
+
+def _stamp(
+    stored: StoredFeatures | None, numerators: Numerators | None, ids: Strings, row: int
+) -> str:
+    of_features = "" if stored is None else stored.stamp(row)
+    of_numerator = "" if numerators is None else numerators.stamp(ids[row])
+    return f"{of_features} {of_numerator}"
 
 
 def _with_features(

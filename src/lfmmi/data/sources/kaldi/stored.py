@@ -11,11 +11,12 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from lfmmi.audio.reading import file_stamp
 from lfmmi.data.inputs.cmvn import apply_cmvn
 from lfmmi.errors import InputError
 from lfmmi.files.keyed import KeyedFile, Report
 from lfmmi.files.matrix import Matrix, count_rows, read_matrix, skim_rows
-from lfmmi.files.scp import ScpFile
+from lfmmi.files.scp import Location, ScpFile
 from lfmmi.support.progress import progress
 
 UNKNOWN = -1
@@ -53,6 +54,14 @@ class StoredFeatures:
         stats, rows, variance = self._cmvn
         location = stats.location(rows.item(row))
         return apply_cmvn(matrix, read_matrix(location, np.float64), variance, location.where)
+
+    def stamp(self, row: int) -> str:
+        """A cheap text that changes whenever the row's matrix does."""
+        stamp = location_stamp(self.scp.location(row))
+        if self._cmvn is not None:
+            stats, rows, variance = self._cmvn
+            stamp += f" {location_stamp(stats.location(rows.item(row)))} {variance}"
+        return stamp
 
     def lengths(
         self, wanted: NDArray[np.bool_], utt2num_frames: Path | None, utt2dur: Path | None
@@ -108,6 +117,10 @@ class StoredFeatures:
         for name, group in groupby(entries, itemgetter(0)):
             lengths += skim_rows(self.scp.resolve(name), [entry[2] for entry in group])
         return lengths
+
+
+def location_stamp(location: Location) -> str:
+    return f"{file_stamp(location.path)} {location.offset} {location.rows} {location.columns}"
 
 
 def _number(text: str) -> float:

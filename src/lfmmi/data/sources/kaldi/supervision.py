@@ -12,9 +12,11 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from lfmmi.audio.reading import file_stamp
 from lfmmi.data.columns import Lazy, Selection
 from lfmmi.data.corpus import as_path
 from lfmmi.data.sources.kaldi.options import KaldiOptions
+from lfmmi.data.sources.kaldi.stored import location_stamp
 from lfmmi.errors import InputError
 from lfmmi.files.archive import Table, split_specifier
 from lfmmi.files.binary import BinaryReader
@@ -60,6 +62,10 @@ class JobTables(Generic[Item]):
         table, row = self._locate(row)
         return table.at(row)
 
+    def stamp(self, row: int) -> str:
+        table, row = self._locate(row)
+        return location_stamp(table.location(row))
+
     def where(self, row: int) -> str:
         table, row = self._locate(row)
         return f"{table.where(row)}: {table.ids[row]}"
@@ -85,6 +91,8 @@ class Experiment:
 
     def __init__(self, options: KaldiOptions) -> None:
         self._options = options
+        paths = (options.denominator, options.transition_model, options.normalization)
+        self.stamp = " ".join(file_stamp(str(path)) for path in paths if path is not None)
         self.denominator = self._read("denominator", Graph.read)
         self.transitions = self._read("transition_model", TransitionModel.read)
         self.num_classes = None if self.transitions is None else self.transitions.num_pdfs
@@ -149,6 +157,11 @@ class Numerators:
         missing = len(self._tables.ids)
         graphs = Selection(Lazy(missing + 1, self._graph), np.where(rows < 0, missing, rows))
         return graphs, rows >= 0
+
+    def stamp(self, key: str) -> str:
+        """A cheap text that changes whenever that utterance's graph does."""
+        row = self._tables.ids.find(key)
+        return "" if row < 0 else f"{self._tables.stamp(row)} {self._experiment.stamp}"
 
     def _has_transition_ids(self) -> bool:
         """Judge by the first graph. A training graph has words on its output side."""

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import hashlib
 import json
 import os
-import zipfile
 from array import array
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -18,13 +16,10 @@ import numpy as np
 
 from lfmmi.audio.reading import file_stamp
 from lfmmi.data.corpus import Request, Skip
-from lfmmi.files.atomic import atomic_path
-from lfmmi.files.cache import locked
+from lfmmi.files.cache import cache_key, get_or_make
 from lfmmi.files.scp import resolve_path
 from lfmmi.files.strings import Strings
-from lfmmi.version import RELEASE
 
-VERSION = 1  # It is part of a file's name, so no other version opens the file.
 _WORTH_CACHING = 1 << 20  # Bytes of manifests: a few thousand cuts.
 
 
@@ -73,14 +68,10 @@ def cached_columns(
     size = sum(path.stat().st_size for path in files or () if path.is_file())
     if files is None or size < _WORTH_CACHING or request.problems.collect:
         return read()
-    sources = [VERSION, RELEASE, version("lhotse"), os.getcwd(), settings]
-    key = ascii([*sources, *((str(path), file_stamp(path)) for path in files)])
-    path = request.cache_dir / "manifests" / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.npz"
-    if (columns := _load(path)) is None:
-        with locked(path):
-            if (columns := _load(path)) is None:
-                _save(columns := read(), path)
-    return columns
+    stamps = [(str(path), file_stamp(path)) for path in files]
+    key = cache_key([version("lhotse"), os.getcwd(), settings, *stamps])
+    path = request.cache_dir / "manifests" / f"{key}.npz"
+    return get_or_make(path, make=read, save=_save, load=_load)
 
 
 def _save(columns: Columns, path: Path) -> None:
@@ -93,24 +84,22 @@ def _save(columns: Columns, path: Path) -> None:
             arrays[name] = np.array(value)
         else:
             header[name] = value
-    with atomic_path(path) as unfinished, unfinished.open("wb") as file:
+    with path.open("wb") as file:
         np.savez(file, header=np.frombuffer(json.dumps(header).encode(), np.uint8), **arrays)
 
 
 def _load(path: Path) -> Columns | None:
-    """None if the file is missing or damaged, or if the files that it names have moved."""
-    try:
-        with path.open("rb") as file, np.lib.npyio.NpzFile(file) as stored:
-            columns = Columns(**json.loads(stored["header"].tobytes()))
-            for name, value in vars(columns).items():
-                if isinstance(value, Strings):
-                    strings = Strings.from_arrays(stored[name], stored[f"{name}_offsets"])
-                    setattr(columns, name, strings)
-                elif isinstance(value, array):
-                    value.frombytes(stored[name].tobytes())
-    except (EOFError, KeyError, OSError, ValueError, zipfile.BadZipFile):
-        return None
+    """None if the files that the manifests name by relative paths have moved."""
+    with path.open("rb") as file, np.lib.npyio.NpzFile(file) as stored:
+        columns = Columns(**json.loads(stored["header"].tobytes()))
+        for name, value in vars(columns).items():
+            if isinstance(value, Strings):
+                setattr(columns, name, Strings.from_arrays(stored[name], stored[f"{name}_offsets"]))
+            elif isinstance(value, array):
+                value.frombytes(stored[name].tobytes())
     columns.skipped = [Skip(*skip) for skip in columns.skipped]
     columns.outside = [(speech, Skip(*skip)) for speech, skip in columns.outside]
-    moved = (resolve_path(*each) != folder + each[0] for folder, each in columns.found.items())
-    return None if any(moved) else columns
+    for folder, (name, manifest) in columns.found.items():
+        if resolve_path(name, manifest) != folder + name:
+            return None
+    return columns

@@ -24,7 +24,7 @@ Channels = int | list[int] | None
 
 
 def describe(cut: Entry, start: float, duration: float, channels: Channels) -> str:
-    """Part of a cut, as JSON. The feature cache's keys hold this text, so it must not change."""
+    """Part of a cut, as JSON."""
     return _ENCODER.encode([cut, start, duration, channels])
 
 
@@ -40,9 +40,7 @@ class CutPart:
     def fingerprint(self) -> str:
         cut = json.loads(self.description)[0]
         stamps = [_stamp(each) for each in nested(cut, skip=()) if _is_source(each)]
-        # Older caches hold such a mix without its transforms.
-        marks = ["transformed"] if cut.get("transforms") else []
-        return " ".join([self.description, *stamps, *marks])
+        return " ".join([self.description, *stamps])
 
 
 def load_audio(
@@ -84,6 +82,18 @@ def load_stored(description: str) -> Matrix:
         whole = to_cut(entry)
         matrix = np.asarray(_truncated(whole, start, duration).load_features(), np.float32)
         return _downmix(matrix, whole, channels) if matrix.ndim == 3 else matrix
+
+
+def stored_stamp(description: str) -> str:
+    """A cheap text that changes whenever the stored features of what `describe` described do."""
+    stamps = [description]
+    for entry in nested(json.loads(description)[0]):
+        if "storage_type" in entry:
+            path = entry["storage_path"]
+            if entry["storage_type"].endswith("_files"):
+                path = os.path.join(path, entry["storage_key"])
+            stamps.append(audio.file_stamp(path))
+    return " ".join(stamps)
 
 
 def _plain(value: Any) -> Any:

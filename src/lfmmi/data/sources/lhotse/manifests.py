@@ -32,7 +32,7 @@ from lfmmi.data.corpus import (
     set_key,
 )
 from lfmmi.data.sources.lhotse.columns import Columns, cached_columns
-from lfmmi.data.sources.lhotse.cuts import Channels, CutPart, describe, load_stored
+from lfmmi.data.sources.lhotse.cuts import Channels, CutPart, describe, load_stored, stored_stamp
 from lfmmi.data.sources.lhotse.cutsets import fixed_seed
 from lfmmi.data.sources.lhotse.entries import (
     MAX_UTTERANCE_SECONDS,
@@ -236,7 +236,10 @@ def _split(name: str, columns: Columns, problems: Problems) -> Split:
     )
     if not columns.no_features:
         stored = Lazy(len(split), partial(_stored, split, columns.parts))
-        split = replace(split, features=stored, num_frames=np.array(columns.num_frames))
+        stamps = Mapped(stored_stamp, columns.parts)
+        split = replace(
+            split, features=stored, num_frames=np.array(columns.num_frames), stamps=stamps
+        )
     return split.take(np.delete(np.arange(len(split)), unwanted)) if unwanted else split
 
 
