@@ -23,6 +23,7 @@ from lfmmi.lang.config import LangConfig
 from lfmmi.lang.lang import Lang
 from lfmmi.lm.estimate import estimate_lm
 from lfmmi.lm.ngram import ArpaLm
+from lfmmi.models.checkpoint import to_tensors
 
 
 def make_corpus(folder, scale):
@@ -52,7 +53,7 @@ def make_corpus(folder, scale):
 def denominator(folder, name, options):
     config = LangConfig(lexicon=folder / "lexicon.txt", context="biphone", **options)
     lang = Lang.build((folder / "text").read_text().splitlines(), config)
-    torch.save(lang.state_dict(), folder / f"{name}.pt")
+    torch.save(to_tensors(lang.state_dict()), folder / f"{name}.pt")
     return f"{lang.denominator()}, {lang.num_classes} classes"
 
 
@@ -69,7 +70,7 @@ def decoding_graph(folder, name):
     if name == "ctc":
         config = LangConfig(lexicon=folder / "lexicon.txt")
         lang = Lang.build(["W0"], config, mmi=False)
-        torch.save(lang.state_dict(), folder / "ctc.pt")
+        torch.save(to_tensors(lang.state_dict()), folder / "ctc.pt")
     lang = Lang.from_state_dict(torch.load(folder / f"{name}.pt"))
     graph = build_decoding_graph(lang, ArpaLm.read(folder / "lm.arpa"))
     graph.save(folder / "graph")

@@ -12,6 +12,7 @@ from lfmmi.support import jit, torch_compat
 from lfmmi.support.jit.tiles import join, split
 from lfmmi.support.jit.vector_math import fma
 from lfmmi.support.jit.vectors import vectors, zeros
+from lfmmi.support.uncompiled import uncompiled
 
 PACKAGE = Path(__file__).parents[1] / "src" / "lfmmi"
 
@@ -66,7 +67,7 @@ def test_only_one_package_imports_numba():
 
 
 def test_the_compiler_steps_around_an_uncompiled_function():
-    @torch_compat.uncompiled
+    @uncompiled
     def traced():
         return torch.compiler.is_compiling()
 

@@ -1,11 +1,15 @@
 """Tiny languages, and plain ways to list a graph's paths."""
 
+import io
 import math
 from collections import defaultdict
 from itertools import groupby, product
 
+import torch
+
 from lfmmi.lang.config import LangConfig
 from lfmmi.lang.lang import Lang
+from lfmmi.models.checkpoint import to_arrays, to_tensors
 
 # "X Y" can be "a b a" in two ways, and PAUSE sounds like the optional silence.
 AMBIGUOUS = {"X": ["a", "a b"], "Y": ["b a", "a"], "Z": ["b b"], "PAUSE": ["SIL"]}
@@ -22,6 +26,12 @@ def write_lexicon(folder, entries, name="lexicon.txt"):
 def lexicon_lang(folder, entries=AMBIGUOUS, sentences=SENTENCES, **options):
     config = LangConfig(lexicon=write_lexicon(folder, entries), biphone_min_count=12, **options)
     return Lang.build(sentences, config)
+
+
+def through_a_checkpoint(state):
+    file = io.BytesIO()
+    torch.save(to_tensors(state), file)
+    return to_arrays(torch.load(io.BytesIO(file.getvalue()), weights_only=True))
 
 
 def paths(graph, frames):

@@ -1,19 +1,17 @@
 import gzip
-import io
 import pickle
 import random
 from pathlib import Path
 
 import pytest
 import sentencepiece
-import torch
 
 from lfmmi.errors import InputError
 from lfmmi.lang.config import LangConfig
 from lfmmi.lang.lang import Lang
 from lfmmi.lang.lexicon import Lexicon
 from lfmmi.lang.units.base import UnknownWordError
-from tests.lang.languages import lexicon_lang, paths
+from tests.lang.languages import lexicon_lang, through_a_checkpoint
 
 FIXTURES = Path(__file__).parents[1] / "fixtures/lang"
 TEXT = [
@@ -135,9 +133,7 @@ def test_a_case_mismatch_is_read_as_meant_or_named(tmp_path):
 @pytest.mark.parametrize("units", ["characters", "words", "bpe", "unigram"])
 def test_text_comes_back_as_written_also_from_a_stored_lang(units, topology):
     built = Lang.build(TEXT, LangConfig(units=units), mmi=topology == "chain")
-    file = io.BytesIO()
-    torch.save(built.state_dict(), file)
-    stored = Lang.from_state_dict(torch.load(io.BytesIO(file.getvalue()), weights_only=True))
+    stored = Lang.from_state_dict(through_a_checkpoint(built.state_dict()))
     for lang in (built, stored, pickle.loads(pickle.dumps(built))):
         assert lang.fingerprint == built.fingerprint
         assert lang.encode("") == []
@@ -209,16 +205,3 @@ def test_a_bad_sentencepiece_file_is_named(tmp_path, content):
 def test_bad_settings_are_named(options, message):
     with pytest.raises(InputError, match=message):
         Lang.build(TEXT, LangConfig(**options), mmi=False)
-
-
-def test_format_1_opens_and_a_newer_one_is_refused():
-    stored = torch.load(FIXTURES / "langs_format1.pt", weights_only=True)
-    assert {state["kind"] for state, *_ in stored} == {"phones", "characters", "words", "subwords"}
-    assert any("word_loop" in state for state, *_ in stored)
-    for state, text, tokens, weight in stored:
-        lang = Lang.from_state_dict(state)
-        assert lang.encode(text) == tokens
-        found = paths(lang.numerator(text), 5)
-        assert sum(map(sum, found.values())) == pytest.approx(weight, rel=1e-5)
-    with pytest.raises(InputError, match="Upgrade"):
-        Lang.from_state_dict({**state, "format": 3})

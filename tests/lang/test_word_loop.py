@@ -12,7 +12,14 @@ from lfmmi.lang import estimate_lm
 from lfmmi.lang.config import LangConfig
 from lfmmi.lang.grammar.word_loop import MOST_WORDS
 from lfmmi.lang.lang import Lang
-from tests.lang.languages import AMBIGUOUS, lexicon_lang, paths, tokens_of, write_lexicon
+from tests.lang.languages import (
+    AMBIGUOUS,
+    lexicon_lang,
+    paths,
+    through_a_checkpoint,
+    tokens_of,
+    write_lexicon,
+)
 from tests.lang.test_training_graphs import every_shape, random_scores, sentences, total
 
 LOOP = {"denominator": "word_loop"}
@@ -97,8 +104,7 @@ def test_an_alignment_names_the_plain_phone(tmp_path):
 
 def test_the_state_restores_the_same_graphs(tmp_path):
     lang = lexicon_lang(tmp_path, HOMOPHONES, SPOKEN, homophone_min_count=2, **LOOP)
-    torch.save(lang.state_dict(), tmp_path / "lang.pt")
-    restored = Lang.from_state_dict(torch.load(tmp_path / "lang.pt", weights_only=True))
+    restored = Lang.from_state_dict(through_a_checkpoint(lang.state_dict()))
     assert paths(restored.denominator(), 3) == paths(lang.denominator(), 3)
     assert paths(restored.numerator("OH NO"), 4) == paths(lang.numerator("OH NO"), 4) != {}
 

@@ -64,8 +64,3 @@ def test_a_phone_that_only_starts_words_keeps_one_token(tmp_path):
 def test_it_needs_phones():
     with pytest.raises(InputError, match=r"lang\.word_initial_min_count is for phones"):
         Lang.build(["a b"], LangConfig(word_initial_min_count=1))
-
-
-def test_a_release_that_would_ignore_the_copies_is_told_by_the_format(lang, tmp_path):
-    assert lang.state_dict()["format"] == 2
-    assert lexicon_lang(tmp_path, ENTRIES, SPOKEN).state_dict()["format"] == 1

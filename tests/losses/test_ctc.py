@@ -134,5 +134,5 @@ def test_graphs_keep_their_own_copy_of_the_targets_and_lengths():
     graphs = ctc_graphs(targets, target_lengths=sizes)
     targets += 100
     sizes += 100
-    assert torch.equal(graphs.targets, PADDED)
-    assert torch.equal(graphs.target_lengths, LABELS)
+    assert graphs.targets.tolist() == PADDED.tolist()
+    assert graphs.target_lengths.tolist() == LABELS.tolist()

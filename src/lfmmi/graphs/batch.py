@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from lfmmi.errors import InputError
 from lfmmi.graphs.graph import Graph
-from lfmmi.support.torch_compat import uncompiled
+from lfmmi.support.uncompiled import uncompiled
 
 Layout = TypeVar("Layout")
 

@@ -11,29 +11,38 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import cached_property
 from itertools import chain
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
 from lfmmi.errors import InputError
 from lfmmi.graphs.batch import GraphBatch, PackedArcs
-from lfmmi.support.torch_compat import uncompiled
+from lfmmi.support.arrays import as_array
+from lfmmi.support.uncompiled import uncompiled
 
-Targets = Tensor | Sequence[Sequence[int]]
+if TYPE_CHECKING:
+    from torch import Tensor
+
+Targets: TypeAlias = "Tensor | NDArray[Any] | Sequence[Sequence[int]]"
 
 
 class CtcGraphs(GraphBatch):
     """The CTC kernels read `targets` and `skips` directly; arcs are listed only when asked for.
 
     Attributes:
-        targets: (batch, labels) int64 on the host, with the blank past each length.
+        targets: (batch, labels) int64, with the blank past each length.
         target_lengths: (batch,) int64.
         skips: (batch, labels) whether label u may follow label u - 1 with no blank between.
     """
 
-    def __init__(self, targets: Tensor, target_lengths: Tensor, skips: Tensor, blank: int) -> None:
+    def __init__(
+        self,
+        targets: NDArray[np.int64],
+        target_lengths: NDArray[np.int64],
+        skips: NDArray[np.bool_],
+        blank: int,
+    ) -> None:
         self.shared = False
         self._layouts = {}
         self.targets = targets
@@ -46,7 +55,7 @@ class CtcGraphs(GraphBatch):
 
     @property
     def num_classes(self) -> int:
-        return int(self.targets.numpy().max(initial=self.blank)) + 1
+        return int(self.targets.max(initial=self.blank)) + 1
 
     def aux_labels(self, index: int) -> NDArray[np.int32]:
         """(arcs,) k2's output labels for `self[index]`: a token where it begins, else the blank."""
@@ -56,26 +65,27 @@ class CtcGraphs(GraphBatch):
     @cached_property
     def packed(self) -> PackedArcs:
         batch, labels = self.targets.shape
-        state = torch.arange(2 * labels + 1, device="cpu")
+        state = np.arange(2 * labels + 1)
         last = 2 * self.target_lengths[:, None]
         exists = state <= last
-        symbol = torch.full(exists.shape, self.blank, device="cpu")
+        symbol = np.full(exists.shape, self.blank, np.int32)
         symbol[:, 1::2] = self.targets
         # enters[b, s, k]: whether there is an arc from state s - k into state s.
-        enters = torch.zeros(batch, len(state), 3, dtype=torch.bool, device="cpu")
+        enters = np.zeros((batch, len(state), 3), bool)
         enters[:, :, 0] = exists
         enters[:, 1:, 1] = exists[:, 1:]
         enters[:, 1::2, 2] = self.skips
-        utterance, dst, step = enters.nonzero(as_tuple=True)
+        utterance, dst, step = enters.nonzero()
+        allowed, forbidden = np.float32(0), np.float32(-np.inf)
         return PackedArcs(
-            state_offsets=np.pad(exists.sum(1).cumsum(0).numpy(), (1, 0)),
-            arc_offsets=np.pad(enters.sum((1, 2)).cumsum(0).numpy(), (1, 0)),
-            src=(dst - step).int().numpy(),
-            dst=dst.int().numpy(),
-            label=symbol[utterance, dst].int().numpy(),
+            state_offsets=np.append(0, exists.sum(1).cumsum()),
+            arc_offsets=np.append(0, enters.sum((1, 2)).cumsum()),
+            src=(dst - step).astype(np.int32),
+            dst=dst.astype(np.int32),
+            label=symbol[utterance, dst],
             weight=np.zeros(len(dst), np.float32),
-            initial=(state == 0).expand_as(exists)[exists].float().log().numpy(),
-            final=(state >= last - 1)[exists].float().log().numpy(),
+            initial=np.where(exists.nonzero()[1] == 0, allowed, forbidden),
+            final=np.where((state >= last - 1)[exists], allowed, forbidden),
         )
 
 
@@ -97,22 +107,22 @@ def ctc_graphs(
     """
     check_ctc_options(topology, blank)
     padded, lengths = _pad(targets, target_lengths)
-    used = torch.arange(padded.shape[1], device="cpu") < lengths[:, None]
+    used = np.arange(padded.shape[1]) < lengths[:, None]
     bad = used & ((padded < 0) | (padded == blank) | (padded >= np.iinfo(np.int32).max))
     if bad.any():
-        utterance, position = bad.nonzero()[0].tolist()
+        utterance, position = np.argwhere(bad)[0]
         raise InputError(
             f"The CTC target of utterance {utterance} holds {padded[utterance, position]} at "
             f"position {position}. Labels are score columns other than the blank ({blank}); "
             "if this is padding, pass target_lengths."
         )
-    padded = padded.masked_fill(~used, blank)
-    skips = used.clone()
+    padded = np.where(used, padded, blank)
+    skips = used.copy()
     skips[:, :1] = False
     if topology == "standard":
         skips[:, 1:] &= padded[:, 1:] != padded[:, :-1]
     # Kernels index by these lengths unchecked, so the caller must not be able to change them.
-    return CtcGraphs(padded, lengths.clone(), skips, blank)
+    return CtcGraphs(padded, lengths.copy(), skips, blank)
 
 
 def check_ctc_options(topology: str, blank: int) -> None:
@@ -122,42 +132,53 @@ def check_ctc_options(topology: str, blank: int) -> None:
         raise InputError(f"blank is {blank}. Give the blank's column, counted from 0.")
 
 
-def _pad(targets: Targets, lengths: Tensor | Sequence[int] | None) -> tuple[Tensor, Tensor]:
-    """Return host int64 tensors, (batch, longest target) and (batch,)."""
-    if not isinstance(targets, Tensor):
-        try:
-            sizes = torch.tensor(list(map(len, targets)), dtype=torch.int64, device="cpu")
-            labels = torch.tensor(list(chain.from_iterable(targets)), device="cpu")
-        except (TypeError, ValueError, RuntimeError) as error:
-            raise InputError(
-                "CTC targets must be a list of integer labels for each utterance, or a padded "
-                "(batch, labels) tensor."
-            ) from error
-        used = torch.arange(sizes.numpy().max(initial=0), device="cpu") < sizes[:, None]
-        # -1 is refused later, should target_lengths reach past a list's end.
-        targets = torch.full(used.shape, -1, device="cpu").masked_scatter(
-            used, _integers(labels, "CTC targets")
-        )
-        lengths = sizes if lengths is None else lengths
-    if targets.dim() != 2:
-        raise InputError(f"CTC targets must be (batch, labels), not {tuple(targets.shape)}.")
-    batch, width = targets.shape
-    if lengths is None:
-        lengths = [width] * batch
-    sizes = _integers(torch.as_tensor(lengths, device="cpu"), "target_lengths")
+def _pad(
+    targets: Targets, lengths: Tensor | Sequence[int] | None
+) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """Return the labels as (batch, longest target), and the (batch,) lengths."""
+    if hasattr(targets, "shape") and targets.dtype != object:
+        padded, sizes = _integers(targets, "CTC targets"), None
+    else:
+        padded, sizes = _pad_lists(targets)
+    if padded.ndim != 2:
+        raise InputError(f"CTC targets must be (batch, labels), not {padded.shape}.")
+    batch, width = padded.shape
+    if lengths is not None:
+        sizes = _integers(lengths, "target_lengths")
+    elif sizes is None:
+        sizes = np.full(batch, width, np.int64)
     if sizes.shape != (batch,):
-        raise InputError(f"target_lengths must be {batch} numbers, not {tuple(sizes.shape)}.")
+        raise InputError(f"target_lengths must be {batch} numbers, not {sizes.shape}.")
     if (outside := (sizes < 0) | (sizes > width)).any():
-        utterance = int(outside.nonzero()[0])
+        utterance = outside.argmax()
         raise InputError(
             f"The target length of utterance {utterance} is {sizes[utterance]}. It must be from 0 "
             f"to {width}, the width of the targets."
         )
-    longest = int(sizes.numpy().max(initial=0))
-    return _integers(targets[:, :longest], "CTC targets"), sizes
+    return padded[:, : sizes.max(initial=0)], sizes
 
 
-def _integers(values: Tensor, name: str) -> Tensor:
-    if values.numel() and (values.is_floating_point() or values.dtype == torch.bool):
-        raise InputError(f"{name} must be integers, not {values.dtype}.")
-    return values.to("cpu", torch.int64)
+def _pad_lists(targets: Any) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    try:
+        rows = [row.tolist() if hasattr(row, "tolist") else row for row in targets]
+        sizes = np.array([len(row) for row in rows], np.int64)
+        labels = np.array(list(chain.from_iterable(rows)))
+    except (TypeError, ValueError):
+        labels = None
+    if labels is None or labels.ndim != 1 or labels.dtype.kind in "OSU":
+        raise InputError(
+            "CTC targets must be a list of integer labels for each utterance, or a padded "
+            "(batch, labels) tensor."
+        )
+    used = np.arange(sizes.max(initial=0)) < sizes[:, None]
+    # -1 is refused later, should target_lengths reach past a list's end.
+    padded = np.full(used.shape, -1, np.int64)
+    padded[used] = _integers(labels, "CTC targets")
+    return padded, sizes
+
+
+def _integers(values: Any, name: str) -> NDArray[np.int64]:
+    array = as_array(values)
+    if array.size and array.dtype.kind not in "iu":
+        raise InputError(f"{name} must be integers, not {array.dtype}.")
+    return array.astype(np.int64, copy=False)

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
 from lfmmi.errors import InputError
@@ -15,13 +15,17 @@ from lfmmi.files.text import StrPath
 from lfmmi.graphs.fst import Fst
 from lfmmi.graphs.fst_file import read_fst, write_fst
 from lfmmi.graphs.sparse import sparse_arrays
+from lfmmi.support.arrays import as_array
+
+if TYPE_CHECKING:
+    import torch
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Graph:
     """An immutable epsilon-free weighted acceptor.
 
-    A path takes one arc a frame. Its score is its first state's initial weight, its arcs'
+    A path takes one arc per frame. Its score is its first state's initial weight, its arcs'
     weights, its last state's final weight, and `scores[t, label]` for the arc taken at frame t.
     Weights are natural logs; `-inf` marks a state that is not initial, or not final.
 
@@ -49,11 +53,11 @@ class Graph:
             raise InputError("A graph's arrays must be one-dimensional.")
         if len({len(arrays[name]) for name in ("src", "dst", "label", "weight")}) != 1:
             raise InputError(
-                "A graph's src, dst, label and weight must each have one entry an arc."
+                "A graph's src, dst, label and weight must each have one entry per arc."
             )
         states = len(arrays["initial"])
         if len(arrays["final"]) != states:
-            raise InputError("A graph's initial and final must each have one entry a state.")
+            raise InputError("A graph's initial and final must each have one entry per state.")
         limits = {"src": states, "dst": states, "label": np.iinfo(np.int32).max}
         for name, array in arrays.items():
             if name in limits:
@@ -140,13 +144,13 @@ class Graph:
         """
         return Graph(*sparse_arrays(transitions, initial_probs, log=log))
 
-    def state_dict(self) -> dict[str, torch.Tensor]:
-        """The graph as tensors, for a checkpoint."""
-        return {field.name: torch.tensor(getattr(self, field.name)) for field in fields(self)}
+    def state_dict(self) -> dict[str, NDArray[Any]]:
+        """Copies of the graph's arrays, by name."""
+        return {field.name: getattr(self, field.name).copy() for field in fields(self)}
 
     @classmethod
-    def from_state_dict(cls, state: dict[str, torch.Tensor]) -> Graph:
-        return cls(**{field.name: np.asarray(state[field.name]) for field in fields(cls)})
+    def from_state_dict(cls, state: dict[str, Any]) -> Graph:
+        return cls(**{field.name: as_array(state[field.name]) for field in fields(cls)})
 
     def __repr__(self) -> str:
         return f"Graph(states={self.num_states}, arcs={self.num_arcs})"

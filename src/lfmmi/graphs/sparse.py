@@ -3,21 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
 from lfmmi.errors import InputError
-from lfmmi.support.torch_compat import uncoalesced_entries
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 
 def sparse_arrays(
     transitions: Tensor, initial_probs: Tensor | Sequence[float], *, log: bool
 ) -> tuple[NDArray[Any], ...]:
     """The fields of a `Graph`, in order. See `Graph.from_sparse`."""
-    if not isinstance(transitions, Tensor):
+    import torch
+
+    if not isinstance(transitions, torch.Tensor):
         raise InputError(f"transitions must be a torch tensor, not {type(transitions).__name__}.")
     if transitions.dim() != 3 or transitions.shape[0] != transitions.shape[1]:
         raise InputError(
@@ -42,6 +44,10 @@ def sparse_arrays(
 
 def _entries(transitions: Tensor, log: bool) -> tuple[Tensor, Tensor]:
     """Return the (3, entries) indices and the (entries,) float64 values."""
+    import torch
+
+    from lfmmi.support.torch_compat import uncoalesced_entries
+
     if transitions.layout == torch.strided:
         outer, values = torch.zeros(0, 1, dtype=torch.int64), transitions[None]
     else:

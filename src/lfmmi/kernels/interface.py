@@ -23,6 +23,7 @@ from torch import Tensor
 
 from lfmmi.graphs.batch import GraphBatch
 from lfmmi.graphs.graph import Graph
+from lfmmi.graphs.stationary import initial_distribution, stationary_distribution
 
 Layout = TypeVar("Layout")
 
@@ -67,25 +68,9 @@ class LeakyHmm:
 
         With the boundary "given" they are the graph's own. Either way they add up to 1.
         """
-        graph, states = self.graph, self.graph.num_states
-        # Only ratios matter, so the largest weight is taken out before exp can lose it.
-        lowest = float(np.finfo(np.float32).min)
-        top = graph.final.astype(np.float64).clip(lowest)
-        np.maximum.at(top, graph.src, graph.weight.astype(np.float64))
-        arc_prob = np.exp(graph.weight - top[graph.src])
-        leaving = np.bincount(graph.src, arc_prob, states) + np.exp(graph.final - top)
-        arc_prob /= np.where(leaving > 0, leaving, 1)[graph.src]
-        current = np.exp(graph.initial.astype(np.float64) - graph.initial.max(initial=lowest))
         if self.boundary == "given":
-            return current / max(current.sum(), 1.0)
-        summed = np.zeros(states)
-        for _ in range(100):
-            if not current.any():
-                break
-            current /= current.sum()
-            summed += current
-            current = np.bincount(graph.dst, current[graph.src] * arc_prob, states)
-        return summed / max(summed.sum(), 1.0)
+            return initial_distribution(self.graph)
+        return stationary_distribution(self.graph)
 
     @property
     def start(self) -> NDArray[np.float64]:

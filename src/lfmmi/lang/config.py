@@ -1,7 +1,7 @@
 """The settings of a `Lang`."""
 
 import os
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 
 from lfmmi.errors import InputError
 from lfmmi.support.settings import check_choice, check_flag, check_integer, check_number
@@ -12,8 +12,7 @@ _CHOICES = {
     "context": ("monophone", "biphone"),
     "denominator": ("phone_lm", "word_loop"),
 }
-_LEAST = {"biphone_min_count": 1, "phone_lm_order": 1, "phone_lm_extra_states": 0}
-_OPT_IN = ("g2p", "word_initial_min_count")
+_MINIMUMS = {"biphone_min_count": 1, "phone_lm_order": 1, "phone_lm_extra_states": 0}
 
 
 @dataclass(frozen=True)
@@ -47,8 +46,8 @@ class LangConfig:
                 object.__setattr__(self, name, text)
         for name, choices in _CHOICES.items():
             check_choice(f"lang.{name}", getattr(self, name), choices)
-        for name, least in _LEAST.items():
-            check_integer(f"lang.{name}", getattr(self, name), least)
+        for name, minimum in _MINIMUMS.items():
+            check_integer(f"lang.{name}", getattr(self, name), minimum)
         for name in ("vocab_size", "homophone_min_count", "word_initial_min_count"):
             if getattr(self, name) is not None:
                 check_integer(f"lang.{name}", getattr(self, name), 1)
@@ -67,8 +66,3 @@ class LangConfig:
             raise InputError(
                 f"lang.sentencepiece_model cannot give lang.units={self.units}. Set only one."
             )
-
-    def __repr__(self) -> str:
-        # This is part of a cache key, which a setting that is off must leave as it was.
-        names = [f.name for f in fields(self) if f.name not in _OPT_IN or getattr(self, f.name)]
-        return f"LangConfig({', '.join(f'{name}={getattr(self, name)!r}' for name in names)})"

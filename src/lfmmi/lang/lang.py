@@ -7,12 +7,11 @@ import logging
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import torch
 
-from lfmmi.errors import InputError, check_format
+from lfmmi.errors import InputError
 from lfmmi.graphs.ctc import ctc_graphs
 from lfmmi.graphs.graph import Graph, graph_from_fst
 from lfmmi.lang.config import LangConfig
@@ -20,19 +19,19 @@ from lfmmi.lang.grammar.phone_lm import PhoneLm
 from lfmmi.lang.grammar.sentence import Sentence, Spellings, fewest_frames
 from lfmmi.lang.grammar.token_counts import TokenCounts, sample_streams
 from lfmmi.lang.grammar.word_loop import WordLoop
+from lfmmi.lang.migrations import FORMAT, migrated
 from lfmmi.lang.topology import Hmm, choose_biphones
 from lfmmi.lang.units.base import Units, UnknownWordError
 from lfmmi.lang.units.characters import Characters
 from lfmmi.lang.units.phones import Phones
 from lfmmi.lang.units.subwords import Subwords
-from lfmmi.lang.units.word_position import has_initial_copies
 from lfmmi.lang.units.words import Words
 from lfmmi.text.words import letter_case, split_words
 
-# Adds g2p, whole_tags, compounds and word-initial phones. A Lang with none is format 1, and keeps
-# its fingerprint.
-FORMAT = 2
-_UNITS: dict[str, type[Units]] = {each.kind: each for each in (Phones, Characters, Words, Subwords)}
+if TYPE_CHECKING:
+    import torch
+
+_UNITS: dict[str, type[Units]] = {cls.kind: cls for cls in (Phones, Characters, Words, Subwords)}
 
 logger = logging.getLogger(__name__)
 
@@ -150,7 +149,10 @@ class Lang:
 
     @cached_property
     def columns_fingerprint(self) -> str:
-        """Equal for two of these if their score columns mean the same."""
+        """Equal for two of these if their score columns mean the same.
+
+        Stored decoding graphs hold it, so its value must stay the same in every release.
+        """
         return _digest([self.tokens, self.topology, self.hmm.biphones.tolist()])
 
     def unknown_words(self, text: str) -> list[str]:
@@ -224,28 +226,29 @@ class Lang:
         return graph_from_fst(self.hmm.expand(self.grammar.fst), "The denominator")
 
     def state_dict(self) -> dict[str, Any]:
-        """Plain values and tensors, for a checkpoint. No file is needed to restore it."""
-        grammar, units = self.grammar, self.units.state_dict()
-        added = units.keys() & {"g2p", "whole_tags", "compounds"}
+        """Plain values and numpy arrays. No file is needed to restore the Lang from them."""
+        grammar = self.grammar
         return {
-            "format": FORMAT if added or has_initial_copies(self.units.ids) else 1,
+            "format": FORMAT,
             "kind": self.kind,
-            "units": units,
+            "units": self.units.state_dict(),
             "topology": self.topology,
-            "biphones": torch.tensor(self.hmm.biphones),
+            "biphones": self.hmm.biphones.copy(),
             "phone_lm": grammar.state_dict() if isinstance(grammar, PhoneLm) else None,
+            "word_loop": list(grammar.words) if isinstance(grammar, WordLoop) else None,
             "case": self.case,
-        } | ({"word_loop": list(grammar.words)} if isinstance(grammar, WordLoop) else {})
+        }
 
     @classmethod
     def from_state_dict(cls, state: dict[str, Any]) -> Lang:
-        check_format("The stored Lang", state["format"], FORMAT)
+        """Restore what `state_dict` returned, in this release or an earlier one."""
+        state = migrated(state)
         units = _UNITS[state["kind"]](**state["units"])
         hmm = Hmm(state["topology"], len(units.tokens), np.asarray(state["biphones"]))
         grammar: PhoneLm | WordLoop | None = None
-        if "word_loop" in state:
+        if state["word_loop"] is not None:
             grammar = WordLoop(units, tuple(state["word_loop"]))
-        elif state["phone_lm"]:
+        elif state["phone_lm"] is not None:
             grammar = PhoneLm.from_state_dict(state["phone_lm"])
         return cls(units, hmm, grammar, state["case"])
 
@@ -314,5 +317,5 @@ def check_coverage(words: Counter[str], units: Units, config: LangConfig) -> set
 def _digest(value: Any) -> str:
     if isinstance(value, dict):
         value = [(key, _digest(item)) for key, item in value.items()]
-    data = value.numpy().tobytes() if isinstance(value, torch.Tensor) else ascii(value).encode()
+    data = value.tobytes() if isinstance(value, np.ndarray) else ascii(value).encode()
     return hashlib.sha256(data).hexdigest()[:16]

@@ -13,7 +13,8 @@ from torch.autograd.function import once_differentiable
 from lfmmi.kernels import check_backend_name, get_backend
 from lfmmi.kernels.interface import Backend, CompactOccupancy, Sums
 from lfmmi.losses.objective import Objective
-from lfmmi.support.torch_compat import backward_retains_graph, uncompiled
+from lfmmi.support.torch_compat import backward_retains_graph
+from lfmmi.support.uncompiled import uncompiled
 
 Args = ParamSpec("Args")
 Result = TypeVar("Result")

@@ -49,7 +49,7 @@ from lfmmi.losses.checks import (
 )
 from lfmmi.losses.denominator import Denominator
 from lfmmi.losses.objective import Objective
-from lfmmi.support.torch_compat import uncompiled
+from lfmmi.support.uncompiled import uncompiled
 
 logger = logging.getLogger(__name__)
 

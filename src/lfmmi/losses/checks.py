@@ -9,6 +9,7 @@ import math
 from collections.abc import Sequence
 from weakref import WeakKeyDictionary
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -71,7 +72,7 @@ def check_graphs(graphs: Graphs, scores: Tensor) -> GraphBatch:
     if isinstance(packed, CtcGraphs):
         if packed.blank >= classes:
             raise InputError(f"blank is {packed.blank}, but the scores have {classes} classes.")
-        utterance, position = (packed.targets >= classes).nonzero()[0].tolist()
+        utterance, position = np.argwhere(packed.targets >= classes)[0]
         raise InputError(
             f"The CTC target of utterance {utterance} holds {packed.targets[utterance, position]} "
             f"at position {position}, but the scores have only {classes} classes, the blank "

@@ -61,9 +61,9 @@ def ctc_sums(
     # Each row has a spare vector at both ends, for its neighbours to read.
     padded = round_up(longest + 1, width) + 2 * width
     targets = np.full((batch, padded), graphs.blank, np.uint32)
-    targets[:, :longest] = graphs.targets.numpy()
+    targets[:, :longest] = graphs.targets
     skips = np.zeros((batch, padded), np.float32)
-    skips[:, :longest] = graphs.skips.numpy()
+    skips[:, :longest] = graphs.skips
     slots, columns, counts = np.empty_like(targets), np.empty_like(targets), np.empty_like(lengths)
     if occupancy is not None:
         _number_columns(targets, np.zeros(graphs.num_classes, np.uint32), slots, columns, counts)

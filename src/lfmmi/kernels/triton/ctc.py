@@ -209,7 +209,7 @@ class CtcOccupancy(SparseOccupancy):
 def sums(scores: Tensor, lengths: NDArray[np.int32], graphs: CtcGraphs, occupancy: bool) -> Sums:
     device, (batch, frames, _) = scores.device, scores.shape
     device_lengths, target_lengths, labels, skips, by_label, repeats = upload(
-        device, lengths, graphs.target_lengths.numpy().astype(np.int32), *graphs.layout(ctc_tables)
+        device, lengths, graphs.target_lengths.astype(np.int32), *graphs.layout(ctc_tables)
     )
     columns = labels.shape[1]
     sides, slots = (2, frames + 1) if occupancy else (1, 2)

@@ -132,10 +132,10 @@ def ctc_tables(graphs: CtcGraphs) -> CtcTables:
     batch, longest = graphs.targets.shape
     column = np.arange(longest + 1)
     labels = np.full((batch, longest + 1), graphs.blank, np.int32)
-    labels[:, 1:] = graphs.targets.numpy()
-    labels[column > graphs.target_lengths.numpy()[:, None]] = -1
+    labels[:, 1:] = graphs.targets
+    labels[column > graphs.target_lengths[:, None]] = -1
     skips = np.zeros_like(labels)
-    skips[:, 1:] = graphs.skips.numpy()
+    skips[:, 1:] = graphs.skips
 
     by_label = labels.argsort(axis=1, kind="stable")
     ordered = np.take_along_axis(labels, by_label, axis=1)

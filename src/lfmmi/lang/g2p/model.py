@@ -9,7 +9,6 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import torch
 
 from lfmmi.errors import InputError, check_format
 from lfmmi.lang.g2p.alignment import Graphone, align
@@ -119,12 +118,12 @@ class G2p:
         return type(self), (self.graphones, self.stream, self.order, self.cased)  # No n-gram.
 
     def state_dict(self) -> dict[str, Any]:
-        """Plain values and one tensor."""
+        """Plain values and one array."""
         narrow = len(self.graphones) <= np.iinfo(np.int16).max
         return {
             "format": FORMAT,
             "graphones": "\n".join(" ".join([c, *phones]) for c, phones in self.graphones),
-            "stream": torch.tensor(self.stream, dtype=torch.int16 if narrow else torch.int32),
+            "stream": self.stream.astype(np.int16 if narrow else np.int32),
             "order": self.order,
             "cased": self.cased,
         }

@@ -18,7 +18,6 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import torch
 
 from lfmmi.errors import InputError
 from lfmmi.graphs.fst import Fst
@@ -147,7 +146,7 @@ class PhoneLm:
         return table
 
     def state_dict(self) -> dict[str, Any]:
-        arrays = {name: torch.tensor(getattr(self, name)) for name in _ARRAYS}
+        arrays = {name: getattr(self, name).copy() for name in _ARRAYS}
         return {"num_tokens": self.num_tokens, "smoothed": self.smoothed, **arrays}
 
     @classmethod

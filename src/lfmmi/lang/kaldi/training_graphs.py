@@ -14,7 +14,7 @@ from lfmmi.errors import InputError
 from lfmmi.graphs.algorithms import ArcIndex, intersect, remove_epsilons
 from lfmmi.graphs.fst import Fst
 from lfmmi.graphs.graph import Graph, input_acceptor
-from lfmmi.kernels.interface import LeakyHmm
+from lfmmi.graphs.stationary import stationary_distribution
 from lfmmi.lang.kaldi.transition_model import TransitionModel
 
 
@@ -24,7 +24,7 @@ def normalization_graph(denominator: Graph) -> Graph:
     Kaldi's `normalization.fst` is slightly lighter: where first arcs coincide it keeps the best
     of them, and this adds them up.
     """
-    stationary = LeakyHmm(denominator, 0.0, "stationary", None).stationary
+    stationary = stationary_distribution(denominator)
     start, entered = denominator.num_states, np.flatnonzero(stationary)
     graph = remove_epsilons(
         Graph(

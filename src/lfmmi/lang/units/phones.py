@@ -49,11 +49,11 @@ class Phones(Units):
         silence: int | None,
         lexicon: str,
         unknown: str | None,
-        g2p: dict[str, Any] | None = None,
-        compounds: dict[str, str] | None = None,
+        g2p: dict[str, Any] | None,
+        compounds: dict[str, str],
     ) -> None:
         super().__init__(tokens, silence)
-        self.compounds = Compounds(compounds or {})
+        self.compounds = Compounds(compounds)
         self._lines = dict(line.split("\t", 1) for line in lexicon.split("\n"))
         self._vocabulary = Vocabulary(self._lines)
         self.g2p = G2p.from_state_dict(g2p) if g2p else None
@@ -183,10 +183,13 @@ class Phones(Units):
 
     def state_dict(self) -> dict[str, Any]:
         lexicon = "\n".join(f"{word}\t{line}" for word, line in self._lines.items())
-        state = {**super().state_dict(), "lexicon": lexicon, "unknown": self.unknown_word}
-        if self.compounds.words:
-            state["compounds"] = self.compounds.words
-        return state | ({"g2p": self.g2p.state_dict()} if self.g2p else {})
+        return {
+            **super().state_dict(),
+            "lexicon": lexicon,
+            "unknown": self.unknown_word,
+            "g2p": self.g2p.state_dict() if self.g2p else None,
+            "compounds": self.compounds.words,
+        }
 
 
 def _lexicon_lines(entries: Entries, tokens: Sequence[str]) -> Iterator[str]:

@@ -12,7 +12,8 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-import torch
+import numpy as np
+from numpy.typing import NDArray
 from sentencepiece import SentencePieceProcessor, SentencePieceTrainer
 
 from lfmmi.errors import InputError
@@ -48,13 +49,13 @@ class Subwords(Units):
         self,
         tokens: Sequence[str],
         silence: int | None,
-        model: torch.Tensor,
-        whole_tags: bool = False,
+        model: NDArray[np.uint8],
+        whole_tags: bool,
     ) -> None:
         super().__init__(tokens, silence)
         self._whole_tags = whole_tags
-        self._model = model.cpu()
-        self._processor = SentencePieceProcessor(model_proto=self._model.numpy().tobytes())
+        self._model = np.asarray(model).tobytes()
+        self._processor = SentencePieceProcessor(model_proto=self._model)
 
     @classmethod
     def build(cls, transcripts: Sequence[str], config: LangConfig, silence: bool) -> Subwords:
@@ -65,7 +66,7 @@ class Subwords(Units):
         return cls(
             [*tokens, SILENCE] if silence else tokens,
             len(tokens) if silence else None,
-            torch.frombuffer(bytearray(model), dtype=torch.uint8),
+            np.frombuffer(model, np.uint8),
             any(map(is_tag, {word for text in transcripts for word in text.split()})),
         )
 
@@ -76,7 +77,7 @@ class Subwords(Units):
         pieces = {piece for word in oov for piece in processor.encode(word, out_type=str)}
         new = sorted(set("".join(pieces - self.ids.keys())) - self.ids.keys())
         score = struct.pack("<f", min(map(processor.get_score, range(len(processor)))))
-        model = bytearray(self._model.numpy().tobytes())
+        model = self._model
         for text in map(str.encode, new):
             # In protobuf, a repeated field goes on wherever it recurs: pieces {piece, score}.
             model += bytes([0x0A, len(text) + 7, 0x0A, len(text)]) + text + b"\x15" + score
@@ -84,7 +85,7 @@ class Subwords(Units):
         return Subwords(
             [*self.tokens[:end], *new, *self.tokens[end:]],
             self.silence and self.silence + len(new),
-            torch.frombuffer(model, dtype=torch.uint8),
+            np.frombuffer(model, np.uint8),
             self._whole_tags,
         )
 
@@ -130,8 +131,8 @@ class Subwords(Units):
         return " ".join(" ".join(self._processor.decode([*run]) for _, run in runs).split())
 
     def state_dict(self) -> dict[str, Any]:
-        state = {**super().state_dict(), "model": self._model}
-        return state | ({"whole_tags": True} if self._whole_tags else {})
+        model = np.frombuffer(self._model, np.uint8).copy()
+        return {**super().state_dict(), "model": model, "whole_tags": self._whole_tags}
 
 
 def _read(path: str) -> bytes:
@@ -163,8 +164,6 @@ def _train(transcripts: Sequence[str], config: LangConfig) -> bytes:
     sentences = sorted(" ".join(words) for words in kept if words)
     if not sentences:
         raise InputError("The training transcripts hold only tags. Check the corpus's text.")
-    # Only when there are tags, since the options are stored in the model, and so in its hash.
-    options: Any = {"user_defined_symbols": [f"▁{tag}" for tag in sorted(tags)]} if tags else {}
     size = config.vocab_size or DEFAULT_VOCAB_SIZE
     model = io.BytesIO()
     try:
@@ -181,7 +180,7 @@ def _train(transcripts: Sequence[str], config: LangConfig) -> bytes:
             eos_id=-1,
             num_threads=1,  # The result depends on the number.
             minloglevel=2,
-            **options,
+            user_defined_symbols=[f"▁{tag}" for tag in sorted(tags)],
         )
     except (RuntimeError, ValueError) as error:
         if needed := re.search(r"required_chars\. \d+ vs (\d+)", str(error)):

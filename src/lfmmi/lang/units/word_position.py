@@ -4,7 +4,7 @@ The network can then tell "ice cream" from "I scream", which otherwise only the 
 """
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from lfmmi.lang.lexicon import Entries
 from lfmmi.lang.units.homophones import copy_of, plain_phone
@@ -30,10 +30,6 @@ def initial_copies(
         for phone, count in (first & later).items()
         if count >= least and phone != silence and phone == plain_phone(phone)
     }
-
-
-def has_initial_copies(tokens: Iterable[str]) -> bool:
-    return any(token == copy_of(plain_phone(token), _INITIAL) for token in tokens)
 
 
 def token_ids(phones: Sequence[str], ids: Mapping[str, int]) -> tuple[int, ...]:
