@@ -11,24 +11,20 @@ from tests.lang.languages import lexicon_lang
 
 
 def times(segments):
-    return " ".join(f"{each.label}:{each.start}-{each.end}" for each in segments)
-
-
-def aligned(lang, scores, text):
-    return align(lang, scores, text, backend="reference")
+    return " ".join(f"{segment.label}:{segment.start}-{segment.end}" for segment in segments)
 
 
 @pytest.mark.parametrize("context", ["monophone", "biphone"])
 def test_chain_times_follow_the_pronunciation_that_was_said(tmp_path, context):
     lang = lexicon_lang(tmp_path, context=context)
-    found = aligned(lang, say(lang, "SIL:2 a:3 b:1 b:2 b:2 SIL:4 a:1"), "X Z Y")
+    found = align(lang, say(lang, "SIL:2 a:3 b:1 b:2 b:2 SIL:4 a:1"), "X Z Y")
     assert times(found.words) == "X:2-6 Z:6-10 Y:14-15"
     assert times(found.phones) == "SIL:0-2 a:2-5 b:5-6 b:6-8 b:8-10 SIL:10-14 a:14-15"
 
 
 def test_ctc_times_leave_out_the_blanks_around_a_word():
     lang = Lang.build(["ab b"], mmi=False)
-    found = aligned(lang, say(lang, "-:2 a:2 -:1 b:1 <space>:1 -:1 b:1 -:1 b:2 -:3"), "ab bb")
+    found = align(lang, say(lang, "-:2 a:2 -:1 b:1 <space>:1 -:1 b:1 -:1 b:2 -:3"), "ab bb")
     assert times(found.words) == "ab:2-6 bb:8-12"
     assert times(found.phones) == "a:2-4 b:5-6 <space>:6-7 b:8-9 b:10-12"
 
@@ -39,26 +35,26 @@ def test_a_wrong_word_stands_out(topology, mmi):
     scores = say(lang, "a:2 b:2 <space>:1 c:2 d:2 <space>:1 a:2 b:2")
     if mmi:  # Such scores are not normalised.
         scores = scores + np.random.default_rng(0).normal(size=(len(scores), 1))
-    right, wrong = aligned(lang, scores, "ab cd ab"), aligned(lang, scores, "ab ba ab")
+    right, wrong = align(lang, scores, "ab cd ab"), align(lang, scores, "ab ba ab")
     assert all(-0.1 < word.score <= 0 for word in right.words)
     assert wrong.words[1].score < -3 < -0.1 < min(wrong.words[0].score, wrong.words[2].score)
-    assert aligned(lang, scores, "ab ab").score < right.score - 1
+    assert align(lang, scores, "ab ab").score < right.score - 1
 
 
 def test_an_unsmoothed_phone_lm_does_not_forbid_a_transcript(tmp_path):
     lang = lexicon_lang(tmp_path, sentences=["Y"], phone_lm_smoothing=False)
     assert lang.numerator("Z").min_frames is None
-    assert times(aligned(lang, say(lang, "b:2 b:1"), "Z").words) == "Z:0-3"
+    assert times(align(lang, say(lang, "b:2 b:1"), "Z").words) == "Z:0-3"
 
 
 def test_empty_and_impossible_input(tmp_path):
     lang = lexicon_lang(tmp_path)
     scores = say(lang, "SIL:3")
-    assert times(aligned(lang, scores, "").phones) == "SIL:0-3"
-    assert aligned(lang, scores[:0], "").words == []
+    assert times(align(lang, scores, "").phones) == "SIL:0-3"
+    assert align(lang, scores[:0], "").words == []
     with pytest.raises(InputError, match="needs 4 output frames and the audio gives 3"):
-        aligned(lang, scores, "Z Z")
+        align(lang, scores, "Z Z")
     with pytest.raises(UnknownWordError):
-        aligned(lang, scores, "Q")
+        align(lang, scores, "Q")
     with pytest.raises(InputError, match="NaN"):
-        aligned(lang, scores * np.nan, "Z")
+        align(lang, scores * np.nan, "Z")

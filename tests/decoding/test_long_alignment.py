@@ -1,6 +1,5 @@
 import numpy as np
 import pytest
-import torch
 
 from lfmmi.decoding.alignment import anchors, banded_viterbi
 from lfmmi.decoding.alignment.forced import align
@@ -30,12 +29,12 @@ def speak(lang, words):
         starts.append(now)
         parts += [*own, *pause.split()]
         now += sum(int(each[-1]) for each in [*own, *pause.split()])
-    return torch.tensor(say(lang, " ".join(parts)), dtype=torch.float32), starts
+    return say(lang, " ".join(parts)), starts
 
 
 def aligned(lang, scores, words):
     text = [TextWord([], 5) if word == "?" else TextWord([lang.spell(word)]) for word in words]
-    return align_long(lang, scores.split(400), text, STEP)
+    return align_long(lang, np.split(scores, range(400, len(scores), 400)), text, STEP)
 
 
 @pytest.fixture(scope="module")
@@ -50,7 +49,7 @@ def test_right_text_gets_the_path_of_the_numerator(tmp_path, topology, context):
     pause = "SIL:3" if topology == "chain" else "-:3"
     twice = "b:2 b:2" if topology == "chain" else "b:2 -:1 b:2"
     scores = say(lang, f"{pause} {twice} a:3 {pause} {twice}")
-    scores = torch.tensor(scores + np.random.default_rng(0).normal(0, 0.5, scores.shape)).float()
+    scores = scores + np.random.default_rng(0).normal(0, 0.5, scores.shape)
     expected, found = align(lang, scores, "Z X Z"), aligned(lang, scores, ["Z", "X", "Z"])
     assert [(w.start, w.end) for w in found.words] == [(w.start, w.end) for w in expected.words]
     assert [(p.label, p.start, p.end) for p in found.phones] == [
@@ -116,7 +115,8 @@ def test_with_no_anchor_the_band_is_narrow_and_joins_both_ends():
 
 @pytest.mark.parametrize("seed", range(5))
 def test_the_banded_search_equals_a_plain_one(seed, monkeypatch):
-    monkeypatch.setattr(banded_viterbi, "_BLOCK", 7)
+    monkeypatch.setattr(banded_viterbi, "_MIN_BLOCK_FRAMES", 7)
+    monkeypatch.setattr(banded_viterbi, "_BLOCK_CELLS", 0)
     rng, states, frames = np.random.default_rng(seed), 20, 30
     arcs = [(s - d, s, rng.integers(4)) for s in range(states) for d in (0, 1, 2) if d <= s]
     arcs += [(s - 1, s, -1) for s in range(1, states, 3)]

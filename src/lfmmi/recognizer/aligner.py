@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import logging
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
-from torch import Tensor
 
 from lfmmi.decoding.alignment.forced import Segment
 from lfmmi.decoding.alignment.long_text import LongAlignment, Placed, align_long
@@ -19,13 +19,15 @@ from lfmmi.lang.config import LangConfig
 from lfmmi.lang.lang import Lang
 from lfmmi.lang.lexicon import Lexicon
 from lfmmi.lang.units.base import UnknownWordError
-from lfmmi.models.checkpoint import System
 from lfmmi.recognizer.written_text import TextReader, WrittenWord
 
 logger = logging.getLogger(__name__)
 
 LONGEST_FORCED_SECONDS = 600
 _UTTERANCE_SECONDS = 60
+
+# From a Lang, one utterance's (frames, dims) scores and its text, to the words and the tokens.
+ForcedAligner = Callable[[Lang, Any, str], tuple[list[Segment], list[Segment]]]
 
 
 def with_pronunciations(lang: Lang, lexicon: StrPath | None, g2p: bool) -> Lang:
@@ -54,15 +56,21 @@ def is_plain_utterance(reader: TextReader, text: str, duration: float) -> bool:
 
 
 def align_text(
-    system: System,
     reader: TextReader,
     text: str,
-    pieces: Iterable[tuple[float, float, Tensor]],
+    pieces: Iterable[tuple[float, float, Any]],
     duration: float,
-    forced: bool,
+    frame_seconds: float,
+    force: ForcedAligner | None,
 ) -> Alignment:
-    """`pieces` are the start and end in seconds, and the (frames, dims) scores, of each part."""
-    lang, step, words = reader.lang, system.frame_seconds, reader.words(text, forced)
+    """Align the text with a recording of `duration` seconds.
+
+    Args:
+        pieces: the start and end in seconds, and the (frames, dims) scores, of each part.
+        force: places every word, in the one piece. Without it, mismatches are sought.
+    """
+    forced = force is not None
+    lang, words = reader.lang, reader.words(text, forced)
     unknown = list(dict.fromkeys(word.label for word in words if not word.model.readings))
     if words and not any(word.model.readings for word in words):
         raise UnknownWordError(unknown[:10], lang.units.remedy)
@@ -79,17 +87,17 @@ def align_text(
         )
     edges = [np.zeros((0, 2))]
 
-    def scores() -> Iterable[Tensor]:
+    def scores() -> Iterable[Any]:
         for start, end, piece in pieces:
-            times = np.minimum(start + step * np.arange(len(piece) + 1), end)
+            times = np.minimum(start + frame_seconds * np.arange(len(piece) + 1), end)
             edges.append(np.stack([times[:-1], times[1:]], 1))
             yield piece
 
-    if forced:
+    if force is not None:
         (whole,) = scores()
-        found = _forced(system, lang, whole, words)
+        found = _forced(force, lang, whole, words)
     else:
-        found = align_long(lang, scores(), [word.model for word in words], step)
+        found = align_long(lang, scores(), [word.model for word in words], frame_seconds)
     frames = np.concatenate(edges)
     if words and not len(frames):
         raise InputError("The text needs speech, and the audio has none. Check the recording.")
@@ -111,12 +119,14 @@ def align_text(
     )
 
 
-def _forced(system: System, lang: Lang, scores: Tensor, words: list[WrittenWord]) -> LongAlignment:
+def _forced(
+    force: ForcedAligner, lang: Lang, scores: Any, words: list[WrittenWord]
+) -> LongAlignment:
     """By the model's own alignment of each word's first reading, in (frames, dims) scores."""
     if not len(scores):
         return LongAlignment([], [], [])
     known = {index: word.spoken[0] for index, word in enumerate(words) if word.spoken}
-    segments, phones = system.model.align_text(lang, scores, " ".join(known.values()))
+    segments, phones = force(lang, scores, " ".join(known.values()))
     placed, first = [], 0
     for index, spoken in known.items():
         own: Sequence[Segment] = segments[first : (first := first + len(spoken.split()))]

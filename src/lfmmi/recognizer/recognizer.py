@@ -136,7 +136,9 @@ class Recognizer:
             (start, end, outputs.scores[0, : outputs.lengths[0]])
             for start, end, outputs in self._outputs(recording, pieces, progress_bar)
         )
-        return align_text(self._system, reader, text, scores, recording.duration, forced)
+        force = self.model.align_text if forced else None
+        frame_seconds = self._system.frame_seconds
+        return align_text(reader, text, scores, recording.duration, frame_seconds, force)
 
     @torch.no_grad()
     def score(self, audio: AudioLike, text: str, *, sample_rate: int | None = None) -> float:

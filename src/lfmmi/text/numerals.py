@@ -8,8 +8,6 @@ from collections.abc import Iterator
 from contextlib import suppress
 from decimal import Decimal
 
-from num2words import CONVERTER_CLASSES, num2words
-
 from lfmmi.errors import InputError
 
 # A sum of money or a number, with what may follow it: an ordinal's ending, or a decade's s.
@@ -35,6 +33,10 @@ _ENGLISH = {
 
 
 def check_language(language: str) -> None:
+    if language == "en":  # The default needs no import.
+        return
+    from num2words import CONVERTER_CLASSES
+
     if not isinstance(language, str) or not {language, language[:2]} & CONVERTER_CLASSES.keys():
         known = ", ".join(sorted(CONVERTER_CLASSES))
         raise InputError(f"Numerals cannot be read in language={language}. Choose from {known}.")
@@ -71,7 +73,7 @@ def numeral_readings(numeral: re.Match[str], language: str) -> list[str]:
         whole, fraction = int(re.sub(r"\D", "", decimal[1])), decimal[2]
         found += _said(Decimal(f"{whole}.{int(fraction):0{len(fraction)}}"), language)
         if len(fraction) == 2 and english:  # A price or a time.
-            units, cents = num2words(whole), num2words(int(fraction))
+            units, cents = next(_said(whole, "en")), next(_said(int(fraction), "en"))
             found += [f"{units} {cents}" if int(fraction) else units]
             if currency and int(fraction):
                 unit, cent = _CURRENCIES[currency]
@@ -92,6 +94,8 @@ def numeral_readings(numeral: re.Match[str], language: str) -> list[str]:
 
 
 def _said(number: int | Decimal, language: str, form: str = "cardinal") -> Iterator[str]:
+    from num2words import num2words
+
     # Each of its languages lacks some forms and sizes, and fails on them in its own way.
     with suppress(Exception):
         yield num2words(number, lang=language, to=form)

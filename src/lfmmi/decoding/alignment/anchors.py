@@ -9,18 +9,17 @@ from bisect import bisect_left
 from collections import defaultdict
 
 import numpy as np
-from rapidfuzz.distance import Levenshtein
 
 from lfmmi.support.arrays import Ints
 
-# In tokens.
-_LONGEST_RUN = 24
-_CONTEXT = 20
-_LIKENESS = 0.5
-_MOST_PLACES = 8
-# How far the band reaches past the anchors on either side, and at most from the line through them.
-_SECONDS = 10
-_WORDS, _MOST_WORDS = 30, 400
+_MAX_ANCHOR_TOKENS = 24
+_CONTEXT_TOKENS = 20  # On either side of an anchor, where the two must be alike.
+_MIN_SIMILARITY = 0.5
+_MAX_PLACES_PER_RUN = 8
+# How far the band reaches past the anchors on either side.
+_MARGIN_SECONDS = 10
+_MARGIN_WORDS = 30
+_MAX_REACH_WORDS = 400  # From the line through the anchors.
 
 
 def word_band(
@@ -39,27 +38,35 @@ def word_band(
         shape: the number of frames and of words.
     """
     frames, words = shape
-    if words <= _MOST_WORDS:
+    if words <= _MAX_REACH_WORDS:
         return np.zeros(frames, np.int64), np.full(frames, words)
-    i, j = _longest_series(_anchors(*("".join(map(chr, x.tolist())) for x in (heard, written))))
-    times, places = np.r_[-1, heard_frames[i], frames], np.r_[0, written_words[j], words]
-    early, late = (np.arange(frames) + way * round(_SECONDS / frame_seconds) for way in (-1, 1))
-    low = places[(np.searchsorted(times, early) - 2).clip(min=0)] - _WORDS
-    high = places[(np.searchsorted(times, late) + 1).clip(max=len(times) - 1)] + _WORDS
-    low = np.maximum(low, np.interp(early, times, places).astype(np.int64) - _MOST_WORDS)
-    high = np.minimum(high, np.interp(late, times, places).astype(np.int64) + _MOST_WORDS)
+    in_heard, in_written = _longest_series(_anchors(_as_string(heard), _as_string(written)))
+    times = np.r_[-1, heard_frames[in_heard], frames]
+    places = np.r_[0, written_words[in_written], words]
+    margin = round(_MARGIN_SECONDS / frame_seconds)
+    early, late = np.arange(frames) - margin, np.arange(frames) + margin
+    low = places[(np.searchsorted(times, early) - 2).clip(min=0)] - _MARGIN_WORDS
+    high = places[(np.searchsorted(times, late) + 1).clip(max=len(times) - 1)] + _MARGIN_WORDS
+    low = np.maximum(low, np.interp(early, times, places).astype(np.int64) - _MAX_REACH_WORDS)
+    high = np.minimum(high, np.interp(late, times, places).astype(np.int64) + _MAX_REACH_WORDS)
     return low.clip(0, words), high.clip(0, words)
+
+
+def _as_string(tokens: Ints) -> str:
+    """A character for each token, since strings are quick to slice, hash and compare."""
+    return "".join(map(chr, tokens.tolist()))
 
 
 def _anchors(heard: str, written: str) -> list[tuple[int, int]]:
     """Pairs of positions, with the first increasing and, where that repeats, the second falling."""
+    from rapidfuzz.distance import Levenshtein  # Short texts need no anchors.
 
     def distinct(size: int) -> int:
         return len({written[j : j + size] for j in range(len(written))})
 
     # Just long enough to tell most places apart, whether tokens are phones or words.
-    most = distinct(_LONGEST_RUN)
-    size = next(size for size in range(2, _LONGEST_RUN + 1) if 2 * distinct(size) >= most)
+    most = distinct(_MAX_ANCHOR_TOKENS)
+    size = next(size for size in range(2, _MAX_ANCHOR_TOKENS + 1) if 2 * distinct(size) >= most)
     places = defaultdict(list)
     for j in range(len(written) - size + 1):
         places[written[j : j + size]].append(j)
@@ -67,11 +74,12 @@ def _anchors(heard: str, written: str) -> list[tuple[int, int]]:
     for i in range(len(heard) - size + 1):
         options = places.get(heard[i : i + size], [])
         # A text that repeats itself is taken to keep pace with the audio.
-        first = max(bisect_left(options, i * len(written) // len(heard)) - _MOST_PLACES // 2, 0)
-        for j in reversed(options[first : first + _MOST_PLACES]):
-            back, ahead = min(_CONTEXT, i, j), size + _CONTEXT
+        expected = bisect_left(options, i * len(written) // len(heard))
+        first = max(expected - _MAX_PLACES_PER_RUN // 2, 0)
+        for j in reversed(options[first : first + _MAX_PLACES_PER_RUN]):
+            back, ahead = min(_CONTEXT_TOKENS, i, j), size + _CONTEXT_TOKENS
             pair = heard[i - back : i + ahead], written[j - back : j + ahead]
-            if Levenshtein.normalized_similarity(*pair) >= _LIKENESS:
+            if Levenshtein.normalized_similarity(*pair) >= _MIN_SIMILARITY:
                 found.append((i, j))
     return found
 

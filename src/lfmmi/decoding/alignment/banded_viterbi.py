@@ -12,8 +12,9 @@ from lfmmi.support.arrays import Floats, Ints
 from lfmmi.support.jit import kernel
 
 EPSILON = -1
-_BLOCK = 512
-_NEVER = -1e30  # The kernels are compiled on the promise that nothing is infinite.
+_MIN_BLOCK_FRAMES = 512
+_BLOCK_CELLS = 1 << 22  # A narrow band gets longer blocks, with up to this many back pointers.
+_NEVER = -1e30
 
 
 class ArcsByTarget(NamedTuple):
@@ -30,40 +31,59 @@ class ArcsByTarget(NamedTuple):
     weight: Floats
 
 
-def banded_best_path(arcs: ArcsByTarget, scores: Floats, low: Ints, high: Ints) -> Ints:
-    """(frames,) the arc that reads each frame. There must be a path.
+def banded_best_path(arcs: ArcsByTarget, scores: Floats, low: Ints, high: Ints) -> Ints | None:
+    """(frames,) the arc that reads each frame, or None if there is no path.
 
     Args:
-        scores: (frames, columns)
+        scores: (frames, columns) for at least one frame.
         low, high: (frames,) the range of states that each frame may lead to. Neither decreases.
     """
     before, after = np.full((2, len(arcs.offsets) - 1), _NEVER)
 
-    def sweep(first: int, since: int, values: Floats) -> tuple[Ints, int, Floats]:
-        """From the `values` of the states from `since` on, to the same after a block."""
-        frames = slice(first, first + _BLOCK)
+    def sweep(frames: slice, first_state: int, values: Floats) -> Ints:
+        """Go on from the `values` of the states from `first_state` on. Return the back pointers."""
         lows, highs = low[frames], high[frames]
-        before[since : highs[-1]] = _NEVER
-        before[since : since + len(values)] = values
+        before[first_state : highs[-1]] = _NEVER
+        before[first_state : first_state + len(values)] = values
         back = np.empty((highs - lows).sum(), np.int32)
-        _sweep(*arcs, scores[frames].astype(np.float32), lows, highs, since, before, after, back)
-        return back, lows[-1], before[lows[-1] : highs[-1]].copy()
+        block_scores = scores[frames].astype(np.float32)
+        _sweep(*arcs, block_scores, lows, highs, first_state, before, after, back)
+        return back
 
-    firsts = range(0, len(scores), _BLOCK)
-    kept = [(0, np.zeros(1))]
-    for first in firsts[:-1]:
-        kept.append(sweep(first, *kept[-1])[1:])
+    length = max(_MIN_BLOCK_FRAMES, _BLOCK_CELLS // int((high - low).max()))
+    blocks = [slice(first, first + length) for first in range(0, len(scores), length)]
+    block_starts = [(0, np.zeros(1))]
+    for frames in blocks[:-1]:
+        sweep(frames, *block_starts[-1])
+        last = frames.stop - 1
+        block_starts.append((low[last], before[low[last] : high[last]].copy()))
     path, state = np.empty(len(scores), np.int32), len(before) - 1
-    for first in reversed(firsts):
-        back = sweep(first, *kept.pop())[0]
-        end = len(back)
-        for frame in reversed(range(first, min(first + _BLOCK, len(scores)))):
-            while arcs.column[arc := back[end - high[frame] + state]] == EPSILON:
-                state = arcs.src[arc]
-            path[frame], state = arc, arcs.src[arc]
-            end -= high[frame] - low[frame]
+    for frames in reversed(blocks):
+        back = sweep(frames, *block_starts.pop())
+        state = _trace(arcs.src, arcs.column, back, low[frames], high[frames], state, path[frames])
+        if state < 0:
+            return None
     assert state == 0
     return path
+
+
+@kernel
+def _trace(
+    src: Ints, column: Ints, back: Ints, low: Ints, high: Ints, state: int, path: Ints
+) -> int:
+    """Fill in a block's `path` back from `state`. Return its first state, or -1 for no path."""
+    end = len(back)
+    for frame in range(len(path) - 1, -1, -1):
+        while True:
+            arc = back[end - high[frame] + state]
+            if arc < 0:
+                return -1
+            state = src[arc]
+            if column[arc] != EPSILON:
+                break
+        path[frame] = arc
+        end -= high[frame] - low[frame]
+    return state
 
 
 @kernel
@@ -75,7 +95,7 @@ def _sweep(
     scores: Floats,
     low: Ints,
     high: Ints,
-    since: int,
+    first_state: int,
     before: Floats,
     after: Floats,
     back: Ints,
@@ -95,8 +115,8 @@ def _sweep(
                     best, chosen = value, arc
             after[state], back[cell] = best, chosen
             cell += 1
-        for state in range(since, low[frame]):
+        for state in range(first_state, low[frame]):
             before[state] = _NEVER
-        since = low[frame]
-        for state in range(since, high[frame]):
+        first_state = low[frame]
+        for state in range(first_state, high[frame]):
             before[state] = after[state]

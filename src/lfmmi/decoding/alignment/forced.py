@@ -1,34 +1,27 @@
-"""Forced alignment.
+"""Forced alignment: every word of a transcript gets a time, whether it was said or not.
 
-A segment's score is the mean over its frames of the log-posterior of the aligned token. For CTC
-that is the network's own output. LF-MMI scores mean nothing frame by frame, so there it is the
-token's occupancy in the denominator: how likely the token is at that frame, given all that the
-denominator allows. Either way it is near 0 where the transcript is right, and far below where
-it is not.
+A token's score is the mean of its log-posterior over its frames (see `posteriors`). It is near 0
+where the transcript is right, and far below where it is not.
 """
 
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import lru_cache
 from itertools import groupby
 from typing import Any
 
 import numpy as np
-import torch
-from numpy.typing import NDArray
 
+from lfmmi.decoding.alignment.banded_viterbi import EPSILON, ArcsByTarget, banded_best_path
+from lfmmi.decoding.alignment.posteriors import checked_scores, column_posteriors, token_posteriors
 from lfmmi.errors import InputError
-from lfmmi.graphs.graph import graph_from_fst
-from lfmmi.kernels import get_backend
-from lfmmi.kernels.interface import LeakyHmm
-from lfmmi.lang.grammar.sentence import Sentence
+from lfmmi.graphs.fst import Fst
+from lfmmi.lang.grammar.sentence import Sentence, fewest_frames
 from lfmmi.lang.lang import Lang
-from lfmmi.losses.likelihood import best_path
 from lfmmi.support.arrays import Floats, Ints
 from lfmmi.text.words import split_words
 
-LEAST_POSTERIOR = 1e-10  # So that one frame cannot outweigh a whole word.
+MIN_POSTERIOR = 1e-10  # So that one frame cannot outweigh a whole word.
 
 
 @dataclass(frozen=True)
@@ -50,31 +43,22 @@ class FrameAlignment:
     score: float
 
 
-def align(
-    lang: Lang, scores: torch.Tensor | NDArray[Any], text: str, *, backend: str = "auto"
-) -> FrameAlignment:
-    """Align a transcript with one utterance's (frames, classes) scores."""
-    values = torch.as_tensor(scores).detach().float()
-    if values.dim() != 2 or values.shape[1] != lang.num_classes:
-        raise InputError(f"Scores must be (frames, {lang.num_classes}), not {tuple(values.shape)}.")
-    if not (values < torch.inf).all():
-        raise InputError("The scores hold NaN or +inf. Check the audio and the model.")
-    # The phone LM is left out: unsmoothed, it could forbid what was said.
-    fst = lang.hmm.expand(Sentence.build(lang.spell(text), lang.units).fst())
-    graph = graph_from_fst(fst, "The transcript")
-    if len(values) < (graph.min_frames or 0):
+def align(lang: Lang, scores: Any, text: str) -> FrameAlignment:
+    """Align a transcript with one utterance's (frames, classes) scores, an array or a tensor."""
+    values, spellings = checked_scores(lang, scores), lang.spell(text)
+    if len(values) < (needed := fewest_frames(spellings, lang.units, lang.hmm)):
         raise InputError(
-            f"The transcript needs {graph.min_frames} output frames and the audio gives "
-            f"{len(values)}. Check that they belong together."
+            f"The transcript needs {needed} output frames and the audio gives {len(values)}. "
+            "Check that they belong together."
         )
     if not len(values):
         return FrameAlignment([], [], 0.0)
-    path = best_path(values[None], torch.tensor([len(values)]), graph, backend=backend)
-    if path.score[0] == -torch.inf:
-        raise InputError("No path spells the transcript. Check that it belongs to this audio.")
-    arcs = path.arcs[0].cpu().numpy()
-    tokens = lang.hmm.column_tokens[graph.label[arcs]]
-    frame_scores = _log_posteriors(lang, values, tokens, backend)
+    # The phone LM is left out: unsmoothed, it could forbid what was said.
+    fst = lang.hmm.expand(Sentence.build(spellings, lang.units).fst())
+    arcs = _best_path(fst, values)
+    tokens = lang.hmm.column_tokens[fst.ilabel[arcs] - 1]
+    posteriors = token_posteriors(lang, column_posteriors(lang, values))
+    frame_scores = np.log(posteriors[np.arange(len(tokens)), tokens].clip(MIN_POSTERIOR, 1))
 
     def segment(label: str, start: int, end: int) -> Segment:
         return Segment(label, start, end, float(frame_scores[start:end].mean()))
@@ -95,26 +79,21 @@ def align(
     return FrameAlignment(words, phones, float(frame_scores.mean()))
 
 
-def _log_posteriors(lang: Lang, scores: torch.Tensor, tokens: Ints, backend: str) -> Floats:
-    """(frames,) the log-posterior of each frame's token."""
-    own = lang.hmm.column_tokens == tokens[:, None]
-    return np.log((column_posteriors(lang, scores, backend) * own).sum(1).clip(LEAST_POSTERIOR, 1))
-
-
-def column_posteriors(lang: Lang, scores: torch.Tensor, backend: str = "auto") -> Floats:
-    """(frames, classes) for one utterance's (frames, classes) scores, whatever its text."""
-    if not lang.mmi:
-        return scores.softmax(1).cpu().numpy()
-    occupancy = (
-        get_backend(backend, scores.device)
-        .denominator_sums(scores[None], torch.tensor([len(scores)]), _hmm(lang), occupancy=True)
-        .occupancy
+def _best_path(fst: Fst, scores: Floats) -> Ints:
+    """(frames,) the arcs of an FST over columns + 1, which starts in state 0."""
+    assert fst.start == 0
+    # The search ends in the last state, so epsilons lead from each final state to a new one.
+    finals, last = np.flatnonzero(fst.final_cost < np.inf), fst.num_states
+    dst = np.append(fst.dst, np.full(len(finals), last))
+    order = np.argsort(dst, kind="stable")
+    arcs = ArcsByTarget(
+        offsets=np.searchsorted(dst[order], np.arange(last + 2)).astype(np.int32),
+        src=np.append(fst.src, finals)[order].astype(np.int32),
+        column=np.append(fst.ilabel - 1, np.full(len(finals), EPSILON))[order].astype(np.int32),
+        weight=-np.append(fst.cost, fst.final_cost[finals])[order].astype(np.float32),
     )
-    assert occupancy is not None
-    return occupancy.scaled(scores.new_ones(1))[0].cpu().numpy()
-
-
-@lru_cache(maxsize=1)
-def _hmm(lang: Lang) -> LeakyHmm:
-    """Kept between calls, with the layout that a backend makes for it."""
-    return LeakyHmm(lang.denominator(), leak=1e-5, boundary="graph", clamp=30.0)
+    every_state = np.zeros(len(scores), np.int64), np.full(len(scores), last + 1)
+    path = banded_best_path(arcs, scores, *every_state)
+    if path is None:
+        raise InputError("No path spells the transcript. Check that it belongs to this audio.")
+    return order[path]

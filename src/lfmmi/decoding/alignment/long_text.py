@@ -10,22 +10,22 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
-import torch
 
 from lfmmi.decoding.alignment.anchors import word_band
 from lfmmi.decoding.alignment.banded_viterbi import banded_best_path
-from lfmmi.decoding.alignment.forced import LEAST_POSTERIOR, Segment, column_posteriors
+from lfmmi.decoding.alignment.forced import MIN_POSTERIOR, Segment
+from lfmmi.decoding.alignment.posteriors import checked_scores, column_posteriors, token_posteriors
 from lfmmi.decoding.alignment.text_graph import BETWEEN_WORDS, FILLER, GARBAGE, TextGraph, TextWord
-from lfmmi.errors import InputError
 from lfmmi.lang.lang import Lang
 from lfmmi.support.arrays import Floats, Ints
 from lfmmi.support.masks import runs
 
 FILLER_LABEL = "<unk>"
 FILLER_SCORE = float(np.log(0.5))  # Nothing speaks for or against a word with no pronunciation.
-LEAST_SCORE = float(np.log(LEAST_POSTERIOR))
+LEAST_SCORE = float(np.log(MIN_POSTERIOR))
 # In nats a second.
 _GARBAGE, _FILLER, _GARBAGE_IN_A_PAUSE = 25.0, 20.0, 2.0
 _OF_BLANKS = 0.7
@@ -73,7 +73,7 @@ class _Frames:
 
 
 def align_long(
-    lang: Lang, pieces: Iterable[torch.Tensor], words: Sequence[TextWord], frame_seconds: float
+    lang: Lang, pieces: Iterable[Any], words: Sequence[TextWord], frame_seconds: float
 ) -> LongAlignment:
     """Align `words` with the (frames, classes) scores of a recording's pieces, end to end."""
     graph = TextGraph(lang, words, frame_seconds)
@@ -106,31 +106,29 @@ def _align(
     shape = len(heard), len(words)
     low, high = word_band(heard[onsets], onsets, tokens, owners, shape, frame_seconds)
     band = graph.gaps[np.r_[0, low]], graph.gaps[np.r_[high[0], high] + 1]
-    arcs = banded_best_path(graph.arcs, frames.relative, *band)[1:]
-    states = np.searchsorted(graph.arcs.offsets, arcs, side="right") - 1
+    path = banded_best_path(graph.arcs, frames.relative, *band)
+    assert path is not None  # Garbage can read every frame, and skip every word.
+    states = np.searchsorted(graph.arcs.offsets, path[1:], side="right") - 1
     return _segments(lang, graph, frames, states, words, frame_seconds)
 
 
-def _read_frames(lang: Lang, pieces: Iterable[torch.Tensor], columns: Ints) -> _Frames:
+def _read_frames(lang: Lang, pieces: Iterable[Any], columns: Ints) -> _Frames:
     column_tokens = lang.hmm.column_tokens
     tokens = np.unique(column_tokens[columns])
     gaps = [lang.units.silence or 0, lang.units.separator or 0]
-    is_sound = ~np.isin(np.arange(len(lang.tokens)), gaps)
+    is_speech = ~np.isin(np.arange(len(lang.tokens)), gaps)
     # These grow in place, where a list of arrays would need its memory twice to be joined.
     relative, log_posteriors, heard = bytearray(2 * (len(columns) + 2)), bytearray(), bytearray()
     for piece in filter(len, pieces):
-        scores = piece.detach().float().cpu()
-        if not (scores < torch.inf).all():
-            raise InputError("The scores hold NaN or +inf. Check the audio and the model.")
-        posteriors, values = column_posteriors(lang, scores), scores.numpy().clip(min=-1e4)
+        scores = checked_scores(lang, piece)
+        posteriors, values = column_posteriors(lang, scores), scores.clip(min=-1e4)
         own = values[:, columns] - (posteriors * values).sum(1, keepdims=True)
         relative += np.pad(own.clip(min=_LEAST_RELATIVE), ((0, 0), (0, 2))).astype("f2").tobytes()
-        by_token = torch.zeros(len(scores), len(lang.tokens))
-        by_token.index_add_(1, torch.from_numpy(column_tokens), torch.from_numpy(posteriors))
-        kept = by_token.numpy()[:, tokens].clip(LEAST_POSTERIOR, 1)
+        by_token = token_posteriors(lang, posteriors)
+        kept = by_token[:, tokens].clip(MIN_POSTERIOR, 1)
         log_posteriors += np.log(kept).astype("f2").tobytes()
-        best = by_token.argmax(1).numpy()
-        heard += (best * is_sound[best]).tobytes()
+        best = by_token.argmax(1)
+        heard += (best * is_speech[best]).tobytes()
     count = len(heard) // 8
     return _Frames(
         np.frombuffer(relative, "f2").reshape(1 + count, len(columns) + 2),

@@ -24,13 +24,17 @@ from lfmmi.lang.lang import Lang
 # What a state reads, if not a token.
 GARBAGE, FILLER = -1, -2
 BETWEEN_WORDS = -1
-# In nats.
-_EXTRA_SPEECH = 10.0
-_SKIP = 18.0
-_MID_SENTENCE = 9.0  # More, to leave or to return where there is no punctuation or new line.
-_NEEDLESS_FILLER = 6.0
-# A filler's length: at least so many seconds a letter, and at most a start and so many more.
-_QUICKEST, _START, _SLOWEST, _LONGEST = 0.02, 0.4, 0.1, 6.0
+# Costs, in nats.
+_EXTRA_SPEECH_COST = 10.0
+_SKIP_COST = 18.0
+_MID_SENTENCE_COST = (
+    9.0  # Added to leave or rejoin the text where it has no punctuation or new line.
+)
+_NEEDLESS_FILLER_COST = 6.0  # For a filler in the place of a word that has a reading.
+# A filler lasts about as long as its word could.
+_MIN_SECONDS_PER_LETTER, _MAX_SECONDS_PER_LETTER = 0.02, 0.1
+_FILLER_SLACK_SECONDS = 0.4
+_MAX_FILLER_SECONDS = 6.0
 
 
 @dataclass(frozen=True)
@@ -80,15 +84,18 @@ class TextGraph:
         for index, word in enumerate([*words, None]):
             self._owner = (BETWEEN_WORDS, 0)
             edge = word is None or index == 0
-            cost = 0.0 if word is None or edge or word.after_break else _MID_SENTENCE
+            cost = 0.0 if word is None or index == 0 or word.after_break else _MID_SENTENCE_COST
             paused = self._gap(ends, edge)
             exits = {end.state for end in ends + paused}
-            leaving = [(state, self._garbage, -_EXTRA_SPEECH - cost) for state in sorted(exits)]
-            hubs = [self._state(GARBAGE, each, self._garbage) for each in (leaving, skips)]
-            skips = [(state, EPSILON, -_SKIP - cost) for state in sorted(exits)]
-            skips.append((hubs[1], EPSILON, 0.0))
+            leaving = [
+                (state, self._garbage, -_EXTRA_SPEECH_COST - cost) for state in sorted(exits)
+            ]
+            extra_speech = self._state(GARBAGE, leaving, self._garbage)
+            skipping = self._state(GARBAGE, skips, self._garbage)
+            skips = [(state, EPSILON, -_SKIP_COST - cost) for state in sorted(exits)]
+            skips.append((skipping, EPSILON, 0.0))
             left = lang.units.silence or 0
-            ends = paused + [_End(hub, left, 0, -cost) for hub in hubs]
+            ends = paused + [_End(state, left, 0, -cost) for state in (extra_speech, skipping)]
             if word is None:
                 self._state(0, [(end.state, EPSILON, 0.0) for end in ends])
             else:
@@ -107,7 +114,8 @@ class TextGraph:
         for number, reading in enumerate(word.readings):
             self._owner, ends = (index, number), starts
             for place, spellings in enumerate(reading):
-                before, ends = self._gap(ends, edge=False) if place else ends, []
+                before = self._gap(ends, edge=False) if place else ends
+                ends = []
                 for tokens, probability in spellings:
                     reached = self._token(tokens[0], before, math.log(probability))
                     for token in tokens[1:]:
@@ -116,15 +124,19 @@ class TextGraph:
             finals += ends
         if word.filler:
             self._owner = (index, len(word.readings))
-            finals.append(self._any_sound(word.filler, starts, bool(word.readings)))
+            finals.append(self._filler_states(word.filler, starts, bool(word.readings)))
         return finals
 
-    def _any_sound(self, letters: int, starts: list[_End], has_readings: bool) -> _End:
+    def _filler_states(self, letters: int, starts: list[_End], has_readings: bool) -> _End:
         """A row of states with no loop, so that it cannot swallow the speech around it."""
-        most = math.ceil(min(_START + _SLOWEST * letters, _LONGEST) / self._frame_seconds)
-        least = min(int(_QUICKEST * letters / self._frame_seconds), most // 2)
-        cost = _NEEDLESS_FILLER * has_readings
-        row = [self._state(FILLER, [(e.state, self._filler, e.weight - cost) for e in starts])]
+        seconds = min(
+            _FILLER_SLACK_SECONDS + _MAX_SECONDS_PER_LETTER * letters, _MAX_FILLER_SECONDS
+        )
+        most = math.ceil(seconds / self._frame_seconds)
+        least = min(int(_MIN_SECONDS_PER_LETTER * letters / self._frame_seconds), most // 2)
+        cost = _NEEDLESS_FILLER_COST if has_readings else 0.0
+        entering = [(start.state, self._filler, start.weight - cost) for start in starts]
+        row = [self._state(FILLER, entering)]
         while len(row) < most:
             row.append(self._state(FILLER, [(row[-1], self._filler, 0.0)]))
         end = self._state(FILLER, [(state, EPSILON, 0.0) for state in row[least:]])
@@ -134,6 +146,7 @@ class TextGraph:
         return _End(end, 0)
 
     def _gap(self, ends: list[_End], edge: bool) -> list[_End]:
+        """Add what may stand between words. At the text's `edge`, no separator is required."""
         units = self._lang.units
         if units.separator and not edge:
             return self._token(units.separator, ends)
@@ -147,11 +160,12 @@ class TextGraph:
                 by_unit[unit].append(end)
         reached = []
         for unit, sources in by_unit.items():
-            first, later = (unit, unit) if hmm.topology == "ctc" else (2 * unit - 2, 2 * unit - 1)
-            state = self._state(
-                token, [(e.state, first, e.weight + weight) for e in sources], later
-            )
-            reached.append(_End(state, token, unit if hmm.topology == "ctc" else 0))
+            if hmm.topology == "ctc":
+                first, later, unrepeatable = unit, unit, unit
+            else:
+                first, later, unrepeatable = 2 * unit - 2, 2 * unit - 1, 0
+            entering = [(end.state, first, end.weight + weight) for end in sources]
+            reached.append(_End(self._state(token, entering, later), token, unrepeatable))
         return reached + self._blanks(reached)
 
     def _blanks(self, ends: list[_End]) -> list[_End]:
@@ -164,7 +178,9 @@ class TextGraph:
     ) -> int:
         """Add a state, with the (source, column, weight) of the arcs into it."""
         state = len(self._offsets) - 1
-        for source, column, weight in arcs if loop is None else [(state, loop, 0.0), *arcs]:
+        if loop is not None:
+            arcs = [(state, loop, 0.0), *arcs]
+        for source, column, weight in arcs:
             self._arcs.extend((source, column))
             self._weights.append(weight)
         self._offsets.append(len(self._weights))
