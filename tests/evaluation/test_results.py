@@ -10,9 +10,10 @@ from matplotlib.image import imread
 
 from lfmmi.errors import InputError
 from lfmmi.evaluation.examples import Example, read_examples
+from lfmmi.evaluation.folder import result_dirs
 from lfmmi.evaluation.records import Header, Record, Result, read_records
 from lfmmi.evaluation.report.curves import plot_curves, read_curves
-from lfmmi.evaluation.results import result_dirs, write_results
+from lfmmi.evaluation.results import write_results
 from lfmmi.evaluation.summary import compute_metrics
 from lfmmi.evaluation.tables import print_table
 from tests.evaluation import generated
@@ -37,6 +38,18 @@ def test_an_impossible_utterance_counts_in_the_wer_alone(tmp_path):
     expected |= {"utterances": 3, "words": 6, "skipped": 2, "unknown_rate": 25, "token_ppl": None}
     assert {name: figures[name] for name in expected} == pytest.approx(expected)
     assert (tmp_path / "hyp.txt").read_text() == "a y\nb x z\nc\n"
+
+
+def test_words_that_were_lost_before_the_search_are_counted_and_named(tmp_path):
+    records = [
+        Record("a", "x Zork Zork", "x y y", log_prob=-1.0, frames=2, oov_words=["Zork", "Zork"]),
+        Record("b", "x", "", oov_words=[], no_audio="empty audio"),
+    ]
+    (metrics,) = write_results([Result(Header("ctc"), records)], tmp_path)
+    assert [metrics[key] for key in ("wer", "oov_words", "oov_rate", "no_audio")] == [75, 2, 50, 1]
+    page = (tmp_path / "report.html").read_text()
+    assert "cannot produce 2 of the 4 reference words" in page and "empty audio" in page
+    assert read_records(tmp_path / "records.jsonl").records == records
 
 
 def test_undefined_figures_are_null_and_explained(tmp_path, capsys):
@@ -90,7 +103,7 @@ def test_stored_files_of_version_1(tmp_path, fixtures):
 
     text = (fixtures / "records_v1.jsonl").read_text()
     for damaged, message in [
-        (text.replace('"version": 1', '"version": 2'), "Upgrade"),
+        (text.replace('"version": 1', '"version": 3'), "Upgrade"),
         (text[: text.rindex("{")], "promises 4 lines"),
         (text.replace('"frames": 10', '"frames": "10"'), ":4: frames cannot be"),
         (text.replace('"id": "b"', '"id": "a"'), "two records"),

@@ -1,8 +1,6 @@
 """Brief runs of each kind of model, and of what can go wrong in one."""
 
-import base64
 import functools
-import io
 import math
 import re
 import shutil
@@ -115,11 +113,11 @@ def test_checkpoints_of_two_kinds_are_swept_compared_and_heard(tiny, chain, ctc,
 
     commands.lfmmi("score", tmp_path / other["folder"], "--out", tmp_path / "again")
     page = (tmp_path / "again/report.html").read_text()
-    clips = re.findall(r'src="data:audio/mpeg;base64,([^"]+)" title="([^"]+)"', page)
-    assert len(clips) == round(other["ser"] * 4 / 100) > 0 and "media-src data:" in page
+    clips = re.findall(r'<audio [^>]*src="([^"]+)" title="([^"]+)"', page)
+    assert len(clips) == round(other["ser"] * 4 / 100) > 0 and "data:audio" not in page
     split = corpus_of(tiny).tests["test"]
     for clip, key in clips:
-        heard, rate = soundfile.read(io.BytesIO(base64.b64decode(clip)))
+        heard, rate = soundfile.read(tmp_path / "again" / clip)
         said = resample(*split.audio[list(split.ids).index(key)].load(), rate)
         assert len(heard) == len(said) and np.corrcoef(heard, said)[0, 1] > 0.9
 
@@ -144,7 +142,7 @@ def test_a_browser_plays_the_report_s_audio_and_fetches_nothing(tiny, chain):
         page.on("console", lambda message: complaints.append(message.text))
         page.goto(report)
         played = dict(player.evaluate(PLAY) for player in page.locator("audio").all())
-    assert [url for url in requests if not url.startswith("data:")] == [report] and not complaints
+    assert all(url.startswith(("data:", chain.as_uri())) for url in requests) and not complaints
     assert len(played) == round(metrics(chain)["ser"] * 4 / 100) > 0
     split = corpus_of(tiny).tests["test"]
     for key, seconds in played.items():

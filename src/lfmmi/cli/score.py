@@ -1,33 +1,36 @@
-"""Make an evaluation's metrics and report again without its model, or score Kaldi-style text.
+"""Make an evaluation's metrics and report again without its model, or score files of text.
 
 examples:
   lfmmi score EVAL --by-speaker
   lfmmi score EVAL_A EVAL_B                  a paired comparison, against the first
   lfmmi score EVAL --priors priors.txt       after `lfmmi evaluate save_outputs=true`
   lfmmi score --ref text --hyp hyp.txt --utt2spk utt2spk --out scored
+  lfmmi score --ref ref.trn --hyp hyp.trn
 """
 
 from __future__ import annotations
 
 import argparse
 import json
+import os
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from lfmmi.cli.arguments import command_parser
+from lfmmi.cli.arguments import add_overwrite, command_parser
 from lfmmi.errors import InputError
 
 if TYPE_CHECKING:
     from lfmmi.evaluation.records import Result
     from lfmmi.evaluation.summary import Metrics
+    from lfmmi.files.outputs import Outputs
 
 
 def _parse(argv: list[str]) -> argparse.Namespace:
     parser = command_parser("score", __doc__)
     add = parser.add_argument
     add("records", nargs="*", metavar="EVAL", help="an evaluation's folder, or its records.jsonl")
-    add("--ref", metavar="FILE", help="references, as `id word word ...`")
+    add("--ref", metavar="FILE", help="references, as `id word ...` or `word ... (id)`")
     add("--hyp", metavar="FILE", nargs="+", action="extend", help="each system's hypotheses")
     add("--utt2spk", metavar="FILE", help="the speakers of --ref")
     add(
@@ -53,6 +56,7 @@ def _parse(argv: list[str]) -> argparse.Namespace:
     add("--out", metavar="DIR", help="write metrics.json and report.html here")
     add("--priors", metavar="FILE", help="write the stored outputs' label priors, a Kaldi vector")
     add("--json", action="store_true", help="print every metric as JSON")
+    add_overwrite(parser)
     args = parser.parse_args(argv)
     if bool(args.ref) != bool(args.hyp) or not (args.records or args.ref):
         parser.error("give an evaluation's folder, or both --ref and --hyp")
@@ -65,6 +69,7 @@ def main(argv: list[str]) -> None:
     args = _parse(argv)
 
     from lfmmi.evaluation.comparisons import compare_results, describe
+    from lfmmi.evaluation.folder import evaluation_outputs
     from lfmmi.evaluation.results import find_records, read_result, write_results
     from lfmmi.evaluation.summary import compute_metrics
     from lfmmi.evaluation.tables import print_table
@@ -72,24 +77,27 @@ def main(argv: list[str]) -> None:
 
     paths = [path for given in args.records for path in find_records(given)]
     results = [read_result(path) for path in paths]
-    results += [
-        read_transcripts(args.ref, h, args.utt2spk, args.missing, args.normalize)
-        for h in args.hyp or ()
-    ]
+    if args.ref:
+        results += read_transcripts(args.ref, args.hyp, args.utt2spk, args.missing, args.normalize)
+    # Stored names are short, and one checkpoint with two decoders is two systems. Only their
+    # folders tell such results apart.
+    if len({(result.header.checkpoint, result.header.data) for result in results}) < len(results):
+        for result, path in zip(results, paths, strict=False):
+            if not args.out or Path(args.out).resolve() not in path.resolve().parents:
+                result.header.checkpoint = str(path.parent)
     if args.normalize:
         if args.out and any(Path(args.out).resolve() in path.resolve().parents for path in paths):
             raise InputError(f"--out {args.out}: its records would be replaced. Choose another.")
         results = list(map(_normalized, results))
+    inputs = [*paths, args.ref, *(args.hyp or ()), args.utt2spk]
+    outputs = evaluation_outputs(inputs, args.overwrite, "--overwrite")
+    stored = _check_out(args.out, results, paths, outputs) if args.out else []
     if args.priors:
-        _write_priors(paths, args.priors)
+        _write_priors(paths, args.priors, inputs, args.overwrite)
     if args.out:
-        rows = write_results(results, args.out, resample=args.resample)
+        rows = write_results(results, args.out, outputs, resample=args.resample, stored=stored)
     else:
         rows = [compute_metrics(result, args.resample) for result in results]
-    # One checkpoint with two decoders is two systems, which only their folders tell apart.
-    if len({(row["checkpoint"], row["data"]) for row in rows}) < len(rows):
-        for row, path in zip(rows, paths, strict=False):
-            row["checkpoint"] = str(path.parent)
     comparisons = compare_results(results, rows, args.against, args.resample)
     if args.json:
         print(json.dumps({"results": rows, "comparisons": comparisons}, indent=2))
@@ -102,18 +110,42 @@ def main(argv: list[str]) -> None:
         print(f"\n{paragraph}")
 
 
-def _write_priors(paths: list[Path], target: str) -> None:
-    from lfmmi.evaluation.passes.outputs import label_priors
-    from lfmmi.files.atomic import write_text
+def _check_out(out: str, results: list[Result], paths: list[Path], outputs: Outputs) -> list[Path]:
+    """Refuse what may not be written. Return the folders whose own records are being scored."""
+    from lfmmi.evaluation.folder import PAGE_FILES, RESULT_FILES, result_dirs
+    from lfmmi.evaluation.records import RECORDS_FILE
+
+    folders = result_dirs(out, [result.header for result in results])
+    stored = [
+        folder
+        for folder, path in zip(folders, paths, strict=False)
+        if os.path.realpath(folder / RECORDS_FILE) == os.path.realpath(path)
+    ]
+    files = [
+        folder / name for folder in dict.fromkeys([Path(out), *folders]) for name in PAGE_FILES
+    ]
+    for folder in folders[: len(paths)]:
+        if folder not in stored:
+            files += [folder / name for name in RESULT_FILES]
+    outputs.check(*files)
+    return stored
+
+
+def _write_priors(paths: list[Path], target: str, inputs: list[Any], overwrite: bool) -> None:
+    from lfmmi.evaluation.passes.outputs import ARCHIVE, label_priors
+    from lfmmi.files.outputs import Outputs
 
     if len(paths) != 1:
         raise InputError(f"--priors takes one stored result, not {len(paths)}. Give its folder.")
-    priors = label_priors(paths[0].parent)
-    write_text(target, f"[ {' '.join(f'{prior:.7g}' for prior in priors)} ]\n")
+    folder = paths[0].parent
+    outputs = Outputs("priors", inputs=[*inputs, folder / ARCHIVE], overwrite=overwrite)
+    outputs.check(target)
+    numbers = " ".join(f"{prior:.7g}" for prior in label_priors(folder))
+    outputs.write_text(target, f"[ {numbers} ]\n")
 
 
 def _normalized(result: Result) -> Result:
-    """Without what belongs to the words as they were: confidences, the oracle, the perplexity."""
+    """Normalise both texts, and drop all that was computed for the original words."""
     from lfmmi.text.normalize import normalize_text
 
     records = [
@@ -122,6 +154,7 @@ def _normalized(result: Result) -> Result:
             reference=normalize_text(record.reference),
             hypothesis=record.hypothesis and normalize_text(record.hypothesis),
             confidences=[],
+            oov_words=None,
             oracle_errors=None,
         )
         for record in result.records

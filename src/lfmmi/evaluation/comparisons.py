@@ -19,7 +19,7 @@ def compare_results(
     comparisons = []
     for index in decoded:
         records, row = results[index].records, rows[index]
-        first = next(each for each in ranked if same_references(results[each].records, records))
+        first = next(other for other in ranked if same_references(results[other].records, records))
         if first != index:
             names = {"system": row["checkpoint"], "baseline": rows[first]["checkpoint"]}
             test = compare(results[first].records, records, resample)

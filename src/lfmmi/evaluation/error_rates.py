@@ -44,7 +44,10 @@ def has_unspaced_script(record: Record) -> bool:
 def _split_errors(record: Record, split: Callable[[str], Iterable[str]]) -> Errors:
     def symbols(text: str) -> list[str]:
         words = split_words(composed(text))
-        return [each for w in words for each in ([word_key(w)] if is_tag(w) else split(w))]
+        found: list[str] = []
+        for word in words:
+            found += [word_key(word)] if is_tag(word) else split(word)
+        return found
 
     return Errors.between(symbols(record.reference), symbols(record.hypothesis or ""))
 
@@ -58,8 +61,9 @@ def align_words(record: Record) -> list[tuple[str, str]]:
     said, heard = (iter(split_words(text)) for text in texts)
     pairs = []
     for wanted, found in align(*map(word_keys, texts)):
-        words = wanted and next(said), found and next(heard)
-        pairs.append((words[0], words[wanted != found]))
+        reference = next(said) if wanted else ""
+        hypothesis = next(heard) if found else ""
+        pairs.append((reference, reference if wanted == found else hypothesis))
     return pairs
 
 
@@ -142,7 +146,7 @@ def _bootstrap(blocks: list[tuple[int, int]]) -> np.ndarray:
 
 
 def _interval(rates: np.ndarray) -> list[float] | None:
-    """None if the resamples agree, as with one utterance or no errors: that is not certainty."""
+    """None if all resamples agree, as with no errors: a width of 0 would claim certainty."""
     if not len(rates):
         return None
     low, high = np.percentile(rates, [2.5, 97.5]).tolist()

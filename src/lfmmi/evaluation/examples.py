@@ -1,4 +1,4 @@
-"""The few utterances whose posteriors the report draws, and those whose audio it plays."""
+"""The few utterances whose posteriors the report draws."""
 
 import json
 from collections.abc import Iterator
@@ -27,12 +27,9 @@ class Example:
     labels: list[str] | None = None  # (classes,)
 
 
-def write_examples(examples: list[Example], clips: dict[str, bytes], path: StrPath) -> None:
+def write_examples(examples: list[Example], path: StrPath) -> None:
     names = [[example.id, example.labels] for example in examples]
-    index = {"version": _VERSION, "examples": names, "clips": list(clips)}
-    arrays: dict = {"index": json.dumps(index)}
-    for row, clip in enumerate(clips.values()):
-        arrays[f"clip{row}"] = np.frombuffer(clip, np.uint8)
+    arrays: dict = {"index": json.dumps({"version": _VERSION, "examples": names})}
     for row, example in enumerate(examples):
         arrays[f"features{row}"] = np.asarray(example.features, dtype=np.float32)
         arrays[f"posteriors{row}"] = np.asarray(example.posteriors, dtype=np.float16)
@@ -49,6 +46,7 @@ def read_examples(path: StrPath) -> list[Example]:
 
 
 def read_clips(path: StrPath) -> dict[str, bytes]:
+    """The report's recordings by id, which evaluations of version 1 kept in this file."""
     with _opened(path) as (index, arrays):
         return {key: arrays[f"clip{n}"].tobytes() for n, key in enumerate(index.get("clips", []))}
 

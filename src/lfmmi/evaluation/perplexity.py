@@ -39,7 +39,8 @@ class Totals:
         from lfmmi.metrics import WordPerplexity
 
         sums = WordPerplexity()
-        sums.update([r.exact_log_prob or 0.0 for r in scored], [r.words for r in scored])
+        log_probs = [record.exact_log_prob or 0.0 for record in scored]
+        sums.update(log_probs, [record.words for record in scored])
         counted = all(record.tokens is not None for record in scored)
         return cls(
             log_prob=float(sums.log_prob),
@@ -50,7 +51,7 @@ class Totals:
         )
 
     def perplexities(self) -> dict[str, float | None]:
-        ends = self.sentences * self.end_scored
+        ends = self.sentences if self.end_scored else 0
         return {
             "token_ppl": None if self.tokens is None else self._per(self.tokens + ends),
             "word_ppl": self._per(self.words + ends),

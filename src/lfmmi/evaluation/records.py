@@ -1,10 +1,13 @@
 """What one pass of a model over a data set leaves behind.
 
-The file is JSON lines: the header, a line for each unreadable utterance, then the records.
+The file is JSON lines: the header, a line for each utterance that was left out, then the records.
 """
 
 import json
 import math
+import os
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field, fields
 from typing import Any
 
@@ -17,7 +20,7 @@ from lfmmi.text.words import split_words
 RECORDS_FILE = "records.jsonl"
 
 _FORMAT = "lfmmi-records"
-_VERSION = 1
+_VERSION = 2  # Version 1 lacks the header's "files", and a record's `oov_words` and `no_audio`.
 
 
 @dataclass
@@ -34,6 +37,8 @@ class Record:
         unknown_tokens: tokens that were scored as the unknown one; words if `tokens` is None.
         confidences: one for each word of the hypothesis, if the search gives them.
         oracle_errors: the fewest word errors of any path in the lattice, if that was kept.
+        oov_words: the reference's words that the decoder cannot produce; None if not known.
+        no_audio: why there was nothing to decode, in which case its words are deletions.
     """
 
     id: str
@@ -48,13 +53,19 @@ class Record:
     seconds: float | None = None
     confidences: list[float] = field(default_factory=list)
     oracle_errors: int | None = None
+    oov_words: list | None = None
+    no_audio: str | None = None
 
     def __post_init__(self) -> None:
-        valid = all(isinstance(each, int | float) and 0 <= each <= 1 for each in self.confidences)
+        valid = all(
+            isinstance(value, int | float) and 0 <= value <= 1 for value in self.confidences
+        )
         if not valid or len(self.confidences) not in (0, len((self.hypothesis or "").split())):
             raise InputError(
                 f"{self.id}: expected a confidence from 0 to 1 for each word, or none."
             )
+        if not all(isinstance(word, str) for word in self.oov_words or ()):
+            raise InputError(f"{self.id}: expected a list of words in oov_words.")
         exact = self.log_prob if self.exact_log_prob is None else self.exact_log_prob
         if self.log_prob is not None and exact is not None and math.isfinite(self.log_prob + exact):
             self.log_prob, self.exact_log_prob = float(self.log_prob), float(exact)
@@ -106,13 +117,14 @@ class Result:
                 raise InputError(f"{first.id} has two records in {self.header.data}. Remove one.")
 
 
-def write_records(result: Result, path: StrPath) -> None:
+def write_records(result: Result, path: StrPath, files: Sequence[str] = ()) -> None:
+    """`files` are the names of the others in its folder that belong to this result."""
     header = asdict(result.header)
     skipped = header.pop("skipped")
     count = len(skipped) + len(result.records)
     with atomic_path(path) as partial, partial.open("w", encoding="utf-8") as file:
         for entry in (
-            {"format": _FORMAT, "version": _VERSION, "lines": count, **header},
+            {"format": _FORMAT, "version": _VERSION, "lines": count, **header, "files": files},
             *({"id": key, "skipped": reason} for key, reason in skipped.items()),
             *({**vars(record), "words": record.words} for record in result.records),
         ):
@@ -125,7 +137,7 @@ def read_records(path: StrPath) -> Result:
     if first.get("format") != _FORMAT or not isinstance(first.get("version"), int):
         raise InputError(f"{path}: not a file of records. Give an evaluation's {RECORDS_FILE}.")
     check_format(path, first["version"], _VERSION)
-    # Older files lack the key, and were written when only one kind took no audio.
+    # The first release wrote no such key. Its only model without audio was the LM.
     first.setdefault("takes_audio", first.get("model") != "lm")
     header: Header = _build(Header, first, where)
     records = []
@@ -140,6 +152,16 @@ def read_records(path: StrPath) -> Result:
             f'{found}. Evaluate again or, if you chose a subset, correct the header\'s "lines".'
         )
     return Result(header, records)
+
+
+def read_first_line(path: StrPath) -> dict[str, Any] | None:
+    """The header as it is stored, or None unless this is a file of records of any version."""
+    if os.path.isfile(path):
+        with suppress(InputError):
+            for _, line in read_lines(path):
+                first = _parse(str(path), line)
+                return first if first.get("format") == _FORMAT else None
+    return None
 
 
 def _parse(where: str, line: str) -> dict[str, Any]:
@@ -159,7 +181,9 @@ def _build(cls: type, entry: dict[str, Any], where: str) -> Any:
         if spec.name in entry:
             value = values[spec.name] = entry[spec.name]
             kind: Any = getattr(spec.type, "__origin__", spec.type)
-            if not isinstance(value, kind | int if isinstance(0.0, kind) else kind):
+            if isinstance(0.0, kind):
+                kind |= int  # JSON does not tell 1.0 from 1.
+            if not isinstance(value, kind):
                 raise InputError(f"{where}: {spec.name} cannot be {value!r}. Evaluate again.")
     try:
         return cls(**values)

@@ -29,7 +29,8 @@ def compute_metrics(result: Result, resample: str = "utterances") -> Metrics:
         from lfmmi.metrics import LogProb  # Hypotheses in a text file are scored without torch.
 
         metric = LogProb(sync_on_compute=False)  # The records are those of all ranks.
-        metric.update([r.log_prob or 0.0 for r in scored], [r.frames for r in scored])
+        log_probs = [record.log_prob or 0.0 for record in scored]
+        metric.update(log_probs, [record.frames for record in scored])
         frames = int(metric.size)
         log_prob = float(metric.compute()) if frames else None
     impossible = 0 if header.model is None else len(records) - totals.sentences
@@ -44,6 +45,7 @@ def compute_metrics(result: Result, resample: str = "utterances") -> Metrics:
         "skipped": len(header.skipped) + impossible,
         "unreadable": len(header.skipped),
         "impossible": impossible,
+        "no_audio": sum(record.no_audio is not None for record in records),
         "log_prob": log_prob,
         "log_prob_unit": "frame" if header.takes_audio else "token",
         "frames": frames,
@@ -73,8 +75,11 @@ def _error_metrics(records: list[Record], resample: str) -> Metrics:
     wrong = sum(counts.total > 0 for counts in errors)
     oracle = [record.oracle_errors for record in records if record.oracle_errors is not None]
     has_oracle = len(oracle) == len(records) and words.length
+    oov = [len(record.oov_words) for record in records if record.oov_words is not None]
     return {
         "wer": words.rate,
+        "oov_words": sum(oov) if oov else None,
+        "oov_rate": 100 * sum(oov) / words.length if oov and words.length else None,
         "oracle_wer": 100 * sum(oracle) / words.length if has_oracle else None,
         "confidence_auc": auc(*judged_words(records)),
         "wer_interval": interval,
@@ -99,9 +104,20 @@ def notes(metrics: Metrics) -> list[str]:
     found = []
     if metrics["unreadable"]:
         found.append(f"Left out of every metric: {counted(metrics['unreadable'], 'utterance')}.")
-    if metrics["impossible"]:
+    if metrics["no_audio"] and _decoded(metrics):
         found.append(
-            f"Left out of the log-prob and perplexities{', but not the WER' * _decoded(metrics)}: "
+            f"No audio to decode: {counted(metrics['no_audio'], 'utterance')}, whose words count "
+            "as deletions."
+        )
+    if metrics["oov_words"]:
+        found.append(
+            f"The decoder cannot produce {metrics['oov_words']:,} of the {metrics['words']:,} "
+            f"reference words ({show(metrics['oov_rate'])}%), so each is an error."
+        )
+    if metrics["impossible"]:
+        but = ", but not the WER" if _decoded(metrics) else ""
+        found.append(
+            f"Left out of the log-prob and perplexities{but}: "
             f"{counted(metrics['impossible'], 'utterance')} with an OOV word, too little audio, "
             "or no transcript or imported numerator."
         )
@@ -121,7 +137,9 @@ def notes(metrics: Metrics) -> list[str]:
 def error_rates(metrics: Metrics) -> dict[str, str]:
     """The rates to show, and what each counts. In text with spaces the mixed one is the WER."""
     rates = {"wer": "word", "cer": "character"}
-    return rates | ({"mer": "mixed"} if metrics["mixed_errors"] != metrics["word_errors"] else {})
+    if metrics["mixed_errors"] != metrics["word_errors"]:
+        rates["mer"] = "mixed"
+    return rates
 
 
 def _decoded(metrics: Metrics) -> bool:
@@ -138,7 +156,7 @@ def show(value: float | list[float] | None, digits: int = 2) -> str:
 
 
 def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+    return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"
 
 
 def summary_table(rows: list[Metrics]) -> list[list[str]]:

@@ -1,64 +1,121 @@
-"""Records from Kaldi's `text` files, for hypotheses that another system made."""
+"""Records from Kaldi's `text` or sclite's trn files, for hypotheses that another system made."""
 
 import logging
-from typing import Literal
+from collections.abc import Sequence
 
 from lfmmi.errors import InputError
+from lfmmi.evaluation import trn
 from lfmmi.evaluation.records import Header, Record, Result
 from lfmmi.files.keyed import KeyedFile
-from lfmmi.files.text import StrPath
-from lfmmi.text.words import letter_case, recase_reference
+from lfmmi.files.text import StrPath, read_line_blocks
+from lfmmi.text.normalize import normalize_text
+from lfmmi.text.words import letter_case, recase_reference, word_keys
 
 logger = logging.getLogger(__name__)
+
+_FORMS = "Give lines of `id word word ...`, or of `word word ... (id)` as in sclite's trn files."
+
+
+class TranscriptFile:
+    """Transcripts in either form. The file is read once, since it may be a pipe."""
+
+    def __init__(self, path: StrPath) -> None:
+        self.path = path
+        self._lines = [line for _, lines in read_line_blocks(path) for line in lines]
+        self.first_words = {line.split(None, 1)[0] for line in self._lines if line.strip()}
+        self.trn_ids = trn.trn_ids(self._lines)
+
+    def is_trn(self, other: "TranscriptFile") -> bool:
+        """Kaldi's lines may end in words in brackets too, so the ids in `other` decide."""
+        shared = max(len(self.trn_ids & ids) for ids in (other.trn_ids, other.first_words))
+        if self.trn_ids and not shared:
+            return bool(other.trn_ids) or not self.first_words & other.first_words
+        return bool(self.trn_ids)
+
+    def readings(self, is_trn: bool) -> dict[str, list[str]]:
+        """Each utterance's texts. Only alternatives in a trn file give more than one."""
+        lines = self._lines
+        if is_trn:
+            lines = [trn.id_first(line, f"{self.path}:{n}") for n, line in enumerate(lines, 1)]
+        keyed = KeyedFile(self.path, rest="transcript", blocks=[(1, lines)])
+        return {
+            key: trn.readings(text, keyed.where(row)) if is_trn else [text]
+            for row, (key, text) in enumerate(zip(keyed.ids, keyed.rests, strict=True))
+        }
 
 
 def read_transcripts(
     ref: StrPath,
-    hyp: StrPath,
+    hyps: Sequence[StrPath],
     utt2spk: StrPath | None = None,
     missing: str = "error",
     normalized: bool = False,
-) -> Result:
-    """Pair references with hypotheses by id.
+) -> list[Result]:
+    """Pair the references with each system's hypotheses, by id.
 
     Args:
         missing: what a reference with no hypothesis is: an "error", "empty", or one to "skip".
-        normalized: whether the text will be, which settles its case.
+        normalized: whether the caller will normalise the text, so that its case does not matter.
     """
-    references, hypotheses = _read(ref), _read(hyp)
+    references = TranscriptFile(ref)
+    speakers = None if utt2spk is None else KeyedFile(utt2spk, rest="fields")
+    return [_paired(references, TranscriptFile(hyp), speakers, missing, normalized) for hyp in hyps]
+
+
+def _paired(
+    ref: TranscriptFile,
+    hyp: TranscriptFile,
+    utt2spk: KeyedFile | None,
+    missing: str,
+    normalized: bool,
+) -> Result:
+    references = ref.readings(ref.is_trn(hyp))
+    hypotheses = {}
+    for key, (text, *others) in hyp.readings(hyp.is_trn(ref)).items():
+        if others:
+            raise InputError(f"{hyp.path}: {key} has alternatives, which only a reference may.")
+        hypotheses[key] = text
     if not references:
-        raise InputError(f"{ref}: holds no utterance. Give lines of `id word word ...`.")
+        raise InputError(f"{ref.path}: holds no utterance. {_FORMS}")
     absent = [key for key in references if key not in hypotheses]
     if len(absent) == len(references) and hypotheses:
-        raise InputError(f"{ref} and {hyp} share no id. Start each line with its utterance's id.")
+        raise InputError(f"{ref.path} and {hyp.path} share no id. {_FORMS}")
     if absent and missing == "error":
         raise InputError(
-            f"{hyp}: has no line for {len(absent)} utterance(s), such as {absent[0]}. Give "
+            f"{hyp.path}: has no line for {len(absent)} utterance(s), such as {absent[0]}. Give "
             "--missing empty to count their words as deleted, or --missing skip to leave them out."
         )
     if extra := [key for key in hypotheses if key not in references]:
-        logger.warning(f"{hyp}: ignoring {len(extra)} id(s) with no reference, such as {extra[0]}.")
-    speakers = _read(utt2spk, "fields") if utt2spk else {}
-    if utt2spk and (nameless := [key for key in references if not speakers.get(key)]):
-        raise InputError(f"{utt2spk}: has no speaker for {nameless[0]}. Add one.")
-    skipped = dict.fromkeys(absent, "no hypothesis") if missing == "skip" else {}
-    records = [
-        Record(key, text, hypotheses.get(key, ""), speakers.get(key))
-        for key, text in references.items()
-        if key not in skipped
-    ]
-    said, heard = (
-        letter_case(" ".join(each.values()).split()) for each in (references, hypotheses)
-    )
-    if said != heard and not (said and heard) and not normalized:
-        logger.warning(f"{ref} and {hyp} differ in letter case, which counts without --normalize.")
+        logger.warning(
+            f"{hyp.path}: ignoring {len(extra)} id(s) with no reference, such as {extra[0]}."
+        )
+    speakers = {} if utt2spk is None else dict(zip(utt2spk.ids, utt2spk.rests, strict=True))
+    if utt2spk is not None and (nameless := [key for key in references if not speakers.get(key)]):
+        raise InputError(f"{utt2spk.path}: has no speaker for {nameless[0]}. Add one.")
+
+    said = letter_case(" ".join(texts[0] for texts in references.values()).split())
+    heard = letter_case(" ".join(hypotheses.values()).split())
+    ignore_case = said != heard and bool(said and heard) and not normalized
+    if ignore_case:
+        logger.warning(
+            f"{ref.path} and {hyp.path} differ in letter case throughout, so case is ignored."
+        )
     elif said != heard and not normalized:
-        logger.warning(f"{ref} and {hyp} differ in letter case throughout, so case is ignored.")
-        for record in records:
-            record.reference = recase_reference(record.reference, record.hypothesis or "", heard)
-    return Result(Header(None, checkpoint=str(hyp), data=str(ref), skipped=skipped), records)
+        logger.warning(
+            f"{ref.path} and {hyp.path} differ in letter case, which counts without --normalize."
+        )
 
+    def compared(text: str) -> list[str]:
+        return word_keys(normalize_text(text) if normalized else text, ignore_case)
 
-def _read(path: StrPath, rest: Literal["fields", "transcript"] = "transcript") -> dict[str, str]:
-    lines = KeyedFile(path, rest=rest)
-    return dict(zip(lines.ids, lines.rests, strict=True))
+    skipped = dict.fromkeys(absent, "no hypothesis") if missing == "skip" else {}
+    records = []
+    for key, readings in references.items():
+        if key not in skipped:
+            hypothesis = hypotheses.get(key, "")
+            reference = trn.closest(readings, hypothesis, compared)
+            if ignore_case:
+                reference = recase_reference(reference, hypothesis, heard)
+            records.append(Record(key, reference, hypothesis, speakers.get(key)))
+    header = Header(None, checkpoint=str(hyp.path), data=str(ref.path), skipped=skipped)
+    return Result(header, records)

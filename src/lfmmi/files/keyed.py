@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import re
 from array import array
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import chain, compress, repeat
 from pathlib import Path
 from typing import Literal
@@ -33,8 +33,9 @@ class KeyedFile(Mapping[str, str]):
     Args:
         like: the keys of another file. If this one's are the same, as in most of a data
             directory, they are held only once.
-        rest: what follows a key. A "path" or command is one field, "fields" are parted only by
+        rest: what follows a key. A "path" or command is one field, "fields" are separated only by
             spaces and tabs, and the words of a "transcript" by any white space.
+        blocks: the file's lines as `read_line_blocks` gives them, if they have been read.
 
     Attributes:
         ids: the keys, in the file's order.
@@ -48,12 +49,13 @@ class KeyedFile(Mapping[str, str]):
         like: Strings | None = None,
         *,
         rest: Literal["path", "fields", "transcript"] = "path",
+        blocks: Iterable[tuple[int, list[str]]] | None = None,
     ) -> None:
         self.path = Path(path)
         self.ids, self.rests = Strings(), Strings()
         self._lines = array("I")
         warn = rest == "transcript"
-        for first, lines in read_line_blocks(path):
+        for first, lines in read_line_blocks(path) if blocks is None else blocks:
             if separator_problem("\n".join(lines)):
                 lines = [
                     _checked(f"{path}:{n}", line, rest == "fields", report)
@@ -64,7 +66,7 @@ class KeyedFile(Mapping[str, str]):
                     warn = False
                     logger.warning(
                         f"{path}:{n}: here and in any later line, white space such as a no-break "
-                        "space parts words. Kaldi would keep it inside a word."
+                        "space separates words. Kaldi would keep it inside a word."
                     )
             fields = _keys_and_rests(lines)
             self.ids.extend(fields[::2])
@@ -105,7 +107,7 @@ class KeyedFile(Mapping[str, str]):
 
 
 def _checked(where: str, line: str, fields: bool, report: Report) -> str:
-    """The line, or none if it can be read in two ways."""
+    """The line, or a blank one after reporting that its fields are ambiguous."""
     line = _BOM_AFTER_KEY.sub(r"\1", line)
     key = line.partition(" ")[0].partition("\t")[0]
     # Any other BOM may be the start of another file's first line.
@@ -116,7 +118,7 @@ def _checked(where: str, line: str, fields: bool, report: Report) -> str:
 
 
 def _keys_and_rests(lines: list[str]) -> list[str]:
-    """Both in turn, in one flat list: a list for each line would set the garbage collector off."""
+    """[key, rest, key, rest, ...]. A list for each line would keep the garbage collector busy."""
     fields = list(chain.from_iterable(map(str.split, lines, repeat(None), repeat(1))))
     if len(fields) == 2 * (len(lines) - lines.count("")):
         return fields

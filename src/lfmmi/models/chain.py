@@ -135,6 +135,17 @@ class ChainModel(Model):
         posterior = numerator - self.exact_denominator(scores, lengths)
         return torch.where(objective.valid, posterior, objective.log_prob)
 
+    def frame_scores(self, outputs: Outputs) -> Tensor:
+        """(batch, frames, classes) log occupancies, from the denominator's forward-backward.
+
+        The raw scores are no posteriors: they mean something only along the graph's paths.
+        """
+        with torch.inference_mode(False), torch.enable_grad():
+            scores = outputs.scores.detach().clone().requires_grad_()
+            total = self.utterance_loss.denominator(scores, outputs.lengths.clone())
+            (occupancy,) = torch.autograd.grad(total.sum(), scores)
+        return occupancy.log()
+
     def ensemble_weights(self, members: Sequence[Model]) -> dict[str, Tensor]:
         states = [member.state_dict() for member in members]
         weights: dict[str, Tensor] = {}

@@ -8,11 +8,19 @@ import pytorch_lightning as pl
 from lfmmi.data.corpus import Split
 from lfmmi.errors import InputError
 from lfmmi.evaluation.comparisons import compare_results, describe
+from lfmmi.evaluation.folder import (
+    OPTIONAL_FILES,
+    check_folders,
+    clear_folder,
+    evaluation_outputs,
+    result_dirs,
+)
 from lfmmi.evaluation.passes.runner import Evaluation
 from lfmmi.evaluation.passes.sweep import make_grid
-from lfmmi.evaluation.records import RECORDS_FILE, Header
-from lfmmi.evaluation.results import result_dirs, write_results
+from lfmmi.evaluation.records import Header
+from lfmmi.evaluation.results import write_results
 from lfmmi.evaluation.tables import print_table
+from lfmmi.files.outputs import Outputs, named_paths
 from lfmmi.graphs.graph import Graph
 from lfmmi.graphs.openfst import write_graphs
 from lfmmi.models.checkpoint import System, load_checkpoint, read_checkpoint
@@ -44,6 +52,7 @@ def _evaluate(trainer: pl.Trainer, settings: Settings) -> None:
     for path in paths[1:]:  # A fault in one should not cost the passes of those before it.
         read_checkpoint(path)
     config, results = DataConfig.parse(settings), []
+    outputs = evaluation_outputs(named_paths(settings), settings["overwrite"])
     for index, path in enumerate(paths):
         system = load_checkpoint(path)
         if settings["lattices"]:
@@ -59,24 +68,28 @@ def _evaluate(trainer: pl.Trainer, settings: Settings) -> None:
         headers = [Header(None, checkpoint, name) for checkpoint in paths for name in names]
         folders = result_dirs(out_dir, headers)[index * len(names) :]
         module = SpeechModule(system)
-        evaluation = Evaluation(trainer, module, data, path)
+        evaluation = Evaluation(trainer, module, data, path, outputs)
         module.search = make_search(
             system, decode_config(system, with_corpus_files(settings["decode"], corpus))
         )
         own = _applicable(settings, module.search, path) if len(paths) > 1 else settings
         if own["lattices"] and module.search.method != "graph":
             raise InputError(f"lattices=true needs graph decoding. {module.search.describe()}")
-        for folder in folders[: len(names)] if trainer.is_global_zero else []:
-            _clear_earlier(folder, own["save_graphs"], own["lattices"])
+        if trainer.is_global_zero:
+            options = [option for option in OPTIONAL_FILES if own[option]]
+            outputs.add_inputs(named_paths(module.search.settings()))
+            check_folders(outputs, out_dir, headers, options)
+            for folder in folders[: len(names)]:
+                clear_folder(outputs, folder, options)
         if own["sweep"]:
             evaluation.sweep(make_grid(own["sweep"]), folders[0] / "sweep.json")
         for name, folder in zip(names, folders, strict=False):
             if own["save_graphs"] and trainer.is_global_zero:
-                _save_graphs(system, corpus.splits()[name], folder)
+                _save_graphs(system, corpus.splits()[name], folder, outputs)
             wanted = (folder if own[key] else None for key in ("save_outputs", "lattices"))
             results.append(evaluation.run(name, *wanted, audio=settings.get("report_audio", True)))
     if trainer.is_global_zero:
-        rows = write_results(results, out_dir)
+        rows = write_results(results, out_dir, outputs)
         print_table(rows)
         for paragraph in describe(compare_results(results, rows, "best"), rows):
             print(f"\n{paragraph}")
@@ -98,29 +111,17 @@ def _applicable(settings: Settings, search: Search, path: str) -> Settings:
     return {**settings, **dropped, "sweep": sweep}
 
 
-def _clear_earlier(folder: Path, saving_graphs: bool, saving_lattices: bool) -> None:
-    """Files of an earlier evaluation in this folder would be taken for this one's."""
-    if saving_lattices and (folder / "words.txt").exists() and not (folder / "lat.ark").exists():
-        raise InputError(f"{folder}/words.txt: would be replaced. Choose another out_dir.")
-    if (folder / RECORDS_FILE).exists():
-        for name in ("outputs.ark", "outputs.scp", "sweep.json"):
-            (folder / name).unlink(missing_ok=True)
-        # These have Kaldi's names, and may be the user's own.
-        if not saving_graphs and (folder / "den.fst").exists():
-            logger.warning("%s: den.fst and num.* are not from this evaluation.", folder)
-        if not saving_lattices and (folder / "lat.ark").exists():
-            logger.warning("%s: lat.ark and words.txt are not from this evaluation.", folder)
-
-
-def _save_graphs(system: System, split: Split, folder: Path) -> None:
+def _save_graphs(system: System, split: Split, folder: Path, outputs: Outputs) -> None:
     """Write OpenFst files. A transcript with an OOV word gets the empty graph."""
     lang = system.lang
     if lang is None or system.denominator is None:
         raise InputError("save_graphs is for chain models that made their own graphs. Drop it.")
-    system.denominator.write(folder / "den.fst")
     numerators = {}
     with progress("Numerators", len(split), "utterances") as advance:
         for key, text in zip(split.ids, split.texts, strict=True):
             numerators[key] = Graph.empty() if lang.unknown_words(text) else lang.numerator(text)
             advance(1)
-    write_graphs(numerators, folder / "num.ark", folder / "num.scp")
+    denominator, archive, scp = (folder / name for name in OPTIONAL_FILES["save_graphs"])
+    with outputs.writing(denominator, archive, scp):
+        system.denominator.write(denominator)
+        write_graphs(numerators, archive, scp)

@@ -10,7 +10,7 @@ from lfmmi.errors import InputError
 from lfmmi.files.matrix import matrix_writer, read_matrices
 from lfmmi.files.text import StrPath
 
-_ARCHIVE = "outputs.ark"
+ARCHIVE = "outputs.ark"
 
 
 def output_writer(folder: StrPath, rank: int | None = None) -> AbstractContextManager[Any]:
@@ -20,7 +20,7 @@ def output_writer(folder: StrPath, rank: int | None = None) -> AbstractContextMa
     """
     if rank is not None:
         return matrix_writer(_part(folder, rank))
-    return matrix_writer(Path(folder, _ARCHIVE), Path(folder, _ARCHIVE).with_suffix(".scp"))
+    return matrix_writer(Path(folder, ARCHIVE), Path(folder, ARCHIVE).with_suffix(".scp"))
 
 
 def join_outputs(folder: StrPath, world_size: int) -> None:
@@ -35,12 +35,12 @@ def join_outputs(folder: StrPath, world_size: int) -> None:
 
 
 def _part(folder: StrPath, rank: int) -> Path:
-    return Path(folder, f"outputs.{rank}.ark")
+    return Path(folder, f".partial-outputs.{rank}.ark")
 
 
 def label_priors(folder: StrPath) -> np.ndarray:
     """Return (classes,) the mean over all stored frames of the outputs' softmax."""
-    path = Path(folder, _ARCHIVE)
+    path = Path(folder, ARCHIVE)
     if not path.exists():
         raise InputError(f"{path}: not found. Evaluate with save_outputs=true to store outputs.")
     sums, frames = np.zeros(()), 0

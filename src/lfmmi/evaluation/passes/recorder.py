@@ -53,20 +53,22 @@ class Recorder(pl.Callback):
         records = list(_records(self._system, batch, scored))
         self.records += records
         for record, found in zip(records, scored.transcriptions or [], strict=False):
-            logs = [word.score for word in found.words if word.score is not None]
-            record.confidences = [round(math.exp(each), 6) for each in logs]
+            scores = [word.score for word in found.words if word.score is not None]
+            record.confidences = [round(math.exp(score), 6) for score in scores]
             if self._keep_lattices and isinstance(found, LatticeTranscription):
                 self.lattices[record.id] = found.lattice
                 heard = Vocabulary(dict.fromkeys(found.lattice.word.tolist()))
                 said = [*map(heard.respell, record.reference.split())]
                 record.oracle_errors = found.lattice.oracle_errors(said)
-        self.examples = _first([*self.examples, *_examples(self._system, batch, scored)])
+        first_ids = sorted([*(example.id for example in self.examples), *batch.ids])[:_EXAMPLES]
+        rows = [row for row, key in enumerate(batch.ids) if key in first_ids]
+        self.examples = _first([*self.examples, *_examples(self._system, batch, scored, rows)])
         pairs = zip(batch.ids, scored.transcriptions or [], strict=False)
-        self.unfinished += [key for key, each in pairs if not each.finished]
+        self.unfinished += [key for key, found in pairs if not found.finished]
         if self._write is not None:
-            scores, lengths = scored.outputs.scores.cpu(), scored.outputs.lengths.tolist()
-            for key, rows, length in zip(batch.ids, scores, lengths, strict=True):
-                self._write(key, rows[:length].numpy())
+            matrices, lengths = scored.outputs.scores.cpu(), scored.outputs.lengths.tolist()
+            for key, matrix, length in zip(batch.ids, matrices, lengths, strict=True):
+                self._write(key, matrix[:length].numpy())
 
     def on_test_end(self, *_: Any) -> None:
         self.records, self.examples = gathered(self.records), _first(gathered(self.examples))
@@ -106,15 +108,17 @@ def _records(system: System, batch: Batch, scored: ScoredBatch) -> Iterator[Reco
         )
 
 
-def _examples(system: System, batch: Batch, scored: ScoredBatch) -> Iterator[Example]:
-    """The posteriors of the utterances whose ids come first, if the model has any."""
+def _examples(
+    system: System, batch: Batch, scored: ScoredBatch, rows: list[int]
+) -> Iterator[Example]:
+    """The posteriors of these rows of the batch, if the model has any."""
     outputs = scored.outputs
-    scores = system.model.frame_scores(outputs)
+    scores = system.model.frame_scores(outputs) if rows else None
     if scores is None:
         return
     lang = system.lang
     labels = None if lang is None else [lang.units.name(token) for token in lang.hmm.column_tokens]
-    for row in sorted(range(len(batch)), key=batch.ids.__getitem__)[:_EXAMPLES]:
+    for row in rows:
         features = batch.features[row, : batch.lengths[row]]
         posteriors = scores[row, : outputs.lengths[row]].softmax(-1)
         yield Example(batch.ids[row], features.cpu().numpy(), posteriors.cpu().numpy(), labels)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from contextlib import nullcontext
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -12,13 +12,16 @@ import pytorch_lightning as pl
 from lfmmi.data.datamodule import SpeechDataModule
 from lfmmi.decoding.lattices.archive import write_lattices
 from lfmmi.errors import InputError
+from lfmmi.evaluation.folder import OPTIONAL_FILES, evaluation_outputs
 from lfmmi.evaluation.passes.outputs import join_outputs, output_writer
 from lfmmi.evaluation.passes.recorder import Recorder
 from lfmmi.evaluation.passes.sweep import Point, Sweep
-from lfmmi.evaluation.records import Header, Result
+from lfmmi.evaluation.records import Header, Record, Result
 from lfmmi.evaluation.report.clips import worst_clips
+from lfmmi.files.outputs import Outputs
 from lfmmi.models.checkpoint import System
 from lfmmi.recognizer.searches import Search
+from lfmmi.text.words import recase_reference
 
 logger = logging.getLogger(__name__)
 
@@ -28,13 +31,20 @@ class Evaluation:
 
     Args:
         checkpoint: what the results call the model.
+        outputs: from `evaluation_outputs`.
     """
 
     def __init__(
-        self, trainer: pl.Trainer, module: Any, data: SpeechDataModule, checkpoint: str
+        self,
+        trainer: pl.Trainer,
+        module: Any,
+        data: SpeechDataModule,
+        checkpoint: str,
+        outputs: Outputs | None = None,
     ) -> None:
         self.trainer, self.module, self.data, self.checkpoint = trainer, module, data, checkpoint
         self.system: System = module.system
+        self._outputs = outputs or evaluation_outputs()
 
     def run(
         self,
@@ -48,26 +58,19 @@ class Evaluation:
         system, model = self.system, self.system.model
         if outputs_dir is not None and not (model.takes_audio and model.scores_classes):
             raise InputError("save_outputs is for chain and CTC models, which score each frame.")
-        rank, ranks = self.trainer.global_rank, self.trainer.world_size
-        part = rank if ranks > 1 else None
-        with nullcontext() if outputs_dir is None else output_writer(outputs_dir, part) as write:
-            self._test(name, recorder := Recorder(system, write, lattices_dir is not None))
-        if lattices_dir is not None and rank == 0:
-            write_lattices(
-                sorted(recorder.lattices.items()),
-                *(lattices_dir / "lat.ark", lattices_dir / "words.txt"),
-                sorted({word for record in recorder.records for word in record.reference.split()}),
-            )
-        if outputs_dir is not None and ranks > 1:
-            self.trainer.strategy.barrier()
-            if rank == 0:
-                join_outputs(outputs_dir, ranks)
+        is_first_rank = self.trainer.global_rank == 0
+        recorder = self._record(name, outputs_dir, keep_lattices=lattices_dir is not None)
+        if lattices_dir is not None and is_first_rank:
+            self._write_lattices(recorder, lattices_dir)
         if recorder.unfinished:
             logger.warning(
                 "%s: the search reached no final state for %d utterances, such as %s, and their "
                 "words may be cut short. Raise decode.beam, or decode.beam_size.",
-                *(name, len(recorder.unfinished), ", ".join(recorder.unfinished[:5])),
+                name,
+                len(recorder.unfinished),
+                ", ".join(recorder.unfinished[:5]),
             )
+        without_audio, skipped = ([], {}) if name == "train" else self._left_out(name)
         header = Header(
             model=system.spec["kind"],
             takes_audio=model.takes_audio,
@@ -75,12 +78,12 @@ class Evaluation:
             data=name,
             units=system.lang.kind if system.lang else None,
             no_perplexity=model.why_no_perplexity(),
-            skipped={} if name == "train" else {s.id: s.reason for s in self.data.skipped(name)},
+            skipped=skipped,
             diagnostics=[line for lines in self.module.diagnostics.values() for line in lines],
             settings=self.module.search.settings(),
         )
-        result = Result(header, recorder.records, recorder.examples)
-        if audio and rank == 0:
+        result = Result(header, [*recorder.records, *without_audio], recorder.examples)
+        if audio and is_first_rank:
             result.clips = worst_clips(result.records, self.data.corpus.splits()[name])
         return result
 
@@ -91,7 +94,49 @@ class Evaluation:
         self._test("val", sweep)
         self.module.search = sweep.best()
         if self.trainer.is_global_zero:
-            sweep.report(path)
+            sweep.report(path, self._outputs)
+
+    def _record(self, name: str, outputs_dir: Path | None, keep_lattices: bool) -> Recorder:
+        rank, ranks = self.trainer.global_rank, self.trainer.world_size
+        with ExitStack() as whole:
+            if outputs_dir is not None and rank == 0:
+                paths = [outputs_dir / file for file in OPTIONAL_FILES["save_outputs"]]
+                whole.enter_context(self._outputs.writing(*paths))
+            with ExitStack() as part:
+                write = None
+                if outputs_dir is not None:
+                    write = part.enter_context(
+                        output_writer(outputs_dir, rank if ranks > 1 else None)
+                    )
+                recorder = Recorder(self.system, write, keep_lattices)
+                self._test(name, recorder)
+            if outputs_dir is not None and ranks > 1:
+                self.trainer.strategy.barrier()
+                if rank == 0:
+                    join_outputs(outputs_dir, ranks)
+        return recorder
+
+    def _write_lattices(self, recorder: Recorder, folder: Path) -> None:
+        archive, words = (folder / file for file in OPTIONAL_FILES["lattices"])
+        said = {word for record in recorder.records for word in record.reference.split()}
+        with self._outputs.writing(archive, words):
+            write_lattices(sorted(recorder.lattices.items()), archive, words, sorted(said))
+
+    def _left_out(self, name: str) -> tuple[list[Record], dict[str, str]]:
+        """Records of the utterances that lack only their audio, and why the others have none."""
+        search = self.module.search
+        records, skipped = [], {}
+        for skip in self.data.skipped(name):
+            if skip.reference is None:
+                skipped[skip.id] = skip.reason
+            elif search.method == "none":
+                records.append(
+                    Record(skip.id, skip.reference, None, skip.speaker, no_audio=skip.reason)
+                )
+            else:
+                reference = recase_reference(skip.reference, "", search.case)
+                records.append(Record(skip.id, reference, "", skip.speaker, no_audio=skip.reason))
+        return records, skipped
 
     def _test(self, name: str, callback: pl.Callback) -> None:
         self.data.prepare(name)

@@ -43,7 +43,7 @@ def score_batch(model: Model, batch: Batch, search: Search | None) -> ScoredBatc
     references = batch.texts
     if search is not None and decoded is not None:
         pairs = zip(references, decoded, strict=True)
-        references = [recase_reference(text, each.text, search.case) for text, each in pairs]
+        references = [recase_reference(text, found.text, search.case) for text, found in pairs]
     return ScoredBatch(outputs, objectives, model.total(objectives), posterior, decoded, references)
 
 
@@ -68,7 +68,7 @@ class SplitMetrics(nn.Module):
             if batch.target_lengths is not None:
                 self.token_ppl.update(scored.log_posterior, batch.target_lengths, total.valid)
         if scored.transcriptions is not None:
-            self.wer.update([each.text for each in scored.transcriptions], scored.references)
+            self.wer.update([found.text for found in scored.transcriptions], scored.references)
         if batch.numerators is not None:
             for name in scored.objectives.keys() & self.diagnostics.outputs:
                 self.diagnostics.update(scored.objectives[name], name)
@@ -77,8 +77,10 @@ class SplitMetrics(nn.Module):
             self._term(name).update(term.reshape(1), frames.reshape(1))
 
     def compute(self) -> dict[str, float]:
-        """Those that are defined. Every rank must call it."""
-        metrics = {n: getattr(self, n) for n in ("log_prob", "word_ppl", "token_ppl", "wer")}
+        """The metrics that are defined. Every rank must call it."""
+        metrics = {
+            name: getattr(self, name) for name in ("log_prob", "word_ppl", "token_ppl", "wer")
+        }
         values = {name: float(metric.compute()) for name, metric in metrics.items()}
         for output, sums in self.diagnostics.compute().items():
             values |= {f"{output}/{name}": value for name, value in sums.items()}

@@ -15,7 +15,7 @@ from lfmmi.batch import Batch
 from lfmmi.errors import InputError
 from lfmmi.evaluation.passes.step import ScoredBatch
 from lfmmi.evaluation.tables import print_cells
-from lfmmi.files.atomic import write_text
+from lfmmi.files.outputs import Outputs
 from lfmmi.metrics import WordErrorRate
 from lfmmi.recognizer.searches import SWEEPABLE, DecodeConfig, Search
 from lfmmi.support.settings import as_list, configured, suggestion
@@ -54,7 +54,11 @@ class Sweep(pl.Callback):
             found = self._search.sweep(scored.outputs, self._grid)
             for metric, texts in zip(self._metrics, found, strict=True):
                 pairs = zip(batch.texts, texts, strict=True)
-                metric.update(texts, [recase_reference(*each, self._search.case) for each in pairs])
+                references = [
+                    recase_reference(reference, text, self._search.case)
+                    for reference, text in pairs
+                ]
+                metric.update(texts, references)
 
     def on_test_epoch_end(self, trainer: pl.Trainer, module: pl.LightningModule) -> None:
         self._wers = [float(metric.to(module.device).compute()) for metric in self._metrics]
@@ -62,15 +66,16 @@ class Sweep(pl.Callback):
     def best(self) -> Search:
         return self._searches[self._best_index()]
 
-    def report(self, path: Path) -> None:
+    def report(self, path: Path, outputs: Outputs) -> None:
         rows = [point | {"wer": wer} for point, wer in zip(self._grid, self._wers, strict=True)]
         best = self._best_index()
-        print_cells([list(rows[0]), *([f"{value:.4g}" for value in r.values()] for r in rows)])
+        cells = [[f"{value:.4g}" for value in row.values()] for row in rows]
+        print_cells([list(rows[0]), *cells])
         logger.info("Best on the validation data: %s", self._grid[best])
-        write_text(path, json.dumps({"best": rows[best], "points": rows}, indent=2))
+        outputs.write_text(path, json.dumps({"best": rows[best], "points": rows}, indent=2))
 
     def _best_index(self) -> int:
-        """Of points that tie, the one nearest to the settings as they stand."""
+        """Of points that tie, the one nearest to the current settings."""
         moves = [
             sum(abs(value - getattr(self._search.config, key)) for key, value in point.items())
             for point in self._grid

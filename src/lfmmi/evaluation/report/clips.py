@@ -20,7 +20,8 @@ def worst_clips(records: Sequence[Record], split: Split) -> dict[str, bytes]:
     """By id, the start of each utterance that the report lists among the worst."""
     if split.audio is None or all(record.hypothesis is None for record in records):
         return {}
-    wanted, clips = {record.id for record in worst_records(records)}, {}
+    wanted = {record.id for record in worst_records(records) if record.no_audio is None}
+    clips = {}
     for row, key in enumerate(split.ids):
         if key in wanted:
             try:

@@ -7,9 +7,10 @@ from html import escape
 import numpy as np
 
 from lfmmi.evaluation.examples import Example
+from lfmmi.support.masks import runs
 
 _WIDTH = 1000
-_TOP, _BASE, _BOTTOM = 30, 120, 250  # Of probability 1, of probability 0, and of the features.
+_TOP, _BASE, _BOTTOM = 30, 120, 250  # The y of probability 1, of 0, and of the picture's foot.
 _VISIBLE = 0.05
 _CHARACTER_WIDTH = 8
 _COLOURS = ["#3b7fdc", "#e07b18", "#1f9d6b", "#d24444", "#9564d8", "#0f9bb0", "#cc55a0", "#8f9410"]
@@ -33,7 +34,7 @@ def posterior_svg(example: Example) -> str:
     shown = sorted(np.flatnonzero(curves.max(1) > _VISIBLE), key=lambda row: curves[row].argmax())
     colours = {row: _COLOURS[rank % len(_COLOURS)] for rank, row in enumerate(shown)}
     for row in shown:
-        for start, end in _runs(curves[row] > 0.01):
+        for start, end in runs(curves[row] > 0.01):
             frames = range(max(start - 1, 0), min(end + 1, len(xs)))
             points = " ".join(f"{xs[t]:.1f},{ys[row, t]:.1f}" for t in frames)
             style = 'class="blank"' if labels[row] == "<blank>" else f'color="{colours[row]}"'
@@ -45,7 +46,7 @@ def posterior_svg(example: Example) -> str:
     best = curves.argmax(0)
     named = [row for row in shown if labels[row] != "<blank>"]
     free = [-np.inf, -np.inf]  # Where each of two rows of labels has room again.
-    peaks = sorted((start, end, row) for row in named for start, end in _runs(best == row))
+    peaks = sorted((start, end, row) for row in named for start, end in runs(best == row))
     for start, end, row in peaks:
         text = labels[row].strip() or "␣"
         half = _CHARACTER_WIDTH * len(text) / 2 + 1
@@ -57,16 +58,12 @@ def posterior_svg(example: Example) -> str:
                 f"{escape(text)}</text>"
             )
     return (
-        f'<svg viewBox="0 0 {_WIDTH} {_BOTTOM}" role="img" aria-label="Posteriors over features">'
+        f'<svg class="posteriors" viewBox="0 0 {_WIDTH} {_BOTTOM}" role="img" '
+        'aria-label="Posteriors over features">'
         f'<image y="{_BASE + 4}" width="{_WIDTH}" height="{_BOTTOM - _BASE - 4}" '
         f'preserveAspectRatio="none" href="data:image/png;base64,{_picture(example.features)}"/>'
         f"{''.join(shapes)}</svg>"
     )
-
-
-def _runs(mask: np.ndarray) -> list[list[int]]:
-    """Return the start and end of each stretch of True."""
-    return np.flatnonzero(np.diff(mask, prepend=False, append=False)).reshape(-1, 2).tolist()
 
 
 def _picture(features: np.ndarray) -> str:
