@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from lfmmi.errors import InputError
+from lfmmi.files.array_file import map_arrays, save_arrays
 from lfmmi.lm.ngram import ArpaLm
 
 FIXTURES = Path(__file__).parents[1] / "fixtures" / "eval"
@@ -63,8 +64,8 @@ def test_scores_follow_the_definition_through_every_stored_form(tmp_path, seed):
     table, text = random_model(rng, 1 + seed % 4)
     lm = read(tmp_path, text)
     lm.write(tmp_path / "copy.arpa.gz")
-    torch.save(lm.state_dict(), tmp_path / "state.pt")
-    restored = ArpaLm.from_state_dict(torch.load(tmp_path / "state.pt", weights_only=True))
+    save_arrays(lm.state_dict(), tmp_path / "state")
+    restored = ArpaLm.from_state_dict(map_arrays(tmp_path / "state"))
     sentences = [rng.choices("abc", k=rng.randrange(7)) for _ in range(40)]
     for model in (lm, ArpaLm.read(tmp_path / "copy.arpa.gz"), restored):
         for words, scores in zip(sentences, model.word_log_probs(sentences), strict=True):
@@ -94,7 +95,9 @@ def test_an4(shared):
     [
         ("\n\\data\\", "", "not an ARPA file"),
         ("\\end\\", "", "stops before"),
-        ("ngram 2=2", "ngram 2=999999999999", "promises 999999999999 2-grams"),
+        ("ngram 2=2", "ngram 2=999999999999", "and the limit is 1,000,000,000"),
+        ("ngram 2=2", "ngram 2=9", "promises 9 2-grams, and there are 2"),
+        ("ngram 2=2", "ngram 2=1", ":16: the header promises 1 2-grams, and there are more"),
         ("-0.2 a é", "-0.2 a b", ":16: 'b' is not among"),
         ("-0.2 a é", "-0.2 <s> a", ":16: '<s> a' is listed twice"),
         ("-0.6 é", "0.6 é", ":12: expected a log10"),
@@ -126,7 +129,7 @@ def test_stored_state_of_version_1():
     score = ArpaLm.from_state_dict(state).sentence_log_prob(["a", "é"])
     assert score == pytest.approx(-0.8 * math.log(10))
     with pytest.raises(InputError, match="Upgrade"):
-        ArpaLm.from_state_dict({**state, "version": 2})
+        ArpaLm.from_state_dict({**state, "version": 3})
     state["levels"][1][0][-1] = 10**6
     with pytest.raises(InputError, match="damaged"):
         ArpaLm.from_state_dict(state)

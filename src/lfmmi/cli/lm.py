@@ -20,7 +20,7 @@ from lfmmi.errors import InputError
 from lfmmi.files.missing import unreadable
 from lfmmi.lang.lexicon import Lexicon, read_words
 from lfmmi.lm.estimate import estimate_lm
-from lfmmi.lm.load import read_text, read_transcripts, transcript_files
+from lfmmi.lm.texts import read_text, read_transcripts, transcript_files
 from lfmmi.text.words import Vocabulary, in_case, is_tag, letter_case
 
 logger = logging.getLogger(__name__)

@@ -1,1 +1,1 @@
-"""Word n-gram language models: reading and writing ARPA files, estimating, pruning and mixing."""
+"""N-gram language models: the automaton, ARPA files, estimating, pruning and mixing."""

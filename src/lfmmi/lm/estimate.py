@@ -8,7 +8,8 @@ import numpy as np
 
 from lfmmi.errors import InputError
 from lfmmi.lm.counts import BOS_ID, NgramCounts, count_ngrams, encode, smooth
-from lfmmi.lm.ngram import ArpaLm, Level
+from lfmmi.lm.levels import Level
+from lfmmi.lm.ngram import ArpaLm
 from lfmmi.lm.prune import prune, remove_last_word
 
 logger = logging.getLogger(__name__)
@@ -54,7 +55,7 @@ def estimate_lm(
                 max_ngrams,
             )
         prune(tables, max_ngrams)
-    return ArpaLm(symbols, _levels(tables))
+    return ArpaLm.from_levels(symbols, _levels(tables))
 
 
 def _limit_vocabulary(

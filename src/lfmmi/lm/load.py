@@ -3,110 +3,72 @@
 import logging
 import os
 import re
-from collections.abc import Iterator
-from pathlib import Path
+from collections.abc import Callable, Iterable
 
-from lfmmi.errors import InputError
-from lfmmi.files.text import StrPath, read_line_blocks
+from lfmmi.files.array_file import map_arrays, save_arrays
+from lfmmi.files.cache import user_cached
+from lfmmi.files.digest import content_digest
+from lfmmi.files.text import StrPath
+from lfmmi.lm.arpa import parse_arpa
 from lfmmi.lm.estimate import estimate_lm
-from lfmmi.lm.ngram import ArpaLm
+from lfmmi.lm.limits import out_of_memory
+from lfmmi.lm.ngram import STATE_VERSION, ArpaLm
+from lfmmi.lm.texts import ArpaAsText, read_text
 
 logger = logging.getLogger(__name__)
 
+MAX_NGRAMS_FROM_TEXT = 2_000_000
 _ARPA_NAME = re.compile(r"\.(arpa|lm)(\.gz|\.xz|\.bz2)?$", re.IGNORECASE)
-_ARPA_HEADING = re.compile(r"\n(\\data\\|\\end\\|\\\d+-grams:|ngram[ \t]+\d+[ \t]*=)")
-_ARPA_NGRAM = re.compile(r"\n-\d+(\.\d+)?[ \t]")
 
 
-class _ArpaAsText(InputError):
-    """A file that was being read as text is an ARPA file, or a piece of one."""
+def read_word_lm(
+    path: StrPath, *, order: int = 3, max_ngrams: int | None = MAX_NGRAMS_FROM_TEXT
+) -> ArpaLm:
+    """Open an ARPA file, or the model of a text with one sentence a line.
 
-
-def read_word_lm(path: StrPath, *, order: int = 3, max_ngrams: int | None = 2_000_000) -> ArpaLm:
-    """Read an ARPA file, or estimate a model from a text with one sentence a line.
+    The model is compiled at its first use, and after that is mapped from the user's cache. One
+    from a pipe is compiled each time.
 
     A file is read as ARPA if it is named `.arpa` or `.lm`, has an ARPA heading, or has mostly
     lines that start with a negative number. So a damaged model is an error, and is not taken for
-    text. A pipe can be read only once, and must be ARPA too.
+    text.
 
     Args:
         order, max_ngrams: for a text, as in `estimate_lm`.
     """
-    if has_arpa_name(path) or not os.path.isfile(path):
-        return ArpaLm.read(path)
+
+    def make() -> ArpaLm:
+        if has_arpa_name(path):
+            return ArpaLm.read(path)
+        try:
+            lm = estimate_lm(read_text(path), order, max_ngrams=max_ngrams)
+        except ArpaAsText as found:
+            blocks = found.blocks
+        else:
+            size = f"{lm.order}-gram LM of {sum(lm.counts):,} n-grams"
+            logger.info("%s is text, so a %s was estimated from it.", path, size)
+            return lm
+        return ArpaLm.from_levels(*parse_arpa(path, blocks))
+
     try:
-        lm = estimate_lm(read_text(path), order, max_ngrams=max_ngrams)
-    except _ArpaAsText:
-        lm = None
-    if lm is None:
-        return ArpaLm.read(path)
-    logger.info(
-        "%s is text, so a %d-gram LM of %s n-grams was estimated from it. `lfmmi lm` can save one.",
-        path,
-        lm.order,
-        f"{sum(lm.counts):,}",
+        if not os.path.isfile(path):
+            return make()
+        options = [] if has_arpa_name(path) else [order, max_ngrams]
+        return cached_lm("lm", [content_digest(path), *options], make)
+    except MemoryError:
+        raise out_of_memory(path) from None
+
+
+def cached_lm(kind: str, sources: Iterable[object], make: Callable[[], ArpaLm]) -> ArpaLm:
+    """Map the model that `sources` determine from the user's cache, after making it if need be."""
+    return user_cached(
+        kind,
+        [STATE_VERSION, *sources],
+        make=make,
+        save=lambda lm, entry: save_arrays(lm.state_dict(), entry),
+        load=lambda entry: ArpaLm.from_state_dict(map_arrays(entry)),
     )
-    return lm
 
 
 def has_arpa_name(path: StrPath) -> bool:
     return bool(_ARPA_NAME.search(os.fspath(path)))
-
-
-def read_text(path: StrPath) -> Iterator[str]:
-    """Yield the sentences of a text, one a line."""
-    for index, lines in enumerate(_blocks(path)):
-        if index == 0 and _start_with_ids(lines):
-            logger.warning(
-                "%s: each line seems to start with an utterance id, which would become a word. "
-                "If so, make the LM with `lfmmi lm --transcripts`.",
-                path,
-            )
-        yield from lines
-
-
-def read_transcripts(path: StrPath) -> Iterator[str]:
-    """Yield the lines of `transcript_files(path)`, each without the utterance id that starts it."""
-    for file in transcript_files(path):
-        for lines in _blocks(file):
-            yield from ("".join(line.split(maxsplit=1)[1:]) for line in lines)
-
-
-def transcript_files(path: StrPath) -> list[Path]:
-    """A file itself, a Kaldi directory's `text`, or LibriSpeech's `*.trans.txt` below a folder."""
-    path = Path(path)
-    if not path.is_dir():
-        return [path]
-    if (path / "text").is_file():
-        return [path / "text"]
-    # Chapters may be links. `**` would skip them, and reach the test sets from a corpus's root.
-    for pattern in ("*.trans.txt", "*/*.trans.txt", "*/*/*.trans.txt"):
-        if files := sorted(each for each in path.glob(pattern) if each.name[0] != "."):
-            return files
-    raise InputError(
-        f"{path}: holds neither a `text` file nor SPEAKER/CHAPTER/*.trans.txt. Give a Kaldi data "
-        "directory, one part of LibriSpeech such as train-clean-100, or a file of transcripts."
-    )
-
-
-def _blocks(path: StrPath) -> Iterator[list[str]]:
-    """Yield the lines that are not blank, many at a time."""
-    empty = True
-    for _, block in read_line_blocks(path):
-        if lines := list(filter(None, block)):
-            text = "\n" + "\n".join(lines)
-            if _ARPA_HEADING.search(text) or (
-                empty and len(_ARPA_NGRAM.findall(text)) > len(lines) / 2
-            ):
-                raise _ArpaAsText(
-                    f"{path}: this is an ARPA file, not a text. Give one sentence a line."
-                )
-            empty = False
-            yield lines
-    if empty:
-        raise InputError(f"{path}: holds no words. Give a text with one sentence a line.")
-
-
-def _start_with_ids(lines: list[str]) -> bool:
-    firsts = {line.split(maxsplit=1)[0] for line in lines}
-    return len(firsts) == len(lines) > 2 and all(any(map(str.isdigit, word)) for word in firsts)

@@ -1,14 +1,17 @@
 """The linear interpolation of two n-gram models, as one back-off model."""
 
 import math
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
-from lfmmi.lm.ngram import ArpaLm, Level
+from lfmmi.lm.levels import Level, ngram_ids, ngram_keys
+from lfmmi.lm.ngram import ArpaLm
 from lfmmi.support.arrays import Floats, Ints
-from lfmmi.text.words import in_case, is_tag, letter_case
+from lfmmi.text.words import letter_case, words_in_case
 
-_LEAST_MASS = 1e-7  # What float32 probabilities can leave over.
+_MIN_MASS = 1e-7  # What float32 probabilities can leave over.
+_MAX_TOTAL = 1.001  # More is no rounding error.
 
 
 def mix_lms(first: ArpaLm, second: ArpaLm, weight: float, case: str | None = None) -> ArpaLm:
@@ -22,43 +25,57 @@ def mix_lms(first: ArpaLm, second: ArpaLm, weight: float, case: str | None = Non
     """
     if weight in (0, 1):
         return second if weight else first
-    names = [_vocabulary_in_case(lm, case) for lm in (first, second)]
-    index = {word: i for i, word in enumerate(dict.fromkeys(names[0] + names[1]))}
-    vocabulary, size = list(index), len(index)
-    parts = [
-        (lm, np.array([index[word] for word in words]), math.log(share))
-        for lm, words, share in zip((first, second), names, (1 - weight, weight), strict=True)
-    ]
-    levels: list[Level] = []
-    for n in range(1, max(first.order, second.order) + 1):
-        ids = np.concatenate([new_id[lm.ngrams(n)[0]] for lm, new_id, _ in parts if lm.order >= n])
-        keys = ids[:, 0]
-        for level, column in zip(levels, ids.T[1:], strict=True):
-            keys = level.keys.searchsorted(keys) * size + column
-        keys, rows = np.unique(keys, return_index=True)
-        ids, log_probs = ids[rows], np.full(len(keys), -np.inf)
-        for lm, new_id, log_share in parts:
-            old_id = np.full(size, -1)
+    models = (first, second)
+    spellings = [_vocabulary_in_case(lm, case) for lm in models]
+    vocabulary = list(dict.fromkeys(spellings[0] + spellings[1]))
+    index = {word: position for position, word in enumerate(vocabulary)}
+    new_ids = [np.array([index[word] for word in words], np.int32) for words in spellings]
+
+    def ngrams() -> Iterator[Ints]:
+        for n in range(1, max(first.order, second.order) + 1):
+            pairs = zip(models, new_ids, strict=True)
+            yield np.concatenate([ids[lm.ngrams(n)[0]] for lm, ids in pairs if lm.order >= n])
+
+    def mixture(ids: Ints) -> Floats:
+        log_probs = np.full(len(ids), -np.inf)
+        for lm, new_id, share in zip(models, new_ids, (1 - weight, weight), strict=True):
+            old_id = np.full(len(vocabulary), -1, np.int32)
             old_id[new_id] = np.arange(len(new_id))
-            log_probs = np.logaddexp(log_probs, _last_word(lm, old_id[ids]) + log_share)
+            log_probs = np.logaddexp(log_probs, lm.ngram_log_probs(old_id[ids]) + math.log(share))
+        return log_probs
+
+    return approximate_lm(vocabulary, ngrams(), mixture)
+
+
+def approximate_lm(
+    vocabulary: list[str], ngrams: Iterable[Ints], log_probs_of: Callable[[Ints], Floats]
+) -> ArpaLm:
+    """Make the back-off model that has another model's probabilities for the n-grams given.
+
+    Args:
+        ngrams: for each order, ids (ngrams, n), perhaps repeated. The 1-grams are all the words,
+            and each longer n-gram's context is listed in the order below.
+        log_probs_of: gives log P(last word | the others) for sorted ids (ngrams, n).
+    """
+    levels: list[Level] = []
+    for listed in ngrams:
+        keys = np.sort(ngram_keys(levels, listed) if levels else listed[:, 0].astype(np.int64))
+        keys = keys[np.append(True, keys[1:] != keys[:-1])]
+        level = Level(keys, np.zeros(len(keys), np.float32), np.zeros(len(keys), np.float32))
+        ids = ngram_ids([*levels, level], np.arange(len(keys)))
+        level.log_probs[:] = log_probs = log_probs_of(ids)
         if levels:
-            shorter = _last_word(ArpaLm(vocabulary, levels), ids[:, 1:])
-            left, below = (
-                (1 - np.bincount(keys // size, np.exp(each), len(levels[-1].keys))).clip(
-                    _LEAST_MASS
-                )
-                for each in (log_probs, shorter)
-            )
-            levels[-1].backoffs[:] = np.log(left / below)
-        levels.append(Level(keys, log_probs.astype(np.float32), np.zeros(len(keys), np.float32)))
-    return ArpaLm(vocabulary, levels)
-
-
-def _last_word(lm: ArpaLm, ids: Ints) -> Floats:
-    """(ngrams,) log P(last word | the others), for `ids` (ngrams, n), where -1 is OOV."""
-    return lm._score(ids.ravel(), np.arange(0, ids.size, ids.shape[1])).reshape(ids.shape)[:, -1]
+            contexts, backoffs = keys // len(vocabulary), levels[-1].backoffs
+            shorter = ArpaLm.from_levels(vocabulary, levels).ngram_log_probs(ids[:, 1:])
+            mass = np.bincount(contexts, np.exp(log_probs), len(backoffs))
+            shorter_mass = np.bincount(contexts, np.exp(shorter), len(backoffs))
+            backoffs[:] = np.log((1 - mass).clip(_MIN_MASS) / (1 - shorter_mass).clip(_MIN_MASS))
+            # A model that was written or edited by hand may not add up to 1. No weight can mend it.
+            backoffs[np.maximum(mass, shorter_mass) > _MAX_TOTAL] = 0
+        levels.append(level)
+    return ArpaLm.from_levels(vocabulary, levels)
 
 
 def _vocabulary_in_case(lm: ArpaLm, case: str | None) -> list[str]:
-    words = [word if is_tag(word) else in_case(word, case) for word in lm.vocabulary]
+    words = words_in_case(lm.vocabulary, case)
     return words if letter_case(lm.words) and len(set(words)) == len(words) else lm.vocabulary

@@ -15,7 +15,8 @@ from typing import Any, Protocol
 import numpy as np
 
 from lfmmi.decoding.lattices.lattice import Lattice, within_beam
-from lfmmi.lm.ngram import ArpaLm
+from lfmmi.lm.automaton import tree_costs
+from lfmmi.lm.ngram import BOS, EOS, ArpaLm
 from lfmmi.support.arrays import Floats, Ints
 
 
@@ -45,30 +46,23 @@ class NgramRescorer:
     arcs_a_word = 1000
 
     def __init__(self, lm: ArpaLm) -> None:
-        self._lm, self._known = lm, set(lm.words)
+        self._lm = lm
         self.context = lm.order - 1
 
     def knows(self, word: str) -> bool:
-        return self._lm.find(word) in self._known
+        return self._lm.find(word) not in (None, BOS, EOS)
 
     def to(self, device: Any) -> None:
         """It stays on the CPU."""
 
     def costs(self, parents: Sequence[int], words: Sequence[str]) -> Floats:
-        names = {word: self._lm.find(word) or word for word in set(words)}
-        ngrams: list[tuple[str, ...]] = []
-        for parent, word in zip(parents, words, strict=True):
-            history = ngrams[parent][-self.context :] if parent >= 0 and self.context else ()
-            ngrams.append((*history, names[word]) if word else history)
-        distinct = list(dict.fromkeys(ngrams))
-        # Each is scored as a sentence: its last word, and then the end.
-        scores = dict(zip(distinct, self._lm.word_log_probs(distinct), strict=True))
-        return -np.array(
-            [
-                scores[ngram][-1 - bool(word)] if not word or ngram[-1] in self._known else np.nan
-                for ngram, word in zip(ngrams, words, strict=True)
-            ]
-        )
+        automaton = self._lm.automaton
+        ids = {word: self._lm.word_id(word) for word in set(words)} | {"": automaton.end_word}
+        unknown = {word for word in ids if word and not self.knows(word)}
+        tree = np.array([ids[word] for word in words], np.int64)
+        costs = tree_costs(automaton, automaton.start, np.asarray(parents), tree)
+        costs[[word in unknown for word in words]] = np.nan
+        return costs
 
 
 def rescore(lattice: Lattice, lm: RescoringLm) -> tuple[Lattice, Floats]:

@@ -17,12 +17,8 @@ logger = logging.getLogger(__name__)
 
 
 def cached_decoding_graph(lang: Lang, word_lm: ArpaLm, cache_dir: Path) -> DecodingGraph:
-    state = word_lm.state_dict()
-    sources = [RELEASE, FORMAT, lang.fingerprint, state["vocabulary"]]
+    sources = [RELEASE, FORMAT, lang.fingerprint, word_lm.digest]
     key = hashlib.sha256(ascii(sources).encode())
-    for level in state["levels"]:
-        for part in level:
-            key.update(part.contiguous().numpy())
     path = Path(cache_dir, "lang", f"decoding-graph-{key.hexdigest()[:32]}.npz")
     with suppress(InputError):
         return DecodingGraph.load(path)

@@ -35,6 +35,9 @@ _SHARED_SOURCES = {
         "support/jit/vector_math.py",
         "support/jit/vectors.py",
     ),
+    "lfmmi.lm": ("lm/automaton.py",),
+    "lfmmi.lang.g2p": ("lm/automaton.py",),
+    "lfmmi.decoding.graph": ("lm/automaton.py",),
     "lfmmi.kernels": (
         "kernels/cpu/buffers.py",
         "kernels/cpu/hmm_layout.py",

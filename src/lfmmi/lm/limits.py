@@ -1,0 +1,39 @@
+"""How large a model may be, checked before the memory is spent."""
+
+import os
+import resource
+
+from lfmmi.errors import InputError
+
+MAX_NGRAMS = 1_000_000_000  # Of all orders together. States and arcs are numbered in int32.
+# Less than compiling ever needs, so that no model which would fit is refused.
+_MIN_BYTES_PER_NGRAM = 32
+
+
+def memory_limit() -> int:
+    """The most bytes that this process could get: the machine's memory, or its `ulimit`."""
+    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
+    for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA):
+        if (limit := resource.getrlimit(kind)[0]) != resource.RLIM_INFINITY:
+            limits.append(limit)
+    return min(limits)
+
+
+def check_size(name: object, num_ngrams: int) -> None:
+    if num_ngrams > MAX_NGRAMS:
+        raise InputError(
+            f"{name}: the header promises {num_ngrams:,} n-grams, and the limit is "
+            f"{MAX_NGRAMS:,}. Give a pruned model."
+        )
+    needed = num_ngrams * _MIN_BYTES_PER_NGRAM
+    if needed > memory_limit():
+        raise InputError(
+            f"{name}: compiling its {num_ngrams:,} n-grams needs over {needed / 1e9:.1f} GB of "
+            f"memory, and there are {memory_limit() / 1e9:.1f} GB. Give a pruned model."
+        )
+
+
+def out_of_memory(name: object) -> InputError:
+    return InputError(
+        f"{name}: its n-grams do not fit in memory. Give a pruned model, a lower order or less text."
+    )
