@@ -18,8 +18,8 @@ from lfmmi import load
 from lfmmi.cli import g2p as command
 from lfmmi.errors import InputError
 from lfmmi.lang.config import LangConfig
-from lfmmi.lang.g2p import G2p, alignment, ngram
-from lfmmi.lang.g2p.search import best_graphones
+from lfmmi.lang.g2p import G2p, alignment
+from lfmmi.lang.g2p.search import best_graphones, graphone_lm
 from lfmmi.lang.lang import Lang
 from lfmmi.lang.lexicon import Lexicon
 from lfmmi.lang.units.base import UnknownWordError
@@ -134,10 +134,12 @@ def kneser_ney(words, order):
     )
     contexts = Counter(gram[1:] for gram in seen)
     count = {gram: contexts[gram] or n for gram, n in seen.items()}
-    discounts = {
-        n: ngram._discounts(np.array([c for gram, c in count.items() if len(gram) == n], int))
-        for n in range(1, order + 1)
-    }
+    discounts = {}
+    for n in range(1, order + 1):
+        have = Counter(c for gram, c in count.items() if len(gram) == n)
+        y = (have[1] + 1) / (have[1] + 2 * have[2] + 3)
+        plain = {k: k - (k + 1) * y * (have[k + 1] + 1) / (have[k] + 1) for k in (1, 2, 3)}
+        discounts[n] = [min(max(1.15 * d, 0.1 * k), 0.99 * k) for k, d in plain.items()]
     following = {}
     for gram, c in count.items():
         following.setdefault(gram[:-1], {})[gram[-1]] = c, discounts[len(gram)][min(c, 3) - 1]
@@ -157,7 +159,7 @@ def kneser_ney(words, order):
 def test_the_search_finds_the_best_of_all_paths(order):
     draw = random.Random(order)
     words = [draw.choices(range(1, 8), range(7, 0, -1), k=draw.randint(1, 5)) for _ in range(120)]
-    trie = ngram.estimate(np.array([0, *(s for word in words for s in [*word, 0])]), order)
+    lm = graphone_lm(np.array([0, *(s for word in words for s in [*word, 0])]), order)
     probability = kneser_ney(words, order)
     sounded = np.array([0, 0, 1, 1, 0, 1, 1, 0])
 
@@ -168,7 +170,7 @@ def test_the_search_finds_the_best_of_all_paths(order):
     for length in range(1, 5):
         for spans in product([(1, 4), (4, 7), (7, 8)], repeat=length):
             every = [p for p in product(*(range(*s) for s in spans)) if sounded[list(p)].any()]
-            found = tuple(best_graphones(trie, sounded, list(spans), beam=81))
+            found = tuple(best_graphones(lm, sounded, list(spans), beam=81))
             assert found in (every or [()])
             if every:
                 assert score(found) == pytest.approx(max(map(score, every)), abs=1e-5)

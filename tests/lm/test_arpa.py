@@ -152,7 +152,7 @@ def test_any_words_numbers_and_spacing_are_read_across_blocks(tmp_path, monkeypa
         for ngram in ngrams:
             style = rng.choice([".0f", ".7g", ".3e", ".40f"])
             numbers = [format(rng.uniform(-9, 0), style) for _ in range(rng.randint(1, 2))]
-            table[ngram] = [*map(float, numbers), 0][:2]
+            table[ngram] = [*map(float, numbers[: 3 - n]), 0][:2]  # A 2-gram cannot back off.
             lines += [" "] * (rng.random() < 0.1)
             lines.append(rng.choice([" ", "\t", " \t "]).join([numbers[0], *ngram, *numbers[1:]]))
             rows[ngram] = len(lines)

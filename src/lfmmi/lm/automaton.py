@@ -152,7 +152,9 @@ def packed_length(count: int, bits: int) -> int:
 
 @helper
 def read_packed(packed: np.ndarray, bits: int, index: int) -> int:
-    position = np.uint64(index * bits)  # Unsigned, so that numba does not test for negative indices.
+    position = np.uint64(
+        index * bits
+    )  # Unsigned, so that numba does not test for negative indices.
     cell = position >> np.uint64(5)
     pair = np.int64(packed[cell]) | np.int64(packed[cell + np.uint64(1)]) << 32
     return (pair >> np.int64(position & np.uint64(31))) & ((1 << bits) - 1)

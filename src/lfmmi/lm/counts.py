@@ -14,7 +14,7 @@ are not listed after h, in proportion to P(w | h'), which raises the back-off we
 
 from array import array
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import count, pairwise
 from typing import NamedTuple
@@ -22,14 +22,15 @@ from typing import NamedTuple
 import numpy as np
 
 from lfmmi.errors import InputError
-from lfmmi.lm.ngram import BOS, EOS
+from lfmmi.lm.arpa import BOS, EOS
+from lfmmi.lm.levels import Level
 from lfmmi.text.words import merge_spellings, split_words
 
 BOS_ID = 0
-_EOS_ID = 1
+EOS_ID = 1
 _MAX_TOKENS = np.iinfo(np.int32).max
-# For counts of 0, 1, 2 and more, where the text is too small or too regular to estimate them.
-_DEFAULT_DISCOUNTS = np.array([0.0, 0.5, 1.0, 1.5])
+# For counts of 1, 2 and more, where the text is too small or too regular to estimate them.
+_DEFAULT_DISCOUNTS = np.array([0.5, 1.0, 1.5])
 
 
 @dataclass
@@ -74,14 +75,26 @@ def smooth(tables: list[NgramCounts]) -> Iterator[Smoothed]:
         yield Smoothed(probs, totals, gammas, unlisted)
 
 
+def smoothed_levels(tables: list[NgramCounts]) -> list[Level]:
+    levels: list[Level] = []
+    for table, (probs, _, backoffs, _) in zip(tables, smooth(tables), strict=True):
+        if levels:
+            levels[-1].backoffs[:] = np.log(backoffs)
+        keys = table.contexts.astype(np.int64) * len(tables[0]) + table.words
+        log_probs = np.log(probs).astype(np.float32)
+        levels.append(Level(keys, log_probs, np.zeros_like(log_probs)))
+    levels[0].log_probs[BOS_ID] = -np.inf
+    return levels
+
+
 def encode(
     sentences: Iterable[str], vocabulary: Iterable[str] = ()
 ) -> tuple[list[str], np.ndarray]:
     """Return the symbols, and the ids (tokens,) of all sentences, each between <s> and </s>."""
-    ids: dict[str, int] = defaultdict(count(2).__next__, {BOS: BOS_ID, EOS: _EOS_ID})
+    ids: dict[str, int] = defaultdict(count(2).__next__, {BOS: BOS_ID, EOS: EOS_ID})
     tokens = array("i")
     for text in sentences:
-        tokens.fromlist([BOS_ID, *map(ids.__getitem__, split_words(text)), _EOS_ID])
+        tokens.fromlist([BOS_ID, *map(ids.__getitem__, split_words(text)), EOS_ID])
         if len(tokens) > _MAX_TOKENS:
             raise InputError(f"The text has over {_MAX_TOKENS:,} words. Give a part of it.")
     if not tokens:
@@ -96,8 +109,35 @@ def encode(
     return symbols, np.array([ranks[spelt[word]] for word in ids], np.int32)[np.asarray(tokens)]
 
 
-def count_ngrams(tokens: np.ndarray, num_symbols: int, order: int) -> list[NgramCounts]:
-    """Count `encode`'s tokens (tokens,), up to `order` or the length of the longest sentence."""
+def optimal_discounts(counts_of_counts: np.ndarray) -> np.ndarray:
+    """Chen and Goodman's discounts (3,) for counts of 1, 2 and more.
+
+    Args:
+        counts_of_counts: (4,) how many n-grams have a count of 1, 2, 3 and 4. None may be zero.
+    """
+    n, k = counts_of_counts, np.arange(1, 4)
+    return k - (k + 1) * n[0] / (n[0] + 2 * n[1]) * n[1:] / n[:-1]
+
+
+def _word_discounts(counts_of_counts: np.ndarray) -> np.ndarray:
+    if counts_of_counts.all():
+        discounts = optimal_discounts(counts_of_counts)
+        if (discounts > 0).all():
+            return discounts
+    return _DEFAULT_DISCOUNTS
+
+
+def count_ngrams(
+    tokens: np.ndarray,
+    num_symbols: int,
+    order: int,
+    discounts_for: Callable[[np.ndarray], np.ndarray] = _word_discounts,
+) -> list[NgramCounts]:
+    """Count `encode`'s tokens (tokens,), up to `order` or the length of the longest sentence.
+
+    Args:
+        discounts_for: chooses an order's discounts, and is called as `optimal_discounts` is.
+    """
     words = np.arange(num_symbols, dtype=np.int32)
     counts = np.bincount(tokens, minlength=num_symbols)
     counts[BOS_ID] = 0
@@ -112,7 +152,8 @@ def count_ngrams(tokens: np.ndarray, num_symbols: int, order: int) -> list[Ngram
         np.copyto(table.counts, predecessors, where=~initial)
         initial = initial[longer.contexts]
     for table in tables:
-        table.discounts = _discounts(table.counts)
+        counts_of_counts = np.bincount(np.minimum(table.counts, 5), minlength=6)[1:5]
+        table.discounts[1:] = discounts_for(counts_of_counts)
     return tables
 
 
@@ -141,16 +182,4 @@ def _table(
     contexts: np.ndarray, suffixes: np.ndarray, words: np.ndarray, counts: np.ndarray, below: int
 ) -> NgramCounts:
     pruned = np.zeros(below, np.int32)
-    return NgramCounts(
-        contexts, suffixes, words, counts.astype(np.int32), pruned, _DEFAULT_DISCOUNTS
-    )
-
-
-def _discounts(counts: np.ndarray) -> np.ndarray:
-    """Chen and Goodman's discounts for counts of 0, 1, 2 and more."""
-    seen = np.bincount(np.minimum(counts, 5), minlength=6)[1:5]
-    if not seen.all():
-        return _DEFAULT_DISCOUNTS
-    k = np.arange(1, 4)
-    discounts = k - (k + 1) * seen[0] / (seen[0] + 2 * seen[1]) * seen[1:] / seen[:-1]
-    return np.append(0.0, discounts) if (discounts > 0).all() else _DEFAULT_DISCOUNTS
+    return NgramCounts(contexts, suffixes, words, counts.astype(np.int32), pruned, np.zeros(4))

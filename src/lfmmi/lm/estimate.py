@@ -7,8 +7,7 @@ from itertools import compress
 import numpy as np
 
 from lfmmi.errors import InputError
-from lfmmi.lm.counts import BOS_ID, NgramCounts, count_ngrams, encode, smooth
-from lfmmi.lm.levels import Level
+from lfmmi.lm.counts import count_ngrams, encode, smoothed_levels
 from lfmmi.lm.ngram import ArpaLm
 from lfmmi.lm.prune import prune, remove_last_word
 
@@ -55,7 +54,7 @@ def estimate_lm(
                 max_ngrams,
             )
         prune(tables, max_ngrams)
-    return ArpaLm.from_levels(symbols, _levels(tables))
+    return ArpaLm.from_levels(symbols, smoothed_levels(tables))
 
 
 def _limit_vocabulary(
@@ -80,15 +79,3 @@ def _limit_vocabulary(
     )
     ids = np.where(kept, kept.cumsum() - 1, kept.sum()).astype(np.int32)
     return list(compress(symbols, kept)), ids[tokens]
-
-
-def _levels(tables: list[NgramCounts]) -> list[Level]:
-    levels: list[Level] = []
-    for table, (probs, _, backoffs, _) in zip(tables, smooth(tables), strict=True):
-        if levels:
-            levels[-1].backoffs[:] = np.log(backoffs)
-        keys = table.contexts.astype(np.int64) * len(tables[0]) + table.words
-        log_probs = np.log(probs).astype(np.float32)
-        levels.append(Level(keys, log_probs, np.zeros_like(log_probs)))
-    levels[0].log_probs[BOS_ID] = -np.inf
-    return levels

@@ -15,6 +15,7 @@ Entries with equal numbers of letters and phones go through this together, along
 import math
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import pairwise
 
 import numpy as np
 
@@ -46,8 +47,9 @@ def align(entries: Sequence[Entry]) -> list[list[Graphone]]:
     for rows, arcs in lattices.items():
         for row, ends in zip(rows, _best_boundaries(arcs, score).T.tolist(), strict=True):
             letters, phones = entries[row]
-            graphones = ((c, phones[ends[i] : ends[i + 1]]) for i, c in enumerate(letters))
-            aligned[row] = [shared.setdefault(each, each) for each in graphones]
+            chunks = (phones[start:end] for start, end in pairwise(ends))
+            graphones = zip(letters, chunks, strict=True)
+            aligned[row] = [shared.setdefault(graphone, graphone) for graphone in graphones]
     return aligned
 
 
@@ -60,17 +62,17 @@ def _lattices(entries: Sequence[Entry]) -> tuple[dict[tuple[int, ...], list[Ints
     groups = defaultdict(list)
     for row, (letters, phones) in enumerate(entries):
         groups[len(letters), len(phones)].append(row)
-    # Twice the mean: 2 for English, and more where a letter is a syllable.
-    usual = max(2, math.ceil(2 * sum(len(p) for _, p in entries) / sum(len(w) for w, _ in entries)))
-    letter_ids = {
-        c: i for i, c in enumerate(sorted({c for letters, _ in entries for c in letters}))
-    }
+    all_letters = "".join(letters for letters, _ in entries)
+    phones_per_letter = sum(len(phones) for _, phones in entries) / len(all_letters)
+    # This is 2 for English, and more where a letter is a syllable.
+    usual_max_phones = max(2, math.ceil(2 * phones_per_letter))
+    letter_ids = {letter: index for index, letter in enumerate(sorted(set(all_letters)))}
     chunk_ids: dict[tuple[str, ...], int] = defaultdict(lambda: len(chunk_ids))
     lattices = {}
     for (num_letters, num_phones), rows in groups.items():
         words, pronunciations = zip(*(entries[row] for row in rows), strict=True)
         letter = np.array([[letter_ids[c] for c in word] for word in words]).T[:, None]
-        widest = min(max(usual, math.ceil(num_phones / num_letters)), num_phones)
+        widest = min(max(usual_max_phones, math.ceil(num_phones / num_letters)), num_phones)
         arcs = []
         for k in range(widest + 1):
             starts = range(num_phones + 1 - k)
@@ -82,12 +84,12 @@ def _lattices(entries: Sequence[Entry]) -> tuple[dict[tuple[int, ...], list[Ints
     for codes in every:
         codes[:] = np.searchsorted(known, codes)
     chunk, letter = np.divmod(known, len(letter_ids))
-    return lattices, letter, np.array([len(each) for each in chunk_ids])[chunk]
+    return lattices, letter, np.array([len(phones) for phones in chunk_ids])[chunk]
 
 
 def _add_expected_counts(arcs: list[Ints], probability: Floats, counts: Floats) -> None:
     letters, ends, entries = arcs[0].shape
-    weights = [probability[each] for each in arcs]
+    weights = [probability[graphones] for graphones in arcs]
     alpha, beta = np.zeros((2, letters + 1, ends, entries))
     alpha[0, 0] = beta[-1, -1] = 1
     for i in range(letters):

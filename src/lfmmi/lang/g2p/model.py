@@ -6,17 +6,22 @@ import logging
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from lfmmi.errors import InputError, check_format
+from lfmmi.files.array_file import map_arrays, save_arrays
+from lfmmi.files.cache import user_cached
 from lfmmi.lang.g2p.alignment import Graphone, align
-from lfmmi.lang.g2p.ngram import BOUNDARY, Trie, estimate
 from lfmmi.support.arrays import Ints
 from lfmmi.text.words import is_tag, other_spellings
 
+if TYPE_CHECKING:
+    from lfmmi.lm.ngram import ArpaLm
+
 FORMAT = 1
+BOUNDARY = 0  # The symbol before and after each word.
 MAX_LETTERS = 100  # Of a word, and phones of a pronunciation. Alignment costs their product.
 _ORDER = 8
 _BEAM = 32
@@ -28,7 +33,7 @@ class G2p:
     """Pronounces words as a lexicon would. Make one with `train`.
 
     What is stored is the aligned lexicon. The n-gram is many times larger, and is estimated from
-    it again when the first word is pronounced.
+    it when the first word is pronounced. Both are kept in the user's cache.
 
     Args:
         graphones: sorted. Symbol i + 1 is graphone i.
@@ -51,11 +56,23 @@ class G2p:
     @classmethod
     def train(cls, lexicon: Mapping[str, Iterable[Sequence[str]]], order: int = _ORDER) -> G2p:
         """Learn from each word's pronunciations. Tags, such as `<unk>`, are left out."""
-        words = [word for word in lexicon if not is_tag(word)]
+        pairs = [(word, tuple(phones)) for word in lexicon for phones in lexicon[word]]
+        return user_cached(
+            "g2p",
+            [FORMAT, order, pairs],
+            make=lambda: cls._train([pair for pair in pairs if not is_tag(pair[0])], order),
+            save=lambda model, entry: save_arrays(model.state_dict(), entry),
+            load=lambda entry: cls.from_state_dict(map_arrays(entry)),
+        )
+
+    @classmethod
+    def _train(cls, pairs: list[tuple[str, tuple[str, ...]]], order: int) -> G2p:
+        words = {word for word, _ in pairs}
+        logger.info("Training G2P on the lexicon's %d words.", len(words))
         # Capitals inside many words are a transliteration's, such as Buckwalter's for Arabic.
         cased = 20 * sum(map(_has_inner_capital, words)) > len(words)
-        every = {(_letters(word, cased), tuple(each)) for word in words for each in lexicon[word]}
-        entries = sorted(each for each in every if max(map(len, each)) <= MAX_LETTERS)
+        every = {(_letters(word, cased), phones) for word, phones in pairs}
+        entries = sorted(entry for entry in every if max(map(len, entry)) <= MAX_LETTERS)
         if len(entries) < len(every):
             logger.warning(
                 "G2P does not learn from %d entries with over %d letters or phones, such as %.40s.",
@@ -77,7 +94,7 @@ class G2p:
 
     def letters(self, word: str) -> str:
         """The word as the model reads it: decomposed (NFD), and in lower case unless `cased`."""
-        forms = (_letters(each, self.cased) for each in other_spellings(word, None))
+        forms = (_letters(spelling, self.cased) for spelling in other_spellings(word, None))
         known = (form for form in forms if all(letter in self._spans for letter in form))
         return next(known, "") or _letters(word, self.cased)
 
@@ -87,12 +104,12 @@ class G2p:
 
     def pronounce(self, word: str) -> tuple[str, ...]:
         """The likeliest phones. Empty if there are none, and `why_not` then gives the reason."""
-        from lfmmi.lang.g2p.search import best_graphones  # Only this needs numba.
+        from lfmmi.lang.g2p.search import best_graphones  # Loading a model needs no numba.
 
         if self._obstacle(word):
             return ()
         spans = [self._spans[letter] for letter in self.letters(word)]
-        path = best_graphones(self._trie, self._sounded, spans, _BEAM)
+        path = best_graphones(self._lm, self._sounded, spans, _BEAM)
         return tuple(phone for symbol in path for phone in self.graphones[symbol - 1][1])
 
     def why_not(self, word: str) -> str:
@@ -111,18 +128,23 @@ class G2p:
         return None
 
     @cached_property
-    def _trie(self) -> Trie:
-        return estimate(self.stream, self.order)
+    def _lm(self) -> ArpaLm:
+        from lfmmi.lang.g2p.search import graphone_lm
+        from lfmmi.lm.load import cached_lm
+
+        sources = [self.stream, self.order]
+        return cached_lm("g2p-lm", sources, lambda: graphone_lm(self.stream, self.order))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.graphones, self.stream, self.order, self.cased)  # No n-gram.
 
     def state_dict(self) -> dict[str, Any]:
         """Plain values and one array."""
+        lines = (" ".join([letter, *phones]) for letter, phones in self.graphones)
         narrow = len(self.graphones) <= np.iinfo(np.int16).max
         return {
             "format": FORMAT,
-            "graphones": "\n".join(" ".join([c, *phones]) for c, phones in self.graphones),
+            "graphones": "\n".join(lines),
             "stream": self.stream.astype(np.int16 if narrow else np.int32),
             "order": self.order,
             "cased": self.cased,
