@@ -1,4 +1,4 @@
-"""Reading and writing ARPA's text: a count for each order, then each order's n-grams, one a line."""
+"""Reading and writing ARPA's text: a count for each order, then its n-grams, one a line."""
 
 import logging
 import re

@@ -141,4 +141,4 @@ def _skip_spaces(data: np.ndarray, position: int) -> int:
 
 @helper
 def _ends_field(byte: int) -> bool:
-    return byte == _SPACE or byte == _TAB or byte == _NEWLINE  # noqa: SIM109, PLR1714
+    return byte == _SPACE or byte == _TAB or byte == _NEWLINE

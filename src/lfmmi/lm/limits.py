@@ -35,5 +35,5 @@ def check_size(name: object, num_ngrams: int) -> None:
 
 def out_of_memory(name: object) -> InputError:
     return InputError(
-        f"{name}: its n-grams do not fit in memory. Give a pruned model, a lower order or less text."
+        f"{name}: the n-grams do not fit in memory. Prune the model, or give less text."
     )

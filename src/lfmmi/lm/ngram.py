@@ -41,7 +41,7 @@ class ArpaLm:
     """
 
     def __init__(self, automaton: Automaton, word_bytes: np.ndarray, counts: Sequence[int]) -> None:
-        # numba compiles a kernel again for writable arrays, so all are read-only, as mapped ones are.
+        # Mapped arrays are read-only, and numba would compile each kernel again for writable ones.
         arrays = {name: getattr(automaton, name).view(np.ndarray) for name in _ARRAYS}
         for view in arrays.values():
             view.flags.writeable = False
