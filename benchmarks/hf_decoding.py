@@ -24,8 +24,8 @@ from lfmmi.audio.waveform import to_frames
 from lfmmi.batch import Batch
 from lfmmi.decoding.graph.builder import build_decoding_graph
 from lfmmi.files.text import read_lines
-from lfmmi.lm.texts import transcript_files
 from lfmmi.lm.ngram import ArpaLm
+from lfmmi.lm.texts import transcript_files
 from lfmmi.metrics.edits import Errors
 from lfmmi.models import Outputs
 from lfmmi.models.checkpoint import System, load_checkpoint

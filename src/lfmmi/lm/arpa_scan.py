@@ -141,4 +141,4 @@ def _skip_spaces(data: np.ndarray, position: int) -> int:
 
 @helper
 def _ends_field(byte: int) -> bool:
-    return byte == _SPACE or byte == _TAB or byte == _NEWLINE
+    return (byte == _SPACE) | (byte == _TAB) | (byte == _NEWLINE)
