@@ -1,0 +1,46 @@
+"""Transcripts as people have them, reduced to the words that were spoken.
+
+The content tells the kind of file, whatever its name: subtitles, timed labels or plain text. Each
+word stays on its line, so that a line number means the same in the result as in the file.
+"""
+
+import re
+from collections.abc import Iterable
+
+from lfmmi.files.text import StrPath, read_line_blocks
+from lfmmi.text.annotations import without_annotations
+from lfmmi.text.timed_text import label_lines, subtitle_lines
+
+# Those of a folder's transcripts, in order of preference.
+TRANSCRIPT_SUFFIXES = (".lab", ".txt", ".srt", ".vtt", ".ass", ".ssa")
+
+
+def read_transcript(path: StrPath) -> str:
+    """The `spoken_text` of a file."""
+    return spoken_text(read_as_written(path), str(path))
+
+
+def read_as_written(path: StrPath) -> str:
+    return "\n".join(line for _, lines in read_line_blocks(path) for line in lines)
+
+
+def spoken_text(text: str, name: str = "The text") -> str:
+    """The text without its times, markup, speaker labels and notes. Errors call it by `name`."""
+    lines = [line.strip() for line in re.split(r"\r\n|\r|\n", text.replace("\ufeff", ""))]
+    timed = subtitle_lines(lines, name)
+    if timed is None:
+        timed = label_lines(lines, name)
+    if timed is not None:
+        lines = _on_their_lines(timed)
+    return "\n".join(without_annotations(lines))
+
+
+def _on_their_lines(timed: Iterable[tuple[int, str]]) -> list[str]:
+    """Text that the file holds out of the order of its times joins the line spoken before it."""
+    lines: list[str] = []
+    for index, text in timed:
+        if index < len(lines):
+            lines[-1] += f" {text}"
+        else:
+            lines += [""] * (index - len(lines)) + [text]
+    return lines
