@@ -13,8 +13,9 @@ defaults:
   - experiment: null
 
 # The same command gets the same folder, and so resumes; another command gets another.
-run_dir: runs/${data.kind}-${model.kind}-${overrides_digest:}
+run_dir: runs/${data.kind}-${oc.select:model.kind,chain}-${overrides_digest:}
 cache_dir: ${run_dir}/cache  # Features and graphs. Runs may share one.
+overwrite: false  # Replace files in run_dir that are not a run's own.
 seed: 1
 init_from: null  # A checkpoint whose encoder starts this run.
 units_from: null  # A checkpoint whose units, and graphs, this run takes instead of `lang`.

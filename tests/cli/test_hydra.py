@@ -1,5 +1,6 @@
 """Command lines in the style of Hydra's documentation, with a stub for the job."""
 
+import argparse
 import logging
 import os
 import re
@@ -17,10 +18,14 @@ from lfmmi import InputError
 from lfmmi.cli.exit_status import report_errors
 from lfmmi.cli.hydra.config import compose
 from lfmmi.cli.hydra.launch import launch
+from tests.commands import refusal
 
 FILES = {
     "mine/other.yaml": "defaults: [train, _self_]\nseed: 7",
     "mine/experiment/mine.yaml": "# @package _global_\nseed: 8",
+    "mine/experiment/headless.yaml": "seed: 8",
+    "mine/experiment/tune.yaml": "# @package _global_\nfinetune_from: a.ckpt\ndecode: {beam: 15.0}",
+    "mine/typo.yaml": "defaults: [train, _self_]\nsede: 7",
     "mine/grid.yaml": """
 defaults: [train, _self_]
 hydra:
@@ -136,8 +141,10 @@ def test_flags_that_show_and_do_not_run(run, capsys, line, shown, hidden):
 @pytest.mark.parametrize(
     ("line", "key", "values"),
     [
-        ("+extra=1", "extra", [1]),
-        ("++extra=1 ++seed=2", "seed", [2]),
+        ("+extra=3 seed=${extra}", "seed", [3]),
+        ("+extra.a=3 seed=${oc.select:extra.a,1}", "seed", [3]),
+        ("+tag=a hydra.run.dir=${tag}", "tag", ["a"]),
+        ("++seed=2", "seed", [2]),
         ("~seed", "seed", ["absent"]),
         ("~seed=1", "seed", ["absent"]),
         ("--config-dir mine experiment=mine", "seed", [8]),
@@ -146,14 +153,14 @@ def test_flags_that_show_and_do_not_run(run, capsys, line, shown, hidden):
         ("-cd alone hydra.searchpath=[file://mine] experiment=mine", "seed", [8]),
         ("--config-path alone", "seed", [9]),
         ("-cp alone -cn second.yaml", "seed", [10]),
-        ("+extra=${hydra:job.name} hydra.job.name=mine", "extra", ["mine"]),
-        ("+extra=${hydra:runtime.choices.model} model=ctc", "extra", ["ctc"]),
-        ("--run hydra.mode=RUN +extra=1,2", "extra", ["1,2"]),
-        ("--multirun seed=1,2 +extra=a,b", "extra", ["a", "b", "a", "b"]),
+        ("init_from=${hydra:job.name} hydra.job.name=mine", "init_from", ["mine"]),
+        ("init_from=${hydra:runtime.choices.model} model=ctc", "init_from", ["ctc"]),
+        ("--run hydra.mode=RUN init_from=1,2", "init_from", ["1,2"]),
+        ("--multirun seed=1,2 init_from=a,b", "init_from", ["a", "b", "a", "b"]),
         ("seed=range(2,7,2) -m", "seed", [2, 4, 6]),
-        ("-m model=glob(c*,exclude=cu*) +extra=${model.kind}", "extra", ["chain", "ctc"]),
-        ("-m +extra=[1,2],[3]", "extra", [[1, 2], [3]]),
-        ("-m seed=sort(3,2) +extra=${hydra:job.num}", "extra", [0, 1]),
+        ("-m model=glob(c*,exclude=cu*) init_from=${model.kind}", "init_from", ["chain", "ctc"]),
+        ("-m imports=[os,re],[os]", "imports", [["os", "re"], ["os"]]),
+        ("-m seed=sort(3,2) ensemble=${hydra:job.num}", "ensemble", [0, 1]),
         ("hydra.mode=MULTIRUN seed=2,3", "seed", [2, 3]),
         ("-cd mine -cn grid", "seed", [3, 4]),
         ("-cd mine -cn grid seed=5,6", "seed", [5, 6]),
@@ -205,9 +212,75 @@ def test_default_folders_are_those_of_the_first_release(run):
 
 def test_an_interpolation_names_the_folder_by_its_value(monkeypatch):
     monkeypatch.setenv("SEED", "5")
-    assert compose("train", ["+a=${oc.env:SEED}"]) == compose("train", ["+a=5"]) | {"a": "5"}
-    settings = compose("train", ["+a=${run_dir}", "+b=${hydra:runtime.output_dir}"])
-    assert settings["b"] == os.path.abspath(settings["a"]) == os.path.abspath(settings["run_dir"])
+    indirect, direct = (compose("train", [f"data.a={a}"]) for a in ("${oc.env:SEED}", 5))
+    assert indirect["run_dir"] == direct["run_dir"]
+    settings = compose("train", ["data.a=${run_dir}", "data.b=${hydra:runtime.output_dir}"])
+    assert settings["data"]["a"] == settings["run_dir"]
+    assert settings["data"]["b"] == os.path.abspath(settings["run_dir"])
+
+
+@pytest.mark.parametrize(
+    ("name", "line"),
+    [
+        ("prepare", "+report_adio=false"),
+        ("check", "+extra=1"),
+        ("evaluate", "checkpoint=x model.encoder.dim=8"),
+        ("align", "checkpoint=x decode.beam=8"),
+        ("combine", "checkpoints=[x] out=y +seed=2"),
+    ],
+)
+def test_every_command_refuses_a_key_that_it_would_ignore(run, capsys, name, line):
+    assert "There is no setting" in refusal(capsys, name, *line.split())
+    assert not made()
+
+
+@pytest.mark.parametrize(
+    ("line", "model", "decode"),
+    [
+        ("finetune_from=a.ckpt", {"encoder": {}}, {}),
+        ("-cd mine experiment=tune", {"encoder": {}}, {"beam": 15}),
+        ("finetune_from=a model=ctc decode.beam=15", {"kind": "ctc", "encoder": {}}, {"beam": 15}),
+        ("finetune_from=a model.encoder.dim=256", {"encoder": {"dim": 256}}, {}),
+        ("-m finetune_from=a model/encoder=pretrained", {"encoder": {"kind": "pretrained"}}, {}),
+    ],
+)
+def test_fine_tuning_is_given_only_what_the_user_chose(run, line, model, decode):
+    (job,) = run(line).jobs
+    assert (job.model, job.decode, job.lang) == (model, decode, {})
+    assert ("encoder_lr_scale" in job.optim) == ("pretrained" in line)
+    assert job.run_dir.startswith(f"runs/digits-{model.get('kind', 'chain')}-")
+
+
+@pytest.mark.parametrize(
+    ("line", "name"),
+    [
+        ("hydra.run.dir=a", "a/.hydra/config.yaml"),
+        ("run_dir=a hydra.output_subdir=kept hydra.job.name=mine", "a/kept/overrides.yaml"),
+        ("-m seed=1,2 hydra.sweep.dir=a", "a/multirun.yaml"),
+        ("-m seed=1,2 hydra.sweep.dir=a", "a/1/.hydra/hydra.yaml"),
+    ],
+)
+def test_hydra_replaces_only_its_own_files(run, line, name):
+    Path(name).parent.mkdir(parents=True)
+    Path(name).write_text(text := "hydra: {job: {name: another_application}}")
+    done = run(line, 1)
+    assert name in done.err and "overwrite=true" in done.err
+    assert not done.jobs and Path(name).read_text() == text
+    assert run(f"{line} overwrite=true").jobs and Path(name).read_text() != text
+    assert run(line).jobs
+
+
+def test_the_flags_parse_where_argparse_checks_help_texts(run, monkeypatch):
+    def check_help(parser, action):  # As in Python 3.14.
+        assert isinstance(action.help, str)
+
+    def add_argument(parser, *names, **options):
+        parser._check_help(add(parser, *names, **options))
+
+    add = argparse.ArgumentParser.add_argument
+    monkeypatch.setattr(argparse.ArgumentParser, "_check_help", check_help, raising=False)
+    monkeypatch.setattr(argparse.ArgumentParser, "add_argument", add_argument)
+    assert run("seed=2").jobs[0].seed == 2
 
 
 def test_evaluation_follows_hydra_too(run):
@@ -277,7 +350,7 @@ def test_hydras_copy_of_the_config(run, line, subdirs):
 
 @pytest.mark.filterwarnings("ignore:Experimental rerun")
 def test_a_job_is_rerun_from_its_pickle(run):
-    (first,) = run(f"-cd mine -cn other +extra=${{now:%f}} {PICKLING}").jobs
+    (first,) = run(f"-cd mine -cn other data.extra=${{now:%f}} {PICKLING}").jobs
     (again,) = run(f"--experimental-rerun {first.run_dir}/.hydra/config.pickle").jobs
     assert again.settings == first.settings
     assert "not the config.pickle" in run("--experimental-rerun mine/grid.yaml", 1).err
@@ -328,7 +401,12 @@ def test_hydras_own_log_file_and_full_detail(run):
         ("seed=13 run_dir=a/b", "Unlucky"),
         ("+seed=2", "already at 'seed'"),
         ("~absent", "does not exist"),
-        ("sed=2", "Did you mean seed? To add it, write +sed="),
+        ("sed=2", "Did you mean seed?"),
+        ("+sed=2", "There is no setting sed. Did you mean seed?"),
+        ("++extra.a=1 +extra.b=${extra.a}", "There is no setting extra."),
+        ("-m seed=1,2 +extra=1", "There is no setting extra."),
+        ("-cd mine -cn typo", "Did you mean seed?"),
+        ("-cd mine experiment=headless", "# @package _global_"),
         ("max_epochs=2", "Did you mean trainer.max_epochs?"),
         ("+callbacks=early_stopping", "Write callbacks=... with no +"),
         ("logger=true", "There is no logger=True"),

@@ -30,6 +30,8 @@ LOOP = "fit_loop.epoch_loop"
         "test_loop.inference_mode",
         "predict_loop.inference_mode",
         "strategy._start_method",
+        "strategy._setup_model",
+        "strategy._ddp_kwargs",
         "strategy._configure_launcher",
         "strategy.launcher.procs",
     ],

@@ -26,7 +26,7 @@ def cluster_environment() -> ClusterEnvironment | None:
     env = os.environ
     if TorchElasticEnvironment.detect():
         return TorchElasticEnvironment()
-    # Lightning takes all within `salloc` for one process, even the several tasks of an `srun`.
+    # Within `salloc`, Lightning assumes one process, even if `srun` has started several tasks.
     if not SLURMEnvironment.detect() and int(env.get("SLURM_STEP_NUM_TASKS", 1)) == 1:
         return None
     tasks, nodes = int(env["SLURM_NTASKS"]), int(env.get("SLURM_NNODES", 1))
@@ -96,7 +96,7 @@ def check_ranks(trainer: pl.Trainer, environment: ClusterEnvironment | None) -> 
 
 @contextmanager
 def running(trainer: pl.Trainer) -> Iterator[None]:
-    """Have rank 0 alone say what all ranks would, and leave no rank of our own starting behind."""
+    """Let only rank 0 print what all ranks would, and end the ranks that this process started."""
 
     def concerns_this_rank(record: logging.LogRecord) -> bool:
         # Only within a loop do the ranks see different data.
@@ -114,10 +114,11 @@ def running(trainer: pl.Trainer) -> Iterator[None]:
         for console in consoles:
             console.removeFilter(concerns_this_rank)
         if children := compat.take_child_ranks(trainer):
-            for child in [] if ended_together else children:
-                child.kill()
-            # The next job of a sweep starts its own ranks.
-            if ended_together and torch.distributed.is_initialized():
+            if not ended_together:
+                for child in children:
+                    child.kill()
+            elif torch.distributed.is_initialized():
+                # The next job of a sweep starts its own ranks.
                 torch.distributed.destroy_process_group()
             for child in children:
                 child.wait()

@@ -19,7 +19,7 @@ from lfmmi.runs.ranks import check_ranks, cluster_environment, following_launche
 from lfmmi.support.settings import suggestion
 from lfmmi.training import compat
 from lfmmi.training.callbacks.checkpoints import CheckpointFiles
-from lfmmi.training.hardware import has_fast_bf16
+from lfmmi.training.hardware import has_fast_bf16, usable_accelerator
 from lfmmi.training.trainer import prepare_trainer
 
 logger = logging.getLogger(__name__)
@@ -52,6 +52,7 @@ def make_trainer(settings: Mapping[str, Any]) -> pl.Trainer:
         "enable_model_summary": False,
         "enable_checkpointing": _has(callbacks, Checkpoint),
         **settings,
+        "accelerator": usable_accelerator(settings.get("accelerator", "auto")),
         "callbacks": [*callbacks, *([RichProgressBar()] if bar and not own_bar else [])],
         "enable_progress_bar": bar,
         "logger": listed(settings.get("logger"), pl.loggers.Logger, "logger") or False,
@@ -60,13 +61,13 @@ def make_trainer(settings: Mapping[str, Any]) -> pl.Trainer:
             *([] if _has(plugins, CheckpointIO) else [CheckpointFiles()]),
             *([environment] if environment else []),
         ],
-        "gradient_clip_val": settings.get("gradient_clip_val") or 0,  # None would mean ours.
+        "gradient_clip_val": settings.get("gradient_clip_val") or 0,  # None would clip at 5.
         "max_time": None,  # Lightning would end the run there. The Checkpointer only pauses it.
     }
     if options.get("max_epochs") == "auto":
         options["max_epochs"] = -1  # The run sets it, once it has seen the data.
     if options.get("precision") == "auto":
-        fast = has_fast_bf16(options.get("accelerator", "auto"))
+        fast = has_fast_bf16(options["accelerator"])
         options["precision"] = "bf16-mixed" if fast else "32-true"
     if any(isinstance(plugin, pl.plugins.Precision) for plugin in plugins):
         options["precision"] = None
@@ -90,22 +91,20 @@ def make_trainer(settings: Mapping[str, Any]) -> pl.Trainer:
 def listed(value: Any, kind: type, section: str) -> list[Any]:
     """The objects of a setting that takes none, one, a list, or a mapping of names."""
     values = list(value.values()) if isinstance(value, Mapping) else value
-    found = [
-        each
-        for each in (values if isinstance(values, list | tuple) else [values])
-        if each is not None and not isinstance(each, bool)
-    ]
-    for each in found:
-        if not isinstance(each, kind) or isinstance(each, str | Mapping):
+    if not isinstance(values, list | tuple):
+        values = [values]
+    found = [item for item in values if item is not None and not isinstance(item, bool)]
+    for item in found:
+        if not isinstance(item, kind) or isinstance(item, str | Mapping):
             raise InputError(
-                f"{section} holds {each!r}, which Lightning cannot use there. Name a class, as in "
+                f"{section} holds {item!r}, which Lightning cannot use there. Name a class, as in "
                 f"+{section}.NAME._target_=CLASS."
             )
     return found
 
 
 def _has(objects: Sequence[Any], kind: type) -> bool:
-    return any(isinstance(each, kind) for each in objects)
+    return any(isinstance(item, kind) for item in objects)
 
 
 def _quieten() -> None:

@@ -5,6 +5,8 @@ from typing import Any
 
 import pytorch_lightning as pl
 from pytorch_lightning.strategies import DDPStrategy
+from torch.nn import Module
+from torch.nn.parallel import DistributedDataParallel
 
 
 def set_global_step(trainer: pl.Trainer, updates: int) -> None:
@@ -77,6 +79,20 @@ def launch_as_scripts(trainer: pl.Trainer) -> bool:
     strategy._start_method = "popen"
     strategy._configure_launcher()
     return True
+
+
+def build_ddp_on_default_stream(strategy: DDPStrategy) -> None:
+    """Lightning builds DDP on a side stream, which only CUDA graphs need.
+
+    Every backward pass then has to synchronise with that stream, and torch warns of it.
+    """
+
+    def wrap(model: Module) -> DistributedDataParallel:
+        devices = strategy.determine_ddp_device_ids()
+        return DistributedDataParallel(model, device_ids=devices, **strategy._ddp_kwargs)
+
+    if type(strategy)._setup_model is DDPStrategy._setup_model:  # A subclass's own is kept.
+        strategy._setup_model = wrap  # type: ignore[method-assign]
 
 
 def take_child_ranks(trainer: pl.Trainer) -> list[Popen]:

@@ -7,6 +7,13 @@ import torch
 from lfmmi.support.jit import cpu_has
 
 
+def usable_accelerator(accelerator: Any) -> Any:
+    """Lightning's `auto` would also choose Apple's MPS, which has no float64."""
+    if accelerator == "auto":
+        return "cuda" if torch.cuda.is_available() else "cpu"
+    return accelerator
+
+
 def uses_cuda(accelerator: Any) -> bool:
     return accelerator != "cpu" and torch.cuda.is_available()
 

@@ -56,7 +56,7 @@ class CSVLogger(loggers.Logger, Resumable):
         self._written = {_key(row) for row in rows if int(row["step"]) >= step - 1}
 
     def log_hyperparams(self, *args: Any, **kwargs: Any) -> None:
-        """The run's config.yaml has them."""
+        """Does nothing: the run's config.yaml holds them."""
 
     @rank_zero_only
     def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
@@ -76,7 +76,7 @@ class CSVLogger(loggers.Logger, Resumable):
             ) from None
 
     def rows(self) -> list[dict[str, Any]]:
-        """Without their empty cells."""
+        """The rows written so far, without their empty cells."""
         try:
             text = self.path.read_text(encoding="utf-8", errors="replace")
         except FileNotFoundError:
@@ -151,7 +151,7 @@ def finishing(run_loggers: list[loggers.Logger]) -> Iterator[None]:
     try:
         yield
     finally:
-        if any(isinstance(each, loggers.WandbLogger) for each in run_loggers):
+        if any(isinstance(logger, loggers.WandbLogger) for logger in run_loggers):
             import wandb
 
             wandb.finish()

@@ -214,8 +214,7 @@ class SpeechModule(pl.LightningModule):
             loss = loss * (trainer.accumulate_grad_batches * _LOSS_SCALE)
             super().backward(loss, *args, **kwargs)
         if not compat.is_accumulating(trainer):
-            over_ranks = partial(trainer.strategy.reduce, reduce_op="sum")
-            frames = self._update.reduce(over_ranks, self.device, self.wants_to_stop)
+            frames = self._update.reduce(self.device, trainer.world_size, self.wants_to_stop)
             # DDP has averaged the gradients.
             scale = trainer.world_size / (frames.clamp(min=1) * _LOSS_SCALE)
             scale_all(self._gradients(), scale.float())

@@ -10,8 +10,9 @@ from torch import Tensor
 
 from lfmmi.training.hardware import has_fast_bf16
 
-# Each is x -> ax + bx^3 + cx^5 on the singular values: the minimax fit to 1 over what the one
-# before leaves, from 0.015 to 1 at first. They end near 1, which trains as well as exactly 1.
+# Each maps the singular values by x -> ax + bx^3 + cx^5. The first is the minimax fit to 1 over
+# [0.015, 1], and each later one over the range that the one before leaves. The values end near 1,
+# which trains as well as exactly 1.
 _POLYNOMIALS = ((7.754, -21.573, 15.278), (3.368, -2.432, 0.473), (2.384, -1.693, 0.397))
 _ADAM_RMS = 0.2  # Of a typical AdamW update. Matching it lets the two share a learning rate.
 _has_fast_bf16 = cache(has_fast_bf16)
@@ -36,7 +37,7 @@ class Muon(torch.optim.Optimizer):
         betas: tuple[float, float] = (0.9, 0.98),
         eps: float = 1e-8,
     ) -> None:
-        if len(betas) != 2 or not all(0 <= each < 1 for each in (momentum, *betas)):
+        if len(betas) != 2 or not all(0 <= decay < 1 for decay in (momentum, *betas)):
             raise ValueError("momentum and the two betas must be from 0 to below 1")
         settings = {"momentum": momentum, "betas": tuple(betas), "eps": eps}
         super().__init__(params, {"lr": lr, "weight_decay": weight_decay, **settings})

@@ -33,7 +33,7 @@ class _Target:
         target = _resolve(settings.get("_target_"), section)
         others = {k: v for k, v in settings.items() if k not in {*ours, "_target_", "_partial_"}}
         theirs = _parameters(target or default) if target or default else {}
-        if not any(each.kind is each.VAR_KEYWORD for each in theirs.values()):
+        if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in theirs.values()):
             for key in others.keys() - theirs.keys():
                 advice = suggestion(key, {*ours, *theirs}, f"{section}.")
                 raise InputError(f"There is no setting {section}.{key}. {advice}")

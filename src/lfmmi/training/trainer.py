@@ -23,6 +23,13 @@ def prepare_trainer(trainer: pl.Trainer) -> None:
             f"trainer.precision={trainer.precision} would cast the graphs too. Use 32-true, "
             "bf16-mixed or 16-mixed."
         )
+    if trainer.strategy.root_device.type == "mps":
+        raise InputError(
+            "Apple's GPU (MPS) lacks the float64 that training and evaluation use. Give the "
+            "Trainer accelerator=cpu."
+        )
+    if isinstance(trainer.strategy, strategies.DDPStrategy):
+        compat.build_ddp_on_default_stream(trainer.strategy)
     # Lightning cannot tell that the sampler resumes in mid-epoch.
     warnings.filterwarnings("ignore", message="You're resuming from a checkpoint that ended")
     # A resumed epoch is shorter than the others.

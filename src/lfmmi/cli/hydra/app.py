@@ -3,11 +3,14 @@
 `@hydra.main` will not do: it reads only `sys.argv`, and exits with a traceback on any mistake.
 """
 
+import argparse
 import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 from hydra import version
 from hydra._internal.callbacks import Callbacks
@@ -28,7 +31,9 @@ from omegaconf import MISSING, DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from lfmmi.cli.hydra import folders
+from lfmmi.cli.hydra.finetuning import is_finetuning, without_defaults
 from lfmmi.cli.hydra.overrides import forced, overrides_hash, prepare, task_overrides
+from lfmmi.cli.hydra.shipped import check_keys, known_keys
 from lfmmi.errors import InputError
 from lfmmi.files.missing import path_advice
 
@@ -38,7 +43,7 @@ __all__ = [
     "ConfigLoader",
     "Hydra",
     "failure_of",
-    "get_args_parser",
+    "flags_parser",
     "hydra_app",
     "rerun_config",
 ]
@@ -48,13 +53,22 @@ _SHIPPED = ("train", "evaluate", "align", "combine")
 
 
 class ConfigLoader(ConfigLoaderImpl):
-    """Takes overrides as people type them, and gives each job its folder."""
+    """Takes overrides as people type them, and gives each job its folder.
 
-    def __init__(self, search_path: ConfigSearchPath, folder_key: str | None) -> None:
+    Args:
+        folder_key: the setting that names a job's folder, if the command has one.
+        known: the command's top-level settings.
+    """
+
+    def __init__(
+        self, search_path: ConfigSearchPath, folder_key: str | None, known: Collection[str]
+    ) -> None:
         super().__init__(search_path)
         self.folder_key = folder_key
         self.sweeping = False
         self.subfolders: dict[tuple[str, ...], str] = {}  # By a job's overrides.
+        self._known = known
+        self._finetuning_groups: Collection[str] | None = None  # Only while composing such a run.
 
     def load_configuration(
         self,
@@ -64,15 +78,23 @@ class ConfigLoader(ConfigLoaderImpl):
         from_shell: bool = True,
         validate_sweep_overrides: bool = True,
     ) -> DictConfig:
-        lines = [prepare(each, sweeps=run_mode is RunMode.MULTIRUN) for each in overrides]
-        strict = [forced(self._group_choice(each)) for each in lines]
-        config = super().load_configuration(
-            config_name, strict, run_mode, from_shell, validate_sweep_overrides
-        )
+        lines = [prepare(line, sweeps=run_mode is RunMode.MULTIRUN) for line in overrides]
+        strict = [forced(self._group_choice(line)) for line in lines]
+        arguments = config_name, strict, run_mode, from_shell, validate_sweep_overrides
+        config = super().load_configuration(*arguments)
+        if "finetune_from" in self._known and is_finetuning(config):
+            defaults = super().compute_defaults_list(config_name, strict, run_mode)
+            self._finetuning_groups = defaults.overrides.override_choices
+            try:
+                config = super().load_configuration(*arguments)
+            finally:
+                self._finetuning_groups = None
+        if run_mode is RunMode.RUN:  # A sweep is checked job by job.
+            check_keys(config, self._known)
         # Folders and reports show the overrides without the `++` that nobody typed.
         parsed = OverridesParser.create().parse_overrides(lines)
-        task = [each for each in parsed if not each.is_hydra_override()]
-        config.hydra.overrides.task = [each.input_line for each in task]
+        task = [override for override in parsed if not override.is_hydra_override()]
+        config.hydra.overrides.task = [override.input_line for override in task]
         job = config.hydra.job
         job.override_dirname = get_overrides_dirname(task, **job.config.override_dirname)
         if run_mode is RunMode.MULTIRUN:
@@ -91,6 +113,16 @@ class ConfigLoader(ConfigLoaderImpl):
         if value is None or value is False:
             return f"{key}=[]"
         return f"{key}='{value}'" if isinstance(value, int | float) else line
+
+    def _load_single_config(self, default: Any, repo: Any) -> Any:
+        loaded = super()._load_single_config(default, repo)
+        if self._finetuning_groups is None or not isinstance(loaded.config, DictConfig):
+            return loaded
+        name = default.config_path.removesuffix(".yaml")
+        if default.primary and loaded.provider != "main":  # The user's own, whatever its name.
+            return loaded
+        config = without_defaults(name, loaded.config, self._finetuning_groups)
+        return replace(loaded, config=config)
 
     def _compose_config_from_defaults_list(self, defaults: Any, repo: Any) -> DictConfig:
         config = super()._compose_config_from_defaults_list(defaults, repo)
@@ -112,9 +144,16 @@ class ConfigLoader(ConfigLoaderImpl):
 
 @contextmanager
 def hydra_app(
-    name: str, conf: Path, config_dir: str | None = None, config_path: str | None = None
+    name: str,
+    shipped_config: str,
+    conf: Path,
+    config_dir: str | None = None,
+    config_path: str | None = None,
 ) -> Iterator[Hydra]:
-    """Hydra for `lfmmi <name>`, reading `config_path` or else `conf`, and then `config_dir`."""
+    """Hydra for `lfmmi <name>`, reading `config_path` or else `conf`, and then `config_dir`.
+
+    The command takes the settings of `conf/<shipped_config>.yaml`.
+    """
     version.setbase("1.3")
     search_path = create_config_search_path(None if config_path else str(conf.resolve()))
     for flag, path in ((_OWN_PATH, config_path), ("--config-dir", config_dir)):
@@ -122,20 +161,19 @@ def hydra_app(
             search_path.prepend(flag, _address(flag, path), SearchPathQuery(provider="schema"))
     OmegaConf.register_new_resolver("overrides_digest", _overrides_digest, replace=True)
     OmegaConf.register_new_resolver("absolute_path", folders.absolute_path, replace=True)
-    app = Hydra(f"lfmmi-{name}", ConfigLoader(search_path, folders.FOLDER_KEYS.get(name)))
+    loader = ConfigLoader(search_path, folders.FOLDER_KEYS.get(name), known_keys(shipped_config))
+    app = Hydra(f"lfmmi-{name}", loader)
 
     # These defaults hold under any primary config. `folders` fills in what is missing.
-    defaults, changes = HydraConf(output_subdir=MISSING), {"output": None}
-    changes |= dict.fromkeys(["hydra_logging", "job_logging"], "none")  # type: ignore[arg-type]
+    defaults = HydraConf(output_subdir=MISSING)
+    changes = {"output": None, "hydra_logging": "none", "job_logging": "none"}
     defaults.defaults = [
-        {group: changes.get(group, choice) for group, choice in each.items()}
-        for each in defaults.defaults
+        {group: changes.get(group, choice) for group, choice in entry.items()}
+        for entry in defaults.defaults
     ]
-    store, outer, outer_config = (
-        ConfigStore.instance(),
-        GlobalHydra.instance(),
-        HydraConfig.instance(),
-    )
+    store = ConfigStore.instance()
+    outer = GlobalHydra.instance()
+    outer_config = HydraConfig.instance()
     before = outer.hydra, outer_config.cfg
     store.store("config", defaults, group="hydra", provider="hydra")
     outer.hydra = app
@@ -144,6 +182,12 @@ def hydra_app(
     finally:
         store.store("config", HydraConf(), group="hydra", provider="hydra")
         outer.hydra, outer_config.cfg = before
+
+
+def flags_parser() -> argparse.ArgumentParser:
+    """Hydra's parser. One help text is a lazy object, which argparse refuses from Python 3.14."""
+    with mock.patch.object(argparse.ArgumentParser, "_check_help", create=True):
+        return get_args_parser()
 
 
 def failure_of(result: JobReturn) -> Exception | None:
@@ -161,7 +205,8 @@ def _address(flag: str, path: str) -> str:
 
 def _overrides_digest() -> str:
     hydra = HydraConfig.get()
-    others = [each.path for each in hydra.runtime.config_sources if each.provider == _OWN_PATH]
+    sources = hydra.runtime.config_sources
+    others = [source.path for source in sources if source.provider == _OWN_PATH]
     if (name := str(hydra.job.config_name).removesuffix(".yaml")) not in _SHIPPED:
         others.append(name)
     lines, holder = task_overrides(hydra), HydraConfig.instance()

@@ -19,27 +19,22 @@ from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 from lfmmi.cli.hydra.app import Hydra, hydra_app
 from lfmmi.cli.hydra.folders import current
 from lfmmi.cli.hydra.overrides import OPEN_SECTIONS, prepare
+from lfmmi.cli.hydra.shipped import conf_dir
 from lfmmi.errors import InputError
 from lfmmi.support.settings import suggestion
 
-_FLAGS = ("compile", "save_outputs", "save_graphs", "report_audio")
+_FLAGS = ("compile", "save_outputs", "save_graphs", "lattices", "report_audio", "overwrite")
 _SOURCES = ("init_from", "units_from", "finetune_from")
 _PATHS = ("run_dir", "out_dir", "out", "cache_dir", *_SOURCES)
 # How a choice of launcher or sweeper begins, and the extra that brings it.
 _EXTRAS = {"submitit_": "slurm", "optuna": "optuna"}
 
 
-def conf_dir() -> Path:
-    """The configs of an installed package, or else of the checkout."""
-    package = Path(__file__).resolve().parents[2]
-    return package / "conf" if (package / "conf").is_dir() else package.parents[1] / "conf"
-
-
 def compose(
     name: str, overrides: list[str], conf: Path | None = None, config_dir: str | None = None
 ) -> dict[str, Any]:
     """Return `conf/<name>.yaml` with the overrides applied, resolved into plain values."""
-    with hydra_app(name, conf or conf_dir(), config_dir) as app, explained(app, name):
+    with hydra_app(name, name, conf or conf_dir(), config_dir) as app, explained(app, name):
         return run_settings(app.compose_config(name, overrides, RunMode.RUN))
 
 
@@ -124,7 +119,7 @@ def import_modules(settings: dict[str, Any], folder: str | None = None) -> None:
 
 def parse_values(overrides: list[str]) -> dict[str, Any]:
     """Read `KEY=VALUE` arguments as Hydra would, with no config behind them."""
-    parsed = OverridesParser.create().parse_overrides([prepare(each) for each in overrides])
+    parsed = OverridesParser.create().parse_overrides([prepare(line) for line in overrides])
     return {override.key_or_group: _with_home(override.value()) for override in parsed}
 
 
@@ -157,7 +152,7 @@ def _no_such_config(error: MissingConfigException, app: Hydra | None) -> str:
     options = app.config_loader.get_group_options(group) if app and group else []
     options = list(error.options or options)
     for start, extra in _EXTRAS.items():
-        installed = any(each.startswith(start) for each in options)
+        installed = any(option.startswith(start) for option in options)
         if group.startswith("hydra/") and choice.startswith(start) and not installed:
             return f"{group}={choice} needs an extra: pip install 'lfmmi[{extra}]'."
     advice = suggestion(choice, options, f"{group}=")
@@ -187,4 +182,6 @@ def _no_such_key(key: str, app: Hydra, config_name: str) -> str:
     names = {*known, *app.list_all_config_groups()} - {key}
     nested = " or ".join(sorted(name for name in names if name.endswith(f".{key}")))
     advice = f"Did you mean {nested}?" if nested else suggestion(key, names)
-    return f"There is no setting {key}. {advice} To add it, write +{key}=..."
+    if key.startswith("hydra."):
+        advice += f" To add it, write +{key}=..."
+    return f"There is no setting {key}. {advice}"

@@ -22,7 +22,7 @@ FOLDER_KEYS = {"train": "run_dir", "prepare": "run_dir", "evaluate": "out_dir", 
 _RUN_DIR = "outputs/${now:%Y-%m-%d}/${now:%H-%M-%S}"
 _SWEEP_DIR = "runs/sweeps/${now:%Y-%m-%d_%H-%M-%S}"
 _OUTPUT_DIR = "${hydra:runtime.output_dir}"
-# The number parts two trials that draw the same values, and the hash those of two studies.
+# The job number keeps identical trials apart; the hash keeps studies apart.
 _TRIAL = "${hydra:job.num}-${overrides_digest:}"
 
 
@@ -85,7 +85,7 @@ def place_sweep(config: DictConfig, key: str | None) -> None:
 
 
 def place_job(config: DictConfig, key: str | None, sweep: DictConfig, subfolder: str) -> None:
-    """`subfolder` parts this job from others of a grid that would share its folder."""
+    """`subfolder` separates this job from others of a grid that would share its folder."""
     trial = not is_grid(config)
     defaults = {
         "sweep.dir": _raw(sweep.hydra.sweep, "dir"),
@@ -108,13 +108,13 @@ def place_job(config: DictConfig, key: str | None, sweep: DictConfig, subfolder:
 @contextmanager
 def removed_if_empty(folder: str) -> Iterator[None]:
     """Hydra makes a job's folder first, but a job that is refused should leave nothing."""
-    new = [each for each in (Path(folder), *Path(folder).parents) if not os.path.lexists(each)]
+    new = [path for path in (Path(folder), *Path(folder).parents) if not os.path.lexists(path)]
     try:
         yield
     finally:
         with suppress(OSError):
-            for each in new:
-                each.rmdir()
+            for path in new:
+                path.rmdir()
 
 
 def _raw(node: DictConfig, key: str) -> Any:
@@ -143,7 +143,7 @@ def _fill_output_subdir(config: DictConfig, named: bool) -> None:
 def _is_default(config: DictConfig, key: str) -> bool:
     """Whether the folder is still the one named by a hash, and is free to follow Hydra's."""
     hydra = config.hydra
-    given = any(each.lstrip("+").startswith(f"{key}=") for each in task_overrides(hydra))
+    given = any(line.lstrip("+").startswith(f"{key}=") for line in task_overrides(hydra))
     used = f"${{{key}}}" in f"{hydra.run} {hydra.sweep}"
     return "${overrides_digest:}" in str(_raw(config, key)) and not given and not used
 

@@ -96,11 +96,11 @@ class Job:
 
 def is_started_rank(argv: list[str]) -> bool:
     """Whether Lightning has started this process, as a further rank of a running job."""
-    return _JOB_VARIABLE in os.environ and any(each.startswith(_LIGHTNING_RANK) for each in argv)
+    return _JOB_VARIABLE in os.environ and any(word.startswith(_LIGHTNING_RANK) for word in argv)
 
 
 def run_rank(work: Work) -> None:
-    """Join the job of the process that started this one. Hydra's files and callbacks are its."""
+    """Join the job of the parent process, which alone has Hydra's files and callbacks."""
     state = zlib.decompress(base64.b64decode(os.environ[_JOB_VARIABLE]))
     settings, section, folder = pickle.loads(state)
     config = OmegaConf.create(settings)

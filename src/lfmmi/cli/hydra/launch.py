@@ -18,14 +18,16 @@ from lfmmi.cli.hydra.app import (
     ConfigLoader,
     Hydra,
     failure_of,
-    get_args_parser,
+    flags_parser,
     hydra_app,
     rerun_config,
 )
-from lfmmi.cli.hydra.config import conf_dir, explained, import_from, resolved, run_settings
+from lfmmi.cli.hydra.config import explained, import_from, resolved, run_settings
 from lfmmi.cli.hydra.folders import FOLDER_KEYS, current, removed_if_empty
 from lfmmi.cli.hydra.job import Job, JobFailed, Work, is_started_rank, run_rank
 from lfmmi.cli.hydra.overrides import prepare
+from lfmmi.cli.hydra.own_files import check_job_files, hydra_outputs
+from lfmmi.cli.hydra.shipped import conf_dir
 from lfmmi.cli.hydra.sweep import plan, run_sweep
 from lfmmi.errors import InputError
 from lfmmi.files.missing import path_advice
@@ -50,13 +52,15 @@ def launch(
 
     What it returns goes to the sweeper. `conf` is the folder of configs beside a script.
     """
-    parser = get_args_parser()
+    parser = flags_parser()
     parser.prog, parser.usage, parser.allow_abbrev = f"lfmmi {name}", _USAGE, False
     args = _parse(parser, argv)
-    args.config_name = args.config_name or config_name or name
+    shipped_config = config_name or name
+    args.config_name = args.config_name or shipped_config
     if conf and args.config_path and not args.config_path.startswith("pkg://"):
         args.config_path = str(conf.parent / args.config_path)
-    with hydra_app(name, conf or conf_dir(), args.config_dir, args.config_path) as app:
+    conf = conf or conf_dir()
+    with hydra_app(name, shipped_config, conf, args.config_dir, args.config_path) as app:
         try:
             if is_started_rank(argv):
                 run_rank(work)
@@ -136,7 +140,7 @@ def _compose(app: Hydra, args: argparse.Namespace) -> DictConfig:
     """The config of the run or the sweep, with `hydra.mode` saying which."""
     compose = partial(app.compose_config, args.config_name, args.overrides)
     # Only the mode tells whether `a,b` is a sweep or a string.
-    ambiguous = any(prepare(each) != prepare(each, sweeps=True) for each in args.overrides)
+    ambiguous = any(prepare(line) != prepare(line, sweeps=True) for line in args.overrides)
     sweep = args.multirun or (
         ambiguous and app.get_mode(args.config_name, args.overrides) is RunMode.MULTIRUN
     )
@@ -156,16 +160,18 @@ def _run(app: Hydra, args: argparse.Namespace, work: Work) -> None:
         config = _compose(app, args)
         sweep = config.hydra.mode is RunMode.MULTIRUN
         if sweep:
-            plan(loader, config)
+            settings = plan(loader, config, check_files=True)[0]
         else:
-            run_settings(config)
+            settings = run_settings(config)
+            with current(config):
+                check_job_files(config, settings)
             _warn_of_clocks(config)
         if config.hydra.callbacks or config.hydra.sweeper.get("custom_search_space"):
             import_from(os.getcwd())
         with current(config):
             context = HydraContext(loader, Callbacks(config))
             if sweep:
-                return run_sweep(context, config, work)
+                return run_sweep(context, config, work, hydra_outputs(config, settings))
             folder = str(config.hydra.run.dir)
 
     context.callbacks.on_run_start(config=config, config_name=name)

@@ -35,7 +35,7 @@ _TEXT_KEY = re.compile(
     r"|_lm|_model|name|path)|checkpoints?|audio|out|root|lexicon|lm|graph|words|phrases|project"
     r"|numerators|alignments|denominator|normalization|unknown_word|silence_phone)"
 )
-# These have always taken a whole number, and a stopped run is recognised by its stored settings.
+# A whole number stays a number for these, since stopped runs have stored it as one.
 _TAKES_INTEGERS = re.compile(r"data\..+|cache_dir|\w+_from")
 _NUMBER = r"[-+]?(?:[\d_]*\.?[\d_]*\d\.?(?:e[-+]?[\d_]+)?|inf|nan)"
 _NUMBER_ITEM = re.compile(rf"(?<![^,\[]) *({_NUMBER}) *(?![^,\]])", re.IGNORECASE)
@@ -95,5 +95,9 @@ def overrides_hash(overrides: Iterable[str], *others: str) -> str:
     It names the default folder of a run, so any change here keeps stopped runs from resuming.
     """
     parsed = OverridesParser.create().parse_overrides(list(overrides))
-    lines = sorted(f"{each.key_or_group} {each.is_delete()} {each.value()!r}" for each in parsed)
+    lines = sorted(
+        f"{override.key_or_group} {override.is_delete()} {override.value()!r}"
+        for override in parsed
+        if override.key_or_group != "overwrite"
+    )
     return hashlib.sha256("\0".join([*lines, *others]).encode()).hexdigest()[:6]

@@ -5,7 +5,9 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from importlib.metadata import version
+from pathlib import Path
 from typing import Any, cast
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
@@ -21,39 +23,44 @@ from lfmmi.cli.hydra.config import resolved
 from lfmmi.cli.hydra.folders import current, is_grid
 from lfmmi.cli.hydra.job import Job, JobFailed, Work, fitted
 from lfmmi.cli.hydra.overrides import task_overrides
+from lfmmi.cli.hydra.own_files import check_job_files
 from lfmmi.errors import InputError
+from lfmmi.files.outputs import Outputs
 
 
-def plan(loader: ConfigLoader, config: DictConfig) -> list[dict[str, Any]]:
+def plan(
+    loader: ConfigLoader, config: DictConfig, *, check_files: bool = False
+) -> list[dict[str, Any]]:
     """The settings of each job of a grid, or of one possible trial.
 
     A mistake is reported here, and need not wait for its job's turn in the queue.
     """
+    job_settings = partial(_settings, loader, config, check_files)
     params = config.hydra.sweeper.get("params") or {}
     lines = [*(f"{key}={value}" for key, value in params.items()), *task_overrides(config.hydra)]
     overrides = OverridesParser.create(loader).parse_overrides(lines)
     if not is_grid(config):
         _check_storage(config.hydra.sweeper)
-        return [_settings(loader, config, list(map(_first_value, overrides)), 0)]
-    for each in overrides:
-        if each.is_sweep_override() and not each.is_discrete_sweep():
+        return [job_settings(list(map(_first_value, overrides)), 0)]
+    for override in overrides:
+        if override.is_sweep_override() and not override.is_discrete_sweep():
             raise InputError(
-                f"{each.input_line} cannot be swept on a grid. Give a list, as in seed=1,2, "
+                f"{override.input_line} cannot be swept on a grid. Give a list, as in seed=1,2, "
                 "or add hydra/sweeper=optuna."
             )
     (grid,) = BasicSweeper.split_arguments(overrides, None)
     if not grid:
         raise InputError("One of the sweeps has no values, so there is no job to run.")
-    jobs = [_settings(loader, config, line, number) for number, line in enumerate(grid)]
+    jobs = [job_settings(line, number) for number, line in enumerate(grid)]
     if key := loader.folder_key:
         shared = Counter(job.get(key) for job in jobs)
         swept = [len(set(column)) > 1 for column in zip(*grid, strict=True)]
         for number, line in enumerate(grid):
             if shared[jobs[number].get(key)] > 1:
-                values = [each for each, varies in zip(line, swept, strict=True) if varies]
-                names = [re.sub(r"[^\w.-]+", "-", each).strip("-") for each in values]
+                values = [value for value, varies in zip(line, swept, strict=True) if varies]
+                names = [re.sub(r"[^\w.-]+", "-", value).strip("-") for value in values]
                 loader.subfolders[tuple(line)] = "_".join(names)
-                jobs[number] = _settings(loader, config, line, number)
+                jobs[number] = job_settings(line, number)
     outputs = [job[key or "out"] for job in jobs if (key or "out") in job]
     if len(set(outputs)) < len(outputs):
         raise InputError(
@@ -63,10 +70,12 @@ def plan(loader: ConfigLoader, config: DictConfig) -> list[dict[str, Any]]:
     return jobs
 
 
-def run_sweep(context: HydraContext, config: DictConfig, work: Work) -> None:
+def run_sweep(context: HydraContext, config: DictConfig, work: Work, outputs: Outputs) -> None:
     loader, grid = cast(ConfigLoader, context.config_loader), is_grid(config)
     job, name = Job(work, loader.folder_key, not grid), config.hydra.job.config_name
     results: list[JobReturn] = []
+    summary = Path(config.hydra.sweep.dir, "multirun.yaml" if grid else "optimization_results.yaml")
+    outputs.check(summary)
     context.callbacks.on_multirun_start(config=config, config_name=name)
     try:
         sweeper = Plugins.instance().instantiate_sweeper(
@@ -74,16 +83,19 @@ def run_sweep(context: HydraContext, config: DictConfig, work: Work) -> None:
         )
         if grid:
             basic = cast(Any, sweeper)
-            basic.launcher = _Recorder(basic.launcher, results)  # It tells only of one failure.
-            basic.validate_batch_is_legal = lambda batch: None  # `plan` has.
-        sweeper.sweep(arguments=task_overrides(config.hydra))
+            # The sweeper reports only the first failure, so keep every job's result.
+            basic.launcher = _Recorder(basic.launcher, results)
+            # plan() has already validated the jobs.
+            basic.validate_batch_is_legal = lambda batch: None
+        with outputs.writing(summary):
+            sweeper.sweep(arguments=task_overrides(config.hydra))
     except JobFailed as error:
         if not grid:
             raise InputError(
                 f"The trial in {error} failed, which ends the sweep. "
                 "hydra.sweeper.max_failure_rate=1 lets it go on."
             ) from None
-        failed = [str(each) for each in map(failure_of, results) if each]
+        failed = [str(failure) for failure in map(failure_of, results) if failure]
         raise InputError(
             f"{len(failed)} of {len(results)} jobs failed: {', '.join(failed)}."
         ) from None
@@ -110,7 +122,7 @@ class _Recorder:
 
 
 def _settings(
-    loader: ConfigLoader, sweep: DictConfig, overrides: list[str], number: int
+    loader: ConfigLoader, sweep: DictConfig, check_files: bool, overrides: list[str], number: int
 ) -> dict[str, Any]:
     """A job's settings, with what the launcher will fill in."""
     config = loader.load_sweep_config(sweep, overrides)
@@ -122,6 +134,8 @@ def _settings(
     with current(config):
         settings = resolved(config)
         fitted(settings, hydra.launcher)
+        if check_files:
+            check_job_files(config, settings)
     OmegaConf.copy_cache(config, sweep)  # So `${now:}` is one time for all jobs and their ranks.
     return settings
 
@@ -129,7 +143,7 @@ def _settings(
 def _check_storage(sweeper: DictConfig) -> None:
     # Not pinned in the extra, since MLflow's database wants the later one.
     if sweeper._target_.endswith(".OptunaSweeper") and sweeper.storage:
-        optuna, sqlalchemy = (int(version(each).split(".")[0]) for each in ("optuna", "sqlalchemy"))
+        optuna, sqlalchemy = (int(version(name).split(".")[0]) for name in ("optuna", "sqlalchemy"))
         if optuna < 3 and sqlalchemy >= 2:
             raise InputError(
                 "hydra.sweeper.storage needs an older SQLAlchemy, since Hydra's sweeper uses "

@@ -35,4 +35,5 @@ class EpochAveraging(pl.Callback):
         self._epochs = state_dict["epochs"]
 
     def _weights(self) -> dict[str, Tensor]:
-        return {name: w.to("cpu", copy=True) for name, w in self._model.state_dict().items()}
+        weights = self._model.state_dict()
+        return {name: weight.to("cpu", copy=True) for name, weight in weights.items()}

@@ -15,6 +15,7 @@ from lfmmi.errors import InputError
 from lfmmi.models.checkpoint import DamagedCheckpoint, read_checkpoint, write_checkpoint
 from lfmmi.training import compat
 from lfmmi.training.callbacks.preemption import Interrupted, Interruptions
+from lfmmi.training.update import all_reduce
 
 logger = logging.getLogger(__name__)
 
@@ -68,7 +69,7 @@ def resumable(checkpoint: dict[str, Any]) -> dict[str, Any]:
 
 
 def is_sound(path: Path) -> bool:
-    """Whether a checkpoint is whole. If not, it says so."""
+    """Whether a checkpoint is undamaged. A damaged one is named in a warning."""
     try:
         read_checkpoint(path)
     except DamagedCheckpoint:
@@ -142,7 +143,7 @@ class Checkpointer(pl.callbacks.Checkpoint):
             if due or trainer.is_last_batch or trainer.global_step == trainer.max_steps:
                 self._save(trainer)
             elif trainer.world_size > 1 and not module.any_rank_stops:
-                return  # A vote of its own would be a second wait for the device.
+                return  # The stop flag came with the update's all-reduce; skip a second sync.
             try:
                 self._stop_if_asked(trainer)
             except (Interrupted, OutOfTime):
@@ -178,7 +179,7 @@ class Checkpointer(pl.callbacks.Checkpoint):
         votes = [self._interruptions.urgency, int(self._is_late())]
         if trainer.world_size > 1:
             mine = torch.tensor(votes, device=trainer.strategy.root_device)
-            votes = trainer.strategy.reduce(mine, reduce_op="max").tolist()
+            votes = all_reduce(mine, "max").tolist()
         urgency, late = votes
         if urgency or late:
             self._save(trainer)

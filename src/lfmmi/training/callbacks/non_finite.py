@@ -31,10 +31,10 @@ class NonFiniteGuard(pl.Callback):
     ) -> None:
         if batch_idx % trainer.accumulate_grad_batches == 0 or not self._saved:
             groups = _buffer_groups(module)
-            self._saved = [torch.cat([each.flatten() for each in group]) for group in groups]
+            self._saved = [torch.cat([buffer.flatten() for buffer in group]) for group in groups]
 
     def report_dropped(self, log_probs: Mapping[str, float]) -> None:
-        """Name each of these utterances once, with the reason that its log-probability tells."""
+        """Warn once about each of these utterances. Its log-probability gives the reason."""
         for key, log_prob in log_probs.items():
             if key not in self.dropped_utterances:
                 self.dropped_utterances.add(key)
@@ -69,7 +69,8 @@ class NonFiniteGuard(pl.Callback):
         if trainer.is_global_zero and (self.skipped_steps or dropped):
             logger.warning(
                 "%d updates were skipped, and %d utterances were left out of at least one.",
-                *(self.skipped_steps, len(dropped)),
+                self.skipped_steps,
+                len(dropped),
             )
 
     def on_save_checkpoint(
@@ -92,7 +93,7 @@ class NonFiniteGuard(pl.Callback):
 
 
 def _buffer_groups(module: torch.nn.Module) -> list[list[Tensor]]:
-    """Those that one launch can copy together."""
+    """The buffers by device and type, so that one kernel launch can copy each group."""
     groups = defaultdict(list)
     for buffer in module.buffers():
         groups[buffer.device, buffer.dtype].append(buffer)

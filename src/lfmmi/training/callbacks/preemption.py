@@ -41,24 +41,26 @@ class Interruptions:
 
     def __enter__(self) -> Interruptions:
         if threading.current_thread() is threading.main_thread():
-            self._previous = {each: signal.signal(each, self._receive) for each in STOP_SIGNALS}
+            self._previous = {
+                number: signal.signal(number, self._receive) for number in STOP_SIGNALS
+            }
         return self
 
     def __exit__(self, _type: Any, error: BaseException | None, _traceback: Any) -> None:
         self.deferred = True
         if self._previous and "SLURM_JOB_ID" in os.environ:
             # Python takes seconds to exit, and a late warning would mark a finished job as failed.
-            for each in (SIGUSR1, SIGUSR2):
-                atexit.register(signal.signal, each, signal.SIG_IGN)
+            for number in (SIGUSR1, SIGUSR2):
+                atexit.register(signal.signal, number, signal.SIG_IGN)
         try:
-            # Most that is raised after a signal comes of it, such as another rank having left.
+            # An error after a signal is usually caused by it, as when another rank has left.
             if self.urgency and error is not None:
-                if isinstance(error, InputError):  # But not a full disk, which lost the save.
+                if isinstance(error, InputError):  # A full disk is not, and it lost the save.
                     logger.error("While stopping: %s", error)
                 self._leave(STOP_SIGNALS[self.urgency - 1])
         finally:
-            for each, handler in self._previous.items():
-                signal.signal(each, signal.SIG_DFL if handler is None else handler)
+            for number, handler in self._previous.items():
+                signal.signal(number, signal.SIG_DFL if handler is None else handler)
 
     def _receive(self, number: int, _frame: Any) -> None:
         if os.getpid() != self._pid:

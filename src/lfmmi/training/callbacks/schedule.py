@@ -87,8 +87,9 @@ class EncoderFreeze(pl.Callback):
         self._require_grad(not self.frozen or trainer.model is not trainer.lightning_module)
 
     def on_after_backward(self, *_: Any) -> None:
-        for parameter in self._parameters if self.frozen else []:
-            parameter.grad = None
+        if self.frozen:
+            for parameter in self._parameters:
+                parameter.grad = None
 
     def on_train_end(self, *_: Any) -> None:
         self._require_grad(True)
