@@ -7,7 +7,6 @@ from pathlib import Path
 import pytest
 import soundfile
 
-from lfmmi.cli import COMMANDS
 from lfmmi.cli.exit_status import report_errors
 from tests.commands import lfmmi
 
@@ -23,10 +22,15 @@ def in_the_foreground():
     assert signal.signal(signal.SIGINT, before) is signal.default_int_handler
 
 
-@pytest.mark.parametrize("name", COMMANDS)
-def test_ctrl_c_exits_with_130(name, monkeypatch):
-    monkeypatch.setattr(f"lfmmi.cli.{name}.main", press_ctrl_c)
-    lfmmi(name, status=130)
+def test_ctrl_c_while_writing_exits_with_130_and_keeps_the_old_output(monkeypatch, tmp_path):
+    (text := tmp_path / "text").write_text("a one two\n")
+    arguments = ["score", "--ref", text, "--hyp", text, "--out", tmp_path / "out"]
+    lfmmi(*arguments)
+    before = {path: path.read_bytes() for path in (tmp_path / "out").iterdir()}
+    text.write_text("a one two three\n")
+    monkeypatch.setattr("os.fsync", press_ctrl_c)
+    lfmmi(*arguments, status=130)
+    assert {path: path.read_bytes() for path in (tmp_path / "out").iterdir()} == before
 
 
 @pytest.mark.parametrize("instead", [lambda: sys.exit(1), lambda: 1 / 0, lambda: None])

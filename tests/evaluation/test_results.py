@@ -96,10 +96,19 @@ def test_each_result_has_its_own_folder(tmp_path, pairs, folders):
     assert result_dirs(tmp_path, headers) == [tmp_path / folder for folder in folders]
 
 
+def test_stored_files_of_version_2(fixtures):
+    result = read_records(fixtures / "records_v2.jsonl")
+    assert [record.oov_words for record in result.records] == [[], ["z"], None]
+    assert [record.no_audio for record in result.records] == [None, None, "empty audio"]
+    (example,) = read_examples(fixtures / "examples_v2.npz", of_chain_model=True)
+    assert example.id == "a" and (example.posteriors == np.eye(3)).all()
+
+
 def test_stored_files_of_version_1(tmp_path, fixtures):
     assert read_records(fixtures / "records_v1.jsonl") == replace(chain_result(), examples=[])
     (example,) = read_examples(fixtures / "examples_v1.npz")
     assert example.id == "a" and (example.posteriors == np.eye(3)).all()
+    assert not read_examples(fixtures / "examples_v1.npz", of_chain_model=True)
 
     text = (fixtures / "records_v1.jsonl").read_text()
     for damaged, message in [
@@ -111,7 +120,7 @@ def test_stored_files_of_version_1(tmp_path, fixtures):
         (tmp_path / "records").write_text(damaged)
         with pytest.raises(InputError, match=message):
             read_records(tmp_path / "records")
-    np.savez(tmp_path / "newer.npz", index='{"version": 2}')
+    np.savez(tmp_path / "newer.npz", index='{"version": 3}')
     with pytest.raises(InputError, match="Upgrade"):
         read_examples(tmp_path / "newer.npz")
 

@@ -60,7 +60,7 @@ def test_a_broken_link_is_not_offered():
 
 
 def test_only_so_many_names_of_a_folder_are_read(monkeypatch):
-    monkeypatch.setattr("lfmmi.files.missing._MOST_NAMES", 0)
+    monkeypatch.setattr("lfmmi.files.missing._MAX_NAMES", 0)
     assert path_advice("data/trian") == "Check the path."
 
 

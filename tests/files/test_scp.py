@@ -85,7 +85,7 @@ def test_a_long_listing_takes_little_more_memory_than_its_text(tmp_path):
 
 
 def test_strings_moved_to_disk_read_the_same_and_free_their_memory(monkeypatch):
-    monkeypatch.setattr("lfmmi.files.strings._WORTH_A_FILE", 1000)
+    monkeypatch.setattr("lfmmi.files.strings._MIN_BYTES_ON_DISK", 1000)
     texts = ["", *(f"{n} é{'x' * 200}" for n in range(5000))]
     tracemalloc.start()
     strings = Strings(texts)

@@ -8,8 +8,8 @@ from contextlib import ExitStack, contextmanager
 
 from lfmmi.cli.failures import is_disk_full
 
-# lfmmi's details are for a run's log file. Lhotse logs its every step to the root logger, and
-# Alembic, which Optuna imports, its every plugin.
+# The lowest level that the console shows. lfmmi's debug messages go only to a run's log file.
+# Lhotse logs every step to the root logger, and Alembic, which Optuna imports, logs every plugin.
 _LEVELS = {"lfmmi": logging.INFO, "root": logging.WARNING, "alembic": logging.WARNING}
 _LEVELS |= dict.fromkeys(("httpx", "httpx2"), logging.WARNING)  # Each request to the Hub.
 
@@ -44,7 +44,7 @@ class _Verbosity(logging.Filter):
 def _has_no_handler(record: logging.LogRecord) -> bool:
     logger = logging.getLogger(record.name)
     while logger.parent:
-        if not all(isinstance(each, logging.NullHandler) for each in logger.handlers):
+        if not all(isinstance(handler, logging.NullHandler) for handler in logger.handlers):
             return False
         logger = logger.parent
     return True

@@ -29,7 +29,7 @@ def explanation(error: BaseException | None) -> str | None:
             return f"{name}: cannot be written ({error.strerror}). Free some space, and run again."
         if isinstance(error, RuntimeError) and _WORKER.search(str(error)):
             return (
-                "A worker process was killed, most often for want of memory or of space in "
+                "A worker process was killed, most often for lack of memory or of space in "
                 "/dev/shm. Lower loader.workers or loader.prepare_jobs, and run again."
             )
         if isinstance(error, RuntimeError) and _RANK.search(str(error)):

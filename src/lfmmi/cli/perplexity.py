@@ -18,8 +18,8 @@ from lfmmi.cli.arguments import add_imports, command_parser
 from lfmmi.errors import InputError
 from lfmmi.evaluation.lm import returnn, segmenters
 from lfmmi.evaluation.lm.text_scores import (
-    Sentence,
     TextScore,
+    TokenizedSentence,
     count_text,
     read_sentences,
     score_with_arpa,
@@ -129,7 +129,7 @@ def _from_records(folder: str) -> list[dict[str, Any]]:
     return rows
 
 
-def _read_text(args: argparse.Namespace) -> tuple[list[Sentence], set[str] | None]:
+def _read_text(args: argparse.Namespace) -> tuple[list[TokenizedSentence], set[str] | None]:
     vocabulary = segmenters.read_vocabulary(args.vocabulary) if args.vocabulary else None
     segmenter: segmenters.Segmenter | None = None
     if args.sentencepiece:

@@ -14,7 +14,7 @@ from lfmmi.files.text import StrPath
 
 EXAMPLES_FILE = "examples.npz"
 
-_VERSION = 1
+_VERSION = 2  # Version 1 held the recordings too, and a chain model's softmax as its posteriors.
 
 
 @dataclass
@@ -37,8 +37,10 @@ def write_examples(examples: list[Example], path: StrPath) -> None:
         np.savez_compressed(partial, **arrays)
 
 
-def read_examples(path: StrPath) -> list[Example]:
+def read_examples(path: StrPath, *, of_chain_model: bool = False) -> list[Example]:
     with _opened(path) as (index, arrays):
+        if of_chain_model and index["version"] == 1:
+            return []  # They would be plotted as noise.
         return [
             Example(key, arrays[f"features{row}"], arrays[f"posteriors{row}"], labels)
             for row, (key, labels) in enumerate(index["examples"])
@@ -46,7 +48,7 @@ def read_examples(path: StrPath) -> list[Example]:
 
 
 def read_clips(path: StrPath) -> dict[str, bytes]:
-    """The report's recordings by id, which evaluations of version 1 kept in this file."""
+    """The report's recordings by id, if this file is of version 1."""
     with _opened(path) as (index, arrays):
         return {key: arrays[f"clip{n}"].tobytes() for n, key in enumerate(index.get("clips", []))}
 

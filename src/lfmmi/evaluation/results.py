@@ -150,7 +150,9 @@ def read_result(records_path: Path) -> Result:
     """Read records, and the examples and recordings beside them."""
     result, folder = read_records(records_path), records_path.parent
     if (examples := folder / EXAMPLES_FILE).exists():
-        result.examples, result.clips = read_examples(examples), read_clips(examples)
+        # Only a chain model has diagnostics.
+        result.examples = read_examples(examples, of_chain_model=bool(result.header.diagnostics))
+        result.clips = read_clips(examples)
     if (folder / AUDIO_FOLDER).is_dir():
         for record in result.records:
             with suppress(OSError):

@@ -1,4 +1,4 @@
-"""Reading binary files without believing their headers."""
+"""Reading binary files without trusting the sizes in their headers."""
 
 from __future__ import annotations
 
@@ -155,8 +155,8 @@ def open_binary(path: StrPath, offset: int = 0, entry: str | None = None) -> Ite
     """Open a file, gzipped or not, at `offset`. Failures to read it become `InputError`.
 
     Args:
-        entry: the table's line and key that gave the path, for messages. Such a path is no typo,
-            so no other is suggested for it.
+        entry: the table's line and key that gave the path, for messages. No similar path is
+            then suggested, since the user did not type this one.
     """
     where = entry or os.fspath(path)
     try:

@@ -1,18 +1,18 @@
-"""The limit on how far a compressed file may expand, which stops one that has no end."""
+"""The limit on how far a compressed file may expand, which stops a decompression bomb."""
 
 import os
 from typing import Any
 
 from lfmmi.errors import InputError
 
-# Text shrinks to a fifth, and the most repetitive manifests to a hundredth. gzip stops at 1,030.
+# Text compresses about 5 times, and the most repetitive manifests 100. gzip can reach 1,030.
 MAX_RATIO = 200
-FREE_BYTES = 16 << 20
+UNCHECKED_BYTES = 16 << 20
 
 
 def check_expansion(file: Any, expanded: int, where: object) -> None:
-    """Refuse the open compressed `file` if the `expanded` bytes so far came from too few."""
-    if expanded <= FREE_BYTES:
+    """Refuse the open compressed `file` if it has expanded by over `MAX_RATIO` so far."""
+    if expanded <= UNCHECKED_BYTES:
         return
     try:
         consumed = os.lseek(file.fileno(), 0, os.SEEK_CUR)
@@ -21,5 +21,5 @@ def check_expansion(file: Any, expanded: int, where: object) -> None:
     if expanded > MAX_RATIO * consumed:
         raise InputError(
             f"{where}: expands to over {MAX_RATIO} times its size, and so may have no end. "
-            "If it is sound, decompress it first."
+            "If it is really that large, decompress it first."
         )

@@ -25,7 +25,7 @@ from lfmmi.files.text import StrPath
 Matrix = NDArray[np.float32]
 
 _PLAIN = {b"FM": "<f4", b"DM": "<f8"}
-_COMPRESSED = {b"CM": (1, 8), b"CM2": (2, 0), b"CM3": (1, 0)}  # Bytes a value, and a column.
+_COMPRESSED = {b"CM": (1, 8), b"CM2": (2, 0), b"CM3": (1, 0)}  # Bytes per value, per column.
 # Where the rows and columns lie, by a matrix's first bytes.
 _SHAPES = {
     b"\0BFM ": struct.Struct("<6xixi"),
@@ -82,21 +82,21 @@ def count_rows(location: Location) -> int:
 def skim_rows(path: str, offsets: list[str]) -> list[int]:
     """`count_rows` for many matrices of one archive, at one system call each.
 
-    It gives -1 for all but a plain offset to a plausible binary header, and leaves those, and
-    their errors, to `count_rows`.
+    It gives -1 unless the offset is a plain number that leads to a plausible binary header. Call
+    `count_rows` for those, which also reports their errors.
     """
     rows = [-1] * len(offsets)
     if not os.path.isfile(path):
         return rows
     with suppress(OSError), open(path, "rb", buffering=0) as file:
         size = os.path.getsize(path)
-        for place, text in enumerate(offsets):
+        for index, text in enumerate(offsets):
             if text.isdecimal() and len(text) < 19:
                 head = os.pread(file.fileno(), _LONGEST_HEADER, int(text))
                 if (layout := _SHAPES.get(head[:5])) and len(head) == _LONGEST_HEADER:
                     height, width = layout.unpack_from(head)
                     if height > 0 and 0 < height * width < size - int(text):
-                        rows[place] = height
+                        rows[index] = height
     return rows
 
 
@@ -160,8 +160,8 @@ def _read_header(reader: BinaryReader) -> _Header:
         rows, columns = reader.int32(), reader.int32()
         size = rows * columns * np.dtype(_PLAIN[kind]).itemsize
     else:
-        least, span, rows, columns = reader.unpack("<ffii")
-        if not math.isfinite(least + span):
+        minimum, span, rows, columns = reader.unpack("<ffii")
+        if not math.isfinite(minimum + span):
             raise reader.error("damaged: the range of its values is not finite")
         value_size, column_size = _COMPRESSED[kind]
         size = (rows * value_size + column_size) * columns

@@ -10,7 +10,7 @@ _MAX_NAME_BYTES = 240  # File systems take 255, and a suffix follows.
 
 
 def file_name(text: str) -> str:
-    """A name of its own for each text, within one folder. Most texts are their own."""
+    """A file name that differs for each text and leaves no folder. Most texts are unchanged."""
     if text in (".", ".."):
         return text.replace(".", "%2E")
     name = quote(text, safe="", errors="surrogateescape") if set(text) & set("/%\0") else text
@@ -20,9 +20,10 @@ def file_name(text: str) -> str:
 
 
 def tsv(rows: Iterable[Sequence[object]]) -> str:
-    """A table for CSV readers and spreadsheets. Give numbers as numbers, since text is guarded."""
+    """A table that is safe in a spreadsheet. Pass numbers as numbers: "-1" would be escaped."""
     file = io.StringIO()
-    csv.writer(file, delimiter="\t", lineterminator="\n").writerows(map(_cell, r) for r in rows)
+    writer = csv.writer(file, delimiter="\t", lineterminator="\n")
+    writer.writerows(map(_cell, row) for row in rows)
     return file.getvalue()
 
 

@@ -24,7 +24,7 @@ from numpy.typing import NDArray
 # File names that are not UTF-8 reach Python as lone surrogates.
 _ERRORS = "surrogatepass"
 _BLOCK = 4096
-_WORTH_A_FILE = 32 << 20
+_MIN_BYTES_ON_DISK = 32 << 20
 
 
 class Strings(Sequence[str]):
@@ -64,7 +64,7 @@ class Strings(Sequence[str]):
 
         It can still be indexed, searched and pickled, but not extended or compared.
         """
-        if isinstance(self._data, bytearray) and len(self._data) >= _WORTH_A_FILE:
+        if isinstance(self._data, bytearray) and len(self._data) >= _MIN_BYTES_ON_DISK:
             with suppress(OSError):
                 self._data = _BytesOnDisk(self._data)
 
@@ -74,7 +74,7 @@ class Strings(Sequence[str]):
     def __getitem__(self, index: Any) -> Any:
         row = range(len(self))[index]
         if isinstance(row, range):
-            return [self[each] for each in row]
+            return [self[number] for number in row]
         return self._data[self._offsets[row] : self._offsets[row + 1]].decode("utf-8", _ERRORS)
 
     def __iter__(self) -> Iterator[str]:
@@ -112,7 +112,7 @@ class Strings(Sequence[str]):
         return np.array(sorted(range(len(self)), key=list(self).__getitem__), np.int64)
 
     def repeats(self) -> list[tuple[int, int]]:
-        """Each row that repeats an earlier one, with that one."""
+        """(row, first row) for each string that has occurred before."""
         hashes = np.fromiter(map(hash, self), np.int64, len(self))
         ordered = np.sort(hashes)
         suspects = np.flatnonzero(np.isin(hashes, ordered[1:][ordered[1:] == ordered[:-1]]))
@@ -144,6 +144,6 @@ class _BytesOnDisk:
 
     def __reduce__(self) -> tuple[type, tuple[bytes]]:
         # One read returns at most 2 GB.
-        starts = range(0, self._size, _WORTH_A_FILE)
-        pieces = (self[start : start + _WORTH_A_FILE] for start in starts)
+        starts = range(0, self._size, _MIN_BYTES_ON_DISK)
+        pieces = (self[start : start + _MIN_BYTES_ON_DISK] for start in starts)
         return bytearray, (b"".join(pieces),)

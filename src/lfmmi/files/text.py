@@ -73,14 +73,14 @@ def read_whole(path: StrPath) -> str:
 
 
 def split_fields(line: str, where: str) -> list[str]:
-    """The fields of a line of Kaldi's or a lexicon, which only spaces and tabs may part."""
+    """The fields of a line of Kaldi's or a lexicon, separated only by spaces and tabs."""
     if problem := separator_problem(line):
         raise InputError(f"{where}: {problem}")
     return line.split()
 
 
 def separator_problem(text: str) -> str | None:
-    """Why these fields can be read in two ways: other tools part them at other places."""
+    """A message if the text has a character that only some tools take for a separator."""
     if not (odd := _ODD_SEPARATOR.search(text)):
         return None
     around = text[max(odd.start() - 20, 0) : odd.end() + 20]
@@ -88,7 +88,7 @@ def separator_problem(text: str) -> str | None:
         return f"{around!r} has a byte-order mark. If two files were joined, start a line there."
     return (
         f"{around!r} has {unicodedata.name(odd[0], 'a control character').lower()} "
-        f"(U+{ord(odd[0]):04X}), which may or may not part two fields. "
+        f"(U+{ord(odd[0]):04X}), which may or may not separate two fields. "
         "Put a plain space, or remove it."
     )
 

@@ -30,7 +30,7 @@ class ArpaAsText(InputError):
 def read_text(path: StrPath) -> Iterator[str]:
     """Yield the sentences of a text, one a line."""
     for index, lines in enumerate(_text_blocks(path)):
-        if index == 0 and _start_with_ids(lines):
+        if index == 0 and start_with_ids(lines):
             logger.warning(
                 "%s: each line seems to start with an utterance id, which would become a word. "
                 "If so, make the LM with `lfmmi lm --transcripts`.",
@@ -79,6 +79,7 @@ def _text_blocks(path: StrPath) -> Iterator[list[str]]:
         raise InputError(f"{path}: holds no words. Give a text with one sentence a line.")
 
 
-def _start_with_ids(lines: list[str]) -> bool:
+def start_with_ids(lines: list[str]) -> bool:
+    """Whether these lines, none of them blank, look like those of Kaldi's `text`."""
     firsts = {line.split(maxsplit=1)[0] for line in lines}
     return len(firsts) == len(lines) > 2 and all(any(map(str.isdigit, word)) for word in firsts)

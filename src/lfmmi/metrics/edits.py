@@ -8,13 +8,13 @@ from dataclasses import dataclass
 from itertools import zip_longest
 from typing import TYPE_CHECKING
 
-# It and kaldialign are imported on use, so that benchmarks/gpu.py needs neither.
+# rapidfuzz and kaldialign are imported on use, so that benchmarks/gpu.py needs neither.
 if TYPE_CHECKING:
     from rapidfuzz.distance import Editops
 
-# Kaldi's search takes time and memory as the product of the lengths. Past this the bit-parallel one
-# is used, which finds the same total, though it may share it otherwise among the three kinds.
-_MOST_CELLS = 1_000_000
+# Kaldi's search needs time and memory in proportion to the product of the lengths. Above this,
+# rapidfuzz is used. Its total is the same, but its split into the three kinds may differ.
+_MAX_CELLS = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Errors:
 
         if reference == hypothesis:
             return cls(length=len(reference), utterances=1)
-        if len(reference) * len(hypothesis) > _MOST_CELLS:
+        if len(reference) * len(hypothesis) > _MAX_CELLS:
             kinds = Counter(edit.tag for edit in _edits(reference, hypothesis))
             return cls(kinds["replace"], kinds["delete"], kinds["insert"], len(reference), 1)
         edits = kaldialign.edit_distance(reference, hypothesis)
@@ -56,7 +56,7 @@ def align(reference: Sequence[str], hypothesis: Sequence[str]) -> list[tuple[str
     """Pair the symbols, with "" opposite an insertion or a deletion."""
     import kaldialign
 
-    if len(reference) * len(hypothesis) <= _MOST_CELLS:
+    if len(reference) * len(hypothesis) <= _MAX_CELLS:
         return kaldialign.align(reference, hypothesis, "")
     pairs: list[tuple[str, str]] = []
     for _, first, last, start, end in _edits(reference, hypothesis).as_opcodes().as_list():
@@ -68,8 +68,7 @@ def _edits(reference: Sequence[str], hypothesis: Sequence[str]) -> Editops:
     from rapidfuzz.distance import Levenshtein
 
     ids: dict[str, int] = {}  # rapidfuzz would compare the words' hashes.
-    first, second = (
-        [ids.setdefault(s, len(ids)) for s in each] for each in (reference, hypothesis)
-    )
+    first = [ids.setdefault(symbol, len(ids)) for symbol in reference]
+    second = [ids.setdefault(symbol, len(ids)) for symbol in hypothesis]
     # With a hint it searches a band around the diagonal, and widens that as needed.
     return Levenshtein.editops(first, second, score_hint=len(first) // 16)

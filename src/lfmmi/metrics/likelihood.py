@@ -94,4 +94,5 @@ class WordPerplexity(_Likelihood):
         self._add(log_prob, num_words, valid)
 
     def compute(self) -> Tensor:
-        return ratio(-self.log_prob, self.size + self.utterances * self.count_end).exp()
+        words = self.size + self.utterances if self.count_end else self.size
+        return ratio(-self.log_prob, words).exp()

@@ -23,7 +23,7 @@ Advance = Callable[[int], None]
 def progress(description: str, total: int | None, unit: str) -> Iterator[Advance]:
     """Show the progress of a block. One that ends quickly shows nothing."""
     console = Console(stderr=True, soft_wrap=True)  # A message above the bar stays one line.
-    if not (sys.stderr.isatty() and console.is_interactive):  # FORCE_COLOR makes no terminal.
+    if not (sys.stderr.isatty() and console.is_interactive):  # FORCE_COLOR alone is not enough.
         yield logged_progress(description, total, unit)
         return
     bar = Progress(
@@ -39,7 +39,7 @@ def progress(description: str, total: int | None, unit: str) -> Iterator[Advance
         bar.update(task, completed=done, refresh=True)
 
     try:
-        yield _now_and_then(draw, _SECONDS_BETWEEN_DRAWINGS)
+        yield _throttled(draw, _SECONDS_BETWEEN_DRAWINGS)
     finally:
         bar.stop()
 
@@ -51,10 +51,10 @@ def logged_progress(description: str, total: int | None, unit: str) -> Advance:
     def log(done: int) -> None:
         logger.info("%s: %s %s.", description, f"{done:,}", out_of)
 
-    return _now_and_then(log, _SECONDS_BETWEEN_LINES)
+    return _throttled(log, _SECONDS_BETWEEN_LINES)
 
 
-def _now_and_then(show: Callable[[int], None], seconds: float) -> Advance:
+def _throttled(show: Callable[[int], None], seconds: float) -> Advance:
     done, last = 0, time.monotonic()
 
     def advance(amount: int) -> None:

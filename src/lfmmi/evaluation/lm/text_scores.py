@@ -12,6 +12,7 @@ from lfmmi.evaluation.lm.segmenters import CONTINUES, WORD_START, Segmenter, joi
 from lfmmi.evaluation.perplexity import Totals
 from lfmmi.files.text import StrPath, read_lines
 from lfmmi.lang.units.lm_units import piece_examples
+from lfmmi.lm.texts import start_with_ids
 from lfmmi.support.progress import progress
 from lfmmi.text.words import split_words
 
@@ -23,7 +24,7 @@ logger = logging.getLogger(__name__)
 _SENTENCES_AT_ONCE = 4096
 
 
-class Sentence(NamedTuple):
+class TokenizedSentence(NamedTuple):
     words: list[str]
     tokens: list[str]
 
@@ -38,27 +39,30 @@ class TextScore:
     known_word_ppl: float | None = None  # Over the words that an n-gram model has, and the ends.
 
 
-def read_sentences(path: StrPath, segmenter: Segmenter | None, *, ids: bool) -> list[Sentence]:
+def read_sentences(
+    path: StrPath, segmenter: Segmenter | None, *, ids: bool
+) -> list[TokenizedSentence]:
     """Read one sentence a line, after its id if `ids`.
 
     Pieces marked by `@@` or `▁` are joined into words. With no `segmenter`, they are the tokens.
     """
     sentences = []
-    for _, line in read_lines(path):
+    lines = [line for _, line in read_lines(path)]
+    for line in lines:
         tokens = split_words(line)[ids:]
         words = join_pieces(tokens) if CONTINUES in line or WORD_START in line else tokens
-        sentences.append(Sentence(words, segmenter(words) if segmenter else tokens))
+        sentences.append(TokenizedSentence(words, segmenter(words) if segmenter else tokens))
     if not any(sentence.words for sentence in sentences):
         raise InputError(f"{path}: holds no words. Give a text with one sentence a line.")
-    firsts = {sentence.words[0] for sentence in sentences if sentence.words}
-    numbered = all(any(map(str.isdigit, word)) for word in firsts)
-    if not ids and numbered and len(firsts) == len(sentences) > 2:
+    if not ids and start_with_ids(lines):
         logger.warning("%s: each line seems to start with an id. If so, give --ids.", path)
     return sentences
 
 
 def count_text(
-    sentences: list[Sentence], vocabulary: Collection[str] | None = None, log_prob: float = 0.0
+    sentences: list[TokenizedSentence],
+    vocabulary: Collection[str] | None = None,
+    log_prob: float = 0.0,
 ) -> Totals:
     tokens = Counter(token for sentence in sentences for token in sentence.tokens)
     return Totals(
@@ -72,7 +76,7 @@ def count_text(
     )
 
 
-def score_with_arpa(lm: "ArpaLm", sentences: list[Sentence]) -> TextScore:
+def score_with_arpa(lm: "ArpaLm", sentences: list[TokenizedSentence]) -> TextScore:
     """Unknown tokens are scored as `<unk>`, as KenLM does; without one, their sentence is not."""
     tokens = {token for sentence in sentences for token in sentence.tokens}
     ours, theirs = piece_examples(tokens), piece_examples(lm.words)
@@ -107,7 +111,7 @@ def score_with_arpa(lm: "ArpaLm", sentences: list[Sentence]) -> TextScore:
     return result
 
 
-def score_with_checkpoint(path: StrPath, sentences: list[Sentence]) -> TextScore:
+def score_with_checkpoint(path: StrPath, sentences: list[TokenizedSentence]) -> TextScore:
     import torch
 
     from lfmmi.models.checkpoint import load_checkpoint

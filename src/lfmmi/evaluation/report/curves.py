@@ -3,32 +3,40 @@
 import csv
 import math
 from collections import defaultdict
+from contextlib import suppress
+from pathlib import Path
 
 from lfmmi.files.atomic import atomic_path
-from lfmmi.files.text import StrPath, read_lines
+from lfmmi.files.text import StrPath
 
 _PANELS = {"log_prob": "Log-prob", "word_ppl": "Word perplexity", "wer": "WER (%)"}
 # Single training steps, the fixed subset of the training data, and the validation data.
 _COLOURS = {"step": "#b9c2d1", "train": "#e07b18", "val": "#2f62d6"}
 
 
-def read_curves(csv_path: StrPath) -> dict[str, dict[float, float]]:
-    """Return each column's finite values by step. Where a resumed run repeats a step, it wins."""
-    curves: dict[str, dict[float, float]] = defaultdict(dict)
-    for row in csv.DictReader(line for _, line in read_lines(csv_path)):
-        step = _number(row.get("step"))
-        for name, text in row.items():
-            if math.isfinite(step + (value := _number(text))):
-                curves[name][step] = value
-    return dict(curves)
-
-
-def _number(cell: str | None) -> float:
-    # Most cells are empty, and a run that was killed can leave half a row.
+def read_log_rows(csv_path: StrPath) -> list[dict[str, str]]:
+    """The rows of a run's CSV log, without their empty cells. A missing log has none."""
     try:
-        return float(cell or "nan")
-    except (TypeError, ValueError):
-        return math.nan
+        text = Path(csv_path).read_text(encoding="utf-8", errors="replace")
+    except FileNotFoundError:
+        return []
+    whole_lines = text.replace("\0", "").split("\n")[:-1]  # A killed run can leave half a line.
+    return [
+        {name: cell for name, cell in row.items() if cell}
+        for row in csv.DictReader(whole_lines)
+        if (row.get("step") or "").isdecimal() and None not in row
+    ]
+
+
+def read_curves(csv_path: StrPath) -> dict[str, dict[int, float]]:
+    """Return each column's finite values by step. Where a resumed run repeats a step, it wins."""
+    curves: dict[str, dict[int, float]] = defaultdict(dict)
+    for row in read_log_rows(csv_path):
+        for name, text in row.items():
+            with suppress(ValueError):
+                if math.isfinite(value := float(text)):
+                    curves[name][int(row["step"])] = value
+    return dict(curves)
 
 
 def plot_curves(csv_path: StrPath, png_path: StrPath) -> None:
