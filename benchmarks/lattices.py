@@ -20,7 +20,7 @@ import torch
 
 from benchmarks.losses.measure import resident_peak
 from lfmmi.audio.features import Extractor
-from lfmmi.audio.reading import read_audio
+from lfmmi.audio.reading import AudioFile
 from lfmmi.batch import Batch
 from lfmmi.decoding.graph.arc_table import ArcTable
 from lfmmi.decoding.graph.decoder import GraphDecoder
@@ -49,7 +49,7 @@ def prepare(args, folder):
     keys = list(audio)[:: max(1, len(audio) // args.utterances)][: args.utterances]
     with matrix_writer(folder / "scores.ark") as write:
         for key in keys:
-            features = torch.from_numpy(extract(*read_audio(audio[key])))
+            features = torch.from_numpy(extract(*AudioFile(audio[key]).load()))
             outputs = system.model.infer(Batch.of_one(features))
             write(key, outputs.scores[0, : outputs.lengths[0]].numpy())
     graph = DecodingGraph.load(args.graph)

@@ -9,7 +9,7 @@ import pytest
 import soundfile
 
 from lfmmi.audio.ffmpeg import decode_blocks
-from lfmmi.audio.reading import AudioFile, AudioPipe, read_audio
+from lfmmi.audio.reading import AudioFile, AudioPipe
 from lfmmi.audio.resampling import resample
 from lfmmi.errors import InputError
 from tests.data.makers import RATE, damaged, noise
@@ -22,7 +22,7 @@ def wav(tmp_path):
 
 
 def test_a_file_a_segment_and_a_pipe_give_the_written_samples(wav):
-    samples, rate = read_audio(wav)
+    samples, rate = AudioFile(wav).load()
     assert rate == RATE and samples.dtype == np.float32
     np.testing.assert_array_equal(samples, noise(1))
     np.testing.assert_array_equal(AudioFile(wav, 0.25, 0.5).load()[0], samples[2000:4000])
@@ -34,7 +34,7 @@ def test_a_file_a_segment_and_a_pipe_give_the_written_samples(wav):
 def test_channels_are_averaged_unless_one_is_named(tmp_path):
     left, right = noise(0.1, 1), noise(0.1, 2)
     soundfile.write(tmp_path / "s.flac", np.stack([left, right], 1), RATE)
-    np.testing.assert_array_equal(read_audio(tmp_path / "s.flac")[0], (left + right) / 2)
+    np.testing.assert_array_equal(AudioFile(tmp_path / "s.flac").load()[0], (left + right) / 2)
     np.testing.assert_array_equal(AudioFile(tmp_path / "s.flac", channel=1).load()[0], right)
     with pytest.raises(InputError, match="no channel 2"):
         AudioFile(tmp_path / "s.flac", channel=2).load()
@@ -57,9 +57,9 @@ def test_a_truncated_wav_is_refused_but_a_streamed_header_is_not(wav):
     data = wav.read_bytes()
     wav.write_bytes(data[:9000])
     with pytest.raises(InputError, match=r"a\.wav: truncated"):
-        read_audio(wav)
+        AudioFile(wav).load()
     wav.write_bytes(data[:40] + struct.pack("<I", 0xFFFFFFFF) + data[44:])
-    np.testing.assert_array_equal(read_audio(wav)[0], noise(1))
+    np.testing.assert_array_equal(AudioFile(wav).load()[0], noise(1))
 
 
 def test_a_header_that_claims_gigabytes_allocates_nothing_of_the_kind(tmp_path):
@@ -71,7 +71,7 @@ def test_a_header_that_claims_gigabytes_allocates_nothing_of_the_kind(tmp_path):
     tracemalloc.start()
     try:
         with pytest.raises(InputError, match=r"a\.flac"):
-            read_audio(path)
+            AudioFile(path).load()
         assert tracemalloc.get_traced_memory()[1] < 20e6
     finally:
         tracemalloc.stop()
@@ -83,7 +83,7 @@ def test_what_is_not_audio_is_named(tmp_path, name):
     (tmp_path / "empty.raw").touch()
     soundfile.write(tmp_path / "nan.wav", np.array([0, np.nan]), RATE, "FLOAT")
     with pytest.raises(InputError, match=str(tmp_path / name)):
-        read_audio(tmp_path / name)
+        AudioFile(tmp_path / name).load()
 
 
 @pytest.mark.parametrize("kind", ["WAV", "FLAC", "NIST", "OGG"])
@@ -94,7 +94,7 @@ def test_damaged_audio_is_read_or_refused_by_name(tmp_path, kind):
     for _ in range(200):
         path.write_bytes(damaged(data, random))
         try:
-            samples, _ = read_audio(path)
+            samples, _ = AudioFile(path).load()
             assert samples.ndim == 1 and np.isfinite(samples).all() and len(samples) <= len(data)
         except InputError as error:
             assert str(path) in str(error)
@@ -170,12 +170,12 @@ def test_lossless_samples_are_those_of_libsndfile(tmp_path, kind, subtype):
 def test_compressed_files_are_read_whole_or_refused(tmp_path, name, codec):
     options = {"movflags": "faststart"} if codec == "aac" else {}
     path = encode(tmp_path / name, codec, sweep(4), **options)
-    samples, rate = read_audio(path)
+    samples, rate = AudioFile(path).load()
     assert np.abs(samples[: 4 * rate] - sweep(4, rate)).mean() < 0.02
     assert len(AudioFile(path, 2, 3).load()[0]) == rate
     path.write_bytes(path.read_bytes()[: path.stat().st_size * 2 // 3])
     with pytest.raises(InputError, match=f"{name}: truncated"):
-        read_audio(path)
+        AudioFile(path).load()
 
 
 @pytest.mark.parametrize("kind", ["NIST", "AIFF", "AU", "RF64", "OGG", "FLAC"])
@@ -183,12 +183,12 @@ def test_a_file_cut_short_is_refused(tmp_path, kind):
     soundfile.write(path := tmp_path / "cut", noise(5), RATE, format=kind)
     path.write_bytes(path.read_bytes()[: path.stat().st_size * 9 // 10])
     with pytest.raises(InputError, match="cut: "):
-        read_audio(path)
+        AudioFile(path).load()
 
 
 def test_the_sound_of_a_video_keeps_the_pictures_clock(tmp_path):
     path = encode(tmp_path / "a.mkv", "flac", sweep(2), start=1.5, picture=True)
-    samples, rate = read_audio(path)
+    samples, rate = AudioFile(path).load()
     assert not samples[: 3 * rate // 2].any()
     np.testing.assert_allclose(samples[3 * rate // 2 :], sweep(2), atol=1e-4)
 
@@ -196,16 +196,16 @@ def test_the_sound_of_a_video_keeps_the_pictures_clock(tmp_path):
 def test_joined_files_are_read_to_the_end_or_named(tmp_path, caplog):
     parts = [encode(tmp_path / f"{r}.mp3", "libmp3lame", sweep(2, r), r) for r in (16000, 22050)]
     (joined := tmp_path / "joined").write_bytes(b"".join(each.read_bytes() for each in parts))
-    samples, rate = read_audio(joined)
+    samples, rate = AudioFile(joined).load()
     assert 4 <= len(samples) / rate < 4.4
     for seconds in (2, 0.4):
         soundfile.write(joined, noise(seconds), RATE, format="WAV")
         joined.write_bytes(joined.read_bytes() * 2)
         with pytest.raises(InputError, match="joined end to end"):
-            read_audio(joined)
+            AudioFile(joined).load()
     soundfile.write(joined, noise(2), RATE, format="AIFF")
     joined.write_bytes(joined.read_bytes() * 2)
-    read_audio(joined)
+    AudioFile(joined).load()
     assert "bytes follow its 2.00 s" in caplog.text
 
 
@@ -215,7 +215,7 @@ def test_an_mp3_that_states_no_length_is_read_to_its_end(tmp_path, quiet_first):
     soundfile.write(path := tmp_path / "a.mp3", np.concatenate(parts), RATE)
     data = path.read_bytes()
     path.write_bytes(data[data.index(data[:2], 100) :])  # Without the Xing frame.
-    assert 4 <= len(read_audio(path)[0]) / RATE < 4.4
+    assert 4 <= len(AudioFile(path).load()[0]) / RATE < 4.4
 
 
 def test_a_wav_whose_sizes_are_zero_is_read(wav):
@@ -228,7 +228,7 @@ def test_a_wav_whose_sizes_are_zero_is_read(wav):
 @pytest.mark.parametrize("subtype", ["PCM_16", "PCM_24", "FLOAT"])
 def test_a_big_endian_wav_gives_the_written_samples(tmp_path, subtype):
     soundfile.write(tmp_path / "a.wav", noise(1), RATE, subtype, endian="BIG")
-    np.testing.assert_array_equal(read_audio(tmp_path / "a.wav")[0], noise(1))
+    np.testing.assert_array_equal(AudioFile(tmp_path / "a.wav").load()[0], noise(1))
 
 
 @pytest.mark.parametrize("subtype", ["PCM_16", "MS_ADPCM"])
@@ -237,13 +237,13 @@ def test_a_segment_does_not_depend_on_the_headers_byte_rate(tmp_path, subtype):
     data = path.read_bytes()
     path.write_bytes(data[:28] + struct.pack("<I", RATE) + data[32:])
     np.testing.assert_array_equal(
-        AudioFile(path, 2, 3).load()[0], read_audio(path)[0][2 * RATE : 3 * RATE]
+        AudioFile(path, 2, 3).load()[0], AudioFile(path).load()[0][2 * RATE : 3 * RATE]
     )
 
 
 def test_channels_that_cancel_are_not_averaged(tmp_path):
     soundfile.write(tmp_path / "s.flac", np.stack([-0.9 * noise(1), noise(1)], 1), RATE)
-    np.testing.assert_array_equal(read_audio(tmp_path / "s.flac")[0], noise(1))
+    np.testing.assert_array_equal(AudioFile(tmp_path / "s.flac").load()[0], noise(1))
 
 
 def test_a_playlist_opens_no_other_file(tmp_path, monkeypatch):
@@ -251,7 +251,7 @@ def test_a_playlist_opens_no_other_file(tmp_path, monkeypatch):
     soundfile.write("b.wav", noise(1), RATE)
     (tmp_path / "list.wav").write_text("ffconcat version 1.0\nfile b.wav\n")
     with pytest.raises(InputError, match="not readable"):
-        read_audio("list.wav")
+        AudioFile("list.wav").load()
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it counts threads in /proc")

@@ -1,7 +1,13 @@
+import io
+import os
+import threading
+from unittest import mock
+
 import numpy as np
 import pytest
 import soundfile
 
+from lfmmi.audio import recording
 from lfmmi.audio.recording import Recording
 from lfmmi.errors import InputError
 
@@ -92,3 +98,26 @@ def test_a_file_gives_the_pieces_of_its_array_whatever_its_name(tmp_path):
 def test_what_is_not_one_recording(audio, rate, message):
     with pytest.raises(InputError, match=message):
         list(pieces(audio, rate))
+
+
+@pytest.mark.parametrize(("kept_bytes", "decodings"), [(32 << 20, 1), (1 << 20, 2)])
+def test_a_file_is_decoded_again_only_if_it_is_too_long_to_keep(
+    tmp_path, monkeypatch, kept_bytes, decodings
+):
+    random = np.random.default_rng(0)
+    samples = np.repeat(random.uniform(0, 0.2, 500), 800) * random.uniform(-1, 1, 400_000)
+    soundfile.write(tmp_path / "a.wav", samples, 8000, "FLOAT")
+    decode = mock.Mock(wraps=recording.decode_blocks)
+    monkeypatch.setattr(recording, "decode_blocks", decode)
+    monkeypatch.setattr(recording, "_MAX_KEPT_BYTES", kept_bytes)
+    pieces = [piece for _, piece in Recording(tmp_path / "a.wav").pieces()]
+    assert len(pieces) > 2 and decode.call_count == decodings
+    np.testing.assert_array_equal(np.concatenate(pieces), samples.astype(np.float32))
+
+
+def test_a_named_pipe_is_read_once(tmp_path, monkeypatch):
+    soundfile.write(file := io.BytesIO(), np.linspace(0, 1, 9000), 8000, "FLOAT", format="WAV")
+    os.mkfifo(pipe := tmp_path / "pipe")
+    threading.Thread(target=pipe.write_bytes, args=[file.getvalue()], daemon=True).start()
+    monkeypatch.setattr(recording, "_MAX_KEPT_BYTES", 0)
+    np.testing.assert_allclose(Recording(pipe).samples(), np.linspace(0, 1, 9000), atol=1e-7)

@@ -169,7 +169,7 @@ def _dither(samples: int) -> Samples:
 
 @cache
 def _kept_dither() -> Samples:
-    """Drawing the noise anew would take a third of the time of a filterbank."""
+    """Drawing the noise anew would take about as long as the filterbank itself."""
     return np.random.default_rng(0).standard_normal(_KEPT_DITHER_SAMPLES, np.float32)
 
 

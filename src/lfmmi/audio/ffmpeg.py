@@ -10,14 +10,16 @@ import logging
 import math
 import os
 import re
-import struct
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import lru_cache
 from itertools import chain
 from typing import Any, BinaryIO
 
 import numpy as np
 
+from lfmmi.audio import headers
+from lfmmi.audio.formats import HEAD_BYTES, open_arguments
 from lfmmi.audio.samples import MAX_SAMPLE_RATE, MIN_SAMPLE_RATE, Samples
 from lfmmi.errors import InputError
 
@@ -25,18 +27,9 @@ logger = logging.getLogger(__name__)
 
 # Kaldi's allowance for a segment that ends after its recording.
 MAX_OVERSHOOT_SECONDS = 0.5
-_OPTIONS = {
-    "protocol_whitelist": "none",  # A playlist must not open other files, or the network.
-    "max_probe_packets": "1",  # Or most of a WAV file's time goes on seeking DTS in its samples.
-    "max_size": "65536",  # Of a WAV file's packets.
-}
-# In seconds.
-_LEAD = 0.5  # A lossy frame borrows from earlier ones, so a seek must land early.
-_SLACK = 0.2  # Lossy codecs pad and trim their ends, and containers round their times.
-_LONGEST_GAP = 600  # A longer jump in the timestamps is a new clock, not a pause.
-# Programs that write WAV to a pipe cannot know its size, and put 0 or about 2^31 or 2^32.
-_UNKNOWN_WAV_SIZE = 0x7FFF0000
-_TAG_BYTES = 1 << 13
+_SEEK_LEAD_SECONDS = 0.5  # A lossy frame borrows from earlier ones, so a seek must land early.
+_SLACK_SECONDS = 0.2  # Lossy codecs pad and trim their ends, and containers round their times.
+_MAX_GAP_SECONDS = 600  # A longer jump in the timestamps is a new clock, not a pause.
 _VORBIS_BLOCK = 2048
 
 
@@ -46,14 +39,14 @@ def decode_blocks(
     """Yield at least one (samples, channels) block from `start` to `end` seconds, with the rate.
 
     Args:
+        name: for messages. If the file is raw audio, its suffix gives the format.
         piped: a program wrote the file as it went, so its header may be a guess.
     """
     import av
 
+    arguments = open_arguments(name, headers.peek(file, 0, HEAD_BYTES))
     try:
-        with av.open(_Unnamed(file), "r", container_options=_OPTIONS) as container:
-            if not container.streams.audio or not container.streams.audio[0].codec_context:
-                raise InputError(f"{name}: not readable as audio (it has no sound). Replace it.")
+        with av.open(_Unnamed(file), "r", **arguments) as container:
             yield from _Decoder(container, file, name, piped).blocks(start, end)
     except InputError:
         raise
@@ -64,25 +57,51 @@ def decode_blocks(
         ) from None
 
 
+def _default_track(container: Any, name: str) -> Any:
+    """The audio stream that the ffmpeg command takes: a default one, with the most channels."""
+    from av.stream import Disposition
+
+    def rank(track: Any) -> tuple[bool, int]:
+        channels = track.codec_context.layout.nb_channels if track.codec_context else 0
+        return Disposition.default in track.disposition, channels
+
+    tracks = list(container.streams.audio)
+    track = max(tracks, key=rank, default=None)
+    if track is None or not track.codec_context:
+        raise InputError(f"{name}: not readable as audio (it has no sound). Replace it.")
+    if len(tracks) > 1:
+        number = tracks.index(track) + 1
+        _log_once(
+            logging.INFO, name, f"reading audio track {number} of {len(tracks)}, the default."
+        )
+    return track
+
+
 class _Decoder:
-    """One pass over the first audio stream. Times are a player's, from the start of the file."""
+    """One pass over the default audio track. Times are a player's, from the start of the file."""
 
     def __init__(self, container: Any, file: BinaryIO, name: str, piped: bool) -> None:
         self.container, self.file, self.name = container, file, name
-        self.stream = container.streams.audio[0]
+        self.stream = _default_track(container, name)
         here, self.size = file.tell(), file.seek(0, os.SEEK_END)
         file.seek(here)
-        self.stream.codec_context.thread_count = 1  # As for the converter, in `_converted`.
-        self.lossy = self.stream.codec_context.codec.lossy
+        decoder = self.stream.codec_context
+        decoder.thread_count = 1  # As for the converter, in `_converted`.
+        self.lossy = decoder.codec.lossy
         if not self.lossy:
-            self.stream.codec_context.options = {"err_detect": "crccheck+explode"}
+            decoder.options = {"err_detect": "crccheck+explode"}
+        if (container.format.name, decoder.name) == ("caf", "alac"):
+            # FFmpeg would trim padding from the last frame, though ALAC's has none.
+            decoder.options["flags2"] = "+skip_manual"
         self.damaged = False
         self.first_byte, self.last_byte, self.last_time = self.size, 0, 0.0
-        self.can_seek = container.format.name != "wav" or _has_exact_byte_rate(file)
+        self.can_seek = container.format.name != "wav" or headers.wav_has_exact_byte_rate(file)
         # FFmpeg reads the header of a big-endian WAV file, but takes its samples for little-endian.
-        codec = re.fullmatch(r"pcm_[sf](\d+)le", self.stream.codec_context.name)
-        self.swapped_bytes = int(codec[1]) // 8 if codec and _peek(file, 0, 4) == b"RIFX" else 0
-        if container.format.name == "wav" and (fault := _wav_fault(file, self.size)):
+        codec = re.fullmatch(r"pcm_[sf](\d+)le", decoder.name)
+        self.swapped_bytes = (
+            int(codec[1]) // 8 if codec and headers.peek(file, 0, 4) == b"RIFX" else 0
+        )
+        if container.format.name == "wav" and (fault := headers.wav_size_fault(file, self.size)):
             if not piped:
                 raise InputError(f"{name}: {fault}")
             _warn(name, fault)
@@ -90,8 +109,8 @@ class _Decoder:
     def blocks(self, start: float, end: float | None) -> Iterator[tuple[Samples, int]]:
         frames = self._frames()
         head = next(frames, None)
-        like = self.stream.codec_context if head is None else head
-        rate, layout = like.sample_rate, like.layout
+        source = self.stream.codec_context if head is None else head
+        rate, layout = source.sample_rate, source.layout
         if not MIN_SAMPLE_RATE <= rate <= MAX_SAMPLE_RATE or not layout.nb_channels:
             raise InputError(f"{self.name}: a sample rate of {rate} Hz. The header is damaged.")
         yield np.zeros((0, layout.nb_channels), np.float32), rate
@@ -102,7 +121,7 @@ class _Decoder:
             if len(self.container.streams) > 1 and self.container.start_time is not None:
                 origin = min(origin, self.container.start_time / 1e6)  # The picture may lead.
             frames = chain([head], frames)
-            if start > 2 * _LEAD and head.time is not None and self.can_seek:
+            if start > 2 * _SEEK_LEAD_SECONDS and head.time is not None and self.can_seek:
                 frames, position = self._seek(origin, start, rate)
         blocks = _converted(frames, self.name, rate, layout, origin, position)
         if self.container.format.name == "ogg" and "vorbis" in self.stream.codec_context.name:
@@ -132,13 +151,13 @@ class _Decoder:
         """The frames from somewhere before `start`, and the number of the first one's sample."""
         import av
 
-        early = _LEAD
+        early = _SEEK_LEAD_SECONDS
         while True:
             time = max(start - early, 0.0)
             early *= 8
             try:
                 # Before the origin is a codec's warm-up, which the first frame needs.
-                target = int((origin + (time or -_LEAD)) / self.stream.time_base)
+                target = int((origin + (time or -_SEEK_LEAD_SECONDS)) / self.stream.time_base)
                 self.container.seek(target if time else min(target, 0), stream=self.stream)
             except (av.FFmpegError, OverflowError):
                 if time:
@@ -147,14 +166,27 @@ class _Decoder:
             frames = self._frames()
             head = next(frames, None)
             if head is not None and head.time is not None and head.time - origin <= start:
+                if self.container.format.name == "mpeg":
+                    # A seek in MPEG-PS lands within a frame. That frame fails, and the next few
+                    # have wrong times, so the time is read from one near the start.
+                    while head.time - origin < start - _SLACK_SECONDS:
+                        if (later := next(frames, None)) is None or later.time is None:
+                            break
+                        head = later
+                    self.damaged = False
                 return chain([head], frames), round((head.time - origin) * rate)
             if not time:
                 return chain([head] if head else [], frames), 0
 
+    def _packets(self) -> Iterator[Any]:
+        # If a stream began partway, PyAV fails to flush it, once the others have all ended.
+        with suppress(IndexError):
+            yield from self.container.demux()
+
     def _frames(self) -> Iterator[Any]:
         import av
 
-        for packet in self.container.demux():
+        for packet in self._packets():
             if packet.size and packet.pos is not None:
                 self.first_byte = min(self.first_byte, packet.pos)
                 self.last_byte = max(self.last_byte, packet.pos + packet.size)
@@ -187,22 +219,32 @@ class _Decoder:
         guess = (self.size - self.first_byte) * 8 / (stream.bit_rate or math.inf)
         guessed = self.lossy and math.isclose(stated, guess, rel_tol=0.002)
         exact = stream.duration and not self.lossy and len(self.container.streams) == 1
-        if reached < stated - (0.01 if exact else _SLACK) and not guessed:
+        if reached < stated - (0.01 if exact else _SLACK_SECONDS) and not guessed:
             raise InputError(
                 f"{self.name}: truncated, with {seconds:.2f} of the {stated:.2f} s that its header "
                 "claims. Replace the file."
             )
         if self.container.format.name == "ogg":
-            _check_last_page(self.file, self.size, self.name)
+            self._check_last_page()
         elif self.last_byte:
             unread = self.size - self.last_byte
-            pictures = any(each.type == "video" for each in self.container.streams)
-            if unread > _TAG_BYTES + self.last_byte / 20 and not pictures:
+            pictures = any(other.type == "video" for other in self.container.streams)
+            if unread > headers.MAX_TAG_BYTES + self.last_byte / 20 and not pictures:
                 _warn(
                     self.name,
                     f"{unread} bytes follow its {seconds:.2f} s of audio, and are not read. If "
                     "files were joined end to end, give them one by one.",
                 )
+
+    def _check_last_page(self) -> None:
+        if (page := headers.last_ogg_page(self.file, self.size)) is None:
+            return
+        if not headers.is_whole_ogg_page(page):
+            raise InputError(
+                f"{self.name}: truncated, in the middle of an Ogg page. Replace the file."
+            )
+        if not headers.ends_ogg_stream(page):
+            _warn(self.name, "its Ogg stream has no end mark, so it may be cut short. Check it.")
 
 
 def _converted(
@@ -212,17 +254,22 @@ def _converted(
     import av
 
     def floats(frame: Any) -> Iterator[Samples]:
-        for each in converter.resample(frame) if converter else ():
-            yield np.asarray(each.to_ndarray(), np.float32).reshape(-1, layout.nb_channels)
+        """Convert a frame. None flushes the converter."""
+        if converter is None:
+            return
+        for converted in converter.resample(frame):
+            yield np.asarray(converted.to_ndarray(), np.float32).reshape(-1, layout.nb_channels)
 
     converter, form, now = None, None, origin + position / rate
     for frame in frames:
         # Joined files need not agree on these.
-        if form != (form := (frame.format.name, frame.layout.name, frame.sample_rate)):
+        frame_form = frame.format.name, frame.layout.name, frame.sample_rate
+        if frame_form != form:
+            form = frame_form
             yield from floats(None)
             # With threads, a forked loader worker hangs when it collects its parent's converter.
             converter = av.AudioResampler("flt", layout, rate, threads=1)
-        if _SLACK / 2 < (gap := (frame.time or 0.0) - now) < _LONGEST_GAP:
+        if _SLACK_SECONDS / 2 < (gap := (frame.time or 0.0) - now) < _MAX_GAP_SECONDS:
             yield np.broadcast_to(np.float32(0), (round(gap * rate), layout.nb_channels))
             now += gap
         elif gap < -1 and frame.time is not None:
@@ -246,10 +293,14 @@ def _trimmed(blocks: Iterator[Samples], left: int, channels: int) -> Iterator[Sa
         yield np.zeros((left, channels), np.float32)
 
 
-@lru_cache(maxsize=16)
 def _warn(name: str, fault: str) -> None:
-    """Once, though a file is read for each of its segments."""
-    logger.warning("%s: %s", name, fault)
+    _log_once(logging.WARNING, name, fault)
+
+
+@lru_cache(maxsize=16)
+def _log_once(level: int, name: str, message: str) -> None:
+    """A file is read for each of its segments, and should not be reported each time."""
+    logger.log(level, "%s: %s", name, message)
 
 
 class _Unnamed:
@@ -264,58 +315,3 @@ class _Unnamed:
             return self._file.seek(offset, whence)
         except (OSError, ValueError):
             return -1
-
-
-def _peek(file: BinaryIO, offset: int, count: int) -> bytes:
-    """Read without moving FFmpeg's place in the file."""
-    here = file.tell()
-    file.seek(offset)
-    data = file.read(count)
-    file.seek(here)
-    return data
-
-
-def _has_exact_byte_rate(file: BinaryIO) -> bool:
-    """FFmpeg seeks in a WAV file by this, which ADPCM rounds and some writers get wrong."""
-    fields = _peek(file, 0, 1 << 13).partition(b"fmt ")[2][8:18].ljust(10, b"\1")
-    rate, byte_rate, block_bytes = struct.unpack("<IIH", fields)
-    return bool(byte_rate == rate * block_bytes)
-
-
-def _wav_fault(file: BinaryIO, size: int) -> str | None:
-    """FFmpeg does not tell the size that a WAV header claims."""
-    offset = 12
-    while offset < 1 << 24 and len(header := _peek(file, offset, 8)) == 8:
-        tag, claimed = struct.unpack("<4sI", header)
-        offset += 8
-        if tag == b"data" and 0 < claimed < _UNKNOWN_WAV_SIZE and _peek(file, 0, 4) == b"RIFF":
-            if claimed > size:  # Not the rest of the file: some writers count the header too.
-                return (
-                    f"truncated, with {size - offset} of the {claimed} bytes that its header "
-                    "claims. Replace the file."
-                )
-            after = _peek(file, offset + claimed, 5).strip(b"\0")[:4]
-            is_chunk = after.startswith((b"ID3", b"_PMX")) or after.strip().isalnum()
-            if after == b"RIFF" or (
-                size - offset - claimed > _TAG_BYTES and after and not is_chunk
-            ):
-                return (
-                    f"its header covers {claimed} of its {size - offset} bytes. If files were "
-                    "joined end to end, give them one by one; otherwise mend the header."
-                )
-        if tag == b"data" or not tag.strip(b"\0"):
-            break
-        offset += claimed + claimed % 2
-    return None
-
-
-def _check_last_page(file: BinaryIO, size: int, name: str) -> None:
-    """An Ogg file states no length. Its last page is whole, and marked as the last."""
-    tail = _peek(file, max(size - (1 << 16), 0), 1 << 16)
-    if (start := tail.rfind(b"OggS\0")) < 0:
-        return
-    page = tail[start:]
-    if len(page) < 27 or len(page) < 27 + page[26] + sum(page[27 : 27 + page[26]]):
-        raise InputError(f"{name}: truncated, in the middle of an Ogg page. Replace the file.")
-    if not page[5] & 4:
-        _warn(name, "its Ogg stream has no end mark, so it may be cut short. Check the file.")

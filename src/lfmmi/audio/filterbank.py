@@ -1,7 +1,8 @@
 """Kaldi's log mel filterbanks and MFCCs, with the options and defaults of Lhotse's layers.
 
-There are two steps. `Framing` cuts audio into overlapping frames, and `Filterbank.of_frames` makes
-each frame's features from that frame alone, so it serves audio that arrives bit by bit as well.
+There are two steps. `Framing` says where the frames lie, and pads an utterance's ends. Then
+`Filterbank.of_stretch` makes the features of the frames in any stretch of those samples. Each
+depends on its own frame alone, so that step also serves audio that arrives bit by bit.
 
 A frame has its mean taken out, and is pre-emphasised and windowed. Its power spectrum is summed
 under triangles that are evenly spaced in mels. The logs of those sums are the filterbank, and
@@ -14,12 +15,12 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
+from lfmmi.audio.banded import BandedMatrix, overlapping_rows
 from lfmmi.audio.samples import Samples
 from lfmmi.errors import InputError
-from lfmmi.support.arrays import Floats
+from lfmmi.support.arrays import Floats, Ints
 from lfmmi.support.settings import check_choice, check_integer, check_number
 
 Matrix = NDArray[np.float32]
@@ -70,6 +71,10 @@ class FilterbankOptions:
         check_integer("features.options.num_filters", self.num_filters, 1, 100_000)
         check_number("features.options.frame_length", self.frame_length, 0.002, 10)
         check_choice("features.options.window_type", self.window_type, _WINDOWS)
+        check_number("features.options.preemph_coeff", self.preemph_coeff, -math.inf)
+        check_number("features.options.energy_floor", self.energy_floor, -math.inf)
+        check_number("features.options.low_freq", self.low_freq, 0)
+        check_number("features.options.high_freq", self.high_freq or 0, -math.inf)
 
 
 @dataclass(frozen=True)
@@ -82,6 +87,7 @@ class MfccOptions(FilterbankOptions):
     def __post_init__(self) -> None:
         super().__post_init__()
         check_integer("features.options.num_ceps", self.num_ceps, 1, 100_000)
+        check_number("features.options.cepstral_lifter", self.cepstral_lifter, 0)
 
 
 @dataclass(frozen=True)
@@ -103,14 +109,16 @@ class Framing:
             return max(1 + (samples - self.length) // self.shift, 0)
         return (samples + self.shift // 2) // self.shift
 
-    def frames(self, samples: Samples) -> Matrix:
-        """A whole utterance's (samples,) to a read-only (frames, length)."""
-        count = self.count(len(samples))
-        if not count:
-            return np.zeros((0, self.length), np.float32)
-        end = (count - 1) * self.shift + self.length - self.lead
-        padded = np.pad(samples, (max(self.lead, 0), max(end - len(samples), 0)), "symmetric")
-        return sliding_window_view(padded[max(-self.lead, 0) :], self.length)[:: self.shift][:count]
+    def span(self, frames: int) -> int:
+        """The number of samples that so many frames cover."""
+        return (frames - 1) * self.shift + self.length
+
+    def padded(self, samples: Samples) -> Samples:
+        """A whole utterance's samples, from the start of its first frame to the end of its last."""
+        covered = self.span(self.count(len(samples)))
+        before = _mirrored(samples, np.arange(-self.lead, 0))
+        after = _mirrored(samples, np.arange(len(samples), covered - self.lead))
+        return np.concatenate([before, samples[max(-self.lead, 0) :], after])[:covered]
 
 
 class Filterbank:
@@ -123,50 +131,71 @@ class Filterbank:
         self._fft_length = length
         if options.round_to_power_of_two:
             self._fft_length = 1 << (length - 1).bit_length()
-        self._window = _WINDOWS[options.window_type](length).astype(np.float32)
-        self._filters = _mel_filters(sample_rate, self._fft_length, options)
-        self._cosines = _liftered_cosines(options) if isinstance(options, MfccOptions) else None
+        self._window = np.zeros(self._fft_length, np.float32)
+        self._window[:length] = _WINDOWS[options.window_type](length)
+        # numpy's FFT stays in single precision only if it also scales, so this undoes the scale.
+        scale = self._fft_length if options.use_fft_mag else self._fft_length**2
+        self._filters = BandedMatrix(scale * _mel_filters(sample_rate, self._fft_length, options))
+        self._cosines = None
+        self.dims = options.num_filters + int(options.use_energy)
+        if isinstance(options, MfccOptions):
+            self._cosines, self.dims = BandedMatrix(_liftered_cosines(options)), options.num_ceps
 
     def __call__(self, samples: Samples) -> Matrix:
         """(samples,) on the scale of 16-bit integers, to (frames, dims)."""
-        frames = self.framing.frames(samples)
-        starts = range(0, max(len(frames), 1), _BLOCK_FRAMES)
-        return np.concatenate([self.of_frames(frames[t : t + _BLOCK_FRAMES]) for t in starts])
+        framing, count = self.framing, self.framing.count(len(samples))
+        if not count:
+            return np.zeros((0, self.dims), np.float32)
+        padded = framing.padded(samples)
+        blocks = [
+            self.of_stretch(padded[first * framing.shift :][: framing.span(_BLOCK_FRAMES)])
+            for first in range(0, count, _BLOCK_FRAMES)
+        ]
+        return np.concatenate(blocks)
 
-    def of_frames(self, frames: Matrix) -> Matrix:
-        """(frames, length) samples to (frames, dims)."""
-        options = self._options
+    def of_stretch(self, samples: Samples) -> Matrix:
+        """(frames, dims) for the whole frames in contiguous (samples,), which begin with one."""
+        options, length, shift = self._options, self.framing.length, self.framing.shift
+        frames = overlapping_rows(samples, length, shift)
+        means = np.zeros(len(frames), np.float32)
         if options.remove_dc_offset:
-            frames = frames - frames.mean(1, keepdims=True)
-        windowed = _preemphasised(frames, options.preemph_coeff)
+            means = np.einsum("ij->i", frames) / np.float32(length)
+
+        # Frames overlap, so it is quicker to pre-emphasise the samples once and take out what
+        # that leaves of each mean. A frame's first sample stands in for the one before it.
+        coefficient, left_over = options.preemph_coeff, np.float32(1 - options.preemph_coeff)
+        emphasised = np.zeros(len(samples) + self._fft_length - length, np.float32)
+        emphasised[1 : len(samples)] = samples[1:] - coefficient * samples[:-1]
+        windowed = overlapping_rows(emphasised, self._fft_length, shift).copy()
+        windowed[:, 0] = left_over * frames[:, 0]
+        windowed -= left_over * means[:, None]
         windowed *= self._window
-        spectrum = np.abs(np.fft.rfft(windowed, self._fft_length))
+
+        spectrum = np.abs(np.fft.rfft(windowed, norm="forward"))
         if not options.use_fft_mag:
             spectrum *= spectrum
-        features = np.log(np.maximum(spectrum @ self._filters, _MIN_MEL_ENERGY))
+        features = np.log(np.maximum(self._filters.transform(spectrum), _MIN_MEL_ENERGY))
         if self._cosines is not None:
-            features = features @ self._cosines
+            features = self._cosines.transform(features)
         if not options.use_energy:
             return features
-        energy = np.square(frames if options.raw_energy else windowed).sum(1) + 1e-15
+        measured = frames - means[:, None] if options.raw_energy else windowed
+        energy = np.maximum(np.square(measured).sum(1) + 1e-15, options.energy_floor)
         others = features if self._cosines is None else features[:, 1:]
-        return np.column_stack([np.log(np.maximum(energy, options.energy_floor)), others])
+        return np.column_stack([np.log(energy), others])
 
 
-def _preemphasised(frames: Matrix, coefficient: float) -> Matrix:
-    """A frame's first sample stands in for the one before it."""
-    result = np.empty(frames.shape, np.float32)
-    np.multiply(frames.ravel()[:-1], -coefficient, out=result.ravel()[1:])
-    result[:, 0] = frames[:, 0] * -coefficient
-    result += frames
-    return result
+def _mirrored(samples: Samples, positions: Ints) -> Samples:
+    """The samples at positions outside the audio, which is reflected as often as it takes."""
+    folded = positions % (2 * len(samples))
+    return samples[np.minimum(folded, 2 * len(samples) - 1 - folded)]
 
 
 def _mel(hertz: Floats | float) -> Floats:
     return 1127 * np.log(1 + hertz / 700)
 
 
-def _mel_filters(sample_rate: int, fft_length: int, options: FilterbankOptions) -> Matrix:
+def _mel_filters(sample_rate: int, fft_length: int, options: FilterbankOptions) -> Floats:
     """(spectrum bins, filters) triangles. The last bin has no weight."""
     nyquist = sample_rate / 2
     low, high = options.low_freq, options.high_freq or 0
@@ -188,14 +217,14 @@ def _mel_filters(sample_rate: int, fft_length: int, options: FilterbankOptions) 
     filters = np.minimum(rising, falling).clip(min=0)
     if options.norm_filters and not options.torchaudio_compatible_mel_scale:
         filters /= filters.sum(0).clip(min=_MIN_MEL_ENERGY)
-    return np.pad(filters, ((0, 1), (0, 0))).astype(np.float32)
+    return np.pad(filters, ((0, 1), (0, 0)))
 
 
-def _liftered_cosines(options: MfccOptions) -> Matrix:
+def _liftered_cosines(options: MfccOptions) -> Floats:
     """(filters, cepstra) the orthonormal DCT-II, with the higher cepstra scaled up."""
     size, lifter, order = options.num_filters, options.cepstral_lifter, np.arange(options.num_ceps)
     cosines = np.cos(np.pi / size * (np.arange(size)[:, None] + 0.5) * order) * math.sqrt(2 / size)
     cosines[:, 0] /= math.sqrt(2)
     if lifter > 0:
         cosines *= 1 + lifter / 2 * np.sin(np.pi * order / lifter)
-    return cosines.astype(np.float32)
+    return cosines

@@ -22,30 +22,36 @@ Energies = NDArray[np.float64]
 Mask = NDArray[np.bool_]
 
 BLOCK_SECONDS = 0.05
-# In blocks.
+
+# Lengths, in blocks.
 LONGEST_PIECE = 400
 _SHORTEST_PIECE = 50
-_PAUSE = 4
-_DIGITAL_PAUSE = 6
-_MARGIN = 4
-_STEADY = 10
+_MIN_PAUSE = 4
+_MIN_DIGITAL_SILENCE = 6  # A long recording is cut at so many blocks of zeros.
 _LONG_SILENCE = 18
-_NEARBY = 60
-_VOICE = 80
-# A pause is worth its blocks, up to the first, and more for each dB that the voice changes by.
-_LONG_PAUSE, _BLOCKS_PER_DB, _WORTH_A_CUT = 24, 2, 30
+_KEPT_MARGIN = 4  # Of a silence that is dropped, at each end.
+_STEADY_BLOCKS = 10  # Sound is steady if its energy hardly changes for so long.
+_LOUDNESS_REACH = 60  # A block is quiet compared with the loudest within this distance.
+_VOICE_BLOCKS = 80  # The voice is compared over so long on each side of a pause.
+
+# A pause scores its length in blocks, up to a limit, and more if the voice changes across it.
+_MAX_LENGTH_SCORE = 24
+_SCORE_PER_DB = 2
+_MIN_SCORE_TO_CUT = 30
+
 # Ratios of energy.
-_QUIET = 0.01
-_STEADY_RANGE = 2.0
+_QUIET_RATIO = 0.01
+_MAX_STEADY_RATIO = 2.0
+
 _BANDS, _HIGHEST_HERTZ = 8, 8000
-# In half blocks.
-_SIDE = 3
-_REACH = 20
-_APART = 12
-# In dB.
-_STEP = 2.0
-_ABOVE_FLOOR = 4.0
-_WAVER = 1.6
+
+# Changes of background. Lengths are in half blocks.
+_SIDE_LENGTH = 3  # The background is measured over so long on each side of a change.
+_FLOOR_REACH = 20  # The noise floor is the lowest level within this distance.
+_MIN_CHANGE_DISTANCE = 12
+_MIN_CHANGE_DB = 2.0
+_MAX_DB_ABOVE_FLOOR = 4.0
+_MAX_DEVIATION_DB = 1.6
 
 
 def block_energies(samples: Samples, size: int) -> Energies:
@@ -72,21 +78,24 @@ def background_changes(levels: Samples) -> list[float]:
     Args:
         levels: (half blocks, bands) from `band_levels`.
     """
-    if len(levels) <= 2 * _SIDE:
+    if len(levels) <= 2 * _SIDE_LENGTH:
         return []
-    means = sliding_window_view(levels, _SIDE, axis=0).mean(2)
-    squares = sliding_window_view(np.square(levels), _SIDE, axis=0).mean(2)
-    steady = (squares - np.square(means)).mean(1) < _WAVER**2
-    padded = np.pad(means, ((_REACH, _REACH), (0, 0)), "edge")
-    floors = sliding_window_view(padded, _REACH + 1, axis=0).min(2)
+    means = sliding_window_view(levels, _SIDE_LENGTH, axis=0).mean(2)
+    squares = sliding_window_view(np.square(levels), _SIDE_LENGTH, axis=0).mean(2)
+    steady = (squares - np.square(means)).mean(1) < _MAX_DEVIATION_DB**2
+    padded = np.pad(means, ((_FLOOR_REACH, _FLOOR_REACH), (0, 0)), "edge")
+    floors = sliding_window_view(padded, _FLOOR_REACH + 1, axis=0).min(2)
     before, after = (
-        steady & ((means - floor).max(1) < _ABOVE_FLOOR)
-        for floor in (floors[:-_REACH], floors[_REACH:])
+        steady & ((means - floor).max(1) < _MAX_DB_ABOVE_FLOOR)
+        for floor in (floors[:-_FLOOR_REACH], floors[_FLOOR_REACH:])
     )
-    apart = _SIDE + 1  # The half block between the sides may hold some of each.
+    apart = _SIDE_LENGTH + 1  # The half block between the sides may hold some of each.
     steps = np.square(means[apart:] - means[:-apart]).mean(1) * (before[:-apart] & after[apart:])
-    around = sliding_window_view(np.pad(steps, _APART), 2 * _APART + 1).max(1)
-    return ((np.flatnonzero((steps == around) & (steps > _STEP**2)) + _SIDE + 0.5) / 2).tolist()
+    around = sliding_window_view(
+        np.pad(steps, _MIN_CHANGE_DISTANCE), 2 * _MIN_CHANGE_DISTANCE + 1
+    ).max(1)
+    peaks = np.flatnonzero((steps == around) & (steps > _MIN_CHANGE_DB**2))
+    return ((peaks + _SIDE_LENGTH + 0.5) / 2).tolist()
 
 
 def speech_spans(energy: Energies, levels: Samples) -> Iterator[tuple[float, float]]:
@@ -94,70 +103,81 @@ def speech_spans(energy: Energies, levels: Samples) -> Iterator[tuple[float, flo
 
     A short recording stays whole, as in an evaluation, unless it holds long digital silence.
     """
-    if len(energy) < _STEADY:
+    if len(energy) < _STEADY_BLOCKS:
         yield 0, len(energy)
         return
     long = len(energy) > LONGEST_PIECE
     kept = np.ones(len(energy), bool)
-    for start, end in runs(energy == 0, _DIGITAL_PAUSE if long else _LONG_SILENCE):
+    for start, end in runs(energy == 0, _MIN_DIGITAL_SILENCE if long else _LONG_SILENCE):
         kept[start:end] = False
-    quiet = energy <= _QUIET * sliding_window_view(np.pad(energy, _NEARBY), 2 * _NEARBY + 1).max(1)
+    nearby = sliding_window_view(np.pad(energy, _LOUDNESS_REACH), 2 * _LOUDNESS_REACH + 1)
+    quiet = energy <= _QUIET_RATIO * nearby.max(1)
     if long:
         _drop_long_pauses(energy, quiet, kept)
     for start, end in runs(kept, 1):
         changes = background_changes(levels[2 * start : 2 * end]) if long else []
-        inside = [start + each for each in changes if _STEADY <= each <= end - start - _STEADY]
+        inside = [
+            start + change
+            for change in changes
+            if _STEADY_BLOCKS <= change <= end - start - _STEADY_BLOCKS
+        ]
         for first, last in pairwise([start, *inside, end]):
-            whole = math.ceil(first), int(last)
-            cuts = _pause_cuts(quiet, levels, *whole) if long else []
-            for a, b in pairwise([first, *cuts, last]):
-                if b - a < _STEADY or not _is_steady(energy[math.ceil(a) : int(b)]):
-                    yield from _short_enough(energy, a, b)
+            cuts = _pause_cuts(quiet, levels, math.ceil(first), int(last)) if long else []
+            for left, right in pairwise([first, *cuts, last]):
+                blocks = energy[math.ceil(left) : int(right)]
+                if right - left < _STEADY_BLOCKS or not _is_steady(blocks):
+                    yield from _short_enough(energy, left, right)
 
 
 def _drop_long_pauses(energy: Energies, quiet: Mask, kept: Mask) -> None:
-    """Only what is steady leaves `kept`, since a second speaker can be as quiet as a pause."""
-    for start, end in runs(_is_steady(sliding_window_view(energy, _STEADY)), 1):
-        end += _STEADY - 1
+    """Clear long, steady stretches in `kept`. Quiet is not enough: a second speaker can be so."""
+    for start, end in runs(_is_steady(sliding_window_view(energy, _STEADY_BLOCKS)), 1):
+        end += _STEADY_BLOCKS - 1
         # A held vowel is steady too, but neither quiet nor so long.
         if end - start > _LONG_SILENCE * (1 if quiet[start:end].all() else 2):
-            kept[start + _MARGIN * (start > 0) : end - _MARGIN * (end < len(kept))] = False
+            first = start + _KEPT_MARGIN if start > 0 else start
+            last = end - _KEPT_MARGIN if end < len(kept) else end
+            kept[first:last] = False
 
 
 def _pause_cuts(quiet: Mask, levels: Samples, start: int, end: int) -> list[int]:
-    """Cut at the best pause, and so on in each part, while that is too long or the pause good."""
+    """Cut at pauses, best first. One is used if it scores well, or if its part is too long."""
 
     def voice(first: int, last: int) -> Samples:
         near = levels[2 * max(first, start) : 2 * min(last, end)]
         return near[near.mean(1) >= np.median(near.mean(1))].mean(0)
 
     pauses = []
-    for first, last in start + np.array(runs(quiet[start:end], _PAUSE), np.int64).reshape(-1, 2):
+    for first, last in start + np.array(runs(quiet[start:end], _MIN_PAUSE), np.int64).reshape(
+        -1, 2
+    ):
         if start < first and last < min(end, len(levels) // 2):
-            change = voice(first - _VOICE, first) - voice(last, last + _VOICE)
-            worth = min(last - first, _LONG_PAUSE) + _BLOCKS_PER_DB * np.sqrt(np.mean(change**2))
-            pauses.append((worth, int(first + last) // 2))
+            change = voice(first - _VOICE_BLOCKS, first) - voice(last, last + _VOICE_BLOCKS)
+            score = min(last - first, _MAX_LENGTH_SCORE) + _SCORE_PER_DB * np.sqrt(
+                np.mean(change**2)
+            )
+            pauses.append((score, int(first + last) // 2))
     cuts = [start, end]
-    for worth, cut in sorted(pauses, reverse=True):
+    for score, cut in sorted(pauses, reverse=True):
         index = bisect(cuts, cut)
         before, after = cut - cuts[index - 1], cuts[index] - cut
         if min(before, after) >= _SHORTEST_PIECE and (
-            worth > _WORTH_A_CUT or before + after > LONGEST_PIECE
+            score > _MIN_SCORE_TO_CUT or before + after > LONGEST_PIECE
         ):
             cuts.insert(index, cut)
     return cuts[1:-1]
 
 
 def _short_enough(energy: Energies, start: float, end: float) -> Iterator[tuple[float, float]]:
-    """Cut what has no pause at the quietest place in the second half of each longest piece."""
+    """Divide a long span that has no pause, at the quietest place in each piece's second half."""
     while end - start > LONGEST_PIECE:
         middle = int(start) + LONGEST_PIECE // 2
-        windows = sliding_window_view(energy[middle : int(start) + LONGEST_PIECE], _MARGIN)
-        cut = middle + int(windows.sum(1).argmin()) + _MARGIN // 2
+        windows = sliding_window_view(energy[middle : int(start) + LONGEST_PIECE], _KEPT_MARGIN)
+        cut = middle + int(windows.sum(1).argmin()) + _KEPT_MARGIN // 2
         yield start, cut
         start = cut
     yield start, end
 
 
 def _is_steady(energy: Energies) -> Mask:
-    return energy.max(-1) <= _STEADY_RANGE * energy.min(-1)
+    return energy.max(-1) <= _MAX_STEADY_RATIO * energy.min(-1)

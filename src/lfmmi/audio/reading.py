@@ -1,4 +1,4 @@
-"""Reading audio. Samples are mono float32 in [-1, 1]: channels are averaged unless one is named."""
+"""Reading an utterance's audio from a file, or from the output of a shell command."""
 
 from __future__ import annotations
 
@@ -75,13 +75,14 @@ class AudioPipe:
 
 
 def read_audio(path: StrPath) -> tuple[Samples, int]:
-    """Read a whole file that a user has named: its samples and their rate."""
-    check_exists(path)
     return AudioFile(path).load()
 
 
 def check_exists(path: StrPath) -> None:
-    """Offer a near name. Not for a table's paths, whose near names are other utterances'."""
+    """For a path that the user typed: the error suggests a similar name.
+
+    Do not use it for a corpus's paths, where a similar name is just another utterance.
+    """
     try:
         os.stat(path)
     except OSError as error:
@@ -105,9 +106,9 @@ def run_pipe(command: str) -> bytes:
         ["bash", "-o", "pipefail", "-c", command], stdin=subprocess.DEVNULL, capture_output=True
     )
     if done.returncode:
-        said = " ".join(done.stderr.decode(errors="replace").split())[-300:]
+        stderr = " ".join(done.stderr.decode(errors="replace").split())[-300:]
         raise InputError(
-            f"`{command}` exited with status {done.returncode} ({said or 'no message'}). "
+            f"`{command}` exited with status {done.returncode} ({stderr or 'no message'}). "
             "Run it in a shell to see why."
         )
     return done.stdout
@@ -158,7 +159,8 @@ def decode(
     blocks, count = [], 0
     for block, rate in decode_blocks(file, name, start, end, piped=piped):
         blocks.append(block)
-        if (count := count + len(block)) > longest * rate:
+        count += len(block)
+        if count > longest * rate:
             raise InputError(f"{name}: {too_long(longest)}")
     return np.concatenate(blocks).T, rate
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import os
 from collections.abc import Iterator
 
@@ -16,7 +17,7 @@ from lfmmi.audio.pauses import (
     block_energies,
     speech_spans,
 )
-from lfmmi.audio.reading import check_exists, opened, read_file
+from lfmmi.audio.reading import check_exists, opened
 from lfmmi.audio.samples import MAX_SAMPLE_RATE, MIN_SAMPLE_RATE, Samples, mono
 from lfmmi.errors import InputError
 from lfmmi.files.text import StrPath
@@ -25,8 +26,15 @@ from lfmmi.support.arrays import as_array
 AudioLike = StrPath | ArrayLike  # A tensor is an ArrayLike too.
 
 
+# Up to so much decoded audio is kept: 8 minutes of mono at 16 kHz.
+_MAX_KEPT_BYTES = 32 << 20
+
+
 class Recording:
-    """One channel of a file or an array, or the mean of them all. A long file is never held whole.
+    """One channel of a file or an array, or the mean of them all.
+
+    Where to cut depends on the whole recording, so it is read once to measure it. A file that is
+    too long to keep in memory is then decoded again, piece by piece.
 
     Attributes:
         length: in samples.
@@ -37,24 +45,28 @@ class Recording:
         self, audio: AudioLike, sample_rate: int | None = None, channel: int | None = None
     ) -> None:
         self.name, self._channel = "The audio", channel
-        self._held: Samples | None = None
+        self._array: Samples | None = None
+        self._piped: bytes | None = None
+        self._kept: list[Samples] | None = None
         if isinstance(audio, str | os.PathLike):
             check_exists(audio)
             self.name = os.fspath(audio)
             if not os.path.isfile(audio):  # A pipe can be read only once.
-                held, self.rate = read_file(audio, 0.0, None)
-                self._held = held.T
+                with opened(audio) as file:
+                    self._piped = file.read()
         else:
-            self._held, self.rate = _checked_array(audio, sample_rate)
-        energies, levels, self.length = [], [], 0
+            self._array, self.rate = _checked_array(audio, sample_rate)
+        energies, levels, kept, self.length = [], [], [], 0
         for chunk in self._chunks():
             self.length += len(chunk)
+            self.channels = chunk.shape[1]
             samples = mono(chunk.T, channel, self.name)
             energies.append(block_energies(samples, self._block))
             levels.append(band_levels(samples, self._block, self.rate))
-        self.channels = chunk.shape[1]
-        if len(energies) == 1:
-            self._held = chunk
+            kept.append(chunk)
+            if self.length * self.channels * chunk.itemsize > _MAX_KEPT_BYTES:
+                kept.clear()
+        self._kept = kept or None
         self._energies, self._levels = np.concatenate(energies), np.concatenate(levels)
 
     @property
@@ -86,7 +98,10 @@ class Recording:
         return round(BLOCK_SECONDS * self.rate)
 
     def _chunks(self) -> Iterator[Samples]:
-        """At least one (samples, channels) array. All but the last are of the longest piece."""
+        """At least one (samples, channels) array. All but the last have one length."""
+        if self._kept is not None:
+            yield from self._kept
+            return
         parts, count = [], 0
         for block in self._decoded():
             parts.append(block)
@@ -98,11 +113,13 @@ class Recording:
         yield np.concatenate(parts)
 
     def _decoded(self) -> Iterator[Samples]:
-        if self._held is not None:
-            yield from np.array_split(self._held, len(self._held) // self.rate + 1)
+        if self._array is not None:
+            yield from np.array_split(self._array, len(self._array) // self.rate + 1)
             return
-        with opened(self.name) as file:
-            for block, self.rate in decode_blocks(file, self.name):  # noqa: B020
+        piped = self._piped is not None
+        with opened(self.name) if self._piped is None else io.BytesIO(self._piped) as file:
+            for block, rate in decode_blocks(file, self.name, piped=piped):
+                self.rate = rate
                 yield block
 
 
