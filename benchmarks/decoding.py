@@ -19,7 +19,7 @@ from lfmmi.audio.features import Extractor
 from lfmmi.data.sources.load import load_corpus
 from lfmmi.metrics import WordErrorRate
 from lfmmi.models.checkpoint import load_checkpoint
-from lfmmi.recognizer.searches import decode_config, make_search
+from lfmmi.recognizer.searches import make_search
 
 Result = TypeVar("Result")
 
@@ -56,7 +56,7 @@ def report(kind: str, checkpoint: Path, data: dict[str, Any], cache: Path) -> No
     outputs, network = timed(system.model.infer, batches)
     references = [text for batch in batches for text in batch.texts]
     for name, settings in SEARCHES[kind].items():
-        search = make_search(system, decode_config(system, settings))
+        search = make_search(system, system.network, settings)
         decoded, searching = timed(search, outputs)
         wer = WordErrorRate()([each.text for batch in decoded for each in batch], references)
         whole = features + network + searching

@@ -29,7 +29,7 @@ from lfmmi.lm.texts import transcript_files
 from lfmmi.metrics.edits import Errors
 from lfmmi.models import Outputs
 from lfmmi.models.checkpoint import System, load_checkpoint
-from lfmmi.recognizer.searches import decode_config, make_search
+from lfmmi.recognizer.searches import make_search
 
 Decoder = Callable[[torch.Tensor], str]  # From (frames, classes) log-probabilities.
 
@@ -71,7 +71,7 @@ def compare_greedy(checkpoint: str, system: System, paths: list[Path]) -> None:
 
     from lfmmi.recognizer.recognizer import Recognizer
 
-    name, ours, same = checkpoint.removeprefix("hf:"), Recognizer(system, {}), 0
+    name, ours, same = checkpoint.removeprefix("hf:"), Recognizer(system, system.network), 0
     processor = transformers.Wav2Vec2Processor.from_pretrained(name)
     model = transformers.AutoModelForCTC.from_pretrained(name)
     for path in paths:
@@ -156,7 +156,7 @@ def main() -> None:
         print(f"| {name} | {errors.rate:.2f} | {errors.total} | {spent:.3f} |", flush=True)
 
     def search(**settings: Any) -> Any:
-        return make_search(system, decode_config(system, settings))
+        return make_search(system, system.network, settings)
 
     graph = str(args.out / "lm.graph")
     theirs = timed("Loading KenLM and pyctcdecode", peer, system, args.out / "lm.arpa")

@@ -16,6 +16,7 @@ lm_weight: 1.0
 insertion_penalty: 0.0  # A cost for each word.
 silence_penalty: 0.0  # A cost for each pause, for chain models of phones, words or subwords.
 lattice_beam: 8.0  # How far a lattice's sentences may be behind the best. 0: the best path alone.
+widen_beams: false  # Use the default beams when nbest, phrases or lattices need them, as hf: models do.
 confidence_scale: 0.8  # Of the costs behind confidences. Lower makes them less extreme.
 rescore_lm: null  # An ARPA file, a model=lm checkpoint, or hf:NAME_OR_FOLDER.
 rescore_weight: 0.6  # Its share of the LM cost. 1 takes the first pass's LM out.

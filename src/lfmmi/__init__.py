@@ -3,6 +3,8 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from lfmmi.support import forks
+
 if TYPE_CHECKING:
     from lfmmi.errors import InputError
     from lfmmi.graphs.batch import GraphBatch
@@ -52,6 +54,8 @@ _HOMES = {
     "read_graphs": "graphs.openfst",
 }
 _PUBLIC_PACKAGES = ("data", "decoding", "lang", "metrics", "models", "training")
+
+forks.watch_forks()
 
 
 def __getattr__(name: str) -> Any:

@@ -10,7 +10,7 @@ from lfmmi.lm.estimate import estimate_lm
 from lfmmi.lm.load import read_word_lm
 from lfmmi.lm.ngram import ArpaLm
 from lfmmi.models.checkpoint import load_checkpoint
-from lfmmi.recognizer.searches import decode_config, make_search
+from lfmmi.recognizer.searches import make_search
 from tests import commands
 
 SENTENCES = ["ONE TWO THREE", "TWO ÉTÉ", "ONE TWO", "-1.5 IS COLD"]
@@ -146,6 +146,6 @@ def test_decode_lm_may_be_a_text(tmp_path, tiny, caplog):
     assert_same(stored.word_lm, estimate_lm(["ONE TWO ONE", "TWO"], 2))
 
     (tmp_path / "other").write_text("SIX ONE\n")
-    search = make_search(stored, decode_config(stored, {"lm": "other", "lm_order": 1}))
+    search = make_search(stored, stored.network, {"lm": "other", "lm_order": 1})
     assert sorted(search._graph.words) == ["ONE", "SIX"]
     assert "a 1-gram LM" in caplog.text and "no effect" not in caplog.text

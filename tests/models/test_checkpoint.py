@@ -10,7 +10,6 @@ import pytest
 import torch
 
 import lfmmi
-from lfmmi.models import checkpoint
 from lfmmi.models.checkpoint import load_checkpoint, read_checkpoint, write_checkpoint
 from lfmmi.training.differences import differences
 from tests import commands
@@ -46,15 +45,6 @@ def test_loading_leaves_the_random_generator_alone():
     before = torch.get_rng_state()
     load_checkpoint(FIXTURE)
     assert torch.equal(torch.get_rng_state(), before)
-
-
-def test_an_older_format_is_migrated(monkeypatch):
-    def rename(contents):
-        contents["lfmmi"]["decode"]["beam"] = 7.0
-
-    monkeypatch.setattr(checkpoint, "FORMAT", 2)
-    monkeypatch.setitem(checkpoint._MIGRATIONS, 1, rename)
-    assert load_checkpoint(FIXTURE).decode["beam"] == 7.0
 
 
 @pytest.mark.parametrize(

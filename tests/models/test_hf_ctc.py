@@ -9,7 +9,7 @@ import torch
 
 import lfmmi
 from lfmmi.models.checkpoint import load_checkpoint
-from lfmmi.recognizer.searches import decode_config, graph
+from lfmmi.recognizer.searches import graph, search_config
 from tests import commands
 from tests.commands import metrics, refusal
 
@@ -84,11 +84,11 @@ def test_it_aligns_and_decodes_with_an_lm_and_phrases(source, data, tmp_path):
 
 def test_it_keeps_only_the_best_path_until_more_is_asked_for(source, data, tmp_path):
     def beams(**settings):
-        config = decode_config(system, {"lm": "lm.arpa", **settings})
+        config = search_config(system, {"lm": "lm.arpa", **settings})
         return config.beam, config.min_active, config.lattice_beam
 
     system = load_checkpoint(source)
-    assert beams() == beams(lm=None, nbest=2) == (8, 4, 0)
+    assert beams() == (8, 4, 0)
     assert beams(nbest=2) == beams(phrases="a") == beams(rescore_lm="a") == (15, 200, 8)
     assert beams(nbest=2, beam=9) == (9, 200, 8)
     test = ["data=kaldi", f"data.test={data}", f"cache_dir={tmp_path}", f"out_dir={tmp_path}/out"]

@@ -73,7 +73,7 @@ def test_the_example_trains_validates_decodes_and_loads(tiny, tmp_path, capsys):
     recognizer = lfmmi.load(final, method="graph")
     assert len(recognizer.model.upper) == 1
     assert recognizer.transcribe(audio, sample_rate=8000).finished
-    word = recognizer._system.word_lm.words[-1]
+    word = recognizer.description.word_lm.words[-1]
     assert [each.label for each in recognizer.align(audio, word, sample_rate=8000).words] == [word]
 
     del MODELS.entries["intermediate_ctc"]
@@ -128,7 +128,7 @@ def test_a_direct_subclass_is_searched_as_it_declares(tiny, tmp_path):
     commands.lfmmi("train", *tiny, *BRIEF, *own, f"run_dir={tmp_path}")
     assert '"method": "beam"' in (tmp_path / "records.jsonl").read_text()
     with pytest.raises(lfmmi.InputError, match="Its searches are: beam"):
-        lfmmi.load(tmp_path / "final.ckpt", method="graph").transcribe([0.0], sample_rate=8000)
+        lfmmi.load(tmp_path / "final.ckpt", method="graph")
 
 
 class ChainWithCopy(ChainModel):

@@ -15,8 +15,8 @@ from lfmmi.decoding.graph.decoder import GraphDecoder
 from lfmmi.lm.estimate import estimate_lm
 from lfmmi.models.base import Outputs
 from lfmmi.models.checkpoint import System
-from lfmmi.recognizer.recognizer import _joined
-from lfmmi.recognizer.searches import decode_config, make_search
+from lfmmi.recognizer.recognizer import _best_combinations
+from lfmmi.recognizer.searches import make_search
 from tests import commands
 from tests.decoding.spoken import say
 from tests.decoding.tiny_gpt import tiny_gpt
@@ -43,7 +43,7 @@ def test_nbest_and_confidences_agree():
 
 def test_a_long_recordings_alternatives_join_those_of_its_pieces():
     pieces = [[("a", -1), ("a b", -2)], [], [("b c", -1), ("c", -1.5)]]
-    assert _joined(pieces, 3) == [("a b c", -2), ("a c", -2.5), ("a b b c", -3)]
+    assert _best_combinations(pieces, 3) == [("a b c", -2), ("a c", -2.5), ("a b b c", -3)]
 
 
 def test_json_and_ctm_have_the_words_confidences(capsys):
@@ -138,7 +138,7 @@ def test_each_pause_pays_the_silence_penalty_once(tmp_path, context):
     system = System(spec, features, *parts, {}, False)
     scores = torch.tensor(say(lang, "SIL:3 a:2 SIL:4 b:2", 12))
     outputs = Outputs(scores[None].float(), torch.tensor([len(scores)]))
-    free = make_search(system, decode_config(system, {"nbest": 1}))
+    free = make_search(system, system.network, {"nbest": 1})
     (text, before), (_, after) = (
         each(outputs)[0].alternatives[0] for each in (free, free.varied(silence_penalty=1.5))
     )

@@ -19,7 +19,7 @@ from lfmmi.lang.lang import Lang
 from lfmmi.lm.estimate import estimate_lm
 from lfmmi.models.base import Outputs
 from lfmmi.models.checkpoint import System, load_checkpoint, save_checkpoint
-from lfmmi.recognizer.searches import decode_config, make_search
+from lfmmi.recognizer.searches import make_search
 from tests import commands
 
 TEXTS = ["[a] true [b]", "ab ba"]
@@ -37,12 +37,12 @@ def save(name, spec, texts=TEXTS, **decode):
 
 def search(checkpoint="ctc", **overrides):
     system = load_checkpoint(checkpoint)
-    return make_search(system, decode_config(system, overrides))
+    return make_search(system, system.network, overrides)
 
 
 def heard(found, *frames):
     """Decode frames, each given as the characters that are equally likely in it."""
-    tokens = [token.replace("<space>", " ") for token in found.system.lang.tokens]
+    tokens = [token.replace("<space>", " ") for token in found.description.lang.tokens]
     shares = torch.tensor([[float(token in frame) for token in tokens] for frame in frames])
     return found(Outputs((shares / shares.sum(1, True)).log()[None], torch.tensor([len(frames)])))[
         0
@@ -99,7 +99,7 @@ def test_rescoring_with_an_lm_of_other_characters_and_case(caplog):
     assert sorted(text for text, _ in heard(found, "abt").alternatives) == ["a", "b"]
     assert heard(found, "t").text == "t"
     assert caplog.text.count("is OOV") == 1
-    with pytest.raises(lfmmi.InputError, match="finite weight"):
+    with pytest.raises(lfmmi.InputError, match="token_lm_weight is nan"):
         heard(found.varied(token_lm_weight=math.nan), "a")
 
 

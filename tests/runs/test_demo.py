@@ -44,7 +44,7 @@ def test_every_checkpoint_loads_with_weights_only(demo):
     paths = list(demo.rglob("*.ckpt"))
     assert len(paths) == 7
     for path in paths:
-        assert torch.load(path, weights_only=True)["lfmmi"]["format"] == 1
+        assert torch.load(path, weights_only=True)["lfmmi"]["format"] == 2
 
 
 def test_the_bottlenecks_stay_semi_orthogonal(demo):

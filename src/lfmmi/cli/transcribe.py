@@ -79,7 +79,7 @@ def main(argv: list[str]) -> int:
     files = _files(args)
     import_modules(vars(args))
     recognizer = load(args.checkpoint, device=args.device, **parse_values(settings))
-    recognizer.transcribe([0.0], sample_rate=16000)  # A fault in the settings is no file's fault.
+    recognizer.load_search()  # So that a bad LM is reported once, and not for each file.
     failures = 0
     names = recording_names([path for path, _ in files])
     with progress("Transcribing", len(files), "files") as advance:

@@ -1,22 +1,25 @@
 """What a model is, and all that the rest of the package may ask of one."""
 
+from __future__ import annotations
+
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar, Literal, Protocol
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol
 
 from torch import Tensor, nn
 
 from lfmmi.batch import Batch
-from lfmmi.decoding.alignment.forced import Segment, align
-from lfmmi.decoding.tokens.ctc_beam import ctc_beam_search
-from lfmmi.decoding.tokens.greedy import ctc_greedy_search
-from lfmmi.decoding.tokens.hypothesis import Hypothesis
-from lfmmi.decoding.tokens.protocols import TokenLm
+from lfmmi.decoding.tokens.protocols import TokenLm, TransducerScorer
 from lfmmi.errors import InputError
 from lfmmi.lang.lang import Lang
 from lfmmi.losses.objective import Objective
+from lfmmi.models import network
 from lfmmi.models.encoders.base import Encoder, call_after_step
+
+if TYPE_CHECKING:
+    from lfmmi.decoding import Hypothesis
+    from lfmmi.decoding.alignment.forced import Segment
 
 
 @dataclass
@@ -145,15 +148,19 @@ class Model(nn.Module, ABC):
         """(batch, frames, classes), whose softmax a report plots, if the model has such scores."""
         return outputs.scores if self.scores_classes and self.takes_audio else None
 
+    def transducer_scorer(self) -> TransducerScorer | None:
+        """Its predictor and joint network, if it is a transducer. The default searches use it."""
+        return None
+
     def greedy_search(self, scores: Tensor, lengths: Tensor) -> list[Hypothesis]:
         """Search the `scores` (batch, frames, dims) and `lengths` (batch,) of `infer`."""
-        return ctc_greedy_search(scores, lengths)
+        return network.greedy_search(self.transducer_scorer(), scores, lengths)
 
     def beam_search(
         self, scores: Tensor, lengths: Tensor, **options: Any
     ) -> list[list[Hypothesis]]:
         """Like `greedy_search`. `options` are those of `ctc_beam_search`, and `beam_settings`."""
-        return ctc_beam_search(scores, lengths, **options)
+        return network.beam_search(self.transducer_scorer(), scores, lengths, **options)
 
     def align_text(
         self, lang: Lang, scores: Tensor, text: str
@@ -162,10 +169,9 @@ class Model(nn.Module, ABC):
 
         It serves `forced=true`, and all alignment if the model does not score classes.
         """
-        found = align(lang, scores.cpu(), text)
-        return found.words, found.phones
+        return network.align_text(self.transducer_scorer(), lang, scores, text)
 
-    def ensemble_weights(self, members: Sequence["Model"]) -> dict[str, Tensor]:
+    def ensemble_weights(self, members: Sequence[Model]) -> dict[str, Tensor]:
         """The weights of a model like this one, on an `Ensemble`, that averages their scores."""
         raise InputError(
             "ensemble is for chain models, whose scores agree in time. Set ensemble=null."

@@ -6,34 +6,35 @@ none of today's YAML, is read to load one.
 
 from __future__ import annotations
 
+import logging
 import os
 import warnings
 import zipfile
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass, field
-from pathlib import Path
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from lfmmi.audio.features import FeatureConfig
 from lfmmi.errors import InputError, check_format
 from lfmmi.files.atomic import atomic_path
 from lfmmi.files.missing import path_advice
 from lfmmi.files.text import StrPath
-from lfmmi.graphs.graph import Graph
-from lfmmi.lang.lang import Lang
-from lfmmi.lm.ngram import ArpaLm
 from lfmmi.models import hf_ctc
 from lfmmi.models.base import Model
-from lfmmi.models.table import build_model
+from lfmmi.models.description import Description, Traits, restored_fields
+from lfmmi.models.migrations import FORMAT, migrate
+from lfmmi.models.table import build_model, portable_spec
+from lfmmi.models.torch_network import TorchNetwork
+from lfmmi.support.forks import avoid_inherited_threads
 
-FORMAT = 1
-# _MIGRATIONS[n] rewrites a checkpoint of format n, in place, as one of format n + 1.
-_MIGRATIONS: dict[int, Callable[[dict[str, Any]], None]] = {}
+logger = logging.getLogger(__name__)
+
 _WEIGHTS_PREFIX = "model."
+# What a description with the wrong keys, types or shapes raises.
+_INCONSISTENT = (AttributeError, IndexError, KeyError, RuntimeError, TypeError, ValueError)
 
 
 class DamagedCheckpoint(InputError):
@@ -41,28 +42,11 @@ class DamagedCheckpoint(InputError):
 
 
 @dataclass(eq=False)
-class System:
-    """A model, and what it takes to get from audio to its input and from its output to words.
+class System(Description):
+    """What training works on, and a checkpoint stores. The model is built from `spec`."""
 
-    Attributes:
-        spec: the model's description, as `models.table.build_model` takes it.
-        lang: None if the graphs were imported.
-        word_lm: the default LM for graph decoding.
-        decode: the default decoding settings.
-        normalize_text: whether the training transcripts were normalised.
-        cache_dir: where a run keeps the decoding graph of `word_lm`.
-    """
-
-    spec: dict[str, Any]
-    features: FeatureConfig
-    num_classes: int
-    lang: Lang | None
-    denominator: Graph | None
-    word_lm: ArpaLm | None
-    decode: dict[str, Any]
-    normalize_text: bool
     model: Model = field(init=False)
-    cache_dir: Path | None = field(default=None, init=False)
+    traits: Traits = field(init=False)
 
     def __post_init__(self) -> None:
         self.model, self.spec = build_model(
@@ -72,56 +56,33 @@ class System:
             denominator=self.denominator,
             imported=self.lang is None,
         )
+        self.traits = Traits(
+            subsampling=self.model.subsampling,
+            searches=tuple(self.model.searches),
+            beam_settings=tuple(self.model.beam_settings),
+            scores_classes=self.model.scores_classes,
+        )
 
     @property
-    def subsampling(self) -> int:
-        return self.model.subsampling
-
-    @property
-    def frame_seconds(self) -> float:
-        """The time from one output frame to the next."""
-        return self.features.frame_shift * self.subsampling
-
-    def data_options(self, options: Mapping[str, Any]) -> dict[str, Any]:
-        """The `data.*` settings, changed to treat text and features as the training data's were."""
-        options = {**options, "normalize_text": True} if self.normalize_text else dict(options)
-        kaldi = options.get("kind") in ("auto", "kaldi")
-        if kaldi and self.features.normalize.startswith("corpus_"):
-            options["cmvn"] = self.features.normalize.removeprefix("corpus_")
-        return options
+    def network(self) -> TorchNetwork:
+        """The model, for a search or a `Recognizer`."""
+        return TorchNetwork(self.model)
 
     def describe(self) -> dict[str, Any]:
-        """The value of a checkpoint's "lfmmi" key."""
-        parts = {"lang": self.lang, "denominator": self.denominator, "word_lm": self.word_lm}
-        state = {
-            "format": FORMAT,
-            "model": self.spec,
-            "features": asdict(self.features),
-            "num_classes": self.num_classes,
-            "decode": self.decode,
-            "normalize_text": self.normalize_text,
-        } | {name: None if part is None else part.state_dict() for name, part in parts.items()}
-        return to_tensors(state)
+        """The value of a checkpoint's "lfmmi" key: plain values and tensors."""
+        state = {"format": FORMAT, **self.state_dict(), "model": portable_spec(self.spec)}
+        described: dict[str, Any] = to_tensors(state)
+        return described
 
     @classmethod
     def from_description(cls, state: Mapping[str, Any]) -> System:
-        def restored(kind: Any, name: str) -> Any:
-            return None if state[name] is None else kind.from_state_dict(to_arrays(state[name]))
-
-        return cls(
-            spec=state["model"],
-            features=FeatureConfig(**state["features"]),
-            num_classes=state["num_classes"],
-            lang=restored(Lang, "lang"),
-            denominator=restored(Graph, "denominator"),
-            word_lm=restored(ArpaLm, "word_lm"),
-            decode=state["decode"],
-            normalize_text=state["normalize_text"],
-        )
+        """The reverse of `describe`, with new random weights."""
+        return cls(**restored_fields(to_arrays(dict(state))))
 
 
 def load_checkpoint(path: StrPath) -> System:
     """Rebuild a checkpoint's system, on the CPU and in evaluation mode."""
+    avoid_inherited_threads()
     checkpoint = read_checkpoint(path)
     try:
         # Building a model draws its initial weights, which must not move the caller's generator.
@@ -130,7 +91,7 @@ def load_checkpoint(path: StrPath) -> System:
         system.model.load_state_dict(model_weights(checkpoint))
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
-    except (AttributeError, IndexError, KeyError, RuntimeError, TypeError, ValueError) as error:
+    except _INCONSISTENT as error:
         raise _damaged(path, f"{type(error).__name__}: {error}") from None
     system.model.eval()
     return system
@@ -139,6 +100,13 @@ def load_checkpoint(path: StrPath) -> System:
 def save_checkpoint(system: System, path: StrPath) -> None:
     """Write a checkpoint to use: it has no optimiser state to resume from."""
     weights = {_WEIGHTS_PREFIX + name: w.cpu() for name, w in system.model.state_dict().items()}
+    for key, name in system.external_files().items():
+        logger.warning(
+            "%s does not hold decode.%s (%s). Give it again when you use the model.",
+            path,
+            key,
+            name,
+        )
     layout = {"pytorch-lightning_version": "2.0.0"}  # A Trainer's `ckpt_path` needs one.
     write_checkpoint({"state_dict": weights, "lfmmi": system.describe(), **layout}, path)
 
@@ -183,9 +151,10 @@ def read_checkpoint(path: StrPath) -> dict[str, Any]:
     if not isinstance(version, int) or version < 1:
         raise _damaged(path, "it has no format number")
     check_format(path, version, FORMAT)
-    for older in range(version, FORMAT):
-        _MIGRATIONS[older](checkpoint)
-    checkpoint["lfmmi"]["format"] = FORMAT
+    try:
+        migrate(checkpoint)
+    except _INCONSISTENT as error:
+        raise _damaged(path, f"{type(error).__name__}: {error}") from None
     return checkpoint
 
 
@@ -199,7 +168,7 @@ def write_checkpoint(checkpoint: Mapping[str, Any], path: StrPath) -> None:
 
 
 def to_tensors(state: Any) -> Any:
-    """Replace each numpy array in nested dicts and lists by a tensor, which loads safely."""
+    """Replace each numpy array in nested dicts, lists and tuples by a tensor."""
     if isinstance(state, np.ndarray):
         # torch cannot share memory that is read-only, or laid out backwards.
         return torch.from_numpy(np.require(state, requirements=["C", "W"]))

@@ -17,10 +17,10 @@ from lfmmi.text.words import is_tag, letter_case
 PREFIX = "hf:"
 # Its scores are so peaked that a narrow search finds the same words. What needs their rivals too,
 # such as `nbest`, gets the usual beams.
-BEST_PATH = {"beam": 8.0, "min_active": 4, "lattice_beam": 0.0}
+_NARROW_BEAMS = {"beam": 8.0, "min_active": 4, "lattice_beam": 0.0, "widen_beams": True}
 # Such a model knows much of the language already, so an LM gets less weight than with our own,
 # and may be overruled by a word that it lacks. `benchmarks/hf_decoding.py --tune` compares others.
-DECODE = {"method": "greedy", "lm_weight": 0.25, "spelling_cost": 1.5, **BEST_PATH}
+DECODE = {"method": "greedy", "lm_weight": 0.25, "spelling_cost": 1.5, **_NARROW_BEAMS}
 
 
 def read_hf_ctc(source: str) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -45,6 +45,8 @@ def read_hf_ctc(source: str) -> tuple[dict[str, Any], dict[str, Any]]:
         "lang": lang.state_dict(),
         "denominator": None,
         "word_lm": None,
+        "provenance": {"version": None},
+        "left_out": {},
     }
     return description, weights
 

@@ -9,6 +9,7 @@ from typing import Any, get_type_hints
 
 from lfmmi.errors import InputError
 from lfmmi.graphs.graph import Graph
+from lfmmi.kernels import BACKENDS
 from lfmmi.models.base import Model
 from lfmmi.models.chain import ChainModel
 from lfmmi.models.ctc import CtcModel
@@ -18,6 +19,7 @@ from lfmmi.models.encoders.ensemble import Ensemble
 from lfmmi.models.encoders.pretrained import Pretrained
 from lfmmi.models.encoders.tdnnf import Tdnnf
 from lfmmi.models.lm import LanguageModel
+from lfmmi.models.provenance import portable_name
 from lfmmi.models.transducer import TransducerModel
 from lfmmi.support.registry import Registry
 from lfmmi.support.settings import check_choice, configured
@@ -68,6 +70,26 @@ def is_pretrained(encoder: Mapping[str, Any]) -> bool:
     if encoder.get("kind") == "ensemble":
         return any(map(is_pretrained, encoder.get("members") or []))
     return encoder.get("kind") == "pretrained"
+
+
+def portable_spec(spec: Mapping[str, Any]) -> dict[str, Any]:
+    """A model's description without what ties it to the machine that trained it."""
+    portable = dict(spec)
+    if portable.get("backend") in BACKENDS:  # Each runs on one kind of device.
+        portable["backend"] = "auto"
+    if "encoder" in portable:
+        portable["encoder"] = _portable_encoder(portable["encoder"])
+    return portable
+
+
+def _portable_encoder(encoder: Mapping[str, Any]) -> dict[str, Any]:
+    portable = dict(encoder)
+    if encoder["kind"] == "ensemble" and "members" in encoder:
+        portable["members"] = [_portable_encoder(member) for member in encoder["members"]]
+    if encoder["kind"] == "pretrained" and encoder.get("config") and encoder.get("name"):
+        # With the architecture stored, the name only tells where the weights came from.
+        portable["name"] = portable_name(f"hf:{encoder['name']}").removeprefix("hf:")
+    return portable
 
 
 def with_defaults(description: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,17 +1,12 @@
 """An encoder, a predictor and a joint network, trained with the transducer's full-sum loss."""
 
-from typing import Any
-
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from lfmmi.batch import Batch
 from lfmmi.decoding.alignment.forced import Segment
-from lfmmi.decoding.tokens.greedy import transducer_greedy_search
-from lfmmi.decoding.tokens.hypothesis import Hypothesis
-from lfmmi.decoding.tokens.protocols import State
-from lfmmi.decoding.tokens.transducer_beam import transducer_beam_search
+from lfmmi.decoding.tokens.protocols import State, TransducerScorer
 from lfmmi.errors import InputError
 from lfmmi.kernels import check_backend_name
 from lfmmi.lang.lang import Lang
@@ -152,15 +147,8 @@ class TransducerModel(Model):
         """Its own posteriors depend on the tokens so far, so its CTC head's stand in."""
         return outputs.others.get("ctc")
 
-    def greedy_search(self, scores: Tensor, lengths: Tensor) -> list[Hypothesis]:
-        return transducer_greedy_search(self, scores, lengths)
-
-    def beam_search(
-        self, scores: Tensor, lengths: Tensor, *, force_final_blank: bool = True, **options: Any
-    ) -> list[list[Hypothesis]]:
-        return transducer_beam_search(
-            self, scores, lengths, force_last_chunk_eoc_in_top_k=force_final_blank, **options
-        )
+    def transducer_scorer(self) -> TransducerScorer:
+        return self
 
     def align_text(
         self, lang: Lang, scores: Tensor, text: str

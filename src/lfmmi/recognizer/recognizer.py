@@ -1,46 +1,48 @@
-"""A checkpoint, ready to use."""
+"""A model, ready to use: its description, and a function from features to scores."""
 
 from __future__ import annotations
 
 import logging
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import torch
+import numpy as np
 
 from lfmmi.audio.features import Extractor
 from lfmmi.audio.reading import file_stamp
 from lfmmi.audio.recording import AudioLike, Recording
 from lfmmi.audio.samples import Samples
-from lfmmi.batch import Batch
 from lfmmi.errors import InputError
 from lfmmi.files.text import StrPath
 from lfmmi.formats.results import Alignment, Interval, Transcription
-from lfmmi.graphs.batch import GraphBatch
 from lfmmi.lang.lang import Lang
-from lfmmi.models.base import Model, Outputs
-from lfmmi.models.checkpoint import System, load_checkpoint
-from lfmmi.recognizer.aligner import (
-    LONGEST_FORCED_SECONDS,
-    align_text,
-    is_plain_utterance,
-    with_pronunciations,
-)
-from lfmmi.recognizer.searches import Search, decode_config, make_search
-from lfmmi.recognizer.written_text import TextReader
+from lfmmi.models.description import Description
+from lfmmi.models.network import Network, ScoreBatch, ScoreFunction
+from lfmmi.recognizer.searches import Search, build_search, search_config
+from lfmmi.support.arrays import Floats
 from lfmmi.support.progress import logged_progress, progress
 from lfmmi.text.normalize import normalize_text
+from lfmmi.text.unspaced import needs_space
 from lfmmi.text.words import split_words
+
+if TYPE_CHECKING:
+    import torch
+
+    from lfmmi.batch import Batch
+    from lfmmi.models.base import Model
+    from lfmmi.recognizer.written_text import TextReader
 
 logger = logging.getLogger(__name__)
 
 
 def load(checkpoint: StrPath, *, device: str | torch.device = "cpu", **decode: Any) -> Recognizer:
     """Load a checkpoint. Keywords, such as `lm="other.arpa"`, override its `decode.*` settings."""
+    from lfmmi.models.checkpoint import load_checkpoint  # It loads torch.
+
     system = load_checkpoint(checkpoint)
     if not system.model.takes_audio:
         raise InputError(f"{checkpoint}: a language model. Give an acoustic model's checkpoint.")
@@ -48,57 +50,96 @@ def load(checkpoint: StrPath, *, device: str | torch.device = "cpu", **decode: A
         system.model.to(device)
     except (AssertionError, RuntimeError) as error:
         raise InputError(f"The device {device!r} cannot be used ({error}). Try 'cpu'.") from None
-    plain = {k: os.fspath(v) if isinstance(v, os.PathLike) else v for k, v in decode.items()}
-    return Recognizer(system, plain)
+    return Recognizer(system, system.network, decode)
 
 
 class Recognizer:
-    """What `lfmmi.load` returns.
+    """What `lfmmi.load` returns. Threads may share one.
 
     `audio` is a file's path, or samples with their `sample_rate`: floats in [-1, 1], int16 or
     int32, as (samples,) or with an axis of channels, which are averaged unless `channel`
     names one, from 0. Any rate will do.
+
+    Args:
+        network: a `Network`, or just its function from features (frames, dims) to scores.
+        decode: overrides of the description's `decode.*` settings.
     """
 
-    def __init__(self, system: System, decode: dict[str, Any]) -> None:
-        self._system = system
-        self._decode = decode_config(system, decode)
-        self._readers: dict[tuple[Any, ...], TextReader] = {}
+    def __init__(
+        self,
+        description: Description,
+        network: Network | ScoreFunction,
+        decode: Mapping[str, Any] | None = None,
+    ) -> None:
+        self.description = description
+        self._network = network if isinstance(network, Network) else Network(network)
+        overrides = {
+            key: os.fspath(value) if isinstance(value, os.PathLike) else value
+            for key, value in (decode or {}).items()
+        }
+        self._search_config = search_config(description, overrides)
+        self._search: Search[Any] | None = None
+        self._last_reader: tuple[tuple[Any, ...], TextReader] | None = None
 
     @property
     def model(self) -> Model:
-        return self._system.model
+        model: Model = self._network.model
+        return model
 
-    @torch.no_grad()
+    def load_search(self) -> Search[Any]:
+        """Read the LM and whatever else `transcribe` needs, which its first call does otherwise."""
+        if self._search is None:
+            if self._search_config.name == "none":
+                raise InputError(
+                    "This checkpoint has no search to give words with. Set its method, or for "
+                    "imported graphs give a graph and a transition_model."
+                )
+            self._extractor  # noqa: B018 - It refuses a model that cannot take audio.
+            self._search = build_search(self.description, self._network, self._search_config)
+        return self._search
+
     def transcribe(
         self,
         audio: AudioLike,
         *,
         sample_rate: int | None = None,
         channel: int | None = None,
+        phrases: Sequence[str] | None = None,
+        vocabulary: Sequence[str] | None = None,
         progress_bar: bool = False,
     ) -> Transcription:
-        """Recognise the words. A long recording is read and decoded a piece at a time."""
-        search, results = self._search, []
-        words: list[Interval] = []
+        """Recognise the words. A long recording is read and decoded a piece at a time.
+
+        Args:
+            phrases: words and phrases to favour, in this call alone.
+            vocabulary: the only words and phrases that this call may write.
+        """
+        search = self.load_search()
+        if phrases is not None or vocabulary is not None:
+            search = search.for_call(
+                _string_list("phrases", phrases), _string_list("vocabulary", vocabulary)
+            )
         recording = Recording(audio, sample_rate, channel)
-        for start, end, outputs in self._outputs(recording, recording.pieces(), progress_bar):
-            (decoded,) = search(outputs)
-            words += [_placed(word, start, end) for word in decoded.words]
-            results.append(decoded)
-            if not decoded.finished and outputs.lengths[0]:
+        results: list[Transcription] = []
+        words: list[Interval] = []
+        for start, end, scores in self._scores(recording, recording.pieces(), progress_bar):
+            (result,) = search(ScoreBatch(scores[None], np.array([len(scores)])))
+            words += [_placed(word, start, end) for word in result.words]
+            results.append(result)
+            if not result.finished and len(scores):
                 logger.warning(
                     "%s: the search found no whole sentence from %.2f to %.2f s, so its words may "
                     "be cut short. Raise decode.beam, or decode.beam_size.",
-                    *(recording.name, start, end),
+                    recording.name,
+                    start,
+                    end,
                 )
         alternatives = results[0].alternatives if len(results) == 1 else []
-        if len(results) > 1 and self._decode.nbest:
-            alternatives = _joined([each.alternatives for each in results], self._decode.nbest)
-        text = " ".join(word.label for word in words)
-        return Transcription(text, words, alternatives, all(each.finished for each in results))
+        if len(results) > 1 and (count := self._search_config.nbest):
+            alternatives = _best_combinations([result.alternatives for result in results], count)
+        text = _joined(result.text for result in results)
+        return Transcription(text, words, alternatives, all(result.finished for result in results))
 
-    @torch.no_grad()
     def align(
         self,
         audio: AudioLike,
@@ -119,113 +160,93 @@ class Recognizer:
         the options. A model with no score for each class, such as a transducer, is always `forced`.
         So by default is an utterance of up to a minute whose words need no filler.
         """
+        from lfmmi.recognizer import aligner  # Transcribing starts sooner without it.
+
         _check_text(text)
-        reader = self._text_reader(language, lexicon, g2p, unknown_word)
+        reader = self.text_reader(language, lexicon, g2p, unknown_word)
         recording = Recording(audio, sample_rate, channel)
         if forced is None:
-            forced = is_plain_utterance(reader, text, recording.duration)
-        forced = forced or not self.model.scores_classes
-        if forced and recording.duration > LONGEST_FORCED_SECONDS:
+            forced = aligner.is_plain_utterance(reader, text, recording.duration)
+        forced = forced or not self.description.traits.scores_classes
+        if forced and recording.duration > aligner.LONGEST_FORCED_SECONDS:
             raise InputError(
                 f"{recording.name}: lasts {recording.duration:.0f} s, and forced alignment takes "
-                f"at most {LONGEST_FORCED_SECONDS}. Use a chain or CTC model, without forced=true."
+                f"at most {aligner.LONGEST_FORCED_SECONDS}. Use a chain or CTC model, without "
+                "forced=true."
             )
         whole = forced or not recording.is_long
         pieces = [(0.0, recording.samples())] if whole else recording.pieces()
-        scores = (
-            (start, end, outputs.scores[0, : outputs.lengths[0]])
-            for start, end, outputs in self._outputs(recording, pieces, progress_bar)
-        )
-        force = self.model.align_text if forced else None
-        frame_seconds = self._system.frame_seconds
-        return align_text(reader, text, scores, recording.duration, frame_seconds, force)
+        scores = self._scores(recording, pieces, progress_bar)
+        force = self._network.align_text if forced else None
+        frame_seconds = self.description.frame_seconds
+        return aligner.align_text(reader, text, scores, recording.duration, frame_seconds, force)
 
-    @torch.no_grad()
     def score(self, audio: AudioLike, text: str, *, sample_rate: int | None = None) -> float:
         """Return log P(text | audio) in nats: `-inf` if the audio is too short for the text."""
-        if self._system.lang is not None and (reason := self.model.why_no_perplexity()):
-            raise InputError(f"This model gives no probability of a text: {reason}.")
+        _check_text(text)
+        lang = self._lang
+        if self.description.normalize_text:
+            text = lang.units.compounds.join(normalize_text(text))
         recording = Recording(audio, sample_rate)
-        batch, text = self._batch(recording.samples(), recording.rate), self._normalized(text)
-        if self.model.supervision == "numerators":
-            batch = replace(batch, numerators=GraphBatch([self._lang.numerator(text)]))
-        else:
-            tokens = torch.tensor([self._lang.encode(text)], dtype=torch.int64)
-            batch = replace(batch, targets=tokens, target_lengths=torch.tensor([tokens.shape[1]]))
-        outputs = self.model.infer(batch)
-        objective = next(iter(self.model.objectives(outputs, batch).values()))
-        return self.model.log_posterior(outputs, batch, objective).item()
+        features = self._extractor(recording.samples(), recording.rate)
+        return self._network.text_log_prob(lang, features, " ".join(split_words(text)))
 
     def batches(self, data: Mapping[str, Any], *, cache_dir: StrPath) -> list[Batch]:
         """Return a test set as batches for `model`. `data` holds the `data.*` settings."""
         from lfmmi.data.datamodule import SpeechDataModule  # It loads Lightning.
         from lfmmi.data.model_inputs import ModelInputs
 
-        system = self._system
+        description = self.description
         inputs = ModelInputs(
-            features=system.features,
-            normalize_text=system.normalize_text,
-            lang=system.lang,
+            features=description.features,
+            normalize_text=description.normalize_text,
+            lang=description.lang,
             supervision=self.model.supervision,
-            subsampling=system.subsampling,
+            subsampling=description.subsampling,
         )
         module = SpeechDataModule.from_options(data, ["test"], inputs, cache_dir=cache_dir)
         return [batch for loader in module.test_dataloader(0, 1) for batch in loader]
 
-    @cached_property
-    def _search(self) -> Search:
-        search = make_search(self._system, self._decode)
-        if search.method == "none":
-            raise InputError(
-                "This checkpoint has no search to give words with. Set its method, or for imported "
-                "graphs give a graph and a transition_model."
-            )
-        return search
+    def text_reader(
+        self, language: str, lexicon: StrPath | None, g2p: bool, unknown_word: str | None
+    ) -> TextReader:
+        """Check these options of `align`, and return what reads its text. The last one is kept."""
+        from lfmmi.recognizer.aligner import with_pronunciations
+        from lfmmi.recognizer.written_text import TextReader
+
+        key = (language, lexicon and file_stamp(lexicon), g2p, unknown_word)
+        last = self._last_reader
+        if last is None or last[0] != key:
+            self._extractor  # noqa: B018 - It refuses a model that cannot take audio.
+            lang = with_pronunciations(self._lang, lexicon, g2p)
+            last = self._last_reader = key, TextReader(lang, language, unknown_word)
+        return last[1]
 
     @cached_property
-    def _extract(self) -> Extractor:
-        return Extractor(self._system.features)
+    def _extractor(self) -> Extractor:
+        return Extractor(self.description.features)
 
     @property
     def _lang(self) -> Lang:
-        if self._system.lang is None:
+        if self.description.lang is None:
             raise InputError(
                 "A model trained on imported graphs cannot turn text into a graph. Write its "
                 "outputs with `lfmmi evaluate save_outputs=true` and align them in Kaldi."
             )
-        return self._system.lang
+        return self.description.lang
 
-    def _normalized(self, text: str) -> str:
-        _check_text(text)
-        if self._system.normalize_text:
-            return self._lang.units.compounds.join(normalize_text(text))
-        return " ".join(split_words(text))
-
-    def _text_reader(
-        self, language: str, lexicon: StrPath | None, g2p: bool, unknown_word: str | None
-    ) -> TextReader:
-        if (
-            key := (language, lexicon and file_stamp(lexicon), g2p, unknown_word)
-        ) not in self._readers:
-            lang = with_pronunciations(self._lang, lexicon, g2p)
-            self._readers = {key: TextReader(lang, language, unknown_word)}
-        return self._readers[key]
-
-    def _outputs(
+    def _scores(
         self, recording: Recording, pieces: Iterable[tuple[float, Samples]], progress_bar: bool
-    ) -> Iterator[tuple[float, float, Outputs]]:
-        """Yield each piece's start and end in seconds, and the network's outputs."""
-        task, done = (recording.name, round(recording.duration), "seconds"), 0
+    ) -> Iterator[tuple[float, float, Floats]]:
+        """Yield each piece's start and end in seconds, and its scores (frames, dims)."""
+        task = (recording.name, round(recording.duration), "seconds")
+        seconds_done = 0
         with progress(*task) if progress_bar else nullcontext(logged_progress(*task)) as advance:
             for start, samples in pieces:
                 end = start + len(samples) / recording.rate
-                yield start, end, self.model.infer(self._batch(samples, recording.rate))
-                advance(round(end) - done)
-                done = round(end)
-
-    def _batch(self, samples: Samples, rate: int) -> Batch:
-        batch = Batch.of_one(torch.from_numpy(self._extract(samples, rate)))
-        return batch.to(next(self.model.parameters()).device)
+                yield start, end, self._network.scores(self._extractor(samples, recording.rate))
+                advance(round(end) - seconds_done)
+                seconds_done = round(end)
 
 
 def _check_text(text: str) -> None:
@@ -233,13 +254,38 @@ def _check_text(text: str) -> None:
         raise InputError(f"The text is a {type(text).__name__}. Give one string of words.")
 
 
-def _joined(lists: list[list[tuple[str, float]]], count: int) -> list[tuple[str, float]]:
-    """The best texts that take one alternative from each piece of a recording."""
+def _string_list(name: str, values: Iterable[str] | None) -> list[str] | None:
+    if values is None:
+        return None
+    if isinstance(values, Iterable) and not isinstance(values, str):
+        strings = list(values)
+        if all(isinstance(value, str) for value in strings):
+            return strings
+    raise InputError(f'{name} must be a list of strings, such as ["NEW YORK"].')
+
+
+def _joined(texts: Iterable[str]) -> str:
+    """The texts of a recording's pieces, with spaces between them if the script has spaces."""
+    parts: list[str] = []
+    for text in filter(None, texts):
+        if parts and needs_space(parts[-1][-1], text[0]):
+            parts.append(" ")
+        parts.append(text)
+    return "".join(parts)
+
+
+def _best_combinations(
+    pieces: list[list[tuple[str, float]]], count: int
+) -> list[tuple[str, float]]:
+    """The best texts, with their scores, that take one alternative from each piece."""
     best = [("", 0.0)]
-    for alternatives in filter(None, lists):
-        pairs = [(f"{a} {b}".strip(), x + y) for a, x in best for b, y in alternatives]
-        distinct = dict(sorted(pairs, key=lambda pair: pair[1]))
-        best = sorted(distinct.items(), key=lambda pair: -pair[1])[:count]
+    for alternatives in filter(None, pieces):
+        scores: dict[str, float] = {}
+        for start, start_score in best:
+            for end, end_score in alternatives:
+                text = _joined([start, end])
+                scores[text] = max(scores.get(text, -np.inf), start_score + end_score)
+        best = sorted(scores.items(), key=lambda item: -item[1])[:count]
     return best
 
 

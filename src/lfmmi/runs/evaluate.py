@@ -24,8 +24,7 @@ from lfmmi.files.outputs import Outputs, named_paths
 from lfmmi.graphs.graph import Graph
 from lfmmi.graphs.openfst import write_graphs
 from lfmmi.models.checkpoint import System, load_checkpoint, read_checkpoint
-from lfmmi.recognizer.searches import Search, decode_config, make_search
-from lfmmi.recognizer.searches.config import with_lattices
+from lfmmi.recognizer.searches import Search, make_search
 from lfmmi.runs.ranks import running
 from lfmmi.support.progress import progress
 from lfmmi.support.settings import as_list
@@ -55,8 +54,6 @@ def _evaluate(trainer: pl.Trainer, settings: Settings) -> None:
     outputs = evaluation_outputs(named_paths(settings), settings["overwrite"])
     for index, path in enumerate(paths):
         system = load_checkpoint(path)
-        if settings["lattices"]:
-            system.decode = with_lattices(system.decode)
         data = data_for(system, config, [*splits, *(["val"] if grid else [])])
         corpus = data.corpus
         names = [name for name in ("train", "val") if name in splits]
@@ -69,8 +66,9 @@ def _evaluate(trainer: pl.Trainer, settings: Settings) -> None:
         folders = result_dirs(out_dir, headers)[index * len(names) :]
         module = SpeechModule(system)
         evaluation = Evaluation(trainer, module, data, path, outputs)
+        overrides = with_corpus_files(settings["decode"], corpus)
         module.search = make_search(
-            system, decode_config(system, with_corpus_files(settings["decode"], corpus))
+            system, system.network, overrides, lattices=settings["lattices"]
         )
         own = _applicable(settings, module.search, path) if len(paths) > 1 else settings
         if own["lattices"] and module.search.method != "graph":
@@ -98,7 +96,7 @@ def _evaluate(trainer: pl.Trainer, settings: Settings) -> None:
 
 def _applicable(settings: Settings, search: Search, path: str) -> Settings:
     """The settings that suit one of several checkpoints, which may be of different kinds."""
-    system, model = search.system, search.system.model
+    system, model = search.description, search.network.model
     possible = {
         "lattices": search.method == "graph",
         "save_outputs": model.takes_audio and model.scores_classes,

@@ -61,6 +61,12 @@ def check_number(key: str, value: Any, low: float, high: float = math.inf) -> No
         raise InputError(f"{key} is {value!r}. Give a number {_bounds(low, high)}.")
 
 
+def check_finite(key: str, value: float, low: float = -math.inf) -> None:
+    if not (math.isfinite(value) and value >= low):
+        bound = "" if low == -math.inf else f" of at least {low}"
+        raise InputError(f"{key} is {value!r}. Give a finite number{bound}.")
+
+
 def check_integer(key: str, value: Any, low: int, high: float = math.inf) -> None:
     if isinstance(value, bool) or not isinstance(value, Integral) or not low <= int(value) <= high:
         raise InputError(f"{key} is {value!r}. Give a whole number {_bounds(low, high)}.")

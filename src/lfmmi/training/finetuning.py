@@ -18,7 +18,7 @@ from lfmmi.lang.units.phones import Phones
 from lfmmi.lm.mix import mix_lms
 from lfmmi.lm.ngram import ArpaLm
 from lfmmi.models.checkpoint import System, load_checkpoint
-from lfmmi.recognizer.searches import DecodeConfig, decode_config
+from lfmmi.recognizer.searches import DecodeConfig, merge_settings
 from lfmmi.support.settings import configured
 from lfmmi.text.normalize import normalize_text
 from lfmmi.text.words import Compounds, in_case, is_tag, split_words
@@ -115,7 +115,7 @@ class Source:
                     *(self._name, graph),
                 )
             chosen.setdefault("graph", None)
-        return decode_config(self.system, chosen)
+        return merge_settings(self.system.decode, chosen)
 
     def mixed_lm(self, new: ArpaLm, lang: Lang | None) -> ArpaLm:
         old = self.system.word_lm

@@ -21,7 +21,8 @@ from lfmmi.evaluation.passes.step import ScoredBatch, SplitMetrics, score_batch
 from lfmmi.files.text import StrPath
 from lfmmi.losses.objective import Objective
 from lfmmi.models.checkpoint import System, model_weights, read_checkpoint
-from lfmmi.recognizer.searches import Search, decode_config, make_search
+from lfmmi.models.migrations import migrate
+from lfmmi.recognizer.searches import Search, make_search
 from lfmmi.support.distributed import gathered
 from lfmmi.support.settings import check_integer
 from lfmmi.support.torch_compat import scale_all
@@ -169,8 +170,8 @@ class SpeechModule(pl.LightningModule):
         super().save_hyperparameters(*args, ignore=ignore, **kwargs)
 
     @cached_property
-    def search(self) -> Search:
-        return make_search(self.system, decode_config(self.system, {}))
+    def search(self) -> Search[Any]:
+        return make_search(self.system, self.system.network)
 
     def setup(self, stage: str) -> None:
         trainer = self.trainer
@@ -303,6 +304,7 @@ class SpeechModule(pl.LightningModule):
         }
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        migrate(checkpoint)  # A Trainer of one's own reads the file itself.
         if changed := model_changes(checkpoint["lfmmi"], self._description):
             raise InputError(
                 f"The checkpoint is of another model ({'; '.join(changed[:8])}). Use "

@@ -20,7 +20,7 @@ from lfmmi.evaluation.records import Header, Record, Result
 from lfmmi.evaluation.report.clips import worst_clips
 from lfmmi.files.outputs import Outputs
 from lfmmi.models.checkpoint import System
-from lfmmi.recognizer.searches import Search
+from lfmmi.recognizer.searches import make_search
 from lfmmi.text.words import recase_reference
 
 logger = logging.getLogger(__name__)
@@ -90,7 +90,7 @@ class Evaluation:
     def sweep(self, grid: list[Point], path: Path) -> None:
         """Decode the validation data at each point of the grid, and keep the best search."""
         sweep = Sweep(self.module.search, grid)
-        self.module.search = Search(self.system, self.module.search.config)  # It decodes nothing.
+        self.module.search = make_search(self.system, self.system.network, {"method": "none"})
         self._test("val", sweep)
         self.module.search = sweep.best()
         if self.trainer.is_global_zero:

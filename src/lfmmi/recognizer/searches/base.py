@@ -1,51 +1,80 @@
 """What every search does."""
 
-import copy
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from typing import Any, ClassVar, Self
+from __future__ import annotations
 
-import torch
-from torch import Tensor
+import copy
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar
+
+import numpy as np
 
 from lfmmi.errors import InputError
 from lfmmi.formats.results import Interval, Transcription
-from lfmmi.models.base import Outputs
-from lfmmi.models.checkpoint import System
-from lfmmi.models.encoders.base import frame_mask
-from lfmmi.recognizer.searches.config import DecodeConfig
+from lfmmi.models.description import Description
+from lfmmi.models.network import Network, ScoreBatch
+from lfmmi.support.arrays import Ints, as_array
+from lfmmi.support.settings import check_integer
+
+if TYPE_CHECKING:
+    from lfmmi.models.base import Outputs
 
 
-class Search:
-    """From a network's outputs to words.
+@dataclass(frozen=True)
+class SearchConfig:
+    """The settings of one search, checked. This class itself is those of the search "none"."""
+
+    name: ClassVar[str] = "none"  # Its value of `decode.method`.
+    nbest: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.nbest is not None:
+            check_integer("decode.nbest", self.nbest, 1)
+
+    def active_keys(self, description: Description) -> list[str]:
+        """The settings that have an effect on this model, given the values of the others."""
+        return []
+
+    def describe(self, description: Description) -> str:
+        keys = ", ".join(self.active_keys(description)) or "no settings"
+        return f"This model's search is decode.method={self.name}, with {keys}."
+
+
+Config = TypeVar("Config", bound=SearchConfig)
+
+
+class Search(Generic[Config]):
+    """From a network's scores to words. Threads may share one.
 
     This class itself is the search "none", of a model that cannot give words: a language model, or
     one trained on imported graphs that has not been given a decoding graph.
     """
 
-    method: ClassVar[str] = "none"
-
-    def __init__(self, system: System, config: DecodeConfig) -> None:
-        self.system = system
+    def __init__(self, description: Description, network: Network, config: Config) -> None:
+        self.description = description
+        self.network = network
         self.config = config
 
-    @classmethod
-    def suits(cls, system: System, config: DecodeConfig) -> bool:
-        """Whether the system's units, or the given files, let this search give words."""
-        return True
+    @property
+    def method(self) -> str:
+        return self.config.name
 
     @property
     def case(self) -> str | None:
-        """Is "upper" or "lower" if it writes only that case."""
-        return self.system.lang.case if self.system.lang else None
+        """Is "upper" or "lower" if the search writes only that case."""
+        return self.description.lang.case if self.description.lang else None
 
     def settings(self) -> dict[str, Any]:
-        """The settings that bear on this search."""
-        return {"method": self.method} | {key: getattr(self.config, key) for key in self._keys()}
+        """The settings that have an effect on this search."""
+        keys = self.config.active_keys(self.description)
+        return {"method": self.method} | {key: getattr(self.config, key) for key in keys}
 
     def describe(self) -> str:
-        keys = ", ".join(self._keys()) or "no settings"
-        return f"This model's search is decode.method={self.method}, with {keys}."
+        return self.config.describe(self.description)
+
+    def unknown_words(self, words: Iterable[str]) -> set[str]:
+        """Those of `words`, which are in the search's case, that it can never write."""
+        return set()
 
     def varied(self, **settings: float) -> Self:
         """The same graph and LM, searched with other numbers."""
@@ -55,40 +84,43 @@ class Search:
         other.config = replace(self.config, **settings)  # type: ignore[arg-type]
         return other
 
-    @torch.no_grad()
-    def __call__(self, outputs: Outputs) -> list[Transcription]:
-        """Decode each utterance, with times from its start. Scores that hold NaN give no words."""
-        return self._decode(outputs.scores, sound_lengths(outputs))
+    def for_call(self, phrases: Sequence[str] | None, vocabulary: Sequence[str] | None) -> Self:
+        """A search that favours `phrases`, or writes only `vocabulary`. This one is unchanged."""
+        raise InputError(
+            f"phrases and vocabulary need graph decoding, and this search is {self.method}. "
+            'Load a chain or CTC model with method="graph".'
+        )
 
-    def words_only(self) -> "Search":
+    def words_only(self) -> Self:
         """A search with the same words, which may be quicker for giving nothing else."""
         return self
 
-    def sweep(self, outputs: Outputs, grid: Sequence[Mapping[str, float]]) -> list[list[str]]:
+    def __call__(self, outputs: ScoreBatch | Outputs) -> list[Transcription]:
+        """Decode each utterance, with times from its start. Scores that hold NaN give no words."""
+        return self._decode(outputs.scores, finite_lengths(outputs))
+
+    def sweep(
+        self, outputs: ScoreBatch | Outputs, grid: Sequence[Mapping[str, float]]
+    ) -> list[list[str]]:
         """Each utterance's text, for each of several sets of numbers."""
-        return [[each.text for each in self.varied(**point)(outputs)] for point in grid]
+        return [[result.text for result in self.varied(**point)(outputs)] for point in grid]
 
-    def _keys(self) -> list[str]:
-        return []
-
-    def _decode(self, scores: Tensor, lengths: Tensor) -> list[Transcription]:
-        """Search `scores` (batch, frames, dims) up to `lengths` (batch,)."""
+    def _decode(self, scores: Any, lengths: Ints) -> list[Transcription]:
+        """Search `scores` (batch, frames, dims), an array or a tensor, up to `lengths` (batch,)."""
         raise InputError("decode.method is none, which gives no words. Choose a search.")
 
     def _intervals(self, words: list[str], spans: list[tuple[int, int]]) -> list[Interval]:
         """`spans` are each word's output frames, end exclusive."""
-        seconds = self.system.frame_seconds
+        seconds = self.description.frame_seconds
         return [
             Interval(word, first * seconds, end * seconds)
             for word, (first, end) in zip(words, spans, strict=True)
         ]
 
 
-def sound_lengths(outputs: Outputs) -> Tensor:
+def finite_lengths(outputs: ScoreBatch | Outputs) -> Ints:
     """(batch,) the lengths, with 0 for an utterance whose scores hold NaN or +inf."""
-    scores, lengths = outputs.scores, outputs.lengths
-    if scores.numel() and scores.max().item() < torch.inf:
-        return lengths
-    live = frame_mask(lengths, scores.shape[1], scores.device)
-    sound = (scores < torch.inf).all(2) | ~live  # NaN compares as false.
-    return lengths * sound.all(1).cpu()
+    lengths = as_array(outputs.lengths)
+    is_finite = as_array((outputs.scores < np.inf).all(2))  # NaN compares as false.
+    is_padding = np.arange(is_finite.shape[1]) >= lengths[:, None]
+    return np.where((is_finite | is_padding).all(1), lengths, 0)

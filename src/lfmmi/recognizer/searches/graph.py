@@ -1,13 +1,16 @@
 """Decoding through a graph of the lexicon and a word LM, into lattices."""
 
+from __future__ import annotations
+
 import logging
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
 
-from torch import Tensor
+import numpy as np
 
 from lfmmi.decoding.graph.builder import build_decoding_graph
 from lfmmi.decoding.graph.decoder import GraphDecoder
@@ -20,21 +23,23 @@ from lfmmi.decoding.lattices.lattice import Lattice
 from lfmmi.decoding.lattices.rescoring import interpolate, rescore
 from lfmmi.errors import InputError
 from lfmmi.formats.results import Interval, Transcription
-from lfmmi.lm.load import has_arpa_name, read_word_lm
-from lfmmi.models.base import Outputs
-from lfmmi.models.checkpoint import System
-from lfmmi.recognizer.searches.base import Search, sound_lengths
-from lfmmi.recognizer.searches.config import DecodeConfig
+from lfmmi.lm.load import read_word_lm
+from lfmmi.models.description import Description
+from lfmmi.models.network import Network, ScoreBatch
+from lfmmi.recognizer.searches.base import Search, finite_lengths
 from lfmmi.recognizer.searches.graph_cache import cached_decoding_graph
-from lfmmi.recognizer.searches.rescoring_lm import load_rescoring_lm
-from lfmmi.support.arrays import Floats
+from lfmmi.recognizer.searches.graph_config import BEAMS, GraphConfig
+from lfmmi.recognizer.searches.tokens import unspellable_words
+from lfmmi.support.arrays import Floats, Ints, as_array
 from lfmmi.text.words import letter_case
+
+if TYPE_CHECKING:
+    from lfmmi.models.base import Outputs
 
 logger = logging.getLogger(__name__)
 
 _MANY_WORDS = 5000  # From about here, building a graph is a wait.
-_BEAMS = ("beam", "max_active", "min_active", "lattice_beam")
-_SHAPE_LATTICES = (*_BEAMS, "silence_penalty")
+_SHAPE_LATTICES = (*BEAMS, "silence_penalty")
 
 _Rescored = tuple[Lattice, Floats | None]  # With the costs of `rescore_lm`, if there is one.
 
@@ -44,36 +49,40 @@ class LatticeTranscription(Transcription):
     lattice: Lattice = field(kw_only=True, compare=False)
 
 
-class GraphSearch(Search):
-    method = "graph"
-
-    def __init__(self, system: System, config: DecodeConfig) -> None:
-        super().__init__(system, config)
-        self._graph, self._phrases = _with_new_words(_graph(system, config), system, config)
-        self._decoder()  # It checks the numbers.
+class GraphSearch(Search[GraphConfig]):
+    def __init__(self, description: Description, network: Network, config: GraphConfig) -> None:
+        super().__init__(description, network, config)
+        graph = _graph(description, config)
+        self._graph, self._phrases = _with_new_words(graph, description, config)
         self._lm = None
         if config.rescore_lm is not None:
+            from lfmmi.recognizer.searches.rescoring_lm import load_rescoring_lm
+
             self._lm = load_rescoring_lm(config, self._graph.words)
         self._warned = False
-
-    @classmethod
-    def suits(cls, system: System, config: DecodeConfig) -> bool:
-        return system.lang is not None or bool(config.graph)
 
     @cached_property
     def case(self) -> str | None:
         return letter_case(self._graph.words)
 
-    def words_only(self) -> Search:
+    def unknown_words(self, words: Iterable[str]) -> set[str]:
+        graph, lang = self._graph, self.description.lang
+        unknown = set(words) - (set(graph.words) - set(graph.missing_words))
+        if self.config.spelling_cost is not None and lang is not None:
+            return unspellable_words(lang, unknown)
+        return unknown
+
+    def words_only(self) -> Self:
         return self if self._lm else self.varied(lattice_beam=0.0)
 
-    def sweep(self, outputs: Outputs, grid: Sequence[Mapping[str, float]]) -> list[list[str]]:
+    def sweep(
+        self, outputs: ScoreBatch | Outputs, grid: Sequence[Mapping[str, float]]
+    ) -> list[list[str]]:
         """Decode once for each choice of beams. The weights only rank the lattices' paths."""
-        lengths, texts = sound_lengths(outputs), []
+        lengths, texts = finite_lengths(outputs), []
         decoded: dict[tuple[tuple[str, float], ...], list[_Rescored]] = {}
         for point in grid:
             search = self.varied(**point)
-            search._decoder()  # It checks the numbers.
             # With no lattice there is nothing to rank, so each point is decoded.
             ranked = point.keys() - _SHAPE_LATTICES if search.config.lattice_beam else ()
             own = {k: v for k, v in point.items() if k not in ranked}
@@ -82,51 +91,42 @@ class GraphSearch(Search):
             texts.append([search._weighted(*each).best().text for each in decoded[key]])
         return texts
 
-    def _keys(self) -> list[str]:
-        config = self.config
-        files = ["lm"] if config.graph is None else ["graph"]
-        files += ["lm_order"] if config.lm and not has_arpa_name(config.lm) else []
-        files += ["transition_model", "words"] if config.graph and config.transition_model else []
-        keys = [*(key for key in files if getattr(config, key)), *_BEAMS]
-        keys += ["lm_weight", "insertion_penalty", "confidence_scale"]
-        keys += ["silence_penalty"] if self._silence_starts() else []
-        keys += ["rescore_lm", "rescore_weight"] if config.rescore_lm else []
-        keys += ["phrases", "phrase_weight"] if config.phrases else []
-        return keys + [k for k in ("spelling_cost", "nbest") if getattr(config, k) is not None]
-
-    def _decode(self, scores: Tensor, lengths: Tensor) -> list[Transcription]:
+    def _decode(self, scores: Any, lengths: Ints) -> list[Transcription]:
         lattices = self._lattices(scores, lengths)
         return [self._transcription(self._weighted(*each)) for each in lattices]
 
     def _decoder(self) -> GraphDecoder:
-        keys = (*_BEAMS, "lm_weight", "insertion_penalty")
+        keys = (*BEAMS, "lm_weight", "insertion_penalty")
         settings = {key: getattr(self.config, key) for key in keys}
         return GraphDecoder(self._graph, phrases=self._phrases, **settings)
 
     def _silence_starts(self) -> list[int]:
         """The columns that a pause's first frame reads. Only the chain topology has such."""
-        lang = self.system.lang
+        lang = self.description.lang
         if lang is None or lang.topology != "chain" or lang.units.separator:
             return []
         return [column for column in self._graph.fillers if column % 2 == 0]
 
-    def _lattices(self, scores: Tensor, lengths: Tensor) -> list[_Rescored]:
+    def _lattices(self, scores: Any, lengths: Ints) -> list[_Rescored]:
+        scores = as_array(scores).astype(np.float32, copy=False)
         if self.config.silence_penalty:
             # In the scores, not the graph: a stored graph takes it, and rescoring keeps it.
-            scores = scores.clone()
+            scores = scores.copy()
             scores[:, :, self._silence_starts()] -= self.config.silence_penalty
-        rows = zip(scores.detach().cpu().float().numpy(), lengths.tolist(), strict=True)
-        lattices = self._decoder().lattices(row[:length] for row, length in rows)
+        rows = zip(scores, lengths.tolist(), strict=True)
+        lattices = self._decoder().lattices(
+            [row[:length] for row, length in rows], self.network.threads
+        )
         beam = min((each.beam for each in lattices if each.reached_final), default=math.inf)
         if beam < self.config.lattice_beam and not self._warned:
             logger.info("Lattices that would be too large get a narrower beam, such as %.1f.", beam)
             self._warned = True
         if self.config.spelling_cost is not None:
-            assert self.system.lang is not None
-            lattices = [spell_words(each, self.system.lang) for each in lattices]
+            assert self.description.lang is not None
+            lattices = [spell_words(each, self.description.lang) for each in lattices]
         if self._lm is None:
             return [(each, None) for each in lattices]
-        self._lm.to(scores.device)
+        self._lm.to(self.network.device)
         return [rescore(each, self._lm) for each in lattices]
 
     def _weighted(self, lattice: Lattice, costs: Floats | None) -> Lattice:
@@ -149,10 +149,10 @@ class GraphSearch(Search):
 
 
 def _with_new_words(
-    graph: DecodingGraph, system: System, config: DecodeConfig
+    graph: DecodingGraph, description: Description, config: GraphConfig
 ) -> tuple[DecodingGraph, PhraseTrie | None]:
     """Add the phrases' words that the graph lacks, and with `spelling_cost` any OOV word."""
-    path, lang, known = config.phrases, system.lang, set(graph.words)
+    path, lang, known = config.phrases, description.lang, set(graph.words)
     phrases = {} if path is None else read_phrases(path, config.phrase_weight, graph.words)
     # A phrase with an OOV word cannot occur, which is all that a penalty could ask for.
     possible = known.union(*(words for words, weight in phrases.items() if weight >= 0))
@@ -171,25 +171,23 @@ def _with_new_words(
     return graph, phrase_trie(phrases, graph.words)
 
 
-def _graph(system: System, config: DecodeConfig) -> DecodingGraph:
+def _graph(description: Description, config: GraphConfig) -> DecodingGraph:
     if config.graph is None:
-        word_lm = system.word_lm
+        word_lm = description.word_lm
         if config.lm is not None:
             word_lm = read_word_lm(config.lm, order=config.lm_order)
         if word_lm is None:
             raise InputError("The checkpoint holds no word LM. Give decode.lm=FILE.arpa.")
-        assert system.lang is not None
-        if system.cache_dir is not None:
-            return cached_decoding_graph(system.lang, word_lm, system.cache_dir)
+        assert description.lang is not None
+        if description.cache_dir is not None:
+            return cached_decoding_graph(description.lang, word_lm, description.cache_dir)
         if (size := len(word_lm.words)) > _MANY_WORDS:
             logger.info("Building the graph of %d words. `lfmmi graph` stores one to reuse.", size)
-        return build_decoding_graph(system.lang, word_lm)
-    if config.lm is not None:
-        raise InputError("decode.graph has its own LM. Drop decode.lm, or decode.graph.")
+        return build_decoding_graph(description.lang, word_lm)
     if config.transition_model is not None:
         words = config.words or Path(config.graph).with_name("words.txt")
         graph = read_kaldi_graph(config.graph, config.transition_model, words)
     else:
         graph = DecodingGraph.load(config.graph)
-    graph.check_model(system.num_classes, system.lang)
+    graph.check_model(description.num_classes, description.lang)
     return graph

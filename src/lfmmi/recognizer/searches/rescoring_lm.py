@@ -11,11 +11,11 @@ from lfmmi.errors import InputError
 from lfmmi.lang.units.lm_units import check_word_lm, piece_examples
 from lfmmi.lm.ngram import ArpaLm
 from lfmmi.models.checkpoint import load_checkpoint
-from lfmmi.recognizer.searches.config import DecodeConfig
+from lfmmi.recognizer.searches.graph_config import GraphConfig
 from lfmmi.text.words import letter_case
 
 
-def load_rescoring_lm(config: DecodeConfig, vocabulary: Sequence[str]) -> RescoringLm:
+def load_rescoring_lm(config: GraphConfig, vocabulary: Sequence[str]) -> RescoringLm:
     """`vocabulary` is the decoding graph's."""
     name = str(config.rescore_lm)
     if not config.lattice_beam:

@@ -1,43 +1,115 @@
-"""What the searches over tokens share: turning tokens into words."""
+"""The searches over tokens: their settings, and turning their tokens into words."""
 
-from lfmmi.decoding.tokens.hypothesis import Hypothesis
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
+
 from lfmmi.formats.results import Transcription
 from lfmmi.lang.lang import Lang
-from lfmmi.models.checkpoint import System
-from lfmmi.recognizer.searches.base import Search
-from lfmmi.recognizer.searches.config import DecodeConfig
+from lfmmi.models.description import Description
+from lfmmi.recognizer.searches.base import Config, Search, SearchConfig
+from lfmmi.support.arrays import Ints
+from lfmmi.support.settings import check_finite, check_integer
+from lfmmi.text.unspaced import split_unspaced
+
+if TYPE_CHECKING:
+    from lfmmi.decoding import Hypothesis
 
 
-class TokenSearch(Search):
-    @classmethod
-    def suits(cls, system: System, config: DecodeConfig) -> bool:
-        lang = system.lang
-        return lang is not None and lang.spells_words and lang.topology == "ctc"
+@dataclass(frozen=True)
+class GreedyConfig(SearchConfig):
+    name: ClassVar[str] = "greedy"
+
+
+@dataclass(frozen=True)
+class BeamConfig(SearchConfig):
+    """`conf/decode/default.yaml` explains these settings."""
+
+    name: ClassVar[str] = "beam"
+    beam_size: int = 8
+    token_lm: str | None = None
+    token_lm_use: Literal["fusion", "rescoring"] = "fusion"
+    token_lm_weight: float = 0.3
+    insertion_bonus: float = 0.0
+    merge: bool = True
+    force_final_blank: bool = True
+    length_normalization: float = 0.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_integer("decode.beam_size", self.beam_size, 1)
+        check_finite("decode.token_lm_weight", self.token_lm_weight, 0)
+        check_finite("decode.insertion_bonus", self.insertion_bonus)
+        check_finite("decode.length_normalization", self.length_normalization)
+
+    def active_keys(self, description: Description) -> list[str]:
+        keys = ["beam_size", "insertion_bonus"]
+        if self.token_lm is not None:
+            keys += ["token_lm", "token_lm_use", "token_lm_weight"]
+        if self.nbest:
+            keys.append("nbest")
+        return [*keys, *description.traits.beam_settings]
+
+
+class TokenSearch(Search[Config]):
+    @property
+    def _lang(self) -> Lang:
+        assert self.description.lang is not None
+        return self.description.lang
+
+    def unknown_words(self, words: Iterable[str]) -> set[str]:
+        return unspellable_words(self._lang, words)
 
     def _transcription(self, hypotheses: list[Hypothesis]) -> Transcription:
         if not hypotheses:
             return Transcription("", [], [])
-        lang, best = self.system.lang, hypotheses[0]
-        assert lang is not None
-        alternatives: dict[str, float] = {}
-        for each in hypotheses:  # Several sequences of pieces can spell one text.
-            alternatives.setdefault(lang.decode(each.tokens), each.score)
-        words = lang.decode(best.tokens).split()
-        intervals = self._intervals(words, word_spans(lang, best.tokens, best.frames))
-        others = list(alternatives.items())[: self.config.nbest]
-        return Transcription(" ".join(words), intervals, others, best.finished)
+        lang, best = self._lang, hypotheses[0]
+        scores: dict[str, float] = {}
+        for hypothesis in hypotheses:  # Several sequences of pieces can spell one text.
+            scores.setdefault(lang.decode(hypothesis.tokens), hypothesis.score)
+        alternatives = list(scores.items())[: self.config.nbest]
+        text = " ".join(lang.decode(best.tokens).split())
+        words = self._intervals(_words(text), word_spans(lang, best.tokens, best.frames))
+        return Transcription(text, words, alternatives, best.finished)
+
+
+class GreedySearch(TokenSearch[GreedyConfig]):
+    """The likeliest token at each step."""
+
+    def _decode(self, scores: Any, lengths: Ints) -> list[Transcription]:
+        return [self._transcription([best]) for best in self.network.greedy_search(scores, lengths)]
+
+
+def unspellable_words(lang: Lang, words: Iterable[str]) -> set[str]:
+    """Those that the units cannot spell, or spell only with the unknown token."""
+    return {word for word in words if lang.unknown_words(word) or lang.replaced_words(word)}
 
 
 def word_spans(lang: Lang, tokens: list[int], frames: list[int]) -> list[tuple[int, int]]:
-    """Each word's frames, from its first token's to its last one's."""
+    """Each word's frames, from its first token's to its last one's.
+
+    Only the units know where words begin, so this watches the text grow, a token at a time. To
+    stay linear, it spells only the latest two words.
+    """
     spans: list[tuple[int, int]] = []
-    first, so_far = 0, ""
+    window_start = word_start = 0
+    before: list[str] = []
     for index, frame in enumerate(frames):
-        # Only the units know where words begin, so watch the current word's spelling grow.
-        words = lang.decode(tokens[first : index + 1]).split()
-        if len(words) > bool(so_far):
-            spans += [(frame, frame + 1)] * (len(words) - bool(so_far))
-            first, so_far = index, words[-1]
-        elif words and words[-1] != so_far:
-            spans[-1], so_far = (spans[-1][0], frame + 1), words[-1]
-    return spans
+        after = _words(lang.decode(tokens[window_start : index + 1]))
+        if len(after) > len(before):
+            spans += [(frame, frame + 1)] * (len(after) - len(before))
+            window_start, word_start = word_start, index
+            after = _words(lang.decode(tokens[window_start : index + 1]))
+        elif after != before:
+            spans[-1] = (spans[-1][0], frame + 1)
+        before = after
+    # A later token can join two words again, as the last byte of a character may.
+    count = len(_words(lang.decode(tokens)))
+    return spans[:count] + spans[-1:] * (count - len(spans))
+
+
+def _words(text: str) -> list[str]:
+    """What gets a time. In a script with no spaces, that is each character."""
+    return [part for word in text.split() for part in split_unspaced(word)]
