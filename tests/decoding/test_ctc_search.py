@@ -3,12 +3,13 @@ import math
 import random
 from collections import defaultdict
 
+import numpy as np
 import pytest
 import torch
 
 from lfmmi.decoding import Hypothesis, ctc_beam_search, ctc_greedy_search
 from lfmmi.decoding.tokens.histories import Histories
-from lfmmi.decoding.tokens.top import stable_topk, wide_topk
+from lfmmi.decoding.tokens.top import topk
 from lfmmi.errors import InputError
 from tests.decoding.toys import CONTEXTS, TableLm, assert_same, log_sum, random_log_probs
 
@@ -129,13 +130,10 @@ def test_agrees_with_a_plain_search_on_many_classes_and_long_histories(classes, 
     assert scores_of(found) == pytest.approx(plain_search(log_probs[0].tolist(), **options))
 
 
-def test_torch_gives_what_numpy_does(monkeypatch):
-    cases = [random_case(seed) for seed in range(30)]
-    expected = [ctc_beam_search(scores, lengths, **options) for scores, lengths, options in cases]
-    monkeypatch.setattr("lfmmi.decoding.tokens.ctc_beam.fastest_library", lambda device: torch)
-    for (scores, lengths, options), batch in zip(cases, expected, strict=True):
-        for pair in zip(ctc_beam_search(scores, lengths, **options), batch, strict=True):
-            assert_same(*pair)
+def test_arrays_give_what_tensors_do_even_with_a_torch_lm():
+    for scores, lengths, options in map(random_case, range(30)):
+        expected = ctc_beam_search(scores, lengths, **options)
+        assert ctc_beam_search(scores.numpy(), np.array(lengths), **options) == expected
 
 
 def test_scores_may_carry_gradients_and_any_strides():
@@ -209,7 +207,7 @@ def test_bad_input_is_named(search):
     with pytest.raises(InputError, match="batch, frames"):
         search(log_probs[0], [3])
     with pytest.raises(InputError, match="torch tensor"):
-        search(log_probs.numpy(), [3, 3])
+        search(log_probs.tolist(), [3, 3])
     with pytest.raises(InputError, match="blank is -1"):
         search(log_probs, [3, 3], blank=-1)
     log_probs[1, 2, 3] = math.nan
@@ -234,7 +232,7 @@ def test_probabilities_and_bad_options_are_refused():
 
 def test_parents_are_those_that_comparing_whole_histories_finds():
     pick, beam = random.Random(0), 12
-    histories, labels = Histories(1, beam, 0, torch.device("cpu")), [()]
+    histories, labels = Histories(1, beam, 0), [()]
     for _ in range(200):
         grown = {
             (*old, new)[: len(old) + (new > 0)]: (place, new)
@@ -242,25 +240,23 @@ def test_parents_are_those_that_comparing_whole_histories_finds():
             for new in range(3)
         }
         labels = pick.sample(sorted(grown), min(len(grown), pick.randint(9, beam)))
-        moves = torch.tensor([grown[new] for new in labels] + [(0, 0)] * (beam - len(labels)))
+        moves = np.array([grown[new] for new in labels] + [(0, 0)] * (beam - len(labels)))
         sources, symbols = moves.T
         histories.advance(sources, symbols, 0)
-        found, place = histories.parents(torch.arange(beam) < len(labels))
+        found, place = histories.parents(np.arange(beam) < len(labels))
         expected = [labels.index(h[:-1]) if h and h[:-1] in labels else -1 for h in labels]
-        assert place.where(found, -1).tolist() == expected + [-1] * (beam - len(labels))
+        assert np.where(found, place, -1).tolist() == expected + [-1] * (beam - len(labels))
 
 
-@pytest.mark.parametrize("width", [5, 191, 192, 500, 1025, 5000])
+@pytest.mark.parametrize("width", [5, 191, 255, 256, 500, 1025, 5000])
 @pytest.mark.parametrize("count", [1, 5, 10])
-def test_the_fast_rankings_equal_a_sort(width, count):
+def test_the_fast_ranking_equals_a_sort(width, count):
     count = min(count, width)
     scores = random_log_probs(width, 6, width)
     scores[1], scores[2], scores[3, :-2] = scores[1].round(), -1.0, -INF
     scores[4, ::64] += 50
     expected = scores.sort(dim=1, descending=True, stable=True)
     possible = expected.values[:, :count] > -INF
-    for rank in wide_topk, stable_topk:
-        values, columns = rank(scores, count)
-        assert torch.equal(values, expected.values[:, :count])
-        assert torch.equal(scores.gather(1, columns)[possible], values[possible])
+    values, columns = map(torch.from_numpy, topk(scores.numpy(), count))
+    assert torch.equal(values, expected.values[:, :count])
     assert torch.equal(columns[possible], expected.indices[:, :count][possible])

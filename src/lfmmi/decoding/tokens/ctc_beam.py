@@ -12,30 +12,32 @@ An extension that is already in the beam is counted there, and is no candidate o
 
 from typing import NamedTuple
 
-import torch
-from torch import Tensor
+import numpy as np
+from numpy.typing import NDArray
 
-from lfmmi.decoding.tokens.arrays import Array, as_array, fastest_library
+from lfmmi.decoding.tokens.arrays import Array, as_scores, without_gradients
 from lfmmi.decoding.tokens.checks import (
     Lengths,
     check_column,
     check_count,
+    check_fusion,
     check_maxima,
     checked_lengths,
 )
 from lfmmi.decoding.tokens.histories import Histories
 from lfmmi.decoding.tokens.hypothesis import Hypothesis
 from lfmmi.decoding.tokens.protocols import TokenLm
-from lfmmi.decoding.tokens.readers import Fusion, check_fusion
-from lfmmi.decoding.tokens.top import wide_topk
+from lfmmi.decoding.tokens.readers import Fusion
+from lfmmi.decoding.tokens.top import topk
+from lfmmi.support.arrays import Floats, Ints
 
 # Frames whose best labels are found together: enough to spread the cost, in bounded memory.
 _BLOCK = 100
 
 
-@torch.inference_mode()
+@without_gradients()
 def ctc_beam_search(
-    log_probs: Tensor,
+    log_probs: Array,
     lengths: Lengths,
     *,
     beam_size: int = 8,
@@ -68,30 +70,34 @@ def ctc_beam_search(
     check_fusion(lm_weight, insertion_bonus)
     if not batch:
         return []
-    log_probs = log_probs[:, : int(sizes.max())]
-    log_probs = log_probs.to(torch.promote_types(log_probs.dtype, torch.float32))
-    padding = torch.arange(log_probs.shape[1], device=sizes.device) >= sizes[:, None]
-    largest = log_probs.amax(2).masked_fill(padding, 0)
-    check_maxima("log_probs", largest, torch.arange(batch), normalised=True)
+    scores = as_scores(log_probs[:, : int(sizes.max())])
+    is_padding = np.arange(scores.shape[1]) >= sizes[:, None]
+    largest = np.where(is_padding, 0, scores.max(2))
+    check_maxima("log_probs", largest, np.arange(batch), normalised=True)
 
-    beams = _Beams(log_probs, padding, beam_size, blank, insertion_bonus)
+    beams = _Beams(scores, is_padding, beam_size, blank, float(insertion_bonus))
     if lm is not None and lm_weight:
-        scores = beams.run_fused(Fusion(lm, lm_weight, (batch, beam_size), blank, sizes.device))
+        totals = beams.run_fused(Fusion(lm, lm_weight, beam_size, blank, log_probs))
     else:
-        scores = beams.run()
-    scores, places = scores.sort(dim=1, descending=True, stable=True)
-    utterances, ranks = (scores[:, :n_best] > -torch.inf).nonzero(as_tuple=True)
-    rows = utterances * beam_size + places[utterances, ranks]
-    return beams.histories.select(rows, scores[utterances, ranks]).to_lists(batch)
+        totals = beams.run()
+    ranked_places = (-totals.reshape(batch, beam_size)).argsort(1, stable=True)[:, :n_best]
+    ranked_rows = ranked_places + beam_size * np.arange(batch)[:, None]
+    return [
+        [
+            beams.histories.hypothesis(row, float(totals[row]))
+            for row in rows[totals[rows] > -np.inf]
+        ]
+        for rows in ranked_rows
+    ]
 
 
 class _Plan(NamedTuple):
     """Where a step's candidates lie: all the batch's prefixes, then all its extensions."""
 
-    rows: Array  # (extensions,) the prefix that each extends.
-    candidates: Array  # (batch, beam + n) those of each utterance.
-    utterances: Array  # (batch, 1)
-    never: Array  # (extensions,) -inf
+    rows: Ints  # (extensions,) the prefix that each extends.
+    candidates: Ints  # (batch, beam + n) those of each utterance.
+    utterances: Ints  # (batch, 1)
+    never: Floats  # (extensions,) -inf
 
 
 class _Beams:
@@ -99,34 +105,32 @@ class _Beams:
 
     Args:
         log_probs: (batch, frames, classes).
-        padding: (batch, frames) true past each length.
+        is_padding: (batch, frames) true past each length.
     """
 
     def __init__(
-        self, log_probs: Tensor, padding: Tensor, beam: int, blank: int, bonus: float
+        self, log_probs: Floats, is_padding: NDArray[np.bool_], beam: int, blank: int, bonus: float
     ) -> None:
-        self.log_probs, self.padding = log_probs, padding
+        self.log_probs, self.is_padding = log_probs, is_padding
         self.beam, self.blank, self.bonus = beam, blank, bonus
         self.batch, _, self.classes = log_probs.shape
-        self.device = log_probs.device
-        self.xp = xp = fastest_library(self.device)
-        self.histories = Histories(self.batch, beam, blank, self.device, xp)
-        rows = torch.arange(self.batch * beam, device=self.device)
-        self.total = as_array(xp, (rows % beam == 0).to(log_probs.dtype).log())
+        self.histories = Histories(self.batch, beam, blank)
+        self._rows = np.arange(self.batch * beam)
+        self._utterances = self._rows // beam
+        self.total = np.where(self._rows % beam == 0, 0, -np.inf).astype(log_probs.dtype)
         self.ends_in_blank = self.total
-        self.ends_in_label = xp.full_like(self.total, -xp.inf)
+        self.ends_in_label = np.full_like(self.total, -np.inf)
 
-        self._rows, self._utterances = as_array(xp, rows), as_array(xp, rows // beam)
-        self._scores = as_array(xp, log_probs.transpose(0, 1))
-        self._paddings = as_array(xp, padding.T.repeat_interleave(beam, dim=1))
+        # These three are (frames, ...), for a step to read.
+        self._scores = log_probs.swapaxes(0, 1)
+        self._row_is_padding = is_padding.T.repeat(beam, 1)
         # A frame of padding is a certain blank, which leaves every total as it is.
-        blanks = log_probs[:, :, blank].masked_fill(padding, 0)
-        self._blanks = as_array(xp, blanks.T.repeat_interleave(beam, dim=1))
+        self._blanks = np.where(is_padding, 0, log_probs[:, :, blank]).T.repeat(beam, 1)
         # For each (row, label), whether that extension is itself in the beam.
-        self._in_beam = as_array(xp, padding.new_zeros(len(rows) * self.classes))
+        self._in_beam = np.zeros(len(self._rows) * self.classes, np.bool_)
 
-    def run(self) -> Tensor:
-        """Search without an LM, and return the final scores (batch, beam).
+    def run(self) -> Floats:
+        """Search without an LM, and return the final scores (rows,).
 
         Only some extensions can enter the beam. Extend the i-th best prefix, counted from 1, by
         the label that r others beat. The same or better prefixes with the same or better labels
@@ -134,56 +138,58 @@ class _Beams:
         i * r exceeds the beam, the rest already fill it.
         """
         count = min(self.beam + 2, self.classes)  # Labels of rank 0 to `beam`, and the blank.
-        wanted = torch.arange(1, self.beam + 1)[:, None] * torch.arange(count - 1) <= self.beam
-        places, ranks = wanted.to(self.device).nonzero(as_tuple=True)
+        is_wanted = np.arange(1, self.beam + 1)[:, None] * np.arange(count - 1) <= self.beam
+        places, ranks = is_wanted.nonzero()
         plan = self._plan(places)
-        for first in range(0, self.log_probs.shape[1], _BLOCK):
-            block = slice(first, first + _BLOCK)
-            gains, labels = wide_topk(self.log_probs[:, block], count)
-            gains = gains.masked_fill(self.padding[:, block, None], -torch.inf) + self.bonus
-            past_blank = (labels == self.blank).cumsum(2).clamp_(max=1)
-            columns = ranks + past_blank.gather(2, ranks.expand(*labels.shape[:2], -1))
-            labels, gains = (
-                as_array(self.xp, part.gather(2, columns).transpose(0, 1).flatten(1))
-                for part in (labels, gains)
-            )
+        for first in range(0, len(self._scores), _BLOCK):
+            labels, gains = self._ranked_labels(slice(first, first + _BLOCK), count, ranks)
             for offset in range(len(labels)):
                 self._step(first + offset, plan, labels[offset], gains[offset])
-        return self._totals()
+        return self.total
 
-    def run_fused(self, fusion: Fusion) -> Tensor:
+    def run_fused(self, fusion: Fusion) -> Floats:
         """As `run`, with an LM, which ranks the labels differently for each prefix."""
         # Of a prefix's best beam + 1 labels, all but its own last one beat the labels after them.
         count = min(self.beam + 1, self.classes)
-        plan = self._plan(torch.arange(self.beam, device=self.device).repeat_interleave(count))
-        for frame, scores in enumerate(self.log_probs.unbind(1)):
-            lm_scores = fusion.scores(self.classes, scores.dtype)
-            scores = scores.masked_fill(self.padding[:, frame, None], -torch.inf) + self.bonus
-            scores[:, self.blank] = -torch.inf
-            gains, labels = wide_topk(lm_scores + scores[:, None], count)
-            arrays = (as_array(self.xp, part.flatten()) for part in (labels, gains, lm_scores))
-            sources, symbols = self._step(frame, plan, *arrays)
-            symbols = self.xp.where(self.total > -torch.inf, symbols, self.blank)
-            fusion.reorder(torch.as_tensor(sources, device=self.device))
-            fusion.read(torch.as_tensor(symbols, device=self.device))
-        return self._totals() + fusion.ends(self.log_probs.dtype)
+        plan = self._plan(np.arange(self.beam).repeat(count))
+        for frame, scores in enumerate(self._scores):
+            lm_scores = fusion.scores(self.classes)
+            scores = np.where(self.is_padding[:, frame, None], -np.inf, scores) + self.bonus
+            scores[:, self.blank] = -np.inf
+            fused = lm_scores.reshape(self.batch, self.beam, -1) + scores[:, None]
+            gains, labels = topk(fused.reshape(-1, self.classes), count)
+            sources, symbols = self._step(
+                frame, plan, labels.ravel(), gains.ravel(), lm_scores.ravel()
+            )
+            fusion.reorder(sources)
+            fusion.read(np.where(self.total > -np.inf, symbols, self.blank))
+        return self.total + fusion.ends()
 
-    def _totals(self) -> Tensor:
-        return torch.as_tensor(self.total, device=self.device).view(self.batch, self.beam)
+    def _ranked_labels(self, frames: slice, count: int, ranks: Ints) -> tuple[Ints, Floats]:
+        """Each utterance's labels of `ranks` (n,), and their gains: both (frames, batch * n).
 
-    def _plan(self, places: Tensor) -> _Plan:
+        Ranks leave the blank out, and lie within the best `count` classes.
+        """
+        scores = self._scores[frames].copy().reshape(-1, self.classes)
+        scores[self.is_padding.T[frames].ravel()] = -np.inf
+        gains, labels = topk(scores, count)
+        is_past_blank = (labels == self.blank).cumsum(1) > 0
+        chosen = np.arange(len(scores))[:, None], ranks + is_past_blank[:, ranks]
+        shape = len(scores) // self.batch, self.batch * len(ranks)
+        return labels[chosen].reshape(shape), gains[chosen].reshape(shape) + self.bonus
+
+    def _plan(self, places: Ints) -> _Plan:
         """Lay out the same extensions for every utterance: one for each of `places` (n,)."""
-        utterances = torch.arange(self.batch, device=self.device)[:, None]
-        own = utterances * self.beam + torch.arange(self.beam, device=self.device)
-        new = own.numel() + utterances * len(places) + torch.arange(len(places), device=self.device)
-        rows = (utterances * self.beam + places).flatten()
-        never = self.log_probs.new_full(rows.shape, -torch.inf)
-        parts = rows, torch.cat([own, new], 1), utterances, never
-        return _Plan(*(as_array(self.xp, part) for part in parts))
+        utterances = np.arange(self.batch)[:, None]
+        prefixes = utterances * self.beam + np.arange(self.beam)
+        extensions = prefixes.size + utterances * len(places) + np.arange(len(places))
+        rows = (utterances * self.beam + places).ravel()
+        never = np.full(len(rows), -np.inf, self.log_probs.dtype)
+        return _Plan(rows, np.concatenate([prefixes, extensions], 1), utterances, never)
 
     def _step(
-        self, frame: int, plan: _Plan, labels: Array, gains: Array, lm_scores: Array | None = None
-    ) -> tuple[Array, Array]:
+        self, frame: int, plan: _Plan, labels: Ints, gains: Floats, lm_scores: Floats | None = None
+    ) -> tuple[Ints, Ints]:
         """Read one frame.
 
         Args:
@@ -195,39 +201,39 @@ class _Beams:
             The row that each new prefix comes from, and the label that it adds or else the blank:
             both (rows,).
         """
-        xp, last = self.xp, self.histories.last
+        last = self.histories.last
         last_score = self._scores[frame][self._utterances, last]
-        last_score = xp.where(self._paddings[frame], -xp.inf, last_score)
+        last_score = np.where(self._row_is_padding[frame], -np.inf, last_score)
         by_blank = self.total + self._blanks[frame]
         by_repeat = self.ends_in_label + last_score
-        by_itself = xp.logaddexp(by_blank, by_repeat)
+        by_itself = np.logaddexp(by_blank, by_repeat)
 
-        has_parent, parents = self.histories.parents(self.total > -xp.inf)
+        has_parent, parents = self.histories.parents(self.total > -np.inf)
         # A prefix with no parent points to an extension by the blank, which is no candidate.
-        keys = xp.where(has_parent, parents * self.classes + last, self.blank)
+        keys = np.where(has_parent, parents * self.classes + last, self.blank)
         by_parent = self._before(parents, last) + (last_score + self.bonus)
         if lm_scores is not None:
             by_parent += lm_scores[keys]
-        by_parent = xp.where(has_parent, by_parent, -xp.inf)
+        by_parent = np.where(has_parent, by_parent, -np.inf)
         self._in_beam[keys] = True
         extended = self._before(plan.rows, labels) + gains
-        extended[self._in_beam[plan.rows * self.classes + labels]] = -xp.inf
+        extended[self._in_beam[plan.rows * self.classes + labels]] = -np.inf
         self._in_beam[keys] = False
 
-        totals = xp.concatenate([xp.logaddexp(by_itself, by_parent), extended])
-        order = xp.argsort(-totals[plan.candidates], axis=1, stable=True)
+        totals = np.concatenate([np.logaddexp(by_itself, by_parent), extended])
+        order = np.argsort(-totals[plan.candidates], axis=1, stable=True)
         best = plan.candidates[plan.utterances, order[:, : self.beam]].reshape(-1)
         self.total = totals[best]
-        self.ends_in_blank = xp.concatenate([by_blank, plan.never])[best]
-        self.ends_in_label = xp.concatenate([xp.logaddexp(by_repeat, by_parent), extended])[best]
+        self.ends_in_blank = np.concatenate([by_blank, plan.never])[best]
+        self.ends_in_label = np.concatenate([np.logaddexp(by_repeat, by_parent), extended])[best]
         # A prefix takes its token times from whichever way of reaching it now scores more.
         retimed = by_parent > by_itself
-        sources = xp.concatenate([xp.where(retimed, parents, self._rows), plan.rows])[best]
-        symbols = xp.concatenate([xp.where(retimed, last, self.blank), labels])[best]
+        sources = np.concatenate([np.where(retimed, parents, self._rows), plan.rows])[best]
+        symbols = np.concatenate([np.where(retimed, last, self.blank), labels])[best]
         self.histories.advance(sources, symbols, frame)
         return sources, symbols
 
-    def _before(self, rows: Array, labels: Array) -> Array:
+    def _before(self, rows: Ints, labels: Ints) -> Floats:
         """The score of those alignments of each of `rows` that its new label can follow."""
         repeats = self.histories.last[rows] == labels
-        return self.xp.where(repeats, self.ends_in_blank[rows], self.total[rows])
+        return np.where(repeats, self.ends_in_blank[rows], self.total[rows])

@@ -1,16 +1,17 @@
 """Searches that take the best symbol at every step."""
 
-import torch
-from torch import Tensor
+import numpy as np
+from numpy.typing import NDArray
 
+from lfmmi.decoding.tokens.arrays import Array, best_columns, without_gradients
 from lfmmi.decoding.tokens.checks import Lengths, check_column, check_maxima, checked_lengths
 from lfmmi.decoding.tokens.hypothesis import Hypothesis
 from lfmmi.decoding.tokens.protocols import TransducerScorer
 from lfmmi.decoding.tokens.readers import Joint
+from lfmmi.support.arrays import Floats, Ints
 
 
-@torch.no_grad()
-def ctc_greedy_search(log_probs: Tensor, lengths: Lengths, *, blank: int = 0) -> list[Hypothesis]:
+def ctc_greedy_search(log_probs: Array, lengths: Lengths, *, blank: int = 0) -> list[Hypothesis]:
     """Take each frame's best class, then drop repeats and blanks.
 
     Args:
@@ -24,20 +25,20 @@ def ctc_greedy_search(log_probs: Tensor, lengths: Lengths, *, blank: int = 0) ->
     sizes = checked_lengths("log_probs", log_probs, lengths)
     batch, frames, classes = log_probs.shape
     check_column("blank", blank, classes)
-    inside = torch.arange(frames, device=sizes.device) < sizes[:, None]
-    best, symbols = log_probs.max(2)
-    best = best.masked_fill(~inside, 0)
-    check_maxima("log_probs", best, torch.arange(batch), normalised=False)
-    emitted = inside & (symbols != blank)
+    is_inside = np.arange(frames) < sizes[:, None]
+    best, symbols = best_columns(log_probs)
+    best = np.where(is_inside, best, 0)
+    check_maxima("log_probs", best, np.arange(batch), normalised=False)
+    emitted = is_inside & (symbols != blank)
     emitted[:, 1:] &= symbols[:, 1:] != symbols[:, :-1]
-    times = torch.arange(frames).expand(batch, -1)
+    times = np.broadcast_to(np.arange(frames), symbols.shape)
     return _collect(symbols, times, emitted, best, finished=[True] * batch)
 
 
-@torch.inference_mode()
+@without_gradients()
 def transducer_greedy_search(
     scorer: TransducerScorer,
-    encoded: Tensor,
+    encoded: Array,
     lengths: Lengths,
     *,
     blank: int = 0,
@@ -53,36 +54,38 @@ def transducer_greedy_search(
         One hypothesis an utterance, with the score of that single alignment.
     """
     joint = Joint(scorer, encoded, lengths, 1, blank, eos, max_labels)
-    frames, counts = torch.zeros_like(joint.lengths), torch.zeros_like(joint.lengths)
-    blanks, zeros = torch.full_like(frames, blank), torch.zeros_like(frames, dtype=joint.dtype)
-    cut_short = torch.zeros_like(frames, dtype=torch.bool)
-    going = joint.lengths > 0
-    steps = [(blanks, frames, zeros)]
-    while len(rows := going.nonzero()[:, 0]):
-        best, choices = joint.log_probs(rows, frames[rows]).max(1)
-        symbols = blanks.index_copy(0, rows, choices)
+    batch = len(encoded)
+    frames, counts = np.zeros(batch, np.int64), np.zeros(batch, np.int64)
+    is_cut_short = np.zeros(batch, np.bool_)
+    is_going = joint.lengths > 0
+    steps = [(np.full(batch, blank), frames, np.zeros(batch))]
+    while len(rows := is_going.nonzero()[0]):
+        log_probs = joint.log_probs(rows, frames[rows])
+        symbols, best = np.full(batch, blank), np.zeros(batch)
+        symbols[rows], best[rows] = log_probs.argmax(1), log_probs.max(1)
         is_label = symbols != blank
         if eos is not None:
-            going &= symbols != eos
-            is_label &= going
+            is_going &= symbols != eos
+            is_label &= is_going
         counts += is_label
-        cut_short |= counts > joint.max_labels
-        labels = symbols.where(is_label & ~cut_short, blank)
-        steps.append((labels, frames, zeros.index_copy(0, rows, best).masked_fill(cut_short, 0)))
+        is_cut_short |= counts > joint.max_labels
+        labels = np.where(is_label & ~is_cut_short, symbols, blank)
+        steps.append((labels, frames, np.where(is_cut_short, 0, best)))
         joint.read(labels)
         frames = frames + ~is_label
-        going &= ~cut_short & (frames < joint.lengths)
-    labels, times, scores = (torch.stack(parts, 1) for parts in zip(*steps, strict=True))
-    return _collect(labels, times, labels != blank, scores, finished=(~cut_short).tolist())
+        is_going &= ~is_cut_short & (frames < joint.lengths)
+    labels, times, scores = (np.stack(parts, 1) for parts in zip(*steps, strict=True))
+    return _collect(labels, times, labels != blank, scores, finished=(~is_cut_short).tolist())
 
 
 def _collect(
-    symbols: Tensor, frames: Tensor, emitted: Tensor, scores: Tensor, *, finished: list[bool]
+    symbols: Ints, frames: Ints, emitted: NDArray[np.bool_], scores: Floats, *, finished: list[bool]
 ) -> list[Hypothesis]:
-    """Turn one path an utterance into hypotheses. The tensors are (batch, steps)."""
-    totals = scores.cpu().double().sum(1).tolist()
-    rows = zip(symbols.cpu(), frames.cpu(), emitted.cpu(), totals, finished, strict=True)
+    """Turn one path per utterance into hypotheses. The arrays are (batch, steps)."""
+    totals = scores.sum(1, dtype=np.float64).tolist()
     return [
-        Hypothesis(symbol[kept].tolist(), total, frame[kept].tolist(), whole)
-        for symbol, frame, kept, total, whole in rows
+        Hypothesis(
+            symbols[row, kept].tolist(), totals[row], frames[row, kept].tolist(), finished[row]
+        )
+        for row, kept in enumerate(emitted)
     ]

@@ -11,94 +11,92 @@ redone. The live hypotheses of a beam are distinct, so one begins another exactl
 - its last label is what the other has in that position.
 """
 
-from types import ModuleType
+import numpy as np
+from numpy.typing import NDArray
 
-import torch
-from torch import Tensor
+from lfmmi.decoding.tokens.hypothesis import Hypothesis
+from lfmmi.support.arrays import Ints
 
-from lfmmi.decoding.tokens.arrays import Array, as_array
-from lfmmi.decoding.tokens.hypothesis import HypothesisBatch
-
-# Steps between two looks at the longest history, each of which waits for the device.
-_GROWTH = 16
+_GROWTH = 16  # Steps between two checks that the longest history has room.
 
 
 class Histories:
     """What each hypothesis has emitted, and when.
 
-    Place i in the beam of utterance b is row b * beam + i. All arrays are those of `xp`.
+    Place i in the beam of utterance b is row b * beam + i.
 
     Attributes:
         counts: (rows,) the number of labels.
         last: (rows,) the latest label, or the blank if there is none.
     """
 
-    def __init__(
-        self, batch: int, beam: int, blank: int, device: torch.device, xp: ModuleType = torch
-    ) -> None:
-        self.beam, self.blank, self._xp = beam, blank, xp
-        rows = torch.arange(batch * beam, device=device)
+    def __init__(self, batch: int, beam: int, blank: int) -> None:
+        self.beam, self.blank = beam, blank
+        self._rows = rows = np.arange(batch * beam)
         places = rows % beam
-        self._rows = as_array(xp, rows)
-        self.counts, self.last = xp.zeros_like(self._rows), xp.full_like(self._rows, blank)
+        self.counts: Ints = np.zeros_like(rows)
+        self.last: Ints = np.full_like(rows, blank)
         # (rows, room): label n, counted from 1, is in position n, and the blank is elsewhere.
-        self._tokens = xp.full_like(self._rows[:, None], blank, dtype=xp.int32)
-        self._frames = xp.zeros_like(self._tokens)
-        self._starts = self._rows  # Of each row, in the flattened tokens.
+        self._tokens = np.full((len(rows), 1), blank, np.int32)
+        self._frames = np.zeros_like(self._tokens)
+        self._starts = rows  # Of each row, in the flattened tokens.
         self._spare = 0
 
         # _peers[i, row]: the row of place i in the same beam.
-        self._peers = as_array(xp, places[:beam, None] + (rows - places))
+        self._peers = places[:beam, None] + (rows - places)
         # _begins[i, row]: whether that peer's labels are a prefix of the row's own.
-        self._begins = xp.ones_like(self._peers, dtype=xp.bool)
-        self._place_offsets = as_array(xp, places * len(rows))
+        self._begins = np.ones(self._peers.shape, np.bool_)
+        self._place_offsets = places * len(rows)
 
-    def parents(self, live: Array) -> tuple[Array, Array]:
+    def parents(self, live: NDArray[np.bool_]) -> tuple[NDArray[np.bool_], Ints]:
         """Return whether each hypothesis's parent is in its beam, and its row: both (rows,).
 
         Only hypotheses that are `live` (rows,) have a parent, or are one.
         """
-        counts = self._xp.where(live, self.counts, -2)
+        counts = np.where(live, self.counts, -2)
         is_parent = self._begins & (counts[self._peers] == counts - 1)
         return is_parent.any(0), (is_parent * self._peers).sum(0)
 
-    def advance(self, sources: Array, symbols: Array, frames: Array | int) -> None:
+    def advance(self, sources: Ints, symbols: Ints, frames: Ints | int) -> None:
         """Replace each beam by extensions of its hypotheses.
 
         Args:
             sources: (rows,) the old row that each comes from.
             symbols: (rows,) the label that it adds, or the blank for none.
-            frames: one frame, or (rows,) int32, at which it does so.
+            frames: one frame, or (rows,), at which it does so.
         """
         if not self._spare:
             self._grow()
         self._spare -= 1
-        xp, peers = self._xp, self._peers
+        peers = self._peers
         self._tokens, self._frames = self._tokens[sources], self._frames[sources]
         tokens, counts = self._tokens.reshape(-1), self.counts[sources]
         ends = self._starts + counts + 1
-        tokens[ends] = xp.asarray(symbols, dtype=xp.int32, device=symbols.device)
+        tokens[ends] = symbols
         self._frames.reshape(-1)[ends] = frames
         is_label = symbols != self.blank
         self.counts = counts + is_label
-        self.last = xp.where(is_label, symbols, self.last[sources])
+        self.last = np.where(is_label, symbols, self.last[sources])
 
         began = self._begins.reshape(-1)[self._place_offsets[sources][peers] + sources]
         self._begins = began & (tokens[self._starts + self.counts[peers]] == self.last[peers])
 
-    def select(self, rows: Tensor, scores: Tensor) -> HypothesisBatch:
-        """Copy out the hypotheses in `rows` (rows,), giving them `scores` (rows,)."""
-        parts = self._tokens[:, 1:], self._frames[:, 1:], self.counts
-        tokens, frames, counts = (torch.as_tensor(part, device=rows.device)[rows] for part in parts)
-        return HypothesisBatch(rows // self.beam, tokens, frames, counts, scores)
+    def copy_rows(self, rows: Ints) -> list[tuple[Ints, Ints]]:
+        """The labels of each of `rows` (rows,), and their frames."""
+        copies = zip(self._tokens[rows], self._frames[rows], self.counts[rows] + 1, strict=True)
+        return [(tokens[1:end], frames[1:end]) for tokens, frames, end in copies]
+
+    def hypothesis(self, row: int, score: float) -> Hypothesis:
+        labels = slice(1, self.counts[row] + 1)
+        return Hypothesis(
+            self._tokens[row, labels].tolist(), score, self._frames[row, labels].tolist()
+        )
 
     def _grow(self) -> None:
-        xp, room = self._xp, self._tokens.shape[1]
+        room = self._tokens.shape[1]
         extra = max(0, int(self.counts.max()) + 1 + _GROWTH - room)
-        blanks = xp.full(
-            (len(self._rows), extra), self.blank, dtype=xp.int32, device=self._rows.device
-        )
-        self._tokens = xp.concatenate([self._tokens, blanks], axis=1)
-        self._frames = xp.concatenate([self._frames, blanks], axis=1)
+        blanks = np.full((len(self._rows), extra), self.blank, np.int32)
+        self._tokens = np.concatenate([self._tokens, blanks], axis=1)
+        self._frames = np.concatenate([self._frames, blanks], axis=1)
         self._starts = self._rows * (room + extra)
         self._spare = _GROWTH

@@ -1,22 +1,27 @@
-"""What a model provides in order to be searched, or fused into a search."""
+"""What a model provides in order to be searched, or fused into a search.
 
-from typing import Protocol
+Its arrays are either all tensors or all numpy arrays, and the searches hand it the same kind.
+"""
 
-import torch
-from torch import Tensor
+from typing import Any, Protocol
 
-# Each tensor has one row a hypothesis, on its first axis, and keeps its shape from step to step.
+from lfmmi.decoding.tokens.arrays import Array
+
+# Each array has one row a hypothesis, on its first axis, and keeps its shape from step to step.
 # The searches copy and reorder rows, and know nothing else about them.
-State = tuple[Tensor, ...]
+State = tuple[Array, ...]
 
 
 class TokenReader(Protocol):
     """A model that reads one token at a time. The first is always the blank, as a start symbol."""
 
-    def initial_state(self, count: int, device: torch.device) -> State:
-        """Return the state of `count` hypotheses that have read nothing, not even the start."""
+    def initial_state(self, count: int, device: Any) -> State:
+        """Return the state of `count` hypotheses that have read nothing, not even the start.
 
-    def step(self, tokens: Tensor, state: State) -> tuple[Tensor, State]:
+        `device` is that of the scores being searched: a `torch.device`, or "cpu" for numpy.
+        """
+
+    def step(self, tokens: Array, state: State) -> tuple[Array, State]:
         """Read `tokens` (rows,) and return an output (rows, ...) and the new state."""
 
 
@@ -31,7 +36,7 @@ class TokenLm(TokenReader, Protocol):
 class TransducerScorer(TokenReader, Protocol):
     """An RNN-T's predictor, which `step` runs, and its joint network."""
 
-    def join(self, encoded: Tensor, prediction: Tensor) -> Tensor:
+    def join(self, encoded: Array, prediction: Array) -> Array:
         """Return (rows, classes) log-probabilities.
 
         Args:

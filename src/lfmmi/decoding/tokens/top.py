@@ -1,40 +1,41 @@
 """Finding the largest few of many scores, which is much of a search's time."""
 
-import torch
-from torch import Tensor
-from torch.nn import functional
+import numpy as np
 
-# A multiple of the vector width, so that a group's maximum is found at the speed of memory.
-_GROUPS = 64
+from lfmmi.support.arrays import Floats, Ints
+
+_GROUPS = 128  # Enough for numpy to find their maxima at the speed of memory.
+_MAX_SORTED_SCORES = 1000  # Up to here, one sort costs less than the calls that would avoid it.
 
 
-def wide_topk(scores: Tensor, count: int) -> tuple[Tensor, Tensor]:
-    """`scores.topk(count)` along the last axis of (..., width), faster on CPU for wide rows.
+def topk(scores: Floats, count: int) -> tuple[Floats, Ints]:
+    """The `count` largest of each row of (rows, width), best first, and their columns.
 
-    Deal a row's columns into groups. Its `count` largest scores lie in the `count` groups with
-    the largest maxima, so only those groups need ranking.
+    Finite ties go to the lower column. The column that goes with `-inf` may be any.
     """
-    width = scores.shape[-1]
-    if scores.device.type != "cpu" or width < 3 * _GROUPS or count > _GROUPS // 3:
-        values, columns = scores.topk(count)
-        return values, columns
-    dealt = functional.pad(scores, (0, -width % _GROUPS), value=-torch.inf)
-    dealt = dealt.unflatten(-1, (-1, _GROUPS))
-    # numpy's selection is vectorised, and takes half the time of torch's.
-    groups = torch.from_numpy(dealt.amax(-2).numpy().argpartition(-count)[..., -count:])
-    members = groups.unsqueeze(-2).expand(*dealt.shape[:-1], count)
-    values, places = dealt.gather(-1, members).flatten(-2).topk(count)
-    depth = places // count
-    columns = depth * _GROUPS + groups.gather(-1, places - depth * count)
-    # Padding can be chosen only among scores of -inf, whose columns nobody reads.
-    return values, columns.clamp_(max=width - 1)
+    height, width = scores.shape
+    if count >= width or scores.size <= _MAX_SORTED_SCORES:
+        columns = (-scores).argsort(axis=1, stable=True)[:, :count]
+        return scores[np.arange(height)[:, None], columns], columns
+
+    # Only the few scores that reach a row's floor are sorted, in a table with a row for each.
+    rows, columns = np.divmod(np.flatnonzero(scores >= _floors(scores, count)), width)
+    places = np.arange(len(rows)) - np.searchsorted(rows, np.arange(height))[rows]
+    shape = height, max(count, places.max(initial=0) + 1)
+    values, table = np.full(shape, -np.inf, scores.dtype), np.zeros(shape, np.int64)
+    values[rows, places], table[rows, places] = scores[rows, columns], columns
+    best = np.arange(height)[:, None], (-values).argsort(axis=1, stable=True)[:, :count]
+    return values[best], table[best]
 
 
-def stable_topk(scores: Tensor, count: int) -> tuple[Tensor, Tensor]:
-    """The `count` largest of each row of (rows, width). Finite ties go to the lower column."""
-    values, columns = wide_topk(scores, min(count + 1, scores.shape[1]))
-    tied = ((values[:, 1:] == values[:, :-1]) & (values[:, 1:] > -torch.inf)).any(1)
-    if tied.any():
-        order = scores[tied].argsort(dim=1, descending=True, stable=True)
-        columns[tied] = order[:, : columns.shape[1]]
-    return values[:, :count], columns[:, :count]
+def _floors(scores: Floats, count: int) -> Floats:
+    """(rows, 1) finite values that each row's `count` largest finite scores reach.
+
+    Deal a row's columns into groups, like cards. The maxima of `count` groups are `count` of its
+    scores, so the smallest of them is such a floor.
+    """
+    height, width = scores.shape
+    if width >= 2 * _GROUPS and count <= _GROUPS // 4:
+        scores = scores[:, : width - width % _GROUPS].reshape(height, -1, _GROUPS).max(1)
+    floors = np.partition(scores, -count, axis=1)[:, -count, None]
+    return np.maximum(floors, np.finfo(scores.dtype).min)

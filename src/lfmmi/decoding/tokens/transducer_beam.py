@@ -16,24 +16,25 @@ import math
 from dataclasses import dataclass
 from typing import Literal
 
-import torch
-from torch import Tensor
-from torch.nn import functional
+import numpy as np
+from numpy.typing import NDArray
 
-from lfmmi.decoding.tokens.checks import Lengths, check_count
+from lfmmi.decoding.tokens.arrays import Array, without_gradients
+from lfmmi.decoding.tokens.checks import Lengths, check_count, check_fusion
 from lfmmi.decoding.tokens.histories import Histories
 from lfmmi.decoding.tokens.hypothesis import Hypothesis
 from lfmmi.decoding.tokens.protocols import TokenLm, TransducerScorer
-from lfmmi.decoding.tokens.readers import Fusion, Joint, check_fusion
-from lfmmi.decoding.tokens.top import stable_topk
+from lfmmi.decoding.tokens.readers import Fusion, Joint
+from lfmmi.decoding.tokens.top import topk
 from lfmmi.decoding.tokens.transducer_results import Results
 from lfmmi.errors import InputError
+from lfmmi.support.arrays import Floats, Ints
 
 
-@torch.inference_mode()
+@without_gradients()
 def transducer_beam_search(
     scorer: TransducerScorer,
-    encoded: Tensor,
+    encoded: Array,
     lengths: Lengths,
     *,
     beam_size: int = 8,
@@ -93,7 +94,7 @@ def transducer_beam_search(
         delta=valid_eos_max_logit_delta,
         local_threshold=local_eos_threshold,
         margin=margin,
-        bonus=insertion_bonus,
+        bonus=float(insertion_bonus),
     )
     check_count("n_best", n_best, 1, optional=True)
     check_fusion(lm_weight, insertion_bonus)
@@ -104,7 +105,7 @@ def transducer_beam_search(
         return []
     fusion = None
     if lm is not None and lm_weight:
-        fusion = Fusion(lm, lm_weight, (len(encoded), beam_size), blank, encoded.device)
+        fusion = Fusion(lm, lm_weight, beam_size, blank, encoded)
     return _Search(joint, fusion, options).run().ranked(n_best or beam_size, length_normalization)
 
 
@@ -138,59 +139,57 @@ class _Search:
 
     def __init__(self, joint: Joint, fusion: Fusion | None, options: _Options) -> None:
         self.joint, self.fusion, self.options = joint, fusion, options
-        batch, device = len(joint.lengths), joint.lengths.device
-        self.histories = Histories(batch, options.beam, joint.blank, device)
-        self.scores = torch.full(
-            (batch, options.beam), -torch.inf, dtype=joint.dtype, device=device
-        )
+        batch = len(joint.lengths)
+        self.histories = Histories(batch, options.beam, joint.blank)
+        self.scores = np.full((batch, options.beam), -np.inf, joint.dtype)
         self.scores[:, 0] = 0
-        self._first_rows = options.beam * torch.arange(batch, device=device)[:, None]
-        self.results = Results(self.histories, joint.dtype)
+        self._utterances = np.arange(batch)[:, None]
+        self.results = Results(self.histories, batch, joint.dtype)
 
     def run(self) -> Results:
         # With no frames there is no final blank to take, and the empty hypothesis is certain.
-        silent = self.joint.lengths[:, None] == 0
-        ended = (
-            self.scores if self.fusion is None else self.scores + self.fusion.ends(self.joint.dtype)
-        )
-        self.results.add_finished(ended.where(silent, -torch.inf))
-        self.scores.masked_fill_(silent, -torch.inf)
+        (silent,) = (self.joint.lengths == 0).nonzero()
+        rows = silent * self.options.beam
+        ends = np.zeros(len(rows)) if self.fusion is None else self.fusion.ends()[rows]
+        self.results.add_finished(rows, ends)
+        self.scores[silent] = -np.inf
         step = 0
-        while len(rows := (self.scores > -torch.inf).view(-1).nonzero()[:, 0]):
-            self._step(rows, step - self.histories.counts.view_as(self.scores))
+        while len(rows := np.flatnonzero(self.scores > -np.inf)):
+            self._step(rows, step - self.histories.counts)
             step += 1
         return self.results
 
-    def _step(self, rows: Tensor, frames: Tensor) -> None:
-        """Extend the live `rows` (rows,), given every place's frame (batch, beam)."""
-        self.results.note_live(self.scores, frames)
-        totals, symbols, ended = self._extend(rows, frames.view(-1)[rows])
-        self.results.add_finished(self._spread(ended, rows, -torch.inf))
-        totals, symbols = self._spread(totals, rows, -torch.inf), self._spread(symbols, rows, -1)
+    def _step(self, rows: Ints, frames: Ints) -> None:
+        """Extend the live `rows` (rows,), given the frame of every place (batch * beam,)."""
+        beam, utterances = self.options.beam, self._utterances
+        self.results.note_live(self.scores, frames.reshape(self.scores.shape))
+        live_totals, live_symbols, ended = self._extend(rows, frames[rows])
+        self.results.add_finished(rows, ended)
+        listed = live_totals.shape[1]
+        totals = np.full((self.scores.size, listed), -np.inf, self.scores.dtype)
+        symbols = np.full(totals.shape, -1)
+        totals[rows], symbols[rows] = live_totals, live_symbols
         if self.options.merge:
-            totals = self._merge(totals, symbols)
+            self._merge(totals, symbols)
 
-        # Two stable sorts, so that ties go to the lower symbol and then to the lower parent.
-        by_symbol = symbols.flatten(1).argsort(dim=1, stable=True)
-        ranked, order = (
-            totals.flatten(1).gather(1, by_symbol).sort(dim=1, descending=True, stable=True)
-        )
-        best = by_symbol.gather(1, order[:, : self.options.beam])
-        scores = ranked[:, : self.options.beam]
-        hopeful = scores[:, :1] > self.results.best[:, None] - self.options.margin
-        self.scores = scores.where(hopeful, -torch.inf).contiguous()
+        totals, symbols = totals.reshape(-1, beam * listed), symbols.reshape(-1, beam * listed)
+        # The sort is stable, so ties go to the lower symbol and then to the lower parent.
+        best = np.lexsort((symbols, -totals))[:, :beam]
+        scores = totals[utterances, best]
+        is_hopeful = scores[:, :1] > self.results.best[:, None] - self.options.margin
+        self.scores = np.where(is_hopeful, scores, -np.inf)
 
-        sources = (best // totals.shape[2] + self._first_rows).view(-1)
-        chosen = (
-            symbols.flatten(1).gather(1, best).where(self.scores > -torch.inf, self.joint.blank)
-        )
-        self.histories.advance(sources, chosen.view(-1), frames.view(-1)[sources].int())
+        sources = (utterances * beam + best // listed).ravel()
+        chosen = np.where(
+            self.scores > -np.inf, symbols[utterances, best], self.joint.blank
+        ).ravel()
+        self.histories.advance(sources, chosen, frames[sources])
         for reader in self.joint, self.fusion:
             if reader is not None:
                 reader.reorder(sources)
-                reader.read(chosen.view(-1))
+                reader.read(chosen)
 
-    def _extend(self, rows: Tensor, frames: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def _extend(self, rows: Ints, frames: Ints) -> tuple[Floats, Ints, Floats]:
         """List the extensions of `rows` (rows,) at `frames` (rows,), and take out the endings.
 
         Returns:
@@ -199,82 +198,70 @@ class _Search:
         """
         joint, options = self.joint, self.options
         utterances = rows // options.beam
-        last_frame = frames == joint.lengths[utterances] - 1
-        local = self._local_scores(rows, frames, last_frame)
-        all_totals = self.scores.view(-1, 1)[rows] + local
-        totals, symbols = stable_topk(all_totals, options.beam + 2)
+        is_last_frame = frames == joint.lengths[utterances] - 1
+        local = self._local_scores(rows, frames, is_last_frame)
+        all_totals = self.scores.reshape(-1, 1)[rows] + local
+        totals, symbols = topk(all_totals, options.beam + 2)
 
-        endings = [(joint.blank, last_frame, options.force_final_blank)]
+        endings = [(joint.blank, is_last_frame, options.force_final_blank)]
         if joint.eos is not None:
-            endings.append((joint.eos, torch.ones_like(last_frame), options.force_eos))
-        goes_on = torch.ones_like(symbols, dtype=torch.bool)
-        displaced = torch.zeros_like(rows)
+            endings.append((joint.eos, np.ones_like(is_last_frame), options.force_eos))
+        goes_on = np.ones(symbols.shape, np.bool_)
+        displaced = np.zeros_like(rows)
         passed = []
-        for column, applies, forced in endings:
-            total = all_totals[:, column].where(applies, -torch.inf)
+        for column, applies, is_forced in endings:
+            total = np.where(applies, all_totals[:, column], -np.inf)
             is_ending = (symbols == column) & applies[:, None]
             goes_on &= ~is_ending
-            passes = (total > totals[:, 0] - options.delta) & (
-                local[:, column] > options.local_threshold
-            )
-            if forced:
-                displaced += ~is_ending.any(1) & (total > -torch.inf)
+            passes = total > totals[:, 0] - options.delta
+            passes &= local[:, column] > options.local_threshold
+            if is_forced:
+                displaced += ~is_ending.any(1) & (total > -np.inf)
             else:
                 passes &= is_ending.any(1)
-            passed.append(total.where(passes, -torch.inf))
+            passed.append(np.where(passes, total, -np.inf))
         # An ending that was forced in takes the place of the worst extension that is no ending.
         order = goes_on.cumsum(1)
         goes_on &= order <= order[:, -1:] - displaced[:, None]
         has_room = self.histories.counts[rows] < joint.max_labels[utterances]
         goes_on &= has_room[:, None] | (symbols == joint.blank)
 
-        lower, ended = torch.stack(passed).aminmax(dim=0)
+        ended = np.maximum(passed[0], passed[-1])
         if options.strategy == "lower":
-            ended = lower.where(lower > -torch.inf, ended)
-        return totals.where(goes_on, -torch.inf), symbols, ended
+            lower = np.minimum(passed[0], passed[-1])
+            ended = np.where(lower > -np.inf, lower, ended)
+        return np.where(goes_on, totals, -np.inf), symbols, ended
 
-    def _local_scores(self, rows: Tensor, frames: Tensor, last_frame: Tensor) -> Tensor:
+    def _local_scores(self, rows: Ints, frames: Ints, is_last_frame: NDArray[np.bool_]) -> Floats:
         """(rows, classes) what each symbol adds to a hypothesis."""
         acoustic = self.joint.log_probs(rows, frames)
         if self.fusion is None and not self.options.bonus:
             return acoustic
         if self.fusion is None:
-            lm_scores = torch.zeros_like(acoustic)
+            lm_scores = np.zeros_like(acoustic)
         else:
-            lm_scores = self.fusion.scores(acoustic.shape[1], acoustic.dtype).flatten(0, 1)[rows]
+            lm_scores = self.fusion.scores(acoustic.shape[1])[rows]
         added = lm_scores + self.options.bonus
         end = lm_scores[:, self.joint.blank]
-        added[:, self.joint.blank] = end.where(last_frame, 0)
+        added[:, self.joint.blank] = np.where(is_last_frame, end, 0)
         if self.joint.eos is not None:
             added[:, self.joint.eos] = end
         return acoustic + added
 
-    def _merge(self, totals: Tensor, symbols: Tensor) -> Tensor:
+    def _merge(self, totals: Floats, symbols: Ints) -> None:
         """Merge each hypothesis's blank with its parent's extension by its last label.
 
-        The better of the two gets the sum, and the other `-inf`. All are (batch, beam, listed).
+        In `totals`, the better of the two gets the sum, and the other `-inf`. Both arguments are
+        (batch * beam, listed).
         """
-        _, beam, listed = totals.shape
-        last = self.histories.last.view_as(self.scores)
-        has_parent, parent = self.histories.parents(self.scores.view(-1) > -torch.inf)
-        has_parent, parent = has_parent.view_as(last), parent.view_as(last) % beam
-        has_blank, blank_at = (symbols == self.joint.blank).max(2)
-        parents_symbols = symbols.gather(1, parent[:, :, None].expand_as(symbols))
-        has_label, label_at = (parents_symbols == last[:, :, None]).max(2)
-        # Hypotheses with nothing to merge point to a spare column.
-        both = has_parent & has_blank & has_label
-        flat = functional.pad(totals.flatten(1), (0, 1), value=-torch.inf)
-        own = torch.arange(beam, device=totals.device)
-        blank_at = (own * listed + blank_at).where(both, beam * listed)
-        label_at = (parent * listed + label_at).where(both, beam * listed)
-        by_blank, by_label = flat.gather(1, blank_at), flat.gather(1, label_at)
-        label_wins = (by_label > by_blank) | ((by_label == by_blank) & (last < self.joint.blank))
-        summed = torch.logaddexp(by_blank, by_label)
-        flat.scatter_(1, blank_at, summed.masked_fill(label_wins, -torch.inf))
-        flat.scatter_(1, label_at, summed.where(label_wins, -torch.inf))
-        return flat[:, :-1].view_as(totals)
-
-    def _spread(self, values: Tensor, rows: Tensor, fill: float) -> Tensor:
-        """(rows, ...) to (batch, beam, ...)."""
-        spread = values.new_full((self.scores.numel(), *values.shape[1:]), fill)
-        return spread.index_copy_(0, rows, values).unflatten(0, self.scores.shape)
+        last, blank = self.histories.last, self.joint.blank
+        has_parent, parents = self.histories.parents(self.scores.ravel() > -np.inf)
+        is_blank, is_label = symbols == blank, symbols[parents] == last[:, None]
+        (rows,) = (has_parent & is_blank.any(1) & is_label.any(1)).nonzero()
+        blank_at = rows, is_blank[rows].argmax(1)
+        label_at = parents[rows], is_label[rows].argmax(1)
+        by_blank, by_label = totals[blank_at], totals[label_at]
+        label_wins = (by_label > by_blank) | ((by_label == by_blank) & (last[rows] < blank))
+        summed = np.logaddexp(by_blank, by_label)
+        totals[blank_at] = np.where(label_wins, -np.inf, summed)
+        totals[label_at] = np.where(label_wins, summed, -np.inf)

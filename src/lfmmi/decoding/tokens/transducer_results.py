@@ -1,11 +1,11 @@
 """What a transducer search has found: finished hypotheses, and a partial one to fall back on."""
 
-import torch
-from torch import Tensor
-from torch.nn import functional
+import numpy as np
+from numpy.typing import DTypeLike
 
 from lfmmi.decoding.tokens.histories import Histories
-from lfmmi.decoding.tokens.hypothesis import Hypothesis, HypothesisBatch
+from lfmmi.decoding.tokens.hypothesis import Hypothesis
+from lfmmi.support.arrays import Floats, Ints
 
 
 class Results:
@@ -15,73 +15,59 @@ class Results:
         best: (batch,) each utterance's best finished score, or `-inf`.
     """
 
-    def __init__(self, histories: Histories, dtype: torch.dtype) -> None:
+    def __init__(self, histories: Histories, batch: int, dtype: DTypeLike) -> None:
         self._histories = histories
-        beam = histories.beam
-        batch = len(histories.counts) // beam
-        device = histories.counts.device
-        self._first_rows = beam * torch.arange(batch, device=device)
-        self.best = torch.full((batch,), -torch.inf, dtype=dtype, device=device)
-        self._finished = [histories.select(self._first_rows[:0], self.best[:0])]
-        self._partial = histories.select(self._first_rows, torch.zeros_like(self.best))
-        self._partial_frames = torch.zeros_like(self._first_rows)
+        self.best = np.full(batch, -np.inf, dtype)
+        self._finished: list[list[Hypothesis]] = [[] for _ in range(batch)]
+        self._partial = histories.copy_rows(histories.beam * np.arange(batch))
+        self._partial_scores = np.zeros(batch, dtype)
+        self._partial_frames = np.zeros(batch, np.int64)
 
-    def add_finished(self, scores: Tensor) -> None:
-        """Finish the hypotheses whose `scores` (batch, beam) are not `-inf`."""
-        rows = (scores > -torch.inf).view(-1).nonzero()[:, 0]
-        if len(rows):
-            self._finished.append(self._histories.select(rows, scores.view(-1)[rows]))
-            self.best = torch.maximum(self.best, scores.amax(1))
+    def add_finished(self, rows: Ints, scores: Floats) -> None:
+        """Finish those of `rows` (rows,) whose `scores` (rows,) are not `-inf`."""
+        ends = scores > -np.inf
+        for row, score in zip(rows[ends].tolist(), scores[ends].tolist(), strict=True):
+            utterance = row // self._histories.beam
+            self._finished[utterance].append(self._histories.hypothesis(row, score))
+            self.best[utterance] = max(self.best[utterance], score)
 
-    def note_live(self, scores: Tensor, frames: Tensor) -> None:
+    def note_live(self, scores: Floats, frames: Ints) -> None:
         """Remember the best hypothesis at the furthest frame so far. Both are (batch, beam)."""
-        furthest = frames.where(scores > -torch.inf, -1).amax(1)
-        score, place = scores.where(frames == furthest[:, None], -torch.inf).max(1)
-        better = torch.where(
+        furthest = np.where(scores > -np.inf, frames, -1).max(1)
+        scores = np.where(frames == furthest[:, None], scores, -np.inf)
+        best = scores.max(1)
+        is_better = np.where(
             furthest == self._partial_frames,
-            score > self._partial.scores,
+            best > self._partial_scores,
             furthest > self._partial_frames,
         )
-        both = self._joined(
-            [self._partial, self._histories.select(self._first_rows + place, score)]
-        )
-        self._partial = both.take(self._partial.utterances + len(better) * better)
-        self._partial_frames = torch.maximum(self._partial_frames, furthest)
+        (utterances,) = is_better.nonzero()
+        rows = utterances * self._histories.beam + scores.argmax(1)[utterances]
+        for utterance, copy in zip(utterances, self._histories.copy_rows(rows), strict=True):
+            self._partial[utterance] = copy
+        self._partial_scores[utterances] = best[utterances]
+        self._partial_frames[utterances] = furthest[utterances]
 
     def ranked(self, n_best: int, alpha: float) -> list[list[Hypothesis]]:
         """Each utterance's best `n_best`, ranked with length normalisation `alpha`."""
-        found = self._joined(self._finished)
-        found = found.take(found.scores.argsort(descending=True, stable=True))
-        found = found.take(_first_of_each(torch.cat([found.utterances[:, None], found.tokens], 1)))
-        penalty = ((found.counts.to(found.scores.dtype) + 5) / 5) ** alpha
-        found = found.take((found.scores / penalty).argsort(descending=True, stable=True))
-        found = found.take(found.utterances.argsort(stable=True))
-        first_of_utterance = torch.searchsorted(found.utterances, found.utterances)
-        ranks = torch.arange(len(found.scores), device=self.best.device) - first_of_utterance
-        batch = len(self.best)
-        finished = found.take(ranks < n_best).to_lists(batch)
-        partial = self._partial.take(self.best == -torch.inf).to_lists(batch, finished=False)
-        return [whole or part for whole, part in zip(finished, partial, strict=True)]
-
-    def _joined(self, parts: list[HypothesisBatch]) -> HypothesisBatch:
-        """Concatenate selections, which were made while histories had different room."""
-        room = max(part.tokens.shape[1] for part in parts)
-
-        def widened(part: HypothesisBatch) -> HypothesisBatch:
-            extra = (0, room - part.tokens.shape[1])
-            tokens = functional.pad(part.tokens, extra, value=self._histories.blank)
-            return part._replace(tokens=tokens, frames=functional.pad(part.frames, extra))
-
-        return HypothesisBatch(*map(torch.cat, zip(*map(widened, parts), strict=True)))
+        results = []
+        for utterance, finished in enumerate(self._finished):
+            if finished:
+                results.append(_ranked(finished, alpha)[:n_best])
+            else:
+                tokens, frames = self._partial[utterance]
+                score = float(self._partial_scores[utterance])
+                results.append([Hypothesis(tokens.tolist(), score, frames.tolist(), False)])
+        return results
 
 
-def _first_of_each(rows: Tensor) -> Tensor:
-    """(rows,) whether each of (rows, width) differs from all before it.
+def _ranked(finished: list[Hypothesis], alpha: float) -> list[Hypothesis]:
+    # The same labels can finish twice: without merging, or by an end symbol at two frames.
+    distinct: dict[tuple[int, ...], Hypothesis] = {}
+    for hypothesis in sorted(finished, key=lambda hypothesis: -hypothesis.score):
+        distinct.setdefault(tuple(hypothesis.tokens), hypothesis)
 
-    The same labels can finish twice: without merging, or by an end symbol at two frames.
-    """
-    index = torch.arange(len(rows), device=rows.device)
-    if not len(rows):
-        return index
-    kinds = rows.unique(dim=0, return_inverse=True)[1]
-    return index == torch.full_like(index, len(rows)).scatter_reduce(0, kinds, index, "amin")[kinds]
+    def normalized_cost(hypothesis: Hypothesis) -> float:
+        return float(-hypothesis.score / np.power((len(hypothesis.tokens) + 5) / 5, alpha))
+
+    return sorted(distinct.values(), key=normalized_cost)
