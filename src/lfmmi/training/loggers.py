@@ -14,6 +14,7 @@ from pytorch_lightning import loggers
 from pytorch_lightning.utilities import rank_zero_only
 
 from lfmmi.errors import InputError
+from lfmmi.evaluation.report.curves import read_log_rows
 from lfmmi.files.atomic import atomic_path, write_text
 
 
@@ -77,16 +78,7 @@ class CSVLogger(loggers.Logger, Resumable):
 
     def rows(self) -> list[dict[str, Any]]:
         """The rows written so far, without their empty cells."""
-        try:
-            text = self.path.read_text(encoding="utf-8", errors="replace")
-        except FileNotFoundError:
-            return []
-        whole_lines = text.replace("\0", "").split("\n")[:-1]  # A kill can leave half of one.
-        return [
-            {name: cell for name, cell in row.items() if cell}
-            for row in csv.DictReader(whole_lines)
-            if (row.get("step") or "").isdecimal() and None not in row
-        ]
+        return read_log_rows(self.path)
 
     def _rewrite(self, rows: list[dict[str, Any]]) -> None:
         self._columns = list({"step": 0, "epoch": 0} | {name: 0 for row in rows for name in row})

@@ -35,7 +35,7 @@ def without_defaults(name: str, config: DictConfig, chosen_groups: Collection[st
         return config
     values: Any = OmegaConf.to_container(config)
     if name == "train":
-        values |= {"features": {}, "lang": {}}
+        values["lang"] = {}  # `features.kind` is `auto`, which chooses nothing.
     elif group == "decode":
         values["decode"] = {}
     elif group == "optim":
