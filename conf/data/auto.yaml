@@ -1,4 +1,5 @@
-# Each set is a Lhotse manifest, a Shar folder or a Kaldi data directory.
+# Each set is a Kaldi data directory, a Lhotse or NeMo manifest, a Shar folder, a Common Voice
+# table, a folder of recordings, or a list of any of these.
 # For a corpus that register_corpus added, set data.kind to its name, and add its own settings.
 kind: auto
 train: null

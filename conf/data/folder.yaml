@@ -1,7 +1,7 @@
-# Audio files, each beside a .lab or .txt file of the same name. A subfolder is a speaker.
+# Audio files, each beside a .lab, .txt or subtitle file of the same name. A subfolder is a speaker.
 kind: folder
 train: null
 val: null  # By default, val_fraction of train is held out.
-test: null  # A folder, or {name: folder, ...}.
+test: null  # A folder, a list of them, or {name: folder, ...}.
 val_fraction: 0.05
 normalize_text: false  # Lower-case, and remove punctuation and bracketed noises.

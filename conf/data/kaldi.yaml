@@ -2,7 +2,7 @@
 kind: kaldi
 train: null
 val: null # By default, val_fraction of train is held out.
-test: null # A directory, or {name: directory, ...}.
+test: null # A directory, a list of them, or {name: directory, ...}.
 val_fraction: 0.05
 normalize_text: false
 

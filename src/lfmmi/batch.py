@@ -49,7 +49,7 @@ class Batch:
         return len(self.ids)
 
     def to(self, device: torch.device | str, non_blocking: bool = False) -> Batch:
-        """Move the frames. Lengths and labels stay on the host, where checks cost no wait."""
+        """Move the frames. Lengths and labels stay on the CPU, so checking them needs no sync."""
         return self._map_frames(lambda tensor: tensor.to(device, non_blocking=non_blocking))
 
     def pin_memory(self) -> Batch:
@@ -62,6 +62,7 @@ class Batch:
 
 @contextmanager
 def naming_on_failure(batch: Batch) -> Iterator[None]:
+    """Log the batch's shape and ids if the block raises."""
     try:
         yield
     except Exception:

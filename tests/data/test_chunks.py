@@ -11,6 +11,7 @@ from lfmmi.data.batching.aligners import KaldiAligner, ModelAligner
 from lfmmi.data.batching.chunks import ChunkConfig, chunk_split, chunk_starts, frame_weights
 from lfmmi.data.corpus import Split
 from lfmmi.data.inputs.feature_defaults import resolve_features
+from lfmmi.data.skipping import UNKNOWN_WORDS
 from lfmmi.data.sources.load import load_corpus
 from lfmmi.errors import InputError
 from lfmmi.lang.config import LangConfig
@@ -115,9 +116,11 @@ def test_chunks_of_a_models_alignments(tmp_path, topology, grammar):
     aligner = ModelAligner(lang, features, lambda frames: frames, tmp_path, "identity")
     settings = {"features": features, "subsampling": 1, "cache_dir": tmp_path}
     exact, loose = (
-        chunk_split(split, aligner, ChunkConfig(10, 0, tolerance), **settings)
+        chunk_split(split, aligner, ChunkConfig(10, 0, tolerance), max_skipped=1, **settings)
         for tolerance in (0, 2)
     )
+    with pytest.raises(InputError, match="2 of 3 training utterances cannot be used"):
+        chunk_split(split, aligner, ChunkConfig(10, 0, 0), **settings)
     assert list(exact.ids) == ["good-0", "good-10", "good-20"]
     assert [skip.id for skip in exact.skipped] == ["short", "strange"]
     columns = np.concatenate([graph.label for graph in exact.numerators])
@@ -152,7 +155,7 @@ def test_alignments_and_numerators_are_made_once_for_each_model_and_text(tmp_pat
             assert {graph.min_frames for graph in chunks.numerators} == {size}
         return network.call_count, spy.call_count, [skip[:2] for skip in chunks.skipped]
 
-    skipped = [("two", "unknown words")]
+    skipped = [("two", UNKNOWN_WORDS)]
     assert work() == (1, 2, skipped)
     assert work() == (0, 0, skipped)
     assert work(size=5) == (0, 4, skipped)

@@ -8,6 +8,7 @@ from functools import partial
 from http.server import BaseHTTPRequestHandler, HTTPServer, SimpleHTTPRequestHandler
 from pathlib import Path
 from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -19,7 +20,7 @@ from lfmmi.cli.hydra.config import compose
 from lfmmi.data.sources.corpora import librispeech
 from lfmmi.data.sources.corpora.an4 import An4Options
 from lfmmi.data.sources.corpora.digits import audio_folder, word_times
-from lfmmi.data.sources.corpora.download import fetch, partial_path
+from lfmmi.data.sources.corpora.download import fetch, partial_path, unpacked
 from lfmmi.data.sources.load import load_corpus
 from lfmmi.errors import InputError
 from lfmmi.runs.folder import changed_settings, store_settings
@@ -185,25 +186,43 @@ def test_any_folder_under_librispeechs_root_is_a_part(tmp_path):
     assert list(corpus.val.texts) == list(corpus.tests["tune"].texts) == ["ONE"]
     assert list(corpus.train.ids) == list(texts)[::2]
     assert [skip.reason for skip in corpus.train.skipped] == ["no audio", "no transcript"]
-    for change, message in (({"train": ["mine", "tune"]}, "joined"), ({"test": ".."}, "name")):
-        with pytest.raises(InputError, match=message):
-            load("mini_librispeech", tmp_path, **parts | change)
+    assert corpus.train.skipped[0].reference == list(texts.values())[1]
+    joined = load("mini_librispeech", tmp_path, **parts | {"train": ["mine", "tune"]}).train
+    assert list(joined.ids) == [*corpus.train.ids, "x"]
+    with pytest.raises(InputError, match="cannot name a part"):
+        load("mini_librispeech", tmp_path, **parts | {"test": ".."})
 
 
-def test_librispeech_has_the_cache_keys_of_lhotses_recipe(tmp_path):
+def test_librispeech_has_the_utterances_of_lhotses_recipe(tmp_path):
     write_librispeech(tmp_path, ["dev-clean"])
     made = prepare_librispeech(tmp_path, dataset_parts="dev-clean")["dev-clean"]
-    cuts = CutSet.from_cuts(
-        made["recordings"][each.id].to_cut().copy(supervisions=[each])
-        for each in made["supervisions"]
-    )
-    ours = load("librispeech", tmp_path, ["test"], root=tmp_path, test="dev-clean")
-    theirs = load("lhotse", tmp_path, ["test"], test={"dev-clean": cuts})
-    first, second = (
-        [each.fingerprint() for each in corpus.tests["dev-clean"].audio]
-        for corpus in (ours, theirs)
-    )
-    assert first == second
+    split = load("librispeech", tmp_path, ["test"], root=tmp_path, test="dev-clean").tests[
+        "dev-clean"
+    ]
+    expected = sorted((said.id, said.speaker, said.text) for said in made["supervisions"])
+    assert list(zip(split.ids, split.speakers, split.texts, strict=True)) == expected
+    for key, audio in zip(split.ids, split.audio, strict=True):
+        np.testing.assert_array_equal(audio.load()[0], made["recordings"][key].load_audio()[0])
+
+
+def test_an_archive_is_unpacked_without_tarfiles_filters_and_only_inside_its_folder(tmp_path):
+    def archive_of(*names):
+        with tarfile.open(tmp_path / "a.tar.gz", "w:gz") as tar:
+            link = tarfile.TarInfo("link")
+            link.type, link.linkname = tarfile.SYMTYPE, str(tmp_path)
+            tar.addfile(link)
+            for name in names:
+                tar.addfile(tarfile.TarInfo(name))
+        return tmp_path / "a.tar.gz"
+
+    # Before Python 3.11.4, extractall takes no filter.
+    with mock.patch.object(tarfile.TarFile, "extractall", side_effect=TypeError):
+        with unpacked(archive_of("a/b", "link/c")) as folder:
+            assert (folder / "a/b").is_file() and not (folder / "link").is_symlink()
+        for name in ("../../outside", str(tmp_path / "outside")):
+            with pytest.raises(InputError, match="lies outside"), unpacked(archive_of(name)):
+                pass
+    assert not list(tmp_path.iterdir())
 
 
 def test_mini_librispeech_is_downloaded_with_its_lexicon_and_lm(server, tmp_path, monkeypatch):

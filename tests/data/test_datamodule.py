@@ -8,16 +8,14 @@ import soundfile
 import torch
 
 from lfmmi.audio.features import Extractor, FeatureConfig
-from lfmmi.audio.reading import read_audio
+from lfmmi.audio.reading import AudioFile
 from lfmmi.data.batching.config import LoaderConfig
-from lfmmi.data.batching.training_set import TOO_LONG
 from lfmmi.data.corpus import Corpus, Split
 from lfmmi.data.datamodule import SpeechDataModule
 from lfmmi.data.inputs.augment import AugmentConfig
-from lfmmi.data.inputs.cached import TOO_SHORT
 from lfmmi.data.inputs.feature_defaults import resolve_features
 from lfmmi.data.model_inputs import ModelInputs
-from lfmmi.data.supervision import IMPOSSIBLE, UNKNOWN_WORDS
+from lfmmi.data.skipping import IMPOSSIBLE, TOO_LONG, TOO_SHORT, UNKNOWN_WORDS
 from lfmmi.errors import InputError
 from lfmmi.graphs.graph import Graph
 from lfmmi.lang.config import LangConfig
@@ -82,7 +80,7 @@ def test_a_batch_holds_what_the_extractor_and_the_lang_give(corpus, folder):
     ]:
         (batch,) = loader
         for row, key in enumerate(batch.ids):
-            expected = torch.from_numpy(extract(*read_audio(folder / f"{key}.wav")))
+            expected = torch.from_numpy(extract(*AudioFile(folder / f"{key}.wav").load()))
             assert batch.lengths[row] == len(expected)
             assert (batch.features[row, : len(expected)] - expected).abs().max() <= tolerance
             assert not batch.features[row, len(expected) :].any()
@@ -133,7 +131,9 @@ def test_training_leaves_out_and_names_what_evaluation_keeps(tmp_path, caplog):
     (tmp_path / "lexicon").write_text("a A\nb B\n")
     config = LangConfig(lexicon=str(tmp_path / "lexicon"), silence_phone=None)
     lang = Lang.build(["a b"], config, mmi=False)
-    module = module_of(corpus_of(tmp_path, cuts, cuts), tmp_path, lang, loader=SMALL)
+    module = module_of(
+        corpus_of(tmp_path, cuts, cuts), tmp_path, lang, loader=replace(SMALL, max_skipped=1)
+    )
     for epoch in range(8):
         module.set_epoch(epoch)
         seen = by_id(module.train_dataloader())

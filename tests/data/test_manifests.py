@@ -255,6 +255,7 @@ def test_damaged_manifests_are_read_or_refused(tmp_path, cuts, name):
     assert outcomes == {True, False}
 
 
+@pytest.mark.slow
 def test_any_field_may_hold_anything(tmp_path, cuts):
     def variants(value):
         yield from (None, -1, 1e30, 10**6, float("nan"), "x\0", [], {}, [[1]], True)

@@ -4,7 +4,7 @@ import threading
 import numpy as np
 import pytest
 
-from lfmmi.data.shards import Record, Records, Shards
+from lfmmi.data.shards import Records, ShardRecord, Shards
 from lfmmi.errors import InputError
 from lfmmi.files.cache import locked
 from tests.data.makers import damaged
@@ -15,7 +15,7 @@ def build(folder, texts, made, *, fail_at=None, recipe="", jobs=1):
         if row == fail_at:
             raise InputError(f"row {row} is bad")
         made.append(texts[row])
-        return Record(texts[row].encode(), len(texts[row]))
+        return ShardRecord(texts[row].encode(), len(texts[row]))
 
     shards = Shards.of((text.lower() for text in texts), texts, 4)
     return Records(shards.bounds, shards.paths(folder, recipe), make, jobs=jobs)

@@ -41,7 +41,7 @@ def test_text_is_batched_by_tokens(tmp_path):
         assert batch.features.shape == (len(batch), 0, 0)
         assert len(batch) * (batch.targets.shape[1] + 1) <= 100
         for tokens, length in zip(batch.targets.tolist(), batch.target_lengths, strict=True):
-            texts.append(module.lang.decode(tokens[:length]))
+            texts.append(module.inputs.lang.decode(tokens[:length]))
     assert len(corpus.val) == 5 and sorted(texts) == sorted(line.strip() for line in lines)
     # Workers that are spawned, not forked, get the corpus as a pickle.
     assert list(pickle.loads(pickle.dumps(corpus)).val.ids) == list(corpus.val.ids)

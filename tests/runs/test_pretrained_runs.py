@@ -13,7 +13,7 @@ from lfmmi.audio.features import FeatureConfig
 from lfmmi.cli.hydra.config import compose
 from lfmmi.data import SpeechDataModule
 from lfmmi.data.batching.config import LoaderConfig
-from lfmmi.data.inputs import frozen
+from lfmmi.data.inputs import cached
 from lfmmi.data.model_inputs import ModelInputs
 from lfmmi.models.checkpoint import load_checkpoint, save_checkpoint
 from lfmmi.models.encoders.pretrained import Pretrained
@@ -87,7 +87,7 @@ def test_frozen_layers_on_the_cpu_keep_their_workers_beside_a_gpu(tiny, folders)
         module.to(device)
         with (
             mock.patch.object(torch.cuda, "is_initialized", return_value=True),
-            mock.patch.object(frozen, "Records", side_effect=InterruptedError) as records,
+            mock.patch.object(cached, "Records", side_effect=InterruptedError) as records,
             pytest.raises(InterruptedError),
         ):
             data.prepare("test")

@@ -42,12 +42,12 @@ def _align(settings: dict[str, Any]) -> int:
     from lfmmi.audio.reading import AudioFile, check_exists
     from lfmmi.data.columns import Mapped
     from lfmmi.data.corpus import Split
-    from lfmmi.data.sources.folder import read_transcript
     from lfmmi.data.sources.load import load_corpus
     from lfmmi.formats.times import recording_names
     from lfmmi.recognizer.recognizer import load
     from lfmmi.runs.alignment.corpus import align_split
     from lfmmi.text.normalize import normalize_text
+    from lfmmi.text.transcripts import read_transcript
 
     def prepared(text: str) -> str:
         normalize = settings["data"].get("normalize_text")

@@ -22,9 +22,9 @@ from lfmmi.errors import InputError
 from lfmmi.support.settings import configured
 
 if TYPE_CHECKING:
-    from lfmmi.data.batching.config import LoaderConfig
     from lfmmi.data.corpus import Corpus, Problems
-    from lfmmi.data.inspection import Findings, Setup
+    from lfmmi.data.inspection import Findings
+    from lfmmi.data.model_inputs import ModelInputs
 
 _BINS, _BAR = 10, 40
 
@@ -50,11 +50,14 @@ def _check(settings: Mapping[str, Any], scratch: Path) -> tuple[int, int]:
     from lfmmi.data.batching.config import LoaderConfig
     from lfmmi.data.corpus import Problems
     from lfmmi.data.inspection import Findings, inspect_split
+    from lfmmi.data.model_inputs import ModelInputs
     from lfmmi.data.sources.load import load_corpus
     from lfmmi.models.checkpoint import load_checkpoint
 
     if source := settings.get("finetune_from"):
-        settings = {**settings, "data": load_checkpoint(source).data_options(settings["data"])}
+        parent = load_checkpoint(source)
+        options = ModelInputs(parent.features, parent.normalize_text).data_options(settings["data"])
+        settings = {**settings, "data": options}
     options, problems = settings["data"], Problems(collect=True)
     loader = configured(LoaderConfig, "loader", settings["loader"])
     only_test = options.get("train", True) is None and options.get("test") is not None
@@ -66,30 +69,32 @@ def _check(settings: Mapping[str, Any], scratch: Path) -> tuple[int, int]:
         feature_kind=settings["features"]["kind"],
         problems=problems,
     )
-    setup = _setup(settings, corpus, loader, problems)
-    if setup is not None and setup.lang is not None:
-        corpus = corpus.with_compounds(setup.lang.units.compounds)
+    inputs = _model_inputs(settings, corpus, problems)
+    if inputs is not None and inputs.lang is not None:
+        corpus = corpus.with_compounds(inputs.lang.units.compounds)
     for error in problems.errors:
         print(f"error: {error}")
     errors, skipped = len(problems.errors), 0
     for name, split in corpus.splits().items():
-        if setup is None or not len(split):
+        if inputs is None or not len(split):
             found = Findings(skipped=list(split.skipped))
         else:
-            found = inspect_split(split, setup, train=name == "train", jobs=loader.prepare_jobs)
-        print(f"== {name} ==", *_report(found, setup), "", sep="\n")
+            found = inspect_split(
+                split, inputs, loader, train=name == "train", num_classes=corpus.num_classes
+            )
+        print(f"== {name} ==", *_report(found, inputs), "", sep="\n")
         errors += len(found.errors)
         skipped += len(found.skipped)
     return errors, skipped
 
 
-def _setup(
-    settings: Mapping[str, Any], corpus: Corpus, loader: LoaderConfig, problems: Problems
-) -> Setup | None:
+def _model_inputs(
+    settings: Mapping[str, Any], corpus: Corpus, problems: Problems
+) -> ModelInputs | None:
     """What training would build. Without its units, the audio is still worth checking."""
     from lfmmi.audio.features import FeatureConfig
     from lfmmi.data.inputs.feature_defaults import resolve_features
-    from lfmmi.data.inspection import Setup
+    from lfmmi.data.model_inputs import ModelInputs
     from lfmmi.models.table import build_encoder, model_class
     from lfmmi.training.config import SystemConfig
     from lfmmi.training.finetuning import Source
@@ -118,15 +123,21 @@ def _setup(
     except InputError as error:
         problems.error(str(error))
         return None
-    subsampling = None
+    subsampling = 1
     cls = model_class(settings["model"])
     if cls.takes_audio and cls.needs_frame_per_token:
         encoder, _ = build_encoder(settings["model"].get("encoder") or {}, features.dims or 1)
         subsampling = encoder.subsampling
-    return Setup(features, lang, loader, subsampling, corpus.num_classes)
+    return ModelInputs(
+        features=features,
+        lang=lang,
+        supervision=cls.supervision,
+        subsampling=subsampling,
+        min_frames=cls.needs_frame_per_token,
+    )
 
 
-def _report(found: Findings, setup: Setup | None) -> Iterator[str]:
+def _report(found: Findings, inputs: ModelInputs | None) -> Iterator[str]:
     yield from (f"error: {error}" for error in found.errors)
     for label, remarks in (("skipped", found.skipped), ("note", found.notes)):
         for remark in remarks:
@@ -135,13 +146,13 @@ def _report(found: Findings, setup: Setup | None) -> Iterator[str]:
         words = ", ".join(f"{word} ({count})" for word, count in found.unknown_words.most_common())
         yield f"Unknown words ({len(found.unknown_words)}): {words}"
     size = f"Usable utterances: {len(found.lengths)}"
-    if setup is None or not found.lengths:
+    if inputs is None or not found.lengths:
         yield size
         return
-    if setup.features.kind == "none":
+    if inputs.features.kind == "none":
         unit, total = "tokens", f"{sum(found.lengths)} tokens"
     else:
-        minutes = sum(found.lengths) * setup.features.frame_shift / 60
+        minutes = sum(found.lengths) * inputs.features.frame_shift / 60
         unit, total = "frames", f"{minutes:.1f} minutes"
     yield f"{size}, {total}. Lengths, in {unit}:"
     yield from _histogram(found.lengths)

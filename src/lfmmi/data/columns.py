@@ -1,7 +1,8 @@
-"""Columns that hold no object for each row, so a million utterances stay small."""
+"""Columns that make a row's value only when it is asked for, so a large corpus stays small."""
 
+from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
-from itertools import compress
+from itertools import accumulate, chain, compress
 from typing import Any, TypeVar
 
 import numpy as np
@@ -62,3 +63,19 @@ class Mapped(Lazy[Item]):
 
     def _apply(self, row: int) -> Item:
         return self._function(self._column[row])
+
+
+class Chained(Lazy[Item]):
+    """The rows of several columns, one after another, uncopied."""
+
+    def __init__(self, columns: Sequence[Sequence[Item]]) -> None:
+        self._columns = columns
+        self._starts = [0, *accumulate(map(len, columns))]
+        super().__init__(self._starts[-1], self._pick)
+
+    def _pick(self, row: int) -> Item:
+        number = bisect_right(self._starts, row) - 1
+        return self._columns[number][row - self._starts[number]]
+
+    def __iter__(self) -> Iterator[Item]:
+        return chain.from_iterable(self._columns)

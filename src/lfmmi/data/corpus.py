@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -16,16 +16,21 @@ from numpy.typing import ArrayLike, NDArray
 from lfmmi.audio.reading import Audio
 from lfmmi.data.columns import Mapped, Selection
 from lfmmi.errors import InputError
+from lfmmi.files.strings import Strings
 from lfmmi.graphs.graph import Graph
 from lfmmi.text.words import Compounds
 
 logger = logging.getLogger(__name__)
 
-_COLUMNS = (
+NO_AUDIO = "no audio"
+NO_TRANSCRIPT = "no transcript"
+
+COLUMNS = (
     "ids",
     "texts",
     "speakers",
     "origins",
+    "transcript_files",
     "audio",
     "features",
     "numerators",
@@ -59,9 +64,10 @@ class Split:
 
     Attributes:
         texts: transcripts, with single spaces.
-        transcribed: False if the corpus has none, so that `texts` are only blanks.
+        transcribed: False if the corpus has none, so that every text is empty.
         features: stored (frames, dims) matrices.
-        num_frames: (utterances,) their lengths, for batching. The matrix's own length wins.
+        num_frames: (utterances,) their lengths, for batching. If a matrix's length differs,
+            the matrix is believed.
         normalized: "mean" or "mean_variance" if the corpus has normalised them, as by `cmvn.scp`.
         extracted: whether `features` are already the model's input, as a chunk's are.
         numerators: imported graphs, which take the place of compiled transcripts.
@@ -69,6 +75,7 @@ class Split:
             changes whenever they do.
         frame_weights: (output frames,) for each chunk.
         origins: the `file:line` of each transcript, for messages.
+        transcript_files: the path of each transcript, if each is a file of its own.
     """
 
     name: str
@@ -86,9 +93,10 @@ class Split:
     skipped: Sequence[Skip] = ()
     transcribed: bool = True
     stamps: Sequence[str] | None = None
+    transcript_files: Sequence[str] | None = None
 
     def __post_init__(self) -> None:
-        for name in (*_COLUMNS, "num_frames"):
+        for name in (*COLUMNS, "num_frames"):
             column = getattr(self, name)
             if column is not None and len(column) != len(self):
                 raise InputError(f"{self.name}: {len(self)} ids, but {len(column)} {name}.")
@@ -116,7 +124,7 @@ class Split:
         """Those utterances, uncopied. Under a new name it is a new split, with nothing skipped."""
         picked = np.asarray(rows, np.int64)
         changes: dict[str, Any] = {} if name is None else {"name": name, "skipped": ()}
-        for key in _COLUMNS:
+        for key in COLUMNS:
             if (column := getattr(self, key)) is not None:
                 changes[key] = Selection(column, picked)
         if self.num_frames is not None:
@@ -126,6 +134,40 @@ class Split:
     def skips(self, unwanted: NDArray[np.bool_], reason: str) -> list[Skip]:
         rows = np.flatnonzero(unwanted).tolist()
         return [Skip(self.ids[row], reason, self.origin(row)) for row in rows]
+
+    def skips_without_speech(self, unwanted: NDArray[np.bool_], reason: str) -> list[Skip]:
+        """Skips that keep their transcripts, which a test set counts as deletions."""
+        if not self.transcribed:
+            return self.skips(unwanted, reason)
+        return [
+            Skip(self.ids[row], reason, self.origin(row), self.texts[row], self.speakers[row])
+            for row in np.flatnonzero(unwanted).tolist()
+        ]
+
+    def without(self, unwanted: NDArray[np.bool_], reason: str) -> Split:
+        """The same split with those utterances skipped."""
+        if not unwanted.any():
+            return self
+        skipped = [*self.skipped, *self.skips(unwanted, reason)]
+        return replace(self.take(np.flatnonzero(~unwanted)), skipped=skipped)
+
+    def without_duplicates(self, problems: Problems) -> Split:
+        """Report each id that an earlier utterance has too, and leave it out."""
+        repeats = Strings(self.ids).repeats()
+        for row, first in repeats:
+            problems.error(duplicate_id(self.ids[row], self.origin(row), self.origin(first)))
+        if not repeats:
+            return self
+        return self.take(np.delete(np.arange(len(self)), [row for row, _ in repeats]))
+
+    def map_texts(self, function: Callable[[str], str], *, now: bool = False) -> Split:
+        """Change every transcript, as it is read or `now`, those of skipped utterances too."""
+        texts = Strings(map(function, self.texts)) if now else Mapped(function, self.texts)
+        skipped = [
+            skip if skip.reference is None else skip._replace(reference=function(skip.reference))
+            for skip in self.skipped
+        ]
+        return replace(self, texts=texts, skipped=skipped)
 
 
 @dataclass(frozen=True, eq=False)
@@ -152,15 +194,11 @@ class Corpus:
         return replace(self, train=train, val=val, tests=tests)
 
     def with_compounds(self, compounds: Compounds) -> Corpus:
-        """The same corpus with those words whole in its transcripts."""
+        """The same corpus, with the parts of each compound word joined in its transcripts."""
         if not compounds.words:
             return self
-        return self.with_splits(
-            {
-                name: replace(split, texts=Mapped(compounds.join, split.texts))
-                for name, split in self.splits().items()
-            }
-        )
+        splits = self.splits().items()
+        return self.with_splits({name: split.map_texts(compounds.join) for name, split in splits})
 
 
 class Problems:
@@ -183,7 +221,7 @@ class Request:
     Attributes:
         splits: some of "train", "val" and "test".
         source: which to use where there is both audio and stored features. "auto" is the audio if
-            it is at hand, since only a model of audio can transcribe new recordings.
+            it can be read, since only a model of audio can transcribe new recordings.
     """
 
     cache_dir: Path
@@ -194,14 +232,14 @@ class Request:
 
 @dataclass(frozen=True)
 class SetOptions:
-    """Where a user's own sets are. `test` is one place, or a mapping of names to places."""
+    """Where a user's sets are. Each is a place or a list; `test` may be a mapping of these."""
 
     train: Any = None
     val: Any = None
     test: Any = None
 
-    def requested(self, request: Request) -> dict[str, Any]:
-        """The place of each set that is both given and asked for, by its split's name."""
+    def requested(self, request: Request) -> dict[str, list[Any]]:
+        """The places of each set that is both given and asked for, by its split's name."""
         given = {"train": self.train, "val": self.val, "test": self.test}
         sets = {name: place for name, place in given.items() if name in request.splits}
         if isinstance(sets.get("test"), Mapping):
@@ -212,12 +250,37 @@ class SetOptions:
                         f"data.test: {name!r} cannot name a test set. Choose another name."
                     )
                 sets[str(name)] = place
-        return {name: place for name, place in sets.items() if place is not None}
+        places = {
+            name: list(place) if isinstance(place, list | tuple) else [place]
+            for name, place in sets.items()
+            if place is not None
+        }
+        for name, listed in places.items():
+            if not listed:
+                raise InputError(f"{set_key(name)} is an empty list. Give at least one path.")
+        return places
+
+    def requested_paths(self, request: Request) -> dict[str, list[Path]]:
+        return {
+            name: [as_path(place, set_key(name)) for place in places]
+            for name, places in self.requested(request).items()
+        }
 
 
 def set_key(name: str) -> str:
     """The setting that gives the split of this name."""
     return f"data.{name}" if name in ("train", "val", "test") else f"data.test.{name}"
+
+
+def duplicate_id(key: str, where: str, first: str) -> str:
+    return f"{where}: duplicate id {key}, first at {first}. Remove or rename one of them."
+
+
+def without_spaces(name: str) -> str:
+    """A space or a control character would end an id in Kaldi's formats, such as `hyp.txt`."""
+    if name.isprintable():
+        return name.replace(" ", "_")
+    return "".join(letter if letter.isprintable() and letter != " " else "_" for letter in name)
 
 
 def log_skips(name: str, skips: Iterable[Skip]) -> None:

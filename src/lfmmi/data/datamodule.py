@@ -29,6 +29,7 @@ from lfmmi.data.inputs.augment import AugmentConfig
 from lfmmi.data.inputs.feature_defaults import resolve_features
 from lfmmi.data.model_inputs import ModelInputs
 from lfmmi.data.prepared import PreparedSplit, prepare_split
+from lfmmi.data.skipping import NOT_FINITE
 from lfmmi.data.sources.load import load_corpus
 from lfmmi.errors import InputError
 from lfmmi.files.text import StrPath
@@ -38,7 +39,6 @@ logger = logging.getLogger(__name__)
 
 Loader = TaskLoader | ResumableLoader  # A Trainer gets a ResumableLoader.
 
-NOT_FINITE = "features that are empty, or hold NaN or infinity"
 _GPU_WORKERS = 4
 
 
@@ -96,7 +96,7 @@ class SpeechDataModule(pl.LightningDataModule):
         seed: int = 1,
         **options: Any,
     ) -> Self:
-        """Each set is a `lhotse.CutSet`, a manifest, a Shar folder or a Kaldi data directory.
+        """Each set is a `lhotse.CutSet`, any path that `data=auto` takes, or a list of these.
 
         Each mapping takes the keys of that section of `conf/`, and has its defaults.
 
@@ -109,7 +109,7 @@ class SpeechDataModule(pl.LightningDataModule):
         sets = {"train": train, "val": val, "test": test}
         return cls.from_options(
             {"kind": "auto", **sets, **options},
-            ["val", "test", *([] if train is None else ["train"])],
+            ["val", "test"] if train is None else ["train", "val", "test"],
             ModelInputs(configured(FeatureConfig, "features", features or {})),
             cache_dir=cache_dir,
             loader=configured(LoaderConfig, "loader", loader or {}),

@@ -31,6 +31,7 @@ class BatchSpec(NamedTuple):
         versions: which of `BatchDataset.versions` each is to use; by default the first.
         lengths: the frames that each is to be padded to, with silence.
         epoch: None for no augmentation.
+        filler: whether the batch only keeps this rank in step with the others.
     """
 
     rows: list[int]
@@ -71,24 +72,31 @@ class BatchDataset:
             scorable=torch.from_numpy(scorable),
             filler=spec.filler,
         )
-        wanted = list(zip(rows, scorable.tolist(), strict=True))
-        if (targets := self.supervision.targets) is not None:
-            tokens = [targets[row] if ok else np.zeros(0) for row, ok in wanted]
+        supervised = list(zip(rows, scorable.tolist(), strict=True))
+        targets, numerators = self.supervision.targets, self.supervision.numerators
+        if targets is not None:
+            tokens = [
+                targets[row] if is_scorable else np.zeros(0) for row, is_scorable in supervised
+            ]
             batch.target_lengths = torch.tensor(list(map(len, tokens)))
             batch.targets = _padded(tokens, max(map(len, tokens)), np.int64)
         else:
-            graphs = [self._numerator(row) if ok else Graph.empty() for row, ok in wanted]
+            assert numerators is not None
+            graphs = [
+                numerators[row] if is_scorable else Graph.empty() for row, is_scorable in supervised
+            ]
             batch.numerators = GraphBatch(graphs)
             # An imported split marks an utterance that has no numerator by an empty one.
             batch.scorable &= torch.tensor([graph.num_states > 0 for graph in graphs])
         if split.frame_weights is not None:
             frames = -(-features.shape[1] // self.subsampling)
             batch.frame_weights = _padded([split.frame_weights[row] for row in rows], frames)
-        return batch, [row for row, ok in zip(rows, usable, strict=True) if not ok]
+        return batch, [rows[place] for place in np.flatnonzero(~usable)]
 
     def _features(
         self, spec: BatchSpec, ids: list[str]
     ) -> tuple[Tensor, Tensor, NDArray[np.bool_]]:
+        """The (batch, frames, dims) features, their lengths, and which of them are usable."""
         usable = np.ones(len(ids), bool)
         if not self.versions:
             return torch.zeros(len(ids), 0, 0), torch.zeros(len(ids), dtype=torch.int64), usable
@@ -113,21 +121,11 @@ class BatchDataset:
     def _fit(self, matrix: Matrix, length: int) -> Matrix:
         if self.config.kind != "waveform":
             return fit_length(matrix, length)
-        # Zeros are silent samples. Of an encoder's outputs, the last is the likeliest to be silent.
+        # Samples are padded with silence. The cached outputs of frozen layers are padded with
+        # their last frame, which is the likeliest to be silent.
         padding = ((0, max(length - len(matrix), 0)), (0, 0))
-        samples = matrix.shape[1] == self.config.dims
-        return np.pad(matrix[:length], padding, "constant" if samples else "edge")
-
-    def _numerator(self, row: int) -> Graph:
-        assert self.supervision.numerators is not None
-        graph, width = self.supervision.numerators[row], self.supervision.num_classes
-        if width is not None and graph.num_classes > width:
-            raise self.split.utterance_error(
-                row,
-                f"its numerator has label {graph.num_classes}, but there are {width} pdfs. "
-                "If its labels are transition ids, give the transition model too.",
-            )
-        return graph
+        holds_samples = matrix.shape[1] == self.config.dims
+        return np.pad(matrix[:length], padding, "constant" if holds_samples else "edge")
 
 
 def _padded(arrays: Sequence[NDArray], length: int, dtype: type = np.float32) -> Tensor:

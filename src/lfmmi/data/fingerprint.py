@@ -20,7 +20,7 @@ import numpy as np
 
 from lfmmi.audio.reading import Audio, AudioFile, AudioPipe, file_stamp, opened
 from lfmmi.data.corpus import Split
-from lfmmi.data.shards import Record, Records, Shards
+from lfmmi.data.shards import Records, ShardRecord, Shards
 from lfmmi.data.sources.lhotse import shar
 from lfmmi.data.sources.lhotse.cuts import CutPart
 from lfmmi.data.sources.lhotse.entries import nested
@@ -80,7 +80,7 @@ def _stamps(split: Split, stored: bool) -> Iterator[str]:
         yield stamp
 
 
-def _hash_utterance(split: Split, stored: bool, row: int) -> Record:
+def _hash_utterance(split: Split, stored: bool, row: int) -> ShardRecord:
     parts = []
     if stored and split.features is not None:
         parts.append(np.asarray(split.features[row], "<f4").tobytes())
@@ -93,7 +93,7 @@ def _hash_utterance(split: Split, stored: bool, row: int) -> Record:
         # Not the weights: they are computed, and their last bits can differ between machines.
         graph = split.numerators[row]
         parts.append(np.array([graph.src, graph.dst, graph.label], "<i4").tobytes())
-    return Record(_digest(*parts), length=0)
+    return ShardRecord(_digest(*parts), length=0)
 
 
 def _audio_content(audio: Audio) -> bytes:

@@ -2,29 +2,36 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from lfmmi.audio.features import Extractor, FeatureConfig
+from lfmmi.audio.features import Extractor
 from lfmmi.audio.reading import load_utterance
 from lfmmi.data.batching.config import LoaderConfig
 from lfmmi.data.batching.limits import Integers
 from lfmmi.data.batching.sampler import fixed_batches
-from lfmmi.data.batching.training_set import TOO_LONG
 from lfmmi.data.batching.workers import TaskLoader, worker_count
 from lfmmi.data.corpus import Skip, Split
-from lfmmi.data.inputs.cached import TOO_SHORT, Features, FeatureSource, check_compatible
-from lfmmi.data.supervision import IMPOSSIBLE, RULED_OUT
+from lfmmi.data.inputs.cached import Features, FeatureSource, check_compatible
+from lfmmi.data.model_inputs import ModelInputs
+from lfmmi.data.skipping import (
+    IMPOSSIBLE,
+    NOT_FINITE,
+    TOO_LONG,
+    TOO_SHORT,
+    UNKNOWN_WORDS,
+    check_enough_is_left,
+    skipped_audio_share,
+    training_faults,
+)
+from lfmmi.data.supervision import compile_transcript, imported_numerator, shortest_path
 from lfmmi.errors import InputError
-from lfmmi.lang.grammar.phone_lm import PhoneLm
 from lfmmi.support.progress import progress
-
-if TYPE_CHECKING:
-    from lfmmi.lang.lang import Lang
 
 _BLOCK = 256
 
@@ -52,47 +59,126 @@ class Findings:
     padding: float = 0.0
 
 
-class Setup(NamedTuple):
-    """What the run's settings decide.
+@dataclass
+class _Utterance:
+    """What reading one utterance showed.
 
     Attributes:
-        subsampling: None if the model puts no limit on how short an utterance may be.
-        num_classes: the score width that imported numerators must fit.
+        length: its frames, or tokens. None if it cannot be read.
+        unknown_words: those that the units cannot spell.
+        replaced_words: those that are read as the unknown word.
     """
 
-    features: FeatureConfig
-    lang: Lang | None
-    loader: LoaderConfig
-    subsampling: int | None
-    num_classes: int | None = None
+    length: int | None = None
+    min_output_frames: int = 0
+    is_finite: bool = True
+    unknown_words: list[str] = field(default_factory=list)
+    replaced_words: list[str] = field(default_factory=list)
+    errors: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
 
 
-def inspect_split(split: Split, setup: Setup, *, train: bool, jobs: int | None = None) -> Findings:
-    """Only training leaves out an utterance for its transcript or its length."""
-    total = Findings(skipped=list(split.skipped))
-    if setup.features.kind != "none":
+def inspect_split(
+    split: Split,
+    inputs: ModelInputs,
+    loader: LoaderConfig,
+    *,
+    train: bool,
+    num_classes: int | None = None,
+) -> Findings:
+    """Read all of a split. `num_classes` is the score width that imported numerators must fit."""
+    found = Findings(skipped=list(split.skipped))
+    if inputs.features.kind != "none":
         try:
-            check_compatible(split, setup.features)
+            check_compatible(split, inputs.features)
         except InputError as error:
-            total.errors.append(str(error))
-            return total
+            found.errors.append(str(error))
+            return found
+    all_frames = 0
+    skip_reasons = [skip.reason for skip in split.skipped]
+    not_finite = 0
+    for rows, utterances in _read_blocks(split, inputs, num_classes, loader.prepare_jobs):
+        faults = _faults(utterances, inputs, loader)
+        for row, utterance, fault in zip(rows, utterances, faults, strict=True):
+            key, where = split.ids[row], split.origin(row)
+            found.errors += utterance.errors
+            found.unknown_words.update(utterance.unknown_words + utterance.replaced_words)
+            found.notes += [Skip(key, note, where) for note in utterance.notes]
+            all_frames += utterance.length or 0
+            # Only training leaves out an utterance for its transcript or its length.
+            if utterance.length == 0 and not train:
+                found.skipped.append(Skip(key, TOO_SHORT, where))
+            elif fault is not None and train:
+                found.skipped.append(Skip(key, _explained(fault, utterance, inputs), where))
+                skip_reasons.append(fault)
+            else:
+                if fault not in (None, TOO_LONG):
+                    found.notes.append(Skip(key, _explained(fault, utterance, inputs), where))
+                if not utterance.is_finite:
+                    found.notes.append(Skip(key, f"{NOT_FINITE}, so it is not scored", where))
+                    not_finite += 1
+                if utterance.length:
+                    found.lengths.append(utterance.length)
+    if train and not found.errors:
+        try:
+            check_enough_is_left(
+                skip_reasons + [NOT_FINITE] * not_finite,
+                len(found.lengths) - not_finite,
+                loader.max_skipped,
+                skipped_audio_share(sum(found.lengths), all_frames, inputs),
+            )
+        except InputError as error:
+            found.errors.append(str(error))
+    if found.lengths:
+        found.batches, found.padding = _batching(np.array(found.lengths), loader, train)
+    return found
+
+
+def _read_blocks(
+    split: Split, inputs: ModelInputs, num_classes: int | None, jobs: int | None
+) -> Iterator[tuple[range, list[_Utterance]]]:
     blocks = [range(len(split))[start : start + _BLOCK] for start in range(0, len(split), _BLOCK)]
-    workers = worker_count(len(blocks), jobs)
-    loader = TaskLoader(_Inspector(split, setup, train), blocks, workers=workers)
+    reader = _Reader(split, inputs, num_classes)
+    results = TaskLoader(reader, blocks, workers=worker_count(len(blocks), jobs))
     with progress(f"Reading {split.name}", len(split), "utterances") as advance:
-        for block, found in zip(blocks, loader, strict=True):
-            total.errors += found.errors
-            total.skipped += found.skipped
-            total.notes += found.notes
-            total.unknown_words += found.unknown_words
-            total.lengths += found.lengths
-            advance(len(block))
-    if total.lengths:
-        total.batches, total.padding = _batching(np.array(total.lengths), setup.loader, train)
-    return total
+        for rows, utterances in zip(blocks, results, strict=True):
+            yield rows, utterances
+            advance(len(rows))
+
+
+def _faults(
+    utterances: list[_Utterance], inputs: ModelInputs, loader: LoaderConfig
+) -> list[str | None]:
+    """Why training would skip each utterance, if it would."""
+    faults = training_faults(
+        np.array([utterance.length or 0 for utterance in utterances]),
+        np.array([not utterance.unknown_words for utterance in utterances]),
+        np.array([utterance.min_output_frames for utterance in utterances]),
+        inputs,
+        loader,
+    )
+    reasons: list[str | None] = [None] * len(utterances)
+    for reason, faulty in faults.items():
+        for index in np.flatnonzero(faulty).tolist():
+            # Unreadable audio has no length to judge, and is an error already.
+            if utterances[index].length is not None or reason == UNKNOWN_WORDS:
+                reasons[index] = reason
+    return reasons
+
+
+def _explained(reason: str, utterance: _Utterance, inputs: ModelInputs) -> str:
+    if reason == UNKNOWN_WORDS:
+        return f"{reason}: {' '.join(utterance.unknown_words)}"
+    if reason == IMPOSSIBLE:
+        frames = -(-(utterance.length or 0) // inputs.subsampling)
+        return f"{reason}: it has {frames} output frames, and needs {utterance.min_output_frames}"
+    if reason == TOO_LONG:
+        return f"{reason}: {utterance.length}"
+    return reason
 
 
 def _batching(lengths: Integers, loader: LoaderConfig, train: bool) -> tuple[int, float]:
+    """The number of batches, and the share of them that is padding."""
     if train:
         as_they_are = replace(loader, allowed_lengths=None, length_fit="pad")
         batches = list(as_they_are.sampler(lengths[:, None]))
@@ -103,103 +189,70 @@ def _batching(lengths: Integers, loader: LoaderConfig, train: bool) -> tuple[int
 
 
 @dataclass
-class _Inspector:
+class _Reader:
     split: Split
-    setup: Setup
-    train: bool
+    inputs: ModelInputs
+    num_classes: int | None
 
-    def __call__(self, rows: range) -> Findings:
-        found = Findings()
-        for row in rows:
-            self._inspect(row, found)
-        return found
+    def __call__(self, rows: range) -> list[_Utterance]:
+        return [self._read(row) for row in rows]
 
-    def _inspect(self, row: int, found: Findings) -> None:
-        notes: list[str] = []
-        faults: list[str] = []
-        length = needed = None
+    def _read(self, row: int) -> _Utterance:
+        utterance = _Utterance()
         # Each is tried even if the other fails, so that one run shows every problem.
-        try:
-            needed = self._min_frames(row, found, notes, faults)
-        except InputError as error:
-            found.errors.append(self._named(row, error))
-        try:
-            length = self._length(row, notes)
-        except InputError as error:
-            found.errors.append(self._named(row, error))
-        if length and needed is not None and self.setup.subsampling is not None:
-            frames = -(-length // self.setup.subsampling)
-            if frames < needed:
-                faults.append(f"{IMPOSSIBLE}: it has {frames} output frames, and needs {needed}")
-        if self.train and length and length > (self.setup.loader.limits().max_frames or length):
-            faults.append(f"{TOO_LONG}: {length}")
-        reasons = [TOO_SHORT] if length == 0 else faults if self.train else []
-        key, where = self.split.ids[row], self.split.origin(row)
-        if reasons:
-            found.skipped.append(Skip(key, "; ".join(reasons), where))
-        else:
-            notes += faults
-            found.lengths += [length] if length else []
-        found.notes += [Skip(key, note, where) for note in notes]
+        for read in (self._read_transcript, self._read_speech):
+            try:
+                read(row, utterance)
+            except InputError as error:
+                key = re.escape(self.split.ids[row])
+                is_named = re.search(rf"(utterance|:) {key}(:| \(| is )", str(error))
+                named = error if is_named else self.split.utterance_error(row, error)
+                utterance.errors.append(str(named))
+        return utterance
 
-    def _named(self, row: int, error: InputError) -> str:
-        named = f" {self.split.ids[row]}" in str(error)
-        return str(error if named else self.split.utterance_error(row, error))
-
-    def _min_frames(
-        self, row: int, found: Findings, notes: list[str], faults: list[str]
-    ) -> int | None:
-        lang, width = self.setup.lang, self.setup.num_classes
+    def _read_transcript(self, row: int, utterance: _Utterance) -> None:
+        lang, text = self.inputs.lang, self.split.texts[row]
         if self.split.numerators is not None:
-            graph = self.split.numerators[row]
-            if width is not None and graph.num_classes > width:
-                raise InputError(
-                    f"its numerator has label {graph.num_classes}, but there are {width} pdfs."
-                )
-            if graph.min_frames is None:
-                faults.append("its numerator has no path")
-            return graph.min_frames
-        if lang is None:
-            return None
-        text = self.split.texts[row]
-        if words := lang.unknown_words(text):
-            found.unknown_words.update(words)
-            faults.append(f"unknown words: {' '.join(words)}")
-            return None
-        if words := lang.replaced_words(text):
-            found.unknown_words.update(words)
-            notes.append(f"read as the unknown word: {' '.join(words)}")
-        if isinstance(lang.grammar, PhoneLm) and not lang.grammar.smoothed:
-            faults += [] if lang.numerator(text).num_arcs else [RULED_OUT]
-        return lang.min_frames(text)
+            graph = imported_numerator(self.split, row, self.num_classes)
+            utterance.min_output_frames = shortest_path(graph)
+        elif lang is not None:
+            is_text = self.inputs.features.kind == "none"
+            length = compile_transcript(text, lang, self.inputs.supervision, is_text).length
+            utterance.min_output_frames = length
+            utterance.unknown_words = lang.unknown_words(text)
+            utterance.replaced_words = lang.replaced_words(text)
+            if utterance.replaced_words:
+                words = " ".join(utterance.replaced_words)
+                utterance.notes.append(f"read as the unknown word: {words}")
+            if is_text:
+                utterance.length = length + 1  # A language model also predicts the end symbol.
 
-    def _length(self, row: int, notes: list[str]) -> int | None:
-        split, lang, kind = self.split, self.setup.lang, self.setup.features.kind
+    def _read_speech(self, row: int, utterance: _Utterance) -> None:
+        split, kind = self.split, self.inputs.features.kind
         if kind == "none":
-            text = split.texts[row]
-            return None if lang is None or lang.unknown_words(text) else len(lang.encode(text)) + 1
+            return
         if kind == "stored":
             assert split.num_frames is not None
             matrix = self._stored.matrices[row]
             if len(matrix) != split.num_frames[row]:
-                notes.append(f"{len(matrix)} frames, but is listed with {split.num_frames[row]}")
+                listed = split.num_frames[row]
+                utterance.notes.append(f"{len(matrix)} frames, but is listed with {listed}")
         else:
             assert split.audio is not None
             samples, rate = load_utterance(split.audio[row])
             if rate != self._extractor.sample_rate:
-                notes.append(f"resampled from {rate} to {self._extractor.sample_rate} Hz")
+                utterance.notes.append(f"resampled from {rate} to {self._extractor.sample_rate} Hz")
             if len(samples) and not samples.any():
-                notes.append("every sample is zero")
+                utterance.notes.append("every sample is zero")
             matrix = self._extractor(samples, rate)
-        if not np.isfinite(matrix).all():
-            notes.append("its features hold NaN or infinity, so it is not scored")
-        return len(matrix)
+        utterance.length = len(matrix)
+        utterance.is_finite = bool(np.isfinite(matrix).all())
 
     @cached_property
     def _extractor(self) -> Extractor:
-        return Extractor(self.setup.features)
+        return Extractor(self.inputs.features)
 
     @cached_property
     def _stored(self) -> Features:
         # Stored features are not cached.
-        return FeatureSource(self.split, self.setup.features, cache_dir="").at_speed()
+        return FeatureSource(self.split, self.inputs.features, cache_dir="").at_speed()

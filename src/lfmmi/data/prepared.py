@@ -14,15 +14,23 @@ from lfmmi.data.batching.training_set import TrainingSet
 from lfmmi.data.corpus import Skip, Split, log_skips
 from lfmmi.data.dataset import BatchDataset
 from lfmmi.data.inputs.augment import AugmentConfig
-from lfmmi.data.inputs.cached import TOO_SHORT, FeatureSource
-from lfmmi.data.inputs.frozen import FrozenSource
+from lfmmi.data.inputs.cached import FeatureSource
 from lfmmi.data.inputs.on_the_fly import OnTheFlySource
 from lfmmi.data.inputs.transforms import AudioAugmenter
 from lfmmi.data.model_inputs import ModelInputs
-from lfmmi.data.supervision import compile_supervision
+from lfmmi.data.skipping import (
+    NOT_FINITE,
+    TOO_SHORT,
+    check_enough_is_left,
+    frames_needed,
+    skipped_audio_share,
+    training_faults,
+)
+from lfmmi.data.supervision import compile_supervision, shortest_path
 from lfmmi.errors import InputError
 
 _AUDIO_SETTINGS = "augment.noise, reverb, volume and transforms"
+_SAMPLE_SIZE = 64
 
 
 @dataclass(frozen=True)
@@ -70,22 +78,70 @@ def prepare_split(
     # A language model also predicts the end symbol.
     lengths = compiled.lengths + 1 if is_text else versions[0].lengths
     if train:
-        needed = np.zeros_like(lengths)
-        if inputs.min_frames and not is_text:
-            needed = (compiled.lengths - 1) * inputs.subsampling + 1
-        training = TrainingSet(dataset, lengths, needed, source, loader)
-        dataset, rows, skipped = training.dataset, training.rows, training.skipped
-    else:
-        training, rows = None, np.flatnonzero(lengths > 0)
-        skipped = split.skips(lengths < 1, TOO_SHORT)
+        rows, skipped = _training_rows(dataset, lengths, inputs, loader)
+        needed = frames_needed(compiled.lengths, inputs)
+        training = TrainingSet(dataset, rows, lengths, needed, source, loader)
+        return PreparedSplit(training.dataset, lengths, rows, [*split.skipped, *skipped], training)
+    skipped = split.skips_without_speech(lengths == 0, TOO_SHORT)
     log_skips(split.name, skipped)
-    if not len(rows):
+    if not lengths.any():
         raise InputError(f"{split.name}: every utterance is {TOO_SHORT}. Check the audio.")
-    return PreparedSplit(dataset, lengths, rows, [*split.skipped, *skipped], training)
+    return PreparedSplit(dataset, lengths, np.flatnonzero(lengths), [*split.skipped, *skipped])
+
+
+def _training_rows(
+    dataset: BatchDataset, lengths: Integers, inputs: ModelInputs, loader: LoaderConfig
+) -> tuple[Integers, list[Skip]]:
+    """The utterances to train on, and the others."""
+    split, supervision = dataset.split, dataset.supervision
+    faults = training_faults(lengths, supervision.scorable, supervision.lengths, inputs, loader)
+    skipped = [skip for reason, faulty in faults.items() for skip in split.skips(faulty, reason)]
+    log_skips(split.name, skipped)
+    rows = np.flatnonzero(~np.any(list(faults.values()), axis=0))
+    # Chunks cannot be counted together with utterances, whose share was checked as they were cut.
+    counted = skipped if split.extracted else [*split.skipped, *skipped]
+    check_enough_is_left(
+        [skip.reason for skip in counted],
+        len(rows),
+        loader.max_skipped,
+        skipped_audio_share(int(lengths[rows].sum()), int(lengths.sum()), inputs),
+    )
+    is_imported = inputs.features.kind == "stored" or split.numerators is not None
+    if is_imported and not split.extracted and loader.max_skipped < 1:
+        _check_sample(dataset, rows[:: len(rows) // _SAMPLE_SIZE + 1], lengths, inputs, loader)
+    return rows, skipped
+
+
+def _check_sample(
+    dataset: BatchDataset,
+    rows: Integers,
+    lengths: Integers,
+    inputs: ModelInputs,
+    loader: LoaderConfig,
+) -> None:
+    """Try a few stored features and imported numerators, which only training would else read."""
+    min_output_frames = np.zeros(len(rows), np.int64)
+    if dataset.split.numerators is not None and dataset.supervision.numerators is not None:
+        graphs = dataset.supervision.numerators
+        min_output_frames[:] = [shortest_path(graphs[row]) for row in rows.tolist()]
+    in_vocabulary = np.ones(len(rows), bool)
+    faults = training_faults(lengths[rows], in_vocabulary, min_output_frames, inputs, loader)
+    reasons = {row: reason for reason, faulty in faults.items() for row in rows[faulty].tolist()}
+    if inputs.features.kind == "stored":
+        for row in rows.tolist():
+            matrix = dataset.versions[0].matrices[row]
+            if not len(matrix) or not np.isfinite(matrix).all():
+                reasons.setdefault(row, NOT_FINITE)
+    check_enough_is_left(
+        list(reasons.values()),
+        len(rows) - len(reasons),
+        loader.max_skipped,
+        what="sampled training utterances",
+    )
 
 
 def check_chunks(loader: LoaderConfig, augment: AugmentConfig) -> None:
-    """Every chunk would need the features of its whole utterance, to be normalised."""
+    """Chunks need cached features, since each is normalised as part of its whole utterance."""
     if loader.on_the_fly or augment.changes_audio:
         raise InputError(
             "Chunks are cut from cached features, so they cannot go with loader.on_the_fly or "
@@ -102,25 +158,25 @@ def _feature_source(
     cache_dir: Path,
     seed: int,
 ) -> FeatureSource | None:
-    features, frozen = inputs.features, inputs.frozen
-    jobs, augmented = loader.prepare_jobs, train and augment.changes_audio
+    """None for plain text."""
+    features, jobs = inputs.features, loader.prepare_jobs
+    augmented = train and augment.changes_audio
+    if augmented and features.kind in ("none", "stored") and not split.extracted:
+        raise InputError(
+            f"{_AUDIO_SETTINGS} need audio, and this model reads "
+            f"{'text' if features.kind == 'none' else 'stored features'}. Unset them, or give "
+            "data with audio and features.kind=fbank."
+        )
     if split.extracted:
         check_chunks(loader, augment)
-    if features.kind in ("none", "stored"):
-        if augmented:
-            raise InputError(
-                f"{_AUDIO_SETTINGS} need audio, and this model reads "
-                f"{'text' if features.kind == 'none' else 'stored features'}. Unset them, or give "
-                "data with audio and features.kind=fbank."
-            )
-    elif frozen and not (loader.on_the_fly or augmented or split.extracted):
-        return FrozenSource(split, features, cache_dir, jobs, frozen)
-    elif (
-        loader.on_the_fly
-        or augment.changes_audio
-        # A cache of samples would only be a copy of the audio.
-        or (features.kind == "waveform" and not split.extracted)
-    ):
+    if features.kind == "none":
+        return None
+    if features.kind == "stored" or split.extracted:
+        return FeatureSource(split, features, cache_dir, jobs)
+    if inputs.frozen and not (loader.on_the_fly or augmented):
+        return FeatureSource(split, features, cache_dir, jobs, inputs.frozen)
+    # A cache of the waveform would only be a copy of the audio.
+    if loader.on_the_fly or augment.changes_audio or features.kind == "waveform":
         augmenter = AudioAugmenter(augment, seed, cache_dir) if augmented else None
         return OnTheFlySource(split, features, cache_dir, jobs, augmenter)
-    return None if features.kind == "none" else FeatureSource(split, features, cache_dir, jobs)
+    return FeatureSource(split, features, cache_dir, jobs)

@@ -35,7 +35,7 @@ _HEADER = struct.Struct("<II")  # The number of records, and the CRC-32 of the i
 _LOST = "{}: this cache file was removed while in use. Run again to remake it."
 
 
-class Record(NamedTuple):
+class ShardRecord(NamedTuple):
     """Bytes, and two numbers that can be known without reading them."""
 
     payload: bytes
@@ -91,7 +91,7 @@ class Records:
         self,
         bounds: Sequence[int],
         paths: Sequence[Path],
-        make: Callable[[int], Record],
+        make: Callable[[int], ShardRecord],
         *,
         jobs: int | None = None,
         description: str = "",
@@ -149,7 +149,7 @@ def _read_record(file: BinaryIO, offset: int, size: int, checksum: int) -> bytes
     return payload
 
 
-def write_shard(path: Path, records: Sequence[Record]) -> None:
+def write_shard(path: Path, records: Sequence[ShardRecord]) -> None:
     rows = [(len(payload), zlib.crc32(payload), length, flag) for payload, length, flag in records]
     index = np.array(rows, "<i8").tobytes()
     with atomic_path(path) as unfinished, unfinished.open("wb") as file:
@@ -183,7 +183,7 @@ class _ShardFile:
 
 
 def _make_shard(
-    make: Callable[[int], Record], wait: bool, shard: _ShardFile
+    make: Callable[[int], ShardRecord], wait: bool, shard: _ShardFile
 ) -> tuple[_ShardFile, bool]:
     """Also says whether it is done. Without `wait`, it is not if another process is making it."""
     with locked(shard.path, wait=wait) as has_lock:
@@ -195,7 +195,7 @@ def _make_shard(
 
 
 def _make_shards(
-    shards: list[_ShardFile], make: Callable[[int], Record], jobs: int | None, description: str
+    shards: list[_ShardFile], make: Callable[[int], ShardRecord], jobs: int | None, description: str
 ) -> None:
     if not shards:
         return

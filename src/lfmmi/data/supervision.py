@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from lfmmi.data.columns import Lazy
 from lfmmi.data.corpus import Split
-from lfmmi.data.shards import Record, Records, Shards
+from lfmmi.data.shards import Records, ShardRecord, Shards
 from lfmmi.errors import InputError
 from lfmmi.files.text import StrPath
 from lfmmi.graphs.graph import Graph
@@ -26,12 +26,10 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
-UNKNOWN_WORDS = "out-of-vocabulary (OOV) words"
-IMPOSSIBLE = "too short for its transcript"
-RULED_OUT = "a transcript that the unsmoothed phone LM rules out"
-NO_PATH = 1 << 40  # The length of such a transcript.
+NO_PATH = 1 << 40  # Stands for the shortest path of a numerator that has none.
 
 _SHARD_SIZES = {"numerators": 512, "targets": 4096}
+# A record's flag: all its words are known, some are read as the unknown word, or some cannot be.
 _PLAIN, _REPLACED, _OOV = range(3)
 
 
@@ -40,16 +38,14 @@ class Supervision:
     """Numerators or token targets, empty where a transcript has an OOV word.
 
     Attributes:
-        scorable: (utterances,)
+        scorable: (utterances,) whether each has a numerator or targets.
         lengths: (utterances,) the fewest output frames that each needs; for text, its tokens.
-        num_classes: the score width that imported numerators must fit.
     """
 
     scorable: NDArray[np.bool_]
     lengths: NDArray[np.int64]
     numerators: Sequence[Graph] | None = None
     targets: Sequence[NDArray[np.int32]] | None = None
-    num_classes: int | None = None
 
 
 def compile_supervision(
@@ -65,12 +61,12 @@ def compile_supervision(
     """Compile "numerators" or "targets". Numerators that the split brings are used as they are."""
     size = len(split)
     if kind == "numerators" and (split.numerators is not None or lang is None):
-        # Their shortest paths would take reading every graph. The loss finds the impossible ones.
+        # Finding their shortest paths would mean reading every graph, so the loss is left to
+        # drop the utterances that are too short.
         return Supervision(
             np.full(size, split.numerators is not None),
             np.zeros(size, np.int64),
-            Lazy(size, _no_graph) if split.numerators is None else split.numerators,
-            num_classes=num_classes,
+            Lazy(size, partial(imported_numerator, split, num_classes=num_classes)),
         )
     if lang is None:
         raise InputError("Token targets need a Lang. Imported graphs train only model=chain.")
@@ -79,7 +75,7 @@ def compile_supervision(
     records = Records(
         shards.bounds,
         shards.paths(Path(cache_dir, kind), f"{RELEASE} {lang.fingerprint} {count_tokens}"),
-        partial(_compile, split.texts, lang, kind, count_tokens),
+        partial(_compile_row, split.texts, lang, kind, count_tokens),
         jobs=jobs,
         description=f"{kind.capitalize()} of {split.name}",
     )
@@ -98,18 +94,40 @@ def _flag(text: str, lang: Lang) -> int:
     return _REPLACED if lang.replaced_words(text) else _PLAIN
 
 
-def _compile(texts: Sequence[str], lang: Lang, kind: str, count_tokens: bool, row: int) -> Record:
-    text = texts[row]
-    if (flag := _flag(text, lang)) == _OOV:
-        return Record(b"", 0, flag)
+def _compile_row(
+    texts: Sequence[str], lang: Lang, kind: str, count_tokens: bool, row: int
+) -> ShardRecord:
+    return compile_transcript(texts[row], lang, kind, count_tokens)
+
+
+def compile_transcript(text: str, lang: Lang, kind: str, count_tokens: bool) -> ShardRecord:
+    """Its packed numerator or targets, with the length that `Supervision.lengths` describes."""
+    flag = _flag(text, lang)
+    if flag == _OOV:
+        return ShardRecord(b"", 0, flag)
     if kind == "targets":
         tokens = np.array(lang.encode(text), "<i4")
-        return Record(
-            tokens.tobytes(), len(tokens) if count_tokens else lang.min_frames(text), flag
-        )
+        length = len(tokens) if count_tokens else lang.min_frames(text)
+        return ShardRecord(tokens.tobytes(), length, flag)
     graph = lang.numerator(text)
     length = lang.min_frames(text) if graph.num_arcs else NO_PATH
-    return Record(pack_graph(graph), length, flag)
+    return ShardRecord(pack_graph(graph), length, flag)
+
+
+def imported_numerator(split: Split, row: int, num_classes: int | None) -> Graph:
+    """The graph that the split brings, which must fit scores of that width, or an empty one."""
+    graph = Graph.empty() if split.numerators is None else split.numerators[row]
+    if num_classes is not None and graph.num_classes > num_classes:
+        raise split.utterance_error(
+            row,
+            f"its numerator has label {graph.num_classes}, but there are {num_classes} pdfs. "
+            "If its labels are transition ids, give the transition model too.",
+        )
+    return graph
+
+
+def shortest_path(graph: Graph) -> int:
+    return NO_PATH if graph.min_frames is None else graph.min_frames
 
 
 def _tokens(records: Records, row: int) -> NDArray[np.int32]:
@@ -134,10 +152,6 @@ def unpack_graph(payload: bytes) -> Graph:
     src, dst, label, weight = words[1 : 1 + 4 * arcs].reshape(4, arcs)
     initial, final = words[1 + 4 * arcs :].view("<f4").reshape(2, (len(words) - 4 * arcs) // 2)
     return Graph(src, dst, label, weight.view("<f4"), initial, final)
-
-
-def _no_graph(row: int) -> Graph:
-    return Graph.empty()
 
 
 def _log_words(

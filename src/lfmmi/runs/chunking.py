@@ -43,6 +43,7 @@ def chunked(corpus: Corpus, system: System, config: TrainConfig, device: torch.d
         cache_dir=data.cache_dir,
         speeds=data.augment.speeds,
         jobs=data.loader.prepare_jobs,
+        max_skipped=data.loader.max_skipped,
     )
     return replace(corpus, train=train)
 

@@ -123,13 +123,13 @@ def test_unmatched_ids_are_counted_and_an_id_alone_is_an_empty_transcript(
     edit(directory / listing, lambda lines: lines[:-1])
     split = load(directory, features=source)
     assert (len(split), split.ids[0], split.texts[0]) == (4, "jackson-s01", "")
-    assert list(split.skipped) == [
+    assert [skip[:3] for skip in split.skipped] == [
         ("george-s01", "no transcript", f"{directory / listing}:1"),
         ("yweweler-s01", reason, f"{directory / 'text'}:5"),
     ]
 
 
-def test_audio_that_is_at_hand_is_preferred_to_stored_features(copy):
+def test_audio_that_is_available_is_preferred_to_stored_features(copy):
     directory = copy("strings")
     assert load(directory, features="auto").features is None
     assert load(directory, features="stored").features[0].shape[1] == 40

@@ -14,9 +14,9 @@ from lfmmi.audio.features import FeatureConfig, Matrix
 from lfmmi.data.columns import Lazy, Mapped
 from lfmmi.data.corpus import Split
 from lfmmi.data.inputs.cached import FeatureSource
+from lfmmi.data.skipping import IMPOSSIBLE, RULED_OUT, UNKNOWN_WORDS
 from lfmmi.data.sources.kaldi.options import KaldiOptions
 from lfmmi.data.sources.kaldi.supervision import Experiment
-from lfmmi.data.supervision import IMPOSSIBLE, RULED_OUT
 from lfmmi.errors import InputError
 from lfmmi.files.text import StrPath
 from lfmmi.graphs.graph import Graph
@@ -37,7 +37,7 @@ class Aligner(Protocol):
 
     @property
     def in_workers(self) -> bool:
-        """Whether forked processes can align. They cannot use a GPU."""
+        """Whether worker processes can align. They do not use a GPU."""
 
     def sources(self, split: Split) -> Iterable[str]:
         """For each utterance, a text that changes if its alignment would."""
@@ -72,11 +72,11 @@ class ModelAligner:
         speech: Iterable[object]
         if self.features.kind != "stored" and split.audio is not None:
             speech = (audio.fingerprint() for audio in split.audio)
-        else:  # Stored features have no fingerprint. Made again, they are of the same speech.
+        else:  # Stored features that were computed again are still of the same speech.
             assert split.num_frames is not None
             speech = zip(split.ids, split.num_frames.tolist(), strict=True)
         pairs = zip(speech, split.texts, strict=True)
-        return (f"{self.fingerprint} {each} {text}" for each, text in pairs)
+        return (f"{self.fingerprint} {source} {text}" for source, text in pairs)
 
     def align(self, split: Split, speed: float) -> Sequence[Segments | str]:
         source = FeatureSource(split, self.features, self.cache_dir, self.jobs)
@@ -87,7 +87,7 @@ class ModelAligner:
     def _align(self, texts: Sequence[str], matrices: Sequence[Matrix], row: int) -> Segments | str:
         text, matrix = texts[row], matrices[row]
         if self.lang.unknown_words(text):
-            return "unknown words"
+            return UNKNOWN_WORDS
         if not (numerator := self.lang.numerator(text)).num_arcs:
             return RULED_OUT
         if not len(matrix):
@@ -120,8 +120,8 @@ class KaldiAligner:
         self._alignments = experiment.alignments()
 
     def sources(self, split: Split) -> Iterable[str]:
-        found = self.align(split, 1)
-        return (each if isinstance(each, str) else each.tobytes().hex() for each in found)
+        for alignment in self.align(split, 1):
+            yield alignment if isinstance(alignment, str) else alignment.tobytes().hex()
 
     def align(self, split: Split, speed: float) -> Sequence[Segments | str]:
         return Mapped(self._segments, self._alignments.ids.find_all(split.ids).tolist())

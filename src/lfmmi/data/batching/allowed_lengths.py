@@ -7,14 +7,14 @@ from numpy.typing import NDArray
 
 from lfmmi.data.batching.limits import Integers
 
-# How far from the speed that was asked for an utterance may go to reach a length.
+# The largest factor by which a speed may be changed to reach an allowed length.
 _MAX_SPEED_CHANGE = 1.12
 
 
 def choose_lengths(wanted: int | Sequence[int], lengths: Integers, multiple: int) -> Integers:
-    """The allowed lengths, rising: those given, or that many in equal ratios over `lengths`.
+    """The allowed lengths, rising: those given, or that many in a geometric series.
 
-    The shortest hundredth does not stretch the range, since padding it costs little.
+    The series spans `lengths` but for the shortest 1%, which cost little to pad.
     """
     if not isinstance(wanted, int):
         return np.unique(np.array(wanted, np.int64))
@@ -34,7 +34,7 @@ def speeds_to_fit(lengths: Integers, speed: float, allowed: Integers) -> NDArray
     """
     middles = np.sqrt(allowed[1:] * allowed[:-1])
     nearest = allowed[np.searchsorted(middles, lengths / speed)]
-    # A length stands for half a frame more at most, which must not spill over either.
+    # The audio may be up to half a frame longer than its length says, and must still fit.
     speeds = np.ceil(100 * (lengths + 0.5) / (nearest + 0.5) - 1e-9) / 100
     near = (speeds <= speed * _MAX_SPEED_CHANGE) & (speeds >= speed / _MAX_SPEED_CHANGE)
     return np.where(near, speeds, speed)

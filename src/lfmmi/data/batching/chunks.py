@@ -16,12 +16,14 @@ from numpy.typing import NDArray
 
 from lfmmi.audio.features import FeatureConfig, Matrix
 from lfmmi.data.batching.aligners import Aligner
+from lfmmi.data.batching.config import MAX_SKIPPED
 from lfmmi.data.batching.limits import Integers
 from lfmmi.data.columns import Lazy, Selection
 from lfmmi.data.corpus import Skip, Split, log_skips
 from lfmmi.data.inputs.cached import FeatureSource
 from lfmmi.data.inputs.feature_defaults import resolve_features
-from lfmmi.data.shards import Record, Records, Shards
+from lfmmi.data.shards import Records, ShardRecord, Shards
+from lfmmi.data.skipping import check_enough_is_left
 from lfmmi.data.supervision import pack_graph, unpack_graph
 from lfmmi.errors import InputError
 from lfmmi.files.text import StrPath
@@ -31,7 +33,7 @@ from lfmmi.support.settings import check_integer
 
 logger = logging.getLogger(__name__)
 
-# Output frames by which an alignment may differ from its features, as rounding makes it.
+# Rounding can make an alignment this many output frames longer or shorter than its features.
 _LENGTH_SLACK = 2
 _SHARD_SIZE = 128
 
@@ -91,6 +93,7 @@ def chunk_split(
     cache_dir: StrPath,
     speeds: Sequence[float] = (1.0,),
     jobs: int | None = None,
+    max_skipped: float = MAX_SKIPPED,
 ) -> Split:
     """Align a split and cut it up. Train on the result with the stationary boundary.
 
@@ -106,10 +109,11 @@ def chunk_split(
     recipe = f"{hashlib.sha256(pack_graph(normalization)).hexdigest()} {size} {overlap} {tolerance}"
     shards = Shards.of(split.ids, aligner.sources(split), _SHARD_SIZE)
     versions, skipped = [], []
+    failures: dict[int, str] = {}  # Why each row failed to align, at some speed.
     for speed in dict.fromkeys(speeds):
         made = source.at_speed(speed, compact=True)
         paths = shards.paths(Path(cache_dir, "alignments"), f"{speed:g}")
-        # Finding an aligner's input takes a pass over the corpus, which a restart is spared.
+        # Preparing the aligner's input takes a pass over the corpus. A restart does not need it.
         cached = all(path.exists() for path in paths)
         alignments = Records(
             shards.bounds,
@@ -120,7 +124,7 @@ def chunk_split(
         )
         _check_lengths(split, alignments.lengths, made.lengths, subsampling)
         for row in np.flatnonzero(alignments.lengths == 0).tolist():
-            reason = alignments.read(row).decode()
+            failures[row] = reason = alignments.read(row).decode()
             skipped.append(Skip(_name(split.ids[row], speed), reason, split.origin(row)))
         numerators = Records(
             shards.bounds,
@@ -131,13 +135,19 @@ def chunk_split(
         )
         versions.append(_Version(speed, made.matrices, numerators))
     log_skips(split.name, skipped)
-    return _Chunks(split, versions, size, overlap, subsampling).to_split((*split.skipped, *skipped))
+    chunks = _Chunks(split, versions, size, overlap, subsampling)
+    result = chunks.to_split((*split.skipped, *skipped))
+    aligned = np.any([version.numerators.lengths > 0 for version in versions], axis=0)
+    reasons = [skip.reason for skip in split.skipped]
+    reasons += [failures[row] for row in np.flatnonzero(~aligned).tolist()]
+    check_enough_is_left(reasons, int(aligned.sum()), max_skipped)
+    return result
 
 
 class _Aligning:
-    """Makes a row's record: its segments and their frames, or why it has none and 0.
+    """Makes a row's record: its segments and their frames, or the reason for failure and 0.
 
-    With `now`, the aligner's input is made at once, by all processes and not by each worker.
+    With `now`, the aligner's input is prepared here, once, and not later in each worker.
     """
 
     def __init__(self, aligner: Aligner, split: Split, speed: float, now: bool) -> None:
@@ -149,25 +159,25 @@ class _Aligning:
     def _alignments(self) -> Sequence[Segments | str]:
         return self._align()
 
-    def __call__(self, row: int) -> Record:
+    def __call__(self, row: int) -> ShardRecord:
         if isinstance(segments := self._alignments[row], str):
-            return Record(segments.encode(), 0)
-        return Record(segments.astype("<i4").tobytes(), int(segments[-1, 2]))
+            return ShardRecord(segments.encode(), 0)
+        return ShardRecord(segments.astype("<i4").tobytes(), int(segments[-1, 2]))
 
 
 def _numerators(
     alignments: Records, compiler: ChunkCompiler, size: int, overlap: int, row: int
-) -> Record:
+) -> ShardRecord:
     """The graphs of an utterance's chunks, each compressed, after a table of where they lie."""
     if not (frames := alignments.lengths.item(row)):
-        return Record(b"", 0)
+        return ShardRecord(b"", 0)
     segments = np.frombuffer(alignments.read(row), "<i4").reshape(-1, 3)
     graphs = [
         zlib.compress(pack_graph(compiler.numerator(segments, first, min(first + size, frames))), 1)
         for first in chunk_starts(frames, size, overlap).tolist()
     ]
     offsets = np.cumsum([8 * (len(graphs) + 1), *map(len, graphs)]).astype("<i8")
-    return Record(b"".join([offsets.tobytes(), *graphs]), frames)
+    return ShardRecord(b"".join([offsets.tobytes(), *graphs]), frames)
 
 
 def _check_lengths(split: Split, aligned: Integers, frames: Integers, subsampling: int) -> None:
@@ -196,7 +206,7 @@ class _Place(NamedTuple):
     row: int
     number: int  # Among the chunks of its utterance.
     first: int  # Its first output frame.
-    frames: int  # Its utterance's.
+    frames: int  # The output frames of its utterance.
 
 
 class _Chunks:
@@ -222,7 +232,10 @@ class _Chunks:
         sizes = np.repeat(self._frames.clip(max=self._size), counts)
         logger.info(
             "%s: %d chunks of %d frames, %d of them whole utterances shorter than that.",
-            *(split.name, count, self._size * self._subsampling, (sizes < self._size).sum()),
+            split.name,
+            count,
+            self._size * self._subsampling,
+            (sizes < self._size).sum(),
         )
         return Split(
             split.name,

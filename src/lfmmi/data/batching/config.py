@@ -1,15 +1,19 @@
 """The settings of batching and loading."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from lfmmi.data.batching.limits import BatchLimits, Integers
 from lfmmi.data.batching.sampler import LengthSampler
 from lfmmi.errors import InputError
-from lfmmi.support.settings import check_choice, check_flag, check_integer
+from lfmmi.support.settings import check_choice, check_flag, check_integer, check_number
 
 # With no size given, a small corpus gets smaller batches, so that an epoch has enough updates.
-_WANTED_BATCHES, _LEAST_FRAMES = 100, 1000
+_WANTED_BATCHES = 100
+_MIN_FRAMES_PER_BATCH = 1000
+
+MAX_SKIPPED = 0.5
 
 
 @dataclass(frozen=True)
@@ -18,16 +22,19 @@ class LoaderConfig:
 
     Attributes:
         max_frames: a hard cap on a batch's padded input frames, or tokens for plain text. With no
-            `batch_size` either, it is `default_max_frames`, and a small corpus trains on less.
+            `batch_size` either, it is `default_max_frames`, and a small corpus gets smaller
+            batches.
         batch_size: a number of utterances, or Kaldi's rules, such as "150=128,64/300=64,32".
-        allowed_lengths: the only lengths that training batches have, or how many there are to be.
+        allowed_lengths: the only lengths that training batches have, or how many to choose.
         length_fit: how utterances reach them: "pad" with silence, or change "speed" first.
         workers: processes that load batches. By default none, or for a GPU up to four.
-        prepare_jobs: processes that fill the caches; by default one a core.
+        prepare_jobs: processes that fill the caches; by default one per core.
         train_subset: the training utterances that diagnostics are computed on.
         on_the_fly: compute features for every batch, and cache none. Augmenting audio implies it.
         decode_subset: how many validation utterances are decoded. None for all.
         default_max_frames: `lfmmi train` raises it for a GPU.
+        max_skipped: training is refused if a larger share of its utterances, or of their audio,
+            is skipped.
     """
 
     max_frames: int | None = None
@@ -40,6 +47,7 @@ class LoaderConfig:
     on_the_fly: bool = False
     decode_subset: int | None = 500
     default_max_frames: int = 5000
+    max_skipped: float = MAX_SKIPPED
 
     def __post_init__(self) -> None:
         check_integer("loader.default_max_frames", self.default_max_frames, 1)
@@ -61,18 +69,30 @@ class LoaderConfig:
                 check_integer(f"loader.{name}", value, least)
         check_integer("loader.train_subset", self.train_subset, 1)
         check_flag("loader.on_the_fly", self.on_the_fly)
+        check_number("loader.max_skipped", self.max_skipped, 0, 1)
 
     def limits(self) -> BatchLimits:
         if self.max_frames is None and self.batch_size is None:
             return BatchLimits(self.default_max_frames)
         return BatchLimits(self.max_frames, self.batch_size)
 
+    def longest_training_utterance(self, subsampling: int) -> float:
+        """The most frames that still fit in a batch, once padded to an allowed length."""
+        cap = self.limits().max_frames
+        if isinstance(self.allowed_lengths, Sequence):
+            fitting = [length for length in self.allowed_lengths if cap is None or length <= cap]
+            return max(fitting, default=0)
+        if cap is None:
+            return math.inf
+        # Lengths that are chosen for the corpus are whole output frames.
+        return cap if self.allowed_lengths is None else cap - cap % subsampling
+
     def sampler(self, lengths: Integers, seed: int = 0) -> LengthSampler:
-        """The training batches of (utterances, speeds) lengths, which `limits` all allow."""
+        """The training batches for (utterances, speeds) lengths, none of them over the cap."""
         cap = self.limits().max_frames
         if self.max_frames is None and self.batch_size is None:
             share = int(lengths.mean(1).sum()) // _WANTED_BATCHES
-            cap = min(max(share, _LEAST_FRAMES), self.default_max_frames)
+            cap = min(max(share, _MIN_FRAMES_PER_BATCH), self.default_max_frames)
             lengths = lengths.clip(max=cap)  # A longer utterance then has a batch to itself.
         return LengthSampler(
             lengths,

@@ -37,7 +37,7 @@ class BatchLimits:
         self._rules = {} if batch_size is None else _parse_rules(str(batch_size))
 
     def rule_of(self, lengths: Integers) -> Integers:
-        """The length that names each one's rule. Utterances of two rules never share a batch."""
+        """For each length, that of its rule. Utterances of two rules never share a batch."""
         if len(self._rules) < 2:
             return np.full_like(lengths, next(iter(self._rules), 0))
         named = np.array(list(self._rules))
@@ -50,8 +50,10 @@ class BatchLimits:
         Batches do not cross `groups`. An utterance over the cap gets a batch to itself.
         """
         bounds = [0]
+        if not len(groups):
+            return np.array(bounds, np.int64)
         edges = [0, *(np.flatnonzero(np.diff(groups)) + 1).tolist(), len(groups)]
-        for start, end in pairwise(edges if len(groups) else []):
+        for start, end in pairwise(edges):
             sizes = self._rules.get(self.rule_of(lengths[start : start + 1]).item())
             while (position := bounds[-1]) < end:
                 most = end - position
@@ -60,7 +62,7 @@ class BatchLimits:
                 allowed = (min(high, most) for low, high in sizes or () if low <= most)
                 bounds.append(position + max(allowed, default=most))
             if sizes is None and bounds[-2] > start:
-                # A sliver of a last batch would make a noisy step, so the last two share evenly.
+                # A tiny last batch would make a noisy step, so the last two are made even.
                 bounds[-2] = min(bounds[-2], (bounds[-3] + end + 1) // 2)
         return np.array(bounds, np.int64)
 
@@ -76,8 +78,8 @@ def _parse_rules(text: str) -> dict[int, list[tuple[int, int]]]:
                 f"batch_size: cannot read {part!r} in {text!r}. Give a number, or rules of "
                 "length=sizes such as 150=128,64/300=64,32/600=1:32."
             )
-        ends = [size.split(":") for size in match[2].split(",")]
-        ranges = [(int(each[0]), int(each[-1])) for each in ends]
+        sizes = [size.split(":") for size in match[2].split(",")]
+        ranges = [(int(ends[0]), int(ends[-1])) for ends in sizes]
         if not all(1 <= low <= high for low, high in ranges):
             raise InputError(f"batch_size: in {part!r}, sizes must be 1 or more, and ranges rise.")
         length = int(match[1] or 0)

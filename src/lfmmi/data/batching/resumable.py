@@ -1,4 +1,4 @@
-"""A loader as Lightning is to see it."""
+"""The loader that a Trainer is given."""
 
 import multiprocessing
 import os
@@ -6,7 +6,6 @@ import signal
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from signal import SIGINT, SIGTERM, SIGUSR1, SIGUSR2
 
 from torch.utils.data import DataLoader
 
@@ -16,7 +15,7 @@ from lfmmi.batch import Batch
 class ResumableLoader:
     """Has the whole epoch's length, and workers that outlive the signal that stops a job.
 
-    It is no DataLoader, so Lightning does not put a DistributedSampler in the place of ours.
+    It is not a DataLoader, so that Lightning does not replace our sampler by a DistributedSampler.
 
     Args:
         name: what the metrics of its batches are logged under.
@@ -27,7 +26,7 @@ class ResumableLoader:
     def __init__(self, name: str, loader: DataLoader | None, taken: int = 0) -> None:
         self.name, self._loader, self._taken = name, loader, taken
         if loader is not None:
-            loader.worker_init_fn = _end_with_parent
+            loader.worker_init_fn = _start_worker
 
     def __len__(self) -> int:
         return self._taken + (0 if self._loader is None else len(self._loader))
@@ -41,26 +40,37 @@ class ResumableLoader:
             yield from batches
 
 
+def _stop_signals() -> list[signal.Signals]:
+    """Those that a terminal or a scheduler sends to every process of a job.
+
+    A loader also ends its workers with SIGTERM, so that is blocked only where its sender can be
+    known, which is not on macOS.
+    """
+    signals = [signal.SIGINT, signal.SIGUSR1, signal.SIGUSR2]
+    if hasattr(signal, "sigwaitinfo"):
+        signals.append(signal.SIGTERM)
+    return signals
+
+
 @contextmanager
 def _stop_signals_blocked() -> Iterator[None]:
-    """Workers started in this block inherit that. A terminal or scheduler signals every process
-    of a job, and they must outlive the step in progress.
-    """
-    blocked = [SIGINT, SIGUSR1, SIGUSR2, *([SIGTERM] if hasattr(signal, "sigwaitinfo") else [])]
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, blocked)
+    """Workers that start in this block inherit the mask, and so outlive the step in progress."""
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, _stop_signals())
     try:
         yield
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
-def _end_with_parent(_worker: int) -> None:
-    """Obey SIGTERM from the process that started this worker, which is how a loader ends it."""
+def _start_worker(_worker: int) -> None:
+    """Ignore the stop signals, but for SIGTERM from the process that started this worker."""
+    # Again, since spawning may unblock some: it starts multiprocessing's resource tracker.
+    signal.pthread_sigmask(signal.SIG_BLOCK, _stop_signals())
 
-    def wait(parent: int | None) -> None:
-        while signal.sigwaitinfo([SIGTERM]).si_pid != parent:
+    def exit_on_sigterm_from(parent: int | None) -> None:
+        while signal.sigwaitinfo([signal.SIGTERM]).si_pid != parent:
             pass
         os._exit(0)
 
     if hasattr(signal, "sigwaitinfo") and (parent := multiprocessing.parent_process()):
-        threading.Thread(target=wait, args=(parent.pid,), daemon=True).start()
+        threading.Thread(target=exit_on_sigterm_from, args=(parent.pid,), daemon=True).start()

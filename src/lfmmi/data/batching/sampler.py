@@ -24,7 +24,8 @@ from lfmmi.support.settings import check_integer
 logger = logging.getLogger(__name__)
 
 STATE_VERSION = 1
-# Utterances within this ratio of each other can change places. It costs half as much in padding.
+# Utterances whose lengths differ by less than this share can change places. It adds about half
+# this share of padding.
 _NOISE = 0.05
 
 
@@ -72,9 +73,9 @@ class LengthSampler:
         check_integer("seed", seed, 0)
         self._lengths = _checked_lengths(lengths, max_frames)
         self._groups = self._lengths if equal_lengths else limits.rule_of(self._lengths)
-        # A free draw would change the size of groups, and so the number of batches. Utterances
-        # whose variants fall in different groups instead permute them among utterances whose
-        # variants have the same groups.
+        # Only utterances of one group share a batch. If an utterance's variants fall in different
+        # groups, drawing one freely would change the groups' sizes, and so the number of batches.
+        # Such utterances take turns instead, with the others whose variants have the same groups.
         self._multi_group = np.flatnonzero((self._groups != self._groups[:, :1]).any(1))
         self._group_patterns = np.unique(
             self._groups[self._multi_group], axis=0, return_inverse=True
@@ -121,7 +122,7 @@ class LengthSampler:
         self._cursor += 1
 
     def largest_batch(self) -> tuple[list[int], list[int]]:
-        """The indices and variants of a batch with the most padded frames in any epoch, or near."""
+        """The indices and variants of a batch with about the most padded frames of any epoch."""
         variants = self._lengths.argmax(1)
         order = np.argsort(-self._lengths.max(1), kind="stable")
         if len(self._multi_group):
@@ -151,7 +152,9 @@ class LengthSampler:
         else:
             logger.warning(
                 "The training set had %d utterances and now has %d, so epoch %d starts again.",
-                *(state["utterances"], len(done), self.epoch),
+                state["utterances"],
+                len(done),
+                self.epoch,
             )
         self._resume(done, state["steps"])
 
@@ -187,6 +190,7 @@ class LengthSampler:
         return variants
 
     def _worst_case_bounds(self, limits: BatchLimits) -> Integers:
+        """Where batches begin and end if every utterance has its greatest length and noise."""
         names, numbers = np.unique(self._groups, return_inverse=True)
         longest = np.zeros(len(names), np.int64)
         np.maximum.at(longest, numbers.ravel(), self._lengths.ravel())
@@ -206,12 +210,14 @@ class LengthSampler:
         size, sizes = len(self._lengths), np.diff(self._bounds)
         keys = _pick(self._lengths, self.variants) * (1 + _NOISE * random.random(size))
         order = np.lexsort((-keys, -_pick(self._groups, self.variants)))
+        # Shuffle within each batch.
         order = order[np.argsort(np.arange(len(sizes)).repeat(sizes) + random.random(size) / 2)]
         steps = self._deal(np.arange(len(sizes)))
 
+        # On resuming, leave out the utterances that were already used.
         left = ~self._done_before[order]
         counts = np.add.reduceat(left, self._bounds[:-1], dtype=np.int64)
-        # The appended zero is what -1, no batch, picks.
+        # A step's -1, for no batch, picks the appended zero.
         left_in_step = np.append(counts, 0)[steps].sum(1)
         if ((left_in_step == 0) | (left_in_step == np.append(sizes, 0)[steps].sum(1))).all():
             steps = steps[left_in_step > 0]
@@ -221,7 +227,7 @@ class LengthSampler:
         return _Plan(order[left], np.append(0, counts.cumsum()), steps)
 
     def _deal(self, batches: Integers) -> Integers:
-        """Batches are in order of length, so the neighbours that share a step are similar work."""
+        """(steps, ranks) batch numbers. A step's batches are neighbours, so of similar lengths."""
         padded = np.pad(batches, (0, -len(batches) % self.world_size), constant_values=-1)
         return self._random(self.epoch, 2).permutation(padded.reshape(-1, self.world_size))
 
@@ -241,6 +247,7 @@ def fixed_batches(
 
 
 def _pick(table: Integers, variants: Integers) -> Integers:
+    """Each utterance's entry, (utterances,), of an (utterances, variants) table."""
     return table[np.arange(len(table)), variants]
 
 

@@ -1,4 +1,4 @@
-"""Which utterances are trained on, at which speeds and lengths, and in what order."""
+"""The speeds and lengths at which the training utterances are seen, and their order."""
 
 from __future__ import annotations
 
@@ -11,83 +11,55 @@ import numpy as np
 from lfmmi.data.batching.allowed_lengths import choose_lengths, padded_lengths, speeds_to_fit
 from lfmmi.data.batching.config import LoaderConfig
 from lfmmi.data.batching.limits import Integers
-from lfmmi.data.corpus import Skip
 from lfmmi.data.dataset import BatchDataset, BatchSpec
-from lfmmi.data.inputs.cached import TOO_SHORT, FeatureSource
-from lfmmi.data.supervision import IMPOSSIBLE, NO_PATH, RULED_OUT, UNKNOWN_WORDS
+from lfmmi.data.inputs.cached import FeatureSource
 from lfmmi.errors import InputError
 
 logger = logging.getLogger(__name__)
-
-TOO_LONG = "longer than loader.max_frames or loader.allowed_lengths allow"
 
 
 class TrainingSet:
     """The sampler's batches as specs for `dataset`. It is the loader's `sampler`.
 
     Args:
+        rows: the utterances to train on. Each fits its transcript and a batch at its own speed.
         lengths: (utterances,) frames at the original speed, or tokens.
         needed: (utterances,) the fewest input frames that each transcript needs.
         source: makes the other speeds. None for plain text.
-
-    Attributes:
-        rows: the utterances that are trained on.
-        skipped: the others.
     """
 
     def __init__(
         self,
         dataset: BatchDataset,
+        rows: Integers,
         lengths: Integers,
         needed: Integers,
         source: FeatureSource | None,
         config: LoaderConfig,
     ) -> None:
-        self.dataset, self._config = dataset, config
+        self.dataset, self.rows, self._config = dataset, rows, config
         cap = config.limits().max_frames
         speeds = self._speeds(source)
         allowed = self._allowed_lengths(lengths, speeds, cap)
+        # (utterances, versions): version 0 is the utterance as it is, and the others its speeds.
+        version_lengths, drawn_versions = lengths[:, None], np.array([0])
         if source is not None and source.from_audio:
-            if allowed is not None and config.length_fit == "speed":
-                wanted = [speeds_to_fit(lengths, speed, allowed) for speed in speeds]
-            else:
-                wanted = [np.array(speed) for speed in speeds]
-            versions = [
-                *dataset.versions,
-                *(source.at_speed(each, compact=True) for each in wanted),
-            ]
+            versions = list(dataset.versions)
+            for speed in speeds:
+                if allowed is not None and config.length_fit == "speed":
+                    fitted = speeds_to_fit(lengths, speed, allowed)
+                    versions.append(source.at_speed(fitted, compact=True))
+                else:
+                    versions.append(source.at_speed(speed, compact=True))
             self.dataset = replace(dataset, versions=versions)
-            table = np.stack([version.lengths for version in versions], axis=1)
-        else:
-            table = lengths[:, None]
+            version_lengths = np.stack([version.lengths for version in versions], axis=1)
+            drawn_versions = np.arange(1, len(versions))
 
-        # Column 0 is the utterance as it is, and the others are its speeds.
-        final = table if allowed is None else padded_lengths(table, allowed)
-        long_enough = table >= np.maximum(needed, 1)[:, None]
-        fits = (final > 0) & (final <= (cap or np.inf))
-        self.skipped: list[Skip] = []
-        kept = np.ones(len(lengths), bool)
-        for good, reason in (
-            (lengths > 0, TOO_SHORT),
-            (dataset.supervision.scorable, UNKNOWN_WORDS),
-            (dataset.supervision.lengths != NO_PATH, RULED_OUT),
-            (long_enough[:, 0], IMPOSSIBLE),
-            (fits[:, 0], TOO_LONG),
-        ):
-            self.skipped += dataset.split.skips(kept & ~good, reason)
-            kept &= good
-        self.rows = np.flatnonzero(kept)
-        if not len(self.rows):
-            reasons = "; ".join(dict.fromkeys(skip.reason for skip in self.skipped))
-            raise InputError(
-                f"None of the {len(lengths)} training utterances can be used ({reasons}). "
-                "`lfmmi check` lists them."
-            )
-
-        # A speed that makes an utterance impossible, or too long, gives way to the original.
-        columns = np.arange(min(1, table.shape[1] - 1), table.shape[1])
-        self._versions = np.where((long_enough & fits)[self.rows][:, columns], columns, 0)
-        self._lengths = np.take_along_axis(final[self.rows], self._versions, axis=1)
+        padded = version_lengths if allowed is None else padded_lengths(version_lengths, allowed)
+        usable = (version_lengths >= needed[:, None]) & (padded > 0) & (padded <= (cap or np.inf))
+        # A speed that makes an utterance too short or too long gives way to the original.
+        self._versions = np.where(usable[rows][:, drawn_versions], drawn_versions, 0)
+        self._lengths = np.take_along_axis(padded[rows], self._versions, axis=1)
         self.sampler = config.sampler(self._lengths, dataset.seed)
 
     def __len__(self) -> int:
@@ -96,7 +68,7 @@ class TrainingSet:
     def __iter__(self) -> Iterator[BatchSpec]:
         epoch, variants = self.sampler.epoch, self.sampler.variants
         for indices in self.sampler:
-            # Filler is an ordinary batch, the shortest, so batch statistics see ordinary frames.
+            # Filler holds the shortest utterance, and not zeros, which would skew batch statistics.
             picked = indices or [int(self._lengths[:, 0].argmin())]
             spec = self._spec(picked, variants[picked].tolist())
             yield spec._replace(epoch=epoch, filler=not indices)
@@ -105,6 +77,7 @@ class TrainingSet:
         self.sampler.set_epoch(epoch)
 
     def largest(self) -> BatchSpec:
+        """The batch with the most padded frames."""
         indices, variants = self.sampler.largest_batch()
         # The sampler may not know the full length of an utterance that has a batch to itself.
         row, variant = np.unravel_index(self._lengths.argmax(), self._lengths.shape)

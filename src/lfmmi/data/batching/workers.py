@@ -1,6 +1,8 @@
 """Running a function over tasks, in this process or in workers."""
 
+import multiprocessing
 import os
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
@@ -32,6 +34,7 @@ class TaskLoader(DataLoader):
             collate_fn=_unchanged,
             num_workers=workers,
             pin_memory=pin_memory,
+            multiprocessing_context=_start_method() if workers else None,
             # Otherwise each pass draws a seed from the global generator, and a resumed run, which
             # starts one pass more, would get other dropout masks.
             generator=torch.Generator(),
@@ -65,7 +68,7 @@ def usable_cores() -> int:
 
 
 def cores_per_rank(ranks: int) -> int:
-    """One rank's share of a node that has so many. SLURM may have divided the cores already."""
+    """One rank's share of the cores of a node with `ranks`. SLURM may have divided them already."""
     cores = usable_cores()
     if "SLURM_STEP_ID" in os.environ and (granted := os.environ.get("SLURM_CPUS_PER_TASK")):
         return min(cores, int(granted))
@@ -73,9 +76,23 @@ def cores_per_rank(ranks: int) -> int:
 
 
 def worker_count(tasks: int, jobs: int | None) -> int:
-    """How many workers are worth starting, up to `jobs` or one a core; 0 means this process."""
+    """How many workers are worth starting, up to `jobs` or one per core; 0 means this process."""
     workers = min(jobs or usable_cores(), tasks // _TASKS_PER_WORKER)
     return workers if workers > 1 else 0
+
+
+def _start_method() -> str:
+    """The platform's, but not forkserver, which Python 3.14 makes the default on Linux.
+
+    Its workers would each get a pickled copy of the corpus. They would also be children of its
+    server, which does not share this process's blocked signals, and takes them along if it is
+    killed.
+    """
+    method = multiprocessing.get_start_method(allow_none=True)
+    method = method or multiprocessing.get_all_start_methods()[0]
+    if method != "forkserver":
+        return method
+    return "spawn" if sys.platform == "darwin" else "fork"
 
 
 class _Work(Dataset):

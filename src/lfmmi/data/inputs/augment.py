@@ -1,4 +1,4 @@
-"""The settings of augmentation, and that of features. `transforms` has that of audio."""
+"""The settings of augmentation, and the augmentation of features. Audio's is in `transforms`."""
 
 from __future__ import annotations
 
@@ -85,7 +85,7 @@ class AugmentConfig:
     def changes_audio(self) -> bool:
         """Whether the audio differs from epoch to epoch, so that features cannot be cached."""
         given = (self.noise, self.reverb, self.volume)
-        return bool(self.transforms) or any(each is not None for each in given)
+        return bool(self.transforms) or any(setting is not None for setting in given)
 
 
 def utterance_rng(seed: int, epoch: int, stream: int, key: str) -> np.random.Generator:

@@ -10,6 +10,7 @@ from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
+import torch
 from numpy.typing import ArrayLike, NDArray
 
 from lfmmi.audio.features import FEATURES_VERSION, Extractor, FeatureConfig, Matrix, normalize
@@ -19,18 +20,18 @@ from lfmmi.audio.samples import Samples
 from lfmmi.data.columns import Lazy
 from lfmmi.data.corpus import Split
 from lfmmi.data.inputs.cmvn import SpeakerStatistics
-from lfmmi.data.shards import Record, Records, Shards
+from lfmmi.data.inputs.frozen import FrozenLayers
+from lfmmi.data.shards import Records, ShardRecord, Shards
 from lfmmi.errors import InputError
 from lfmmi.files.text import StrPath
 from lfmmi.support.progress import progress
 
 logger = logging.getLogger(__name__)
 
-TOO_SHORT = "too short for one frame"
-
 _SHARD_SIZE = 128
-# Past this, half precision is coarser than 1/16.
-_HALF_LIMIT = 128
+# The largest values that are stored in half precision. Past 128, its steps are coarser than 1/16.
+_MAX_HALF_FEATURE = 128
+_MAX_HALF_OUTPUT = float(np.finfo(np.float16).max)
 
 
 @dataclass(frozen=True)
@@ -52,14 +53,20 @@ class Features:
 
 
 class FeatureSource:
-    """Makes one split's features, at any speed."""
+    """Makes one split's features, at any speed, or what `frozen` layers make of them."""
 
     def __init__(
-        self, split: Split, config: FeatureConfig, cache_dir: StrPath, jobs: int | None = None
+        self,
+        split: Split,
+        config: FeatureConfig,
+        cache_dir: StrPath,
+        jobs: int | None = None,
+        frozen: FrozenLayers | None = None,
     ) -> None:
         self.from_audio = config.kind != "stored" and not split.extracted
         check_compatible(split, config)
         self._split, self._config, self._jobs = split, config, jobs
+        self._frozen = frozen
         self._folder = Path(cache_dir, "features")
         self._statistics = None
         if _lacks_cmvn(split, config):
@@ -75,28 +82,32 @@ class FeatureSource:
 
         `compact` caches them in half precision, which training can afford.
         """
-        split, config = self._split, self._config
+        split, config, frozen = self._split, self._config, self._frozen
         if not self.from_audio:
             assert split.num_frames is not None
             return Features(Lazy(len(split), self._stored), split.num_frames)
         percents = speed_percents(speeds, len(split))
-        recipe = json.dumps([FEATURES_VERSION, asdict(config), compact], sort_keys=True)
+        recipe = [FEATURES_VERSION, asdict(config), compact]
+        description, jobs = f"Features of {split.name}", self._jobs
+        if frozen is not None:
+            recipe.append(frozen.hash)
+            description = f"Encoding {split.name}"
+            jobs = jobs if frozen.on_host() else 1
         records = Records(
             self._shards.bounds,
-            self._shards.paths(self._folder, recipe, percents),
-            _Computation(split, config, percents, compact),
-            jobs=self._jobs,
-            description=f"Features of {split.name} at speed {percents.mean() / 100:.2g}",
+            self._shards.paths(self._folder, json.dumps(recipe, sort_keys=True), percents),
+            _Computation(split, Extractor(config), frozen, percents, compact),
+            jobs=jobs,
+            description=f"{description} at speed {percents.mean() / 100:.2g}",
         )
-        return Features(
-            Lazy(len(split), partial(_read, records, config.dims or 0)), records.lengths
-        )
+        matrices = Lazy(len(split), partial(_read, records, config.dims or 0))
+        return Features(matrices, records.lengths)
 
     @cached_property
     def _shards(self) -> Shards:
-        return Shards.of(self._split.ids, self._fingerprints(), _SHARD_SIZE)
+        return Shards.of(self._split.ids, self._stamps(), _SHARD_SIZE)
 
-    def _fingerprints(self) -> Iterator[str]:
+    def _stamps(self) -> Iterator[str]:
         split = self._split
         assert split.audio is not None
         with progress(f"Finding the audio of {split.name}", len(split), "utterances") as advance:
@@ -132,7 +143,7 @@ def load_samples(split: Split, row: int) -> tuple[Samples, int]:
 
 
 def check_compatible(split: Split, config: FeatureConfig) -> None:
-    """Refuse a split from which these resolved settings cannot get the model's features."""
+    """Refuse a split that cannot give the features that `config` describes."""
     if split.extracted:
         return
     if config.kind != "stored":
@@ -171,25 +182,32 @@ def _undoes(ours: str, theirs: str) -> bool:
     return ours in (theirs, "mean_variance")
 
 
-@dataclass
+@dataclass(frozen=True)
 class _Computation:
+    """Makes a row's record. Its flag says whether the matrix is in half precision."""
+
     split: Split
-    config: FeatureConfig
+    extractor: Extractor
+    frozen: FrozenLayers | None
     percents: NDArray[np.int32]
     compact: bool
 
-    @cached_property
-    def _extractor(self) -> Extractor:
-        return Extractor(self.config)
-
-    def __call__(self, row: int) -> Record:
+    def __call__(self, row: int) -> ShardRecord:
         samples, rate = load_samples(self.split, row)
         # Played at 110%, 110 samples take the time of 100.
-        matrix = self._extractor(resample(samples, self.percents.item(row), 100), rate)
-        half = self.compact and bool(np.abs(matrix).max(initial=0) < _HALF_LIMIT)
-        return Record(matrix.astype("<f2" if half else "<f4").tobytes(), len(matrix), half)
+        matrix = self.extractor(resample(samples, self.percents.item(row), 100), rate)
+        limit: float = _MAX_HALF_FEATURE
+        if self.frozen is not None and len(matrix):
+            matrix, limit = self.frozen.outputs(matrix, self.compact), _MAX_HALF_OUTPUT
+        values = torch.from_numpy(matrix)
+        half = self.compact and bool(np.abs(matrix).max(initial=0) < limit)
+        return ShardRecord((values.half() if half else values).numpy().tobytes(), len(matrix), half)
 
 
 def _read(records: Records, dims: int, row: int) -> Matrix:
-    stored = np.frombuffer(records.read(row), "<f2" if records.flags[row] else "<f4")
-    return stored.astype(np.float32).reshape(-1, dims)
+    frames = records.lengths.item(row)
+    if not frames:
+        return np.zeros((0, dims), np.float32)
+    stored = np.frombuffer(records.read(row), np.float16 if records.flags[row] else np.float32)
+    # torch converts half precision many times faster than numpy.
+    return torch.from_numpy(stored.copy()).float().numpy().reshape(frames, -1)

@@ -56,7 +56,7 @@ class SpeakerStatistics:
                 advance(1)
 
     def _add(self, speaker: str, matrix: NDArray[np.float64], dims: int) -> None:
-        """Count a (frames, dims) matrix, if it is sound."""
+        """Count a (frames, dims) matrix, if it is finite and of the right width."""
         if matrix.size and matrix.shape[1:] == (dims,) and np.isfinite(matrix).all():
             stats = self._stats.setdefault(speaker, np.zeros((2, dims + 1)))
             stats[:, :-1] += matrix.sum(0), np.square(matrix).sum(0)

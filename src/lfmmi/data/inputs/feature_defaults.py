@@ -40,7 +40,7 @@ def resolve_features(config: FeatureConfig, split: Split) -> FeatureConfig:
 
 
 def _probes(split: Split) -> range:
-    """A few utterances from all over, so that one stray file decides nothing."""
+    """A few utterances spread over the split, so that one stray file decides nothing."""
     return range(0, len(split), len(split) // _PROBES + 1)
 
 

@@ -13,14 +13,14 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from lfmmi.audio.features import Extractor, FeatureConfig, Matrix
+from lfmmi.audio.features import FEATURES_VERSION, Extractor, FeatureConfig, Matrix
 from lfmmi.audio.resampling import resample, resampled_lengths
 from lfmmi.data.batching.workers import one_thread
 from lfmmi.data.columns import Lazy
 from lfmmi.data.corpus import Split
 from lfmmi.data.inputs.cached import Features, FeatureSource, load_samples, speed_percents
 from lfmmi.data.inputs.transforms import AudioAugmenter
-from lfmmi.data.shards import Record, Records
+from lfmmi.data.shards import Records, ShardRecord
 from lfmmi.errors import InputError
 
 Integers = NDArray[np.int64]
@@ -42,7 +42,7 @@ class OnTheFlySource(FeatureSource):
         self._extractor = Extractor(config)
         self._measured = Records(
             self._shards.bounds,
-            self._shards.paths(cache_dir / "lengths", "samples and rate"),
+            self._shards.paths(cache_dir / "lengths", f"{FEATURES_VERSION} samples and rate"),
             partial(_measure, split),
             jobs=jobs,
             description=f"Measuring the audio of {split.name}",
@@ -68,10 +68,11 @@ class OnTheFlySource(FeatureSource):
             return self._extractor(samples, new_rate)
 
     def _frames(self, samples: Integers) -> Integers:
+        """(utterances,) the frames that so many samples give."""
         step, hop, frames = self._framing
         counts = (frames + (samples - step) // hop).clip(0)
         counts[samples < self._extractor.min_samples] = 0
-        if self._count(int(samples.max())) != counts.max():
+        if self._count_frames(int(samples.max())) != counts.max():
             raise InputError(
                 f"features.kind={self._config.kind} does not make a frame for each fixed number of "
                 "samples, so it cannot be computed on the fly. Unset loader.on_the_fly and the "
@@ -89,16 +90,17 @@ class OnTheFlySource(FeatureSource):
 
         def next_step(start: int) -> int:
             return start + bisect_right(
-                range(start, start + rate), self._count(start), key=self._count
+                range(start, start + rate), self._count_frames(start), key=self._count_frames
             )
 
         step = next_step(rate)
-        return step, next_step(step) - step, self._count(step)
+        return step, next_step(step) - step, self._count_frames(step)
 
-    def _count(self, samples: int) -> int:
+    def _count_frames(self, samples: int) -> int:
         return len(self._extractor(np.zeros(samples, np.float32), self._extractor.sample_rate))
 
 
-def _measure(split: Split, row: int) -> Record:
+def _measure(split: Split, row: int) -> ShardRecord:
+    """A record whose length is the number of samples, and whose flag is their rate."""
     samples, rate = load_samples(split, row)
-    return Record(b"", len(samples), rate)
+    return ShardRecord(b"", len(samples), rate)

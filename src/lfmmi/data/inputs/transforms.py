@@ -31,7 +31,7 @@ class AudioAugmenter:
             self._rirs = Clips(config.reverb, "augment.reverb", cache_dir)
 
     def __call__(self, samples: Samples, rate: int, key: str, epoch: int) -> Samples:
-        """(samples,) to as many."""
+        """Augment (samples,), keeping their number."""
         steps = (self._reverb, self._noise, self._volume, *self._config.transforms)
         for stream, step in enumerate(steps, _FIRST_STREAM):
             rng = utterance_rng(self._seed, epoch, stream, key)

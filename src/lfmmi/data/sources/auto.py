@@ -1,46 +1,119 @@
-"""`data=auto`: each set is a CutSet, a manifest, a Shar folder or a Kaldi data directory."""
+"""`data=auto`: each set is any source of speech, or a list of them, told apart by their content."""
 
 import os
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
-from lfmmi.data.corpus import Corpus, Request
+from lfmmi.data.corpus import Corpus, Problems, Request, Split, as_path, set_key
+from lfmmi.data.joining import join_splits
+from lfmmi.data.sources.common_voice import is_common_voice_header, read_common_voice
+from lfmmi.data.sources.folder import read_folders
 from lfmmi.data.sources.kaldi.load import load_kaldi
 from lfmmi.data.sources.kaldi.options import KaldiOptions
+from lfmmi.data.sources.lhotse.manifest_files import holds_manifests
 from lfmmi.data.sources.lhotse.manifests import has_audio, read_manifests, without_features
+from lfmmi.data.sources.listing import Line, listed_split
+from lfmmi.data.sources.nemo import is_nemo_line, read_nemo
 from lfmmi.errors import InputError
+from lfmmi.files.text import read_lines
 from lfmmi.support.settings import configured
+
+# A set's places, by the reader that takes them: "kaldi", "lhotse", "listing" or "folder".
+Places = dict[str, list[Any]]
 
 
 def load_auto(options: dict[str, Any], request: Request) -> Corpus:
     """It takes the options of `data=kaldi`, which include those of `data=lhotse`."""
     given = configured(KaldiOptions, "data", options)
-    places = given.requested(request)
-    directories = {name: place for name, place in places.items() if _is_kaldi(place)}
-    if given.imports_graphs and len(directories) < len(places):
+    sets = {name: _by_reader(name, places) for name, places in given.requested(request).items()}
+    if given.imports_graphs and any(places.keys() != {"kaldi"} for places in sets.values()):
         raise InputError("Kaldi's own graphs go with its data directories. Give one for each set.")
-    splits = {
-        name: read_manifests(name, place, request, allow_pipes=given.allow_pipes)
-        for name, place in places.items()
-        if name not in directories
+    cuts = {
+        name: read_manifests(name, places["lhotse"], request, allow_pipes=given.allow_pipes)
+        for name, places in sets.items()
+        if "lhotse" in places
     }
-    # One model reads every set, so one set without audio makes it a model of stored features.
-    stored = any(split.features is not None for split in splits.values())
-    if request.source == "auto" and stored and not all(map(has_audio, splits.values())):
-        request = replace(request, source="features")
-    corpus = Corpus()
-    if directories:
-        sets = {name: directories.pop(name, None) for name in ("train", "val")}
-        wanted = tuple(name for name in request.splits if sets.get(name, True) is not None)
-        corpus = load_kaldi(options | sets | {"test": directories}, replace(request, splits=wanted))
-    if request.source == "auto" and all(s.features is None for s in corpus.splits().values()):
-        splits = without_features(splits)
-    splits |= corpus.splits()
-    return corpus.with_splits({name: splits[name] for name in places if name in splits})
+    if request.source == "auto":
+        # One model reads every set, so one set without audio makes it a model of stored features.
+        has_stored = any(split.features is not None for split in cuts.values())
+        if has_stored and not all(map(has_audio, cuts.values())):
+            request = replace(request, source="features")
+    corpus = _load_directories(options, sets, request)
+    directories = corpus.splits()
+    if request.source == "auto" and all(split.features is None for split in directories.values()):
+        cuts = without_features(cuts)
+
+    splits = {}
+    for name, places in sets.items():
+        parts: dict[str, Split | None] = {"kaldi": directories.get(name), "lhotse": cuts.get(name)}
+        if "listing" in places:
+            lines = _listed_lines(places["listing"], request.problems)
+            parts["listing"] = listed_split(name, lines, request.problems)
+        if "folder" in places:
+            parts["folder"] = read_folders(name, places["folder"], request.problems)
+        # A part is missing if its error was collected.
+        if found := [part for reader in places if (part := parts[reader]) is not None]:
+            splits[name] = join_splits(found, request.problems)
+    return corpus.with_splits(splits)
 
 
-def _is_kaldi(place: Any) -> bool:
-    return isinstance(place, str | int | os.PathLike) and any(
-        os.path.lexists(os.path.join(os.path.expanduser(str(place)), name))
-        for name in ("wav.scp", "feats.scp")
-    )
+def _by_reader(name: str, places: list[Any]) -> Places:
+    """Places of one kind are read together: recordings may be apart from their supervisions."""
+    grouped = defaultdict(list)
+    for place in places:
+        if hasattr(place, "to_dicts"):  # A CutSet.
+            grouped["lhotse"].append(place)
+        else:
+            path = as_path(place, set_key(name))
+            grouped[_reader_for(path)].append(path)
+    return dict(grouped)
+
+
+def _reader_for(path: Path) -> str:
+    if not os.path.isdir(path):
+        line = _first_line(path)
+        if is_nemo_line(line) or is_common_voice_header(line):
+            return "listing"
+        if path.suffix.lower() in (".tsv", ".csv") and line:
+            raise InputError(
+                f"{path}: not a table of Common Voice's. Its first line must name the columns, "
+                "path and sentence among them, with tabs between."
+            )
+        return "lhotse"
+    if os.path.lexists(path / "wav.scp") or os.path.lexists(path / "feats.scp"):
+        return "kaldi"
+    if (path / "clips").is_dir() and any(path.glob("*.tsv")):
+        raise InputError(f"{path}: name one of Common Voice's tables, such as {path}/test.tsv.")
+    return "lhotse" if holds_manifests(path) else "folder"
+
+
+def _first_line(path: Path) -> str:
+    """Empty for a pipe, which can be read only once, and for a fault that the reader reports."""
+    if os.path.isfile(path):
+        with suppress(InputError):
+            for _, line in read_lines(path):
+                return line
+    return ""
+
+
+def _listed_lines(manifests: list[Path], problems: Problems) -> Iterator[Line]:
+    for manifest in manifests:
+        read = read_nemo if is_nemo_line(_first_line(manifest)) else read_common_voice
+        try:
+            yield from read(manifest, problems)
+        except InputError as error:
+            problems.error(str(error))
+
+
+def _load_directories(options: dict[str, Any], sets: dict[str, Places], request: Request) -> Corpus:
+    """The Kaldi data directories of all the sets, which share any imported graphs."""
+    tests = {name: places["kaldi"] for name, places in sets.items() if "kaldi" in places}
+    if not tests:
+        return Corpus()
+    given = {"train": tests.pop("train", None), "val": tests.pop("val", None), "test": tests}
+    wanted = tuple(name for name in request.splits if given[name])
+    return load_kaldi(options | given, replace(request, splits=wanted))

@@ -1,93 +1,111 @@
-"""`data=folder`: audio files, each beside a `.lab` or `.txt` file of the same name."""
+"""`data=folder`: audio files, each beside a transcript of the same name."""
 
 import os
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from lfmmi.audio.folders import is_recording, visible_files, warn_of_other_files
+from lfmmi.audio.folders import recordings_under as files_under  # noqa: F401
 from lfmmi.audio.reading import AudioFile
 from lfmmi.data.columns import Mapped
-from lfmmi.data.corpus import Corpus, Request, SetOptions, Skip, Split, as_path, set_key
-from lfmmi.errors import InputError
-from lfmmi.files.missing import unreadable
-from lfmmi.files.strings import Strings
-from lfmmi.files.text import StrPath, read_line_blocks
-from lfmmi.support.settings import configured
-
-# These only pick a folder's recordings from among its other files. A file's bytes give its format.
-AUDIO_SUFFIXES = (
-    *(".wav", ".flac", ".mp3", ".ogg", ".oga", ".opus", ".m4a", ".m4b", ".aac", ".wma", ".amr"),
-    *(".sph", ".aif", ".aiff", ".aifc", ".au", ".caf", ".w64", ".wv", ".ape", ".ac3", ".mp2"),
-    *(".webm", ".mka", ".mkv", ".mp4", ".m4v", ".mov", ".avi", ".wmv", ".mpg", ".mpeg", ".3gp"),
-    *(".flv", ".ogv", ".mts", ".ts", ".spx", ".weba"),
+from lfmmi.data.corpus import (
+    NO_AUDIO,
+    NO_TRANSCRIPT,
+    Corpus,
+    Problems,
+    Request,
+    SetOptions,
+    Skip,
+    Split,
 )
-_TEXT_SUFFIXES = (".lab", ".txt")
+from lfmmi.data.joining import join_splits
+from lfmmi.errors import InputError
+from lfmmi.files.strings import Strings
+from lfmmi.support.settings import configured
+from lfmmi.text.transcripts import TRANSCRIPT_SUFFIXES, read_transcript
+
+# Without a recording of the same name, these are not transcripts whose audio is missing.
+_DOCUMENTS = ("readme", "license", "licence", "copying", "changelog")
 
 
 def load_folder(options: dict[str, Any], request: Request) -> Corpus:
-    places = configured(SetOptions, "data", options).requested(request)
+    sets = configured(SetOptions, "data", options).requested_paths(request)
     return Corpus().with_splits(
-        {name: _read(name, as_path(path, set_key(name)), request) for name, path in places.items()}
+        {name: read_folders(name, folders, request.problems) for name, folders in sets.items()}
     )
 
 
-def files_under(folder: StrPath, suffixes: tuple[str, ...] = AUDIO_SUFFIXES) -> Iterator[str]:
-    """In order, through subfolders and links, without hidden files such as macOS's `._a.wav`."""
+def read_folders(name: str, folders: list[Path], problems: Problems) -> Split:
+    """An id is the path in the folder, with no suffix. The speaker is the first subfolder.
 
-    def refuse(error: OSError) -> None:
-        raise unreadable(error.filename, error) from None
-
-    seen = set()
-    for parent, folders, names in os.walk(folder, onerror=refuse, followlinks=True):
-        is_new = (real := os.path.realpath(parent)) not in seen
-        seen.add(real)
-        folders[:] = sorted(name for name in folders if is_new and not name.startswith("."))
-        for name in sorted(names):
-            if is_new and name.lower().endswith(suffixes) and not name.startswith("."):
-                yield os.path.join(parent, name)
+    Of several folders, each one's own name begins its ids, since their files may be named alike.
+    """
+    parts = []
+    for folder in folders:
+        prefix = f"{Path(os.path.abspath(folder)).name}/" if len(folders) > 1 else ""
+        parts.append(_read_folder(name, folder, prefix, problems))
+    return join_splits(parts, problems)
 
 
-def read_transcript(path: StrPath) -> str:
-    """A whole text file, with its lines."""
-    return "\n".join(line for _, lines in read_line_blocks(path) for line in lines)
-
-
-def _read(name: str, folder: Path, request: Request) -> Split:
-    """An id is the path in the folder, with no suffix. The speaker is the first subfolder."""
-    audio: dict[str, str] = {}
-    written: dict[str, str] = {}
-    for path in files_under(folder.absolute(), AUDIO_SUFFIXES + _TEXT_SUFFIXES):
-        stem, suffix = os.path.splitext(os.path.relpath(path, folder))
-        key = "_".join(stem.split())
-        if suffix.lower() in _TEXT_SUFFIXES:
-            written.setdefault(key, path)  # A .lab file comes first.
-        elif audio.setdefault(key, path) != path:
-            request.problems.error(f"{audio[key]} and {path} are both {key}. Rename or remove one.")
-    skipped = [Skip(key, "no audio", path) for key, path in written.items() if key not in audio]
-    transcribed = not written.keys().isdisjoint(audio)
-    ids, texts, origins = Strings(), Strings(), Strings()
-    for key, path in audio.items():
-        if transcribed and key not in written:
-            skipped.append(Skip(key, "no transcript", path))
+def _read_folder(name: str, folder: Path, prefix: str, problems: Problems) -> Split:
+    recordings, transcripts = _find_files(folder, problems)
+    prefix = "_".join(prefix.split())
+    transcribed = not transcripts.keys().isdisjoint(recordings)
+    if recordings and not transcribed and name in ("train", "val"):
+        problems.error(
+            f"{folder}: no recording has a .txt or .lab file, or subtitles, beside it. Add them."
+        )
+    skipped = []
+    ids, texts, speakers, paths, origins = (Strings() for _ in range(5))
+    for key in recordings | transcripts:
+        utterance, speaker = prefix + key, prefix + key.partition("/")[0]
+        if transcribed and key not in transcripts:
+            skipped.append(Skip(utterance, NO_TRANSCRIPT, recordings[key]))
             continue
         try:
-            texts.append(" ".join(read_transcript(written[key]).split()) if transcribed else "")
+            text = " ".join(read_transcript(transcripts[key]).split()) if transcribed else None
         except InputError as error:
-            request.problems.error(str(error))
+            problems.error(str(error))
             continue
-        ids.append(key)
-        origins.append(written.get(key, path))
-    if audio and not transcribed and name in ("train", "val"):
-        request.problems.error(
-            f"{folder}: no recording has a .txt or .lab file beside it. Add them."
-        )
+        if key not in recordings:
+            skipped.append(Skip(utterance, NO_AUDIO, transcripts[key], text, speaker))
+            continue
+        ids.append(utterance)
+        texts.append(text or "")
+        speakers.append(speaker)
+        paths.append(recordings[key])
+        origins.append(transcripts.get(key, recordings[key]))
     return Split(
         name,
         ids,
         texts,
-        Strings(key.partition("/")[0] for key in ids),
-        audio=Mapped(AudioFile, Strings(audio[key] for key in ids)),
+        speakers,
+        audio=Mapped(AudioFile, paths),
         origins=origins,
+        transcript_files=origins if transcribed else None,
         skipped=skipped,
         transcribed=transcribed,
     )
+
+
+def _find_files(folder: Path, problems: Problems) -> tuple[dict[str, str], dict[str, str]]:
+    """The paths of the recordings and of the transcripts, by id."""
+    paths = list(visible_files(folder.absolute()))
+    warn_of_other_files(folder, paths)
+
+    def id_of(path: str) -> str:
+        return "_".join(os.path.splitext(os.path.relpath(path, folder))[0].split())
+
+    recordings: dict[str, str] = {}
+    for path in filter(is_recording, paths):
+        key = id_of(path)
+        if recordings.setdefault(key, path) != path:
+            problems.error(f"{recordings[key]} and {path} are both {key}. Rename or remove one.")
+    transcripts: dict[str, str] = {}
+    for suffix in TRANSCRIPT_SUFFIXES:
+        for path in paths:
+            if path.lower().endswith(suffix):
+                key = id_of(path)
+                if key in recordings or os.path.basename(key).lower() not in _DOCUMENTS:
+                    transcripts.setdefault(key, path)
+    return recordings, transcripts

@@ -13,11 +13,9 @@ from typing import Any, Literal
 
 import numpy as np
 
-from lfmmi.data.columns import Mapped
 from lfmmi.data.corpus import Corpus, Problems, Request, Split, log_skips, set_key
 from lfmmi.data.sources.lhotse.cutsets import fixed_seed
 from lfmmi.errors import InputError
-from lfmmi.files.strings import Strings
 from lfmmi.files.text import StrPath
 from lfmmi.support.registry import Registry
 from lfmmi.support.settings import check_flag, check_number
@@ -48,9 +46,9 @@ def register_corpus(kind: str, prepare: Callable[..., Mapping[str, Any]]) -> Non
     """Add a `data.kind`.
 
     `prepare` is called with the other `data` settings as keywords, on every rank and at every
-    start. It returns a mapping with any of "train", "val" and "test": each a `CutSet`, a manifest,
-    a Shar folder or a Kaldi data directory, and "test" may be a mapping of names to these. It may
-    add options of `data=kaldi`, such as "allow_pipes".
+    start. It returns a mapping with any of "train", "val" and "test": each a `CutSet`, a path that
+    `data=auto` takes, or a list of these, and "test" may be a mapping of names to sets. It may add
+    options of `data=kaldi`, such as "allow_pipes".
     """
     CORPORA.register(kind, prepare)
 
@@ -78,10 +76,13 @@ def load_corpus(
 
     if kind not in _BUILT_IN:
         load, options = CORPORA["auto"], _registered_sets(kind, options)
-    hold = bool(fraction) and options.get("val") is None and not {"train", "val"}.isdisjoint(wanted)
-    to_read = tuple({*wanted, "train"}) if hold else wanted
+    wants_train_or_val = "train" in wanted or "val" in wanted
+    holds_out = fraction > 0 and options.get("val") is None and wants_train_or_val
     request = Request(
-        Path(cache_dir), to_read, problems or Problems(), _SOURCES.get(feature_kind, "audio")
+        cache_dir=Path(cache_dir),
+        splits=tuple({*wanted, "train"}) if holds_out else wanted,
+        problems=problems or Problems(),
+        source=_SOURCES.get(feature_kind, "audio"),
     )
     corpus = load(options, request)
     if "train" in wanted and corpus.train is None and not request.problems.errors:
@@ -96,11 +97,11 @@ def load_corpus(
                 f"The {name} data has no utterances{why}. Check {set_key(name)}."
             )
         if normalize:
-            splits_read[name] = replace(split, texts=Strings(map(normalize_text, split.texts)))
+            splits_read[name] = split.map_texts(normalize_text, now=True)
         else:
-            splits_read[name] = replace(split, texts=Mapped(_without_marks, split.texts))
+            splits_read[name] = split.map_texts(_without_sentence_marks)
     train, val = splits_read.pop("train", None), splits_read.pop("val", None)
-    if hold and train is not None and val is None:
+    if holds_out and train is not None and val is None:
         train, val = hold_out(train, fraction)
     return replace(
         corpus,
@@ -110,13 +111,13 @@ def load_corpus(
     )
 
 
-def _without_marks(text: str) -> str:
+def _without_sentence_marks(text: str) -> str:
     return " ".join(split_words(text)) if "<" in text else text
 
 
 def _registered_sets(kind: str, options: dict[str, Any]) -> dict[str, Any]:
     prepare = CORPORA[kind]
-    # `data=auto` lists the sets, as null.
+    # `data=auto` gives the three sets as null, which the function need not take.
     unset = [name for name in ("train", "val", "test") if options.get(name) is None]
     settings = {key: value for key, value in options.items() if key not in unset}
     signature = inspect.signature(prepare)
@@ -151,7 +152,7 @@ def hold_out(split: Split, fraction: float) -> tuple[Split, Split | None]:
     )
     held = np.zeros(len(split), bool)
     if len(speakers) >= _MIN_SPEAKERS:
-        # A speaker who alone is far more than the goal would take too much from training.
+        # A speaker with far more utterances than the goal would take too much from training.
         candidates = np.flatnonzero(sizes <= 2 * goal)
         if len(candidates):
             count = np.abs(sizes[candidates].cumsum() - goal).argmin() + 1

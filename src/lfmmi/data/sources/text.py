@@ -6,17 +6,20 @@ from pathlib import Path
 from typing import Any
 
 from lfmmi.data.columns import Mapped
-from lfmmi.data.corpus import Corpus, Request, SetOptions, Split, as_path, set_key
+from lfmmi.data.corpus import Corpus, Request, SetOptions, Split, set_key
+from lfmmi.errors import InputError
 from lfmmi.files.strings import Strings
 from lfmmi.files.text import read_lines
 from lfmmi.support.settings import configured
 
 
 def load_text(options: dict[str, Any], request: Request) -> Corpus:
-    places = configured(SetOptions, "data", options).requested(request)
-    return Corpus().with_splits(
-        {name: _read_text(name, as_path(path, set_key(name))) for name, path in places.items()}
-    )
+    splits = {}
+    for name, paths in configured(SetOptions, "data", options).requested_paths(request).items():
+        if len(paths) > 1:
+            raise InputError(f"{set_key(name)}: data=text takes one file for each set. Join them.")
+        splits[name] = _read_text(name, paths[0])
+    return Corpus().with_splits(splits)
 
 
 def _read_text(name: str, path: Path) -> Split:

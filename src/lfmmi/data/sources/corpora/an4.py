@@ -6,7 +6,17 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from lfmmi.audio.reading import AudioFile
-from lfmmi.data.corpus import Corpus, Problems, Request, Skip, Split, as_path
+from lfmmi.data.corpus import (
+    NO_AUDIO,
+    NO_TRANSCRIPT,
+    Corpus,
+    Problems,
+    Request,
+    Skip,
+    Split,
+    as_path,
+    duplicate_id,
+)
 from lfmmi.data.sources.corpora.download import download_folder, fetch_unpacked
 from lfmmi.errors import InputError
 from lfmmi.files.missing import path_advice
@@ -30,7 +40,7 @@ def load_an4(options: dict[str, Any], request: Request) -> Corpus:
         folder = fetch_unpacked(given.url, download_folder(given.download_dir) / "an4")
     else:
         folder = as_path(given.root, "data.root")
-    # An unpacked archive has one folder more.
+    # In an unpacked archive, etc/ is one level down.
     found = [*folder.glob("etc/an4.dic"), *sorted(folder.glob("*/etc/an4.dic"))]
     if not found:
         advice = path_advice(folder, "Set data.root to the folder with etc/ and wav/.")
@@ -65,6 +75,14 @@ def _read_split(name: str, etc: Path, problems: Problems) -> Split:
             problems.error(f"{where}: the line does not end with its (utterance-id). Add it.")
     texts = _unique(lines, problems)
     ids = sorted(files.keys() & texts.keys())
+    skipped = [
+        Skip(key, NO_AUDIO, where, text, key)
+        for key, (text, where) in texts.items()
+        if key not in files
+    ]
+    skipped += [
+        Skip(key, NO_TRANSCRIPT, where) for key, (_, where) in files.items() if key not in texts
+    ]
     return Split(
         name,
         ids,
@@ -72,10 +90,7 @@ def _read_split(name: str, etc: Path, problems: Problems) -> Split:
         [PurePosixPath(files[key][0]).parent.name or key for key in ids],
         audio=[_audio(etc.parent / "wav" / files[key][0]) for key in ids],
         origins=[texts[key][1] for key in ids],
-        skipped=[
-            *(Skip(key, "no audio", texts[key][1]) for key in texts if key not in files),
-            *(Skip(key, "no transcript", files[key][1]) for key in files if key not in texts),
-        ],
+        skipped=skipped,
     )
 
 
@@ -84,7 +99,7 @@ def _unique(lines: list[tuple[str, str, str]], problems: Problems) -> dict[str, 
     table: dict[str, tuple[str, str]] = {}
     for key, value, where in lines:
         if key in table:
-            problems.error(f"{where}: duplicate id {key}, first at {table[key][1]}. Remove one.")
+            problems.error(duplicate_id(key, where, table[key][1]))
         table.setdefault(key, (value, where))
     return table
 

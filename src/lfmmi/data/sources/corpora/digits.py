@@ -95,7 +95,8 @@ def _write_split(name: str, size: int, manifest: Path, advance: Advance) -> None
         voice = Voice.draw(np.random.default_rng(zlib.crc32(speaker.encode())))
         random = np.random.default_rng(zlib.crc32(key.encode()))
         words = random.choice(list(LEXICON), random.integers(1, 8)).tolist()
-        samples, times = speak([random.choice(LEXICON[w]).split() for w in words], voice, random)
+        pronunciations = [random.choice(LEXICON[word]).split() for word in words]
+        samples, times = speak(pronunciations, voice, random)
         path = manifest.with_name(f"{key}.wav")
         try:
             path.parent.mkdir(exist_ok=True)
@@ -106,9 +107,9 @@ def _write_split(name: str, size: int, manifest: Path, advance: Advance) -> None
         for word, (start, end) in zip(words, times, strict=True):
             ctm.append(f"{key} 1 {start:.2f} {end - start:.2f} {word}\n")
         advance(1)
-    # The manifest comes last: it says that the rest is whole.
-    for path, lines in ((manifest.with_name("words.ctm"), ctm), (manifest, cuts)):
-        write_text(path, "".join(lines))
+    # The manifest is written last, since its presence means that the rest is complete.
+    write_text(manifest.with_name("words.ctm"), "".join(ctm))
+    write_text(manifest, "".join(cuts))
 
 
 def _cut(key: str, speaker: str, text: str, num_samples: int) -> dict[str, Any]:

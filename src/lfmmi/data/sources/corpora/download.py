@@ -1,11 +1,13 @@
 """Fetching a corpus once, for all runs."""
 
+import errno
 import gzip
 import hashlib
 import http.client
 import logging
 import os
 import re
+import shutil
 import tarfile
 import tempfile
 import urllib.request
@@ -63,7 +65,7 @@ def partial_path(path: Path) -> Path:
 
 
 def listed_checksums(url: str) -> dict[str, str]:
-    """By file name, from a list that `md5sum` wrote. None if the server has no such list."""
+    """By file name, from a list that `md5sum` wrote. Empty if the server has no such list."""
     try:
         with urllib.request.urlopen(url, timeout=_TIMEOUT_SECONDS) as response:
             text = response.read(_BLOCK_BYTES).decode(errors="replace")
@@ -83,17 +85,36 @@ def fetch_unpacked(url: str, folder: Path) -> Path:
 
 @contextmanager
 def unpacked(archive: Path) -> Iterator[Path]:
-    """Yield a temporary folder of a downloaded archive's contents. The archive is used up."""
+    """Yield a temporary folder of a downloaded archive's contents.
+
+    The archive is deleted once it is used, or if it is damaged. A full disk leaves it in place.
+    """
     try:
         with tempfile.TemporaryDirectory(dir=archive.parent) as scratch:
-            with tarfile.open(archive) as tar:
-                tar.extractall(Path(scratch, "all"), filter="data")
+            _extract(archive, Path(scratch, "all"))
             yield Path(scratch, "all")
     except (tarfile.TarError, EOFError, OSError, zlib.error) as error:
+        if getattr(error, "errno", None) not in (errno.ENOSPC, errno.EDQUOT, errno.EACCES):
+            archive.unlink()
         said = str(error).partition("\n")[0]
         raise InputError(f"{archive}: cannot be unpacked ({said}). {BY_HAND}") from None
-    finally:
-        archive.unlink()
+    archive.unlink()
+
+
+def _extract(archive: Path, folder: Path) -> None:
+    """Only files and folders, and none outside `folder`. tarfile's filters need Python 3.11.4."""
+    folder.mkdir()
+    with tarfile.open(archive) as tar:
+        for member in tar:
+            if os.path.isabs(member.name) or ".." in Path(member.name).parts:
+                raise tarfile.TarError(f"{member.name} lies outside the archive's folder")
+            path = folder / member.name
+            if member.isdir():
+                path.mkdir(parents=True, exist_ok=True)
+            elif member.isfile() and (source := tar.extractfile(member)):
+                path.parent.mkdir(parents=True, exist_ok=True)
+                with source, path.open("wb") as target:
+                    shutil.copyfileobj(source, target, _BLOCK_BYTES)
 
 
 def _download(url: str, partial: Path) -> None:

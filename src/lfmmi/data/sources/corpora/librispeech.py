@@ -1,4 +1,4 @@
-"""`data=librispeech` and `data=mini_librispeech`, downloaded and read as they lie."""
+"""`data=librispeech` and `data=mini_librispeech`, read in the layout that they come in."""
 
 import hashlib
 import logging
@@ -12,7 +12,17 @@ from urllib.parse import urlsplit
 
 from lfmmi.audio.reading import AudioFile, file_stamp
 from lfmmi.data.columns import Mapped
-from lfmmi.data.corpus import Corpus, Problems, Request, Skip, Split, as_path
+from lfmmi.data.corpus import (
+    NO_AUDIO,
+    NO_TRANSCRIPT,
+    Corpus,
+    Problems,
+    Request,
+    Skip,
+    Split,
+    as_path,
+)
+from lfmmi.data.joining import join_splits
 from lfmmi.data.sources.corpora.download import (
     download_folder,
     fetch,
@@ -22,7 +32,6 @@ from lfmmi.data.sources.corpora.download import (
 )
 from lfmmi.data.sources.kaldi.directory import find_files, read_split
 from lfmmi.data.sources.kaldi.options import KaldiOptions
-from lfmmi.data.sources.lhotse.cuts import describe
 from lfmmi.errors import InputError
 from lfmmi.files.atomic import write_text
 from lfmmi.files.cache import locked
@@ -78,7 +87,7 @@ def load_librispeech(options: dict[str, Any], request: Request) -> Corpus:
     check_choice("data.lm", given.lm, LMS)
     parts = {name: _parts(given, name, request) for name in ("train", "val", "test")}
     if given.root is None:
-        root = _download(given, [part for each in parts.values() for part in each])
+        root = _download(given, [part for names in parts.values() for part in names])
     else:
         root = as_path(given.root, "data.root")
         if not root.is_dir():
@@ -88,13 +97,8 @@ def load_librispeech(options: dict[str, Any], request: Request) -> Corpus:
     folder = request.cache_dir.absolute() / "librispeech"
 
     def read(name: str, names: list[str]) -> Split:
-        folders = [root / part for part in names]
-        if not any((each / "wav.scp").exists() for each in folders):
-            return _read_split(name, folders, request.problems)
-        if len(folders) > 1:
-            raise InputError(f"data.{name}: a Kaldi data directory cannot be joined with others.")
-        files = find_files(folders[0], "audio")
-        return read_split(name, files, KaldiOptions(), None, request.problems.error)
+        splits = [_read_part(name, root / part, request.problems) for part in names]
+        return join_splits(splits, request.problems)
 
     lexicon = _official_file(root, LEXICON, "lang.lexicon")
     return Corpus(
@@ -133,8 +137,10 @@ def _download(given: LibriSpeechOptions, parts: list[str]) -> Path:
         return fetch(f"{given.url}/{resource}/{path.name}", path, md5)
 
     with locked(root):
-        # The mark is Lhotse's, so that each finds the other's downloads.
-        for part in (each for each in parts if not (root / each / ".completed").exists()):
+        # Lhotse marks a finished part in the same way, so the two can share their downloads.
+        for part in parts:
+            if (root / part / ".completed").exists():
+                continue
             archive = folder / f"{part}.tar.gz"
             if archive.exists():  # Lhotse leaves a stopped download under its final name.
                 archive.replace(partial_path(archive))
@@ -142,8 +148,8 @@ def _download(given: LibriSpeechOptions, parts: list[str]) -> Path:
                 (contents / "LibriSpeech" / part / ".completed").touch()
                 shutil.rmtree(root / part, ignore_errors=True)
                 root.mkdir(exist_ok=True)
-                for each in (contents / "LibriSpeech").iterdir():
-                    each.replace(root / each.name)
+                for path in (contents / "LibriSpeech").iterdir():
+                    path.replace(root / path.name)
     for name in (LEXICON, given.lm):
         fetch_checked(11, root / "lm" / name)
     return root
@@ -173,33 +179,35 @@ def _digest(stamp: str) -> str:
     return hashlib.sha256(os.fsencode(stamp)).hexdigest()[:16]
 
 
-def _read_split(name: str, parts: list[Path], problems: Problems) -> Split:
-    """Each part in turn, sorted by id."""
+def _read_part(name: str, part: Path, problems: Problems) -> Split:
+    """Its utterances, sorted by id."""
+    if (part / "wav.scp").exists():
+        return read_split(name, find_files(part, "audio"), KaldiOptions(), None, problems.error)
+    files: dict[str, str] = {}
+    lines = sorted(_walk(part, files))
+    if not lines:
+        advice = "Set data.root to the folder that holds the parts, and name those you have."
+        raise InputError(f"{part}: no such part of LibriSpeech here. {path_advice(part, advice)}")
     ids, texts, origins, paths = Strings(), Strings(), Strings(), Strings()
     skipped = []
-    for part in parts:
-        files: dict[str, str] = {}
-        lines = sorted(_walk(part, files))
-        if not lines:
-            advice = "Set data.root to the folder that holds the parts, and name those you have."
-            raise InputError(
-                f"{part}: no such part of LibriSpeech here. {path_advice(part, advice)}"
-            )
-        for key, where, text in lines:
-            if key not in files:
-                skipped.append(Skip(key, "no audio", where))
-                continue
-            for column, value in ((ids, key), (texts, text), (origins, where), (paths, files[key])):
-                column.append(value)
-        untranscribed = sorted(files.keys() - {key for key, _, _ in lines})
-        skipped += [Skip(key, "no transcript", files[key]) for key in untranscribed]
-    for row, first in ids.repeats():
-        problems.error(
-            f"{origins[row]}: duplicate id {ids[row]}, first at {origins[first]}. Remove one."
-        )
-    speakers = Strings(key.partition("-")[0] for key in ids)
-    audio = Mapped(_Utterance, paths)
-    return Split(name, ids, texts, speakers, audio=audio, origins=origins, skipped=skipped)
+    for key, where, text in lines:
+        if key in files:
+            ids.append(key)
+            texts.append(text)
+            origins.append(where)
+            paths.append(files[key])
+        else:
+            skipped.append(Skip(key, NO_AUDIO, where, text, _speaker(key)))
+    untranscribed = sorted(files.keys() - {key for key, _, _ in lines})
+    skipped += [Skip(key, NO_TRANSCRIPT, files[key]) for key in untranscribed]
+    speakers = Strings(map(_speaker, ids))
+    audio = Mapped(AudioFile, paths)
+    split = Split(name, ids, texts, speakers, audio=audio, origins=origins, skipped=skipped)
+    return split.without_duplicates(problems)
+
+
+def _speaker(key: str) -> str:
+    return key.partition("-")[0]
 
 
 def _walk(part: Path, files: dict[str, str]) -> Iterator[tuple[str, str, str]]:
@@ -215,27 +223,3 @@ def _walk(part: Path, files: dict[str, str]) -> Iterator[tuple[str, str, str]]:
                         key, *words = line.split()
                         yield key, f"{path}:{number}", " ".join(words)
             advance(len(names))
-
-
-class _Utterance(AudioFile):
-    def fingerprint(self) -> str:
-        """That of the cut which Lhotse's recipe makes, so the two share their cached features."""
-        import soundfile
-
-        try:
-            with soundfile.SoundFile(self.path) as sound:
-                rate, frames = sound.samplerate, sound.frames
-        except soundfile.SoundFileError:
-            return super().fingerprint()  # It is reported when it is loaded.
-        key, duration = Path(self.path).stem, frames / rate
-        recording = {
-            "id": key,
-            "sources": [{"type": "file", "channels": [0], "source": self.path}],
-            "sampling_rate": rate,
-            "num_samples": frames,
-            "duration": duration,
-            "channel_ids": [0],
-        }
-        cut = {"id": key, "start": 0.0, "duration": duration, "channel": 0, "supervisions": []}
-        cut |= {"recording": recording, "type": "MonoCut"}
-        return f"{describe(cut, 0.0, duration, 0)} {file_stamp(self.path)}"

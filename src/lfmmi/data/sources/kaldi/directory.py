@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from lfmmi.audio.reading import Audio
 from lfmmi.data.columns import Lazy, Mapped, Selection
-from lfmmi.data.corpus import Skip, Split
+from lfmmi.data.corpus import NO_AUDIO, NO_TRANSCRIPT, Skip, Split
 from lfmmi.data.sources.kaldi.options import KaldiOptions
 from lfmmi.data.sources.kaldi.recordings import Recordings
 from lfmmi.data.sources.kaldi.stored import UNKNOWN, StoredFeatures
@@ -27,8 +27,14 @@ from lfmmi.files.strings import Strings
 logger = logging.getLogger(__name__)
 
 _FILES = (
-    *("wav.scp", "segments", "text", "utt2spk"),
-    *("feats.scp", "cmvn.scp", "utt2num_frames", "utt2dur"),
+    "wav.scp",
+    "segments",
+    "text",
+    "utt2spk",
+    "feats.scp",
+    "cmvn.scp",
+    "utt2num_frames",
+    "utt2dur",
 )
 
 
@@ -38,7 +44,7 @@ def find_files(directory: Path, source: str) -> dict[str, Path]:
         wanted = "Give a Kaldi data directory, which holds wav.scp or feats.scp, and text."
         raise InputError(f"{directory}: not a directory. {path_advice(directory, wanted)}")
     unread = {"features": "wav.scp", "audio": "feats.scp"}.get(source)
-    # A broken link counts as present, so that it is reported and not taken for a choice.
+    # A broken link counts as present, so that it is reported, and not silently done without.
     files = {
         name: directory / name
         for name in _FILES
@@ -70,6 +76,16 @@ class _Rows:
             self.skipped.append(Skip(self.listing.ids[row], reason, self.listing.where(row)))
         self.kept &= ~unwanted
 
+    def drop_without_speech(self, unwanted: NDArray[np.bool_], reason: str, split: Split) -> None:
+        """As `drop`, but keeping their transcripts. `split` has the rows of the listing."""
+        for skip, row in zip(
+            split.skips_without_speech(unwanted & self.kept, reason),
+            np.flatnonzero(unwanted & self.kept).tolist(),
+            strict=True,
+        ):
+            self.skipped.append(skip._replace(where=self.listing.where(row)))
+        self.kept &= ~unwanted
+
 
 def read_split(
     name: str,
@@ -85,17 +101,20 @@ def read_split(
         recordings = Recordings(
             files["wav.scp"], files.get("segments"), options.allow_pipes, report
         )
+    faulty_rows = []
     if stored is not None:
         rows = _Rows(stored.scp)
     else:
         assert recordings is not None
         rows = _Rows(recordings.utterances)
-        faulty = np.isin(np.arange(len(rows.kept)), recordings.faulty_rows(report))
-        rows.drop(faulty, "no usable entry in wav.scp")
+        faulty_rows = recordings.faulty_rows(report)
     ids = rows.listing.ids
-    texts, origins = _transcripts(files.get("text"), rows, report)
-    speakers = _speakers(files.get("utt2spk"), ids, report)
+    utt2spk = _read_utt2spk(files.get("utt2spk"), ids, report)
+    texts, origins = _transcripts(files.get("text"), rows, utt2spk, report)
+    speakers = _speakers(utt2spk, ids)
     split = Split(name, ids, texts, speakers, origins=origins, transcribed="text" in files)
+    faulty = np.isin(np.arange(len(ids)), faulty_rows)
+    rows.drop_without_speech(faulty, "no usable entry in wav.scp", split)
     if recordings is not None:
         found = recordings.utterances.ids.find_all(ids)
         split = replace(split, audio=Lazy(len(ids), partial(_audio, recordings, ids, found)))
@@ -107,36 +126,43 @@ def read_split(
         elif not present.all():
             logger.warning(
                 "%s: %d of %d utterances have no %s; they are decoded, but not scored.",
-                *(name, (~present).sum(), len(ids), numerators.noun),
+                name,
+                (~present).sum(),
+                len(ids),
+                numerators.noun,
             )
     if stored is not None:
         split = _with_features(split, stored, files, options.cmvn, rows)
     split = replace(split, stamps=Lazy(len(ids), partial(_stamp, stored, numerators, ids)))
     if not rows.kept.any():
-        why = "".join(f" {skip.id}: {skip.reason}." for skip in rows.skipped[:1])
+        why = f" {rows.skipped[0].id}: {rows.skipped[0].reason}." if rows.skipped else ""
         raise InputError(
             f"{rows.listing.path}: no utterance can be used.{why} Check that the files are not "
             "empty and that they use the same ids."
         )
     order = ids.argsort()
-    return replace(split.take(order[rows.kept[order]]), skipped=tuple(sorted(rows.skipped)))
+    skipped = sorted(rows.skipped, key=lambda skip: skip.id)
+    return replace(split.take(order[rows.kept[order]]), skipped=skipped)
 
 
 def _transcripts(
-    path: Path | None, rows: _Rows, report: Report
+    path: Path | None, rows: _Rows, utt2spk: KeyedFile | None, report: Report
 ) -> tuple[Sequence[str], Sequence[str]]:
+    """Each row's text and its `file:line`. An id that either file lacks is skipped."""
     ids = rows.listing.ids
     if path is None:
         blank = Selection([""], np.zeros(len(ids), np.int64))
         return blank, Lazy(len(ids), rows.listing.where)
     text = KeyedFile(path, report, like=ids, rest="transcript")
     found = text.ids.find_all(ids)
-    rows.drop(found < 0, "no transcript")
+    rows.drop(found < 0, NO_TRANSCRIPT)
     unused = np.ones(len(text), bool)
     unused[found[found >= 0]] = False
-    reason = "no features" if rows.listing.path.name == "feats.scp" else "no audio"
+    reason = "no features" if rows.listing.path.name == "feats.scp" else NO_AUDIO
     for row in np.flatnonzero(unused).tolist():
-        rows.skipped.append(Skip(text.ids[row], reason, text.where(row)))
+        key, reference = text.ids[row], _single_spaces(text.rests[row])
+        speaker = key if utt2spk is None else utt2spk.get(key) or key
+        rows.skipped.append(Skip(key, reason, text.where(row), reference, speaker))
     text.rests.move_to_disk()
     texts = Mapped(_single_spaces, Selection(text.rests, found))
     return texts, Selection(Lazy(len(text), text.where), found)
@@ -146,24 +172,32 @@ def _single_spaces(text: str) -> str:
     return " ".join(text.split())
 
 
-def _speakers(path: Path | None, ids: Strings, report: Report) -> Strings:
-    """An utterance with no speaker is its own, as is Kaldi's custom."""
+def _read_utt2spk(path: Path | None, ids: Strings, report: Report) -> KeyedFile | None:
     if path is None:
-        return ids
+        return None
     utt2spk = KeyedFile(path, report, like=ids, rest="fields")
     if bad := {speaker for speaker in set(utt2spk.rests) if len(speaker.split()) != 1}:
         for row, speaker in enumerate(utt2spk.rests):
             if speaker in bad:
                 report(f"{utt2spk.where(row)}: write the utterance and one speaker.")
+    return utt2spk
+
+
+def _speakers(utt2spk: KeyedFile | None, ids: Strings) -> Strings:
+    """An utterance with no speaker is its own, as is Kaldi's custom."""
+    if utt2spk is None:
+        return ids
     found = utt2spk.ids.find_all(ids)
     if np.array_equal(found, np.arange(len(utt2spk))):
         return utt2spk.rests
     if len(missing := np.flatnonzero(found < 0)):
         logger.warning(
             "%s lacks %d utterances, such as %s; each is taken for a speaker of its own.",
-            *(path, len(missing), ids[missing[0]]),
+            utt2spk.path,
+            len(missing),
+            ids[missing[0]],
         )
-    speakers = [*utt2spk.rests, None]
+    speakers = [*utt2spk.rests, None]  # Row -1, not found, picks None.
     return Strings(speakers[row] or key for key, row in zip(ids, found.tolist(), strict=True))
 
 
@@ -189,8 +223,8 @@ def _with_features(
 ) -> Split:
     if cmvn != "none" and "cmvn.scp" in files:
         covered = stored.normalize(files["cmvn.scp"], split.speakers, cmvn == "mean_variance")
-        rows.drop(~covered, "its speaker is not in cmvn.scp")
+        rows.drop_without_speech(~covered, "its speaker is not in cmvn.scp", split)
         split = replace(split, normalized=cmvn)
     lengths = stored.lengths(rows.kept, files.get("utt2num_frames"), files.get("utt2dur"))
-    rows.drop(lengths == UNKNOWN, "unreadable features")
+    rows.drop_without_speech(lengths == UNKNOWN, "unreadable features", split)
     return replace(split, features=Lazy(len(split), stored.matrix), num_frames=lengths)

@@ -8,10 +8,11 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
-from lfmmi.data.corpus import Corpus, Request, Split, as_path, log_audio_preferred, set_key
+from lfmmi.data.corpus import Corpus, Request, Split, log_audio_preferred
+from lfmmi.data.joining import join_splits
 from lfmmi.data.sources.kaldi.directory import find_files, read_split
 from lfmmi.data.sources.kaldi.options import KaldiOptions
-from lfmmi.data.sources.kaldi.recordings import audio_is_at_hand
+from lfmmi.data.sources.kaldi.recordings import audio_is_available
 from lfmmi.data.sources.kaldi.supervision import Experiment, Numerators
 from lfmmi.errors import InputError
 from lfmmi.support.settings import configured
@@ -34,34 +35,38 @@ def load_kaldi(options: Mapping[str, Any], request: Request) -> Corpus:
     except InputError as error:
         report(str(error))
     splits: dict[str, Split] = {}
-    places = config.requested(request)
-    directories = {name: as_path(path, set_key(name)) for name, path in places.items()}
+    sets = config.requested_paths(request)
     source: str = request.source
     if source == "auto":
-        source = _shared_source(directories.values(), config)
-    for name, directory in directories.items():
-        try:
-            files = find_files(directory, source)
-            if "text" not in files:
-                _check_no_text(name, directory, config)
-            splits[name] = read_split(name, files, config, numerators, report)
-        except InputError as error:
-            report(str(error))
+        source = _shared_source([path for paths in sets.values() for path in paths], config)
+    for name, directories in sets.items():
+        parts = []
+        for directory in directories:
+            try:
+                files = find_files(directory, source)
+                if "text" not in files:
+                    _check_no_text(name, directory, config)
+                parts.append(read_split(name, files, config, numerators, report))
+            except InputError as error:
+                report(str(error))
+        if parts:
+            splits[name] = join_splits(parts, request.problems)
     return corpus.with_splits(splits)
 
 
 def _shared_source(directories: Collection[Path], config: KaldiOptions) -> str:
     """One model reads every set. It takes the audio, unless only stored features will serve."""
-    if not all(os.path.lexists(each / "wav.scp") for each in directories):
+    wav_scps = [directory / "wav.scp" for directory in directories]
+    if not all(map(os.path.lexists, wav_scps)):
         return "auto"
-    stored = [os.path.lexists(each / "feats.scp") for each in directories]
-    # Kaldi's own graphs and alignments go with the frames of its own features.
-    if all(stored) and (
-        config.imports_graphs
-        or not all(audio_is_at_hand(each / "wav.scp", config.allow_pipes) for each in directories)
-    ):
-        return "auto"
-    if any(stored):
+    has_features = [os.path.lexists(directory / "feats.scp") for directory in directories]
+    if all(has_features):
+        # Kaldi's own graphs and alignments go with the frames of its own features.
+        if config.imports_graphs:
+            return "auto"
+        if not all(audio_is_available(path, config.allow_pipes) for path in wav_scps):
+            return "auto"
+    if any(has_features):
         log_audio_preferred()
     return "audio"
 

@@ -20,7 +20,7 @@ _RELATIVE_PATH = re.compile(r"(?<!\S)[\w.+-]+[./][\w./+-]+(?=[\s|]|$)")
 _IN_ARCHIVE = re.compile(r"\.ark:\d+$")
 
 
-def audio_is_at_hand(wav_scp: Path, allow_pipes: bool) -> bool:
+def audio_is_available(wav_scp: Path, allow_pipes: bool) -> bool:
     """Whether the first recording is a file that is there, or a command that may be run."""
     with suppress(InputError):
         for _, line in read_lines(wav_scp):
@@ -43,7 +43,7 @@ class Recordings:
         self._working_dir = os.getcwd()
 
     def faulty_rows(self, report: Report) -> list[int]:
-        """Report each line that cannot be used, and return the utterances that need one."""
+        """Report each line that cannot be used, and return the utterances that depend on one."""
         faulty = set()
         for row, entry in enumerate(self._wav.rests):
             if problem := self._entry_problem(row, entry):
@@ -100,7 +100,7 @@ class Recordings:
         return resolve_path(name, self._wav.path, self._working_dir)
 
     def _relocate(self, word: re.Match[str]) -> str:
-        """Files that a command names are looked for as any other entry's are."""
+        """A relative path in a command is resolved as one in any other entry is."""
         path = self._resolve(word[0])
         return shlex.quote(path) if os.path.isfile(path) else word[0]
 

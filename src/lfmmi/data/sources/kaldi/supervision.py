@@ -80,7 +80,7 @@ def _expand(specifier: str) -> list[str]:
     if os.path.exists(path) or glob.escape(path) == path:
         return [specifier]
     if not (matches := sorted(glob.glob(path))):
-        # The name nearest to a pattern would be one job's file, so only its folder is mended.
+        # Suggest only a folder: the name nearest to the pattern would be one job's file.
         advice = path_advice(os.path.dirname(path), "Check the pattern.")
         raise InputError(f"{path}: matches no file. {advice}")
     return [specifier.removesuffix(path) + match for match in matches]

@@ -59,9 +59,9 @@ class Clips:
         if not cut.has_recording or seconds(cut.duration) <= 0:
             raise InputError("this cut has no audio. Remove it.")
         # Now, and not hours into training, when it happens to be drawn.
-        for each in nested(entry):
-            if each.get("type") == "file" and not os.path.isfile(each["source"]):
-                raise InputError(f"{each['source']}: no such file. Check the path.")
+        for inner in nested(entry):
+            if inner.get("type") == "file" and not os.path.isfile(inner["source"]):
+                raise InputError(f"{inner['source']}: no such file. Check the path.")
         first = min(cut.channel) if isinstance(getattr(cut, "channel", 0), list) else None
         self._parts.append(describe(entry, 0, cut.duration, first))
         self._origins.append(where)

@@ -1,4 +1,4 @@
-"""What is kept of manifests, and a cache that spares other ranks and later starts the reading."""
+"""What is kept of manifests. It is cached, so other ranks and later starts need not parse them."""
 
 from __future__ import annotations
 
@@ -29,11 +29,13 @@ class Columns:
 
     Attributes:
         parts: what `describe` gives.
-        cut_ids, speech, windows: to tell apart utterances of the same id: their cuts' ids, and
-            hashes of what is said and of where it lies in the cut.
-        outside: the `speech` of each supervision that reaches beyond its cut.
-        no_audio, no_features: the first utterance that lacks each.
-        found: a relative path, and its manifest, for each folder that such paths were found in.
+        cut_ids: the id of each utterance's cut.
+        speech: a hash of its supervision, which is the same in every cut that shares it.
+        windows: a hash of where it lies in its cut.
+        outside: each supervision that reaches beyond its cut, with its `speech`.
+        renamed: how many ids held spaces.
+        no_audio, no_features: the `file:line` of the first utterance that lacks each.
+        found: for each folder that relative paths were found in, one such path and its manifest.
     """
 
     ids: Strings = field(default_factory=Strings)
@@ -55,7 +57,7 @@ class Columns:
     def resolve(self, name: str, manifest: Path) -> str:
         path = resolve_path(name, manifest)
         if path != name:
-            name = name.removeprefix("./")  # Which a path beside the manifest has lost.
+            name = name.removeprefix("./")  # As the resolved path may have.
             folder = path.removesuffix(name).removesuffix("./")
             self.found.setdefault(folder, (name, str(manifest)))
         return path

@@ -30,7 +30,7 @@ def describe(cut: Entry, start: float, duration: float, channels: Channels) -> s
 
 @dataclass(frozen=True)
 class CutPart:
-    """The `Audio` that `describe` described."""
+    """The audio of part of a cut, from the text that `describe` gives."""
 
     description: str
 
@@ -39,23 +39,23 @@ class CutPart:
 
     def fingerprint(self) -> str:
         cut = json.loads(self.description)[0]
-        stamps = [_stamp(each) for each in nested(cut, skip=()) if _is_source(each)]
+        stamps = [_stamp(entry) for entry in nested(cut, skip=()) if _is_source(entry)]
         return " ".join([self.description, *stamps])
 
 
 def load_audio(
     entry: Entry, start: float, duration: float, channels: Channels
 ) -> tuple[Samples, int]:
-    """The samples of part of a cut, and their rate. It uses `entry` up."""
+    """The samples of part of a cut, and their rate. It changes `entry`, so pass a copy."""
     from lfmmi.data.sources.lhotse.transforms import REPLACEMENTS
 
     with _explained():
-        files = [each["source"] for each in nested(entry) if "source" in each]
-        for each in nested(entry):
-            if "sources" in each:
-                _use_our_sources(each)
-            if "kwargs" in each:
-                each["name"] = REPLACEMENTS.get(each["name"], each["name"])
+        files = [inner["source"] for inner in nested(entry) if "source" in inner]
+        for inner in nested(entry):
+            if "sources" in inner:
+                _use_our_sources(inner)
+            if "kwargs" in inner:
+                inner["name"] = REPLACEMENTS.get(inner["name"], inner["name"])
         whole = to_cut(entry)
         rate = _checked_rate(whole.sampling_rate)
         with _our_backend(files):
@@ -69,23 +69,24 @@ def load_audio(
 
 
 def load_stored(description: str) -> Matrix:
-    """The (frames, dims) stored features of what `describe` described."""
+    """The (frames, dims) stored features of that part of a cut."""
     entry, start, duration, channels = json.loads(description)
-    stores = [each for each in nested(entry) if "storage_type" in each]
-    for each in stores:
-        check_storage(each)
-    with _explained(f"{', '.join(each['storage_path'] for each in stores)}: "):
-        for each in stores:
-            os.stat(each["storage_path"])
-            if each["storage_type"] == "shar":
-                shar.fill_features(each)
+    stores = [inner for inner in nested(entry) if "storage_type" in inner]
+    for store in stores:
+        check_storage(store)
+    paths = ", ".join(store["storage_path"] for store in stores)
+    with _explained(f"{paths}: "):
+        for store in stores:
+            os.stat(store["storage_path"])  # For a plain message if it is missing.
+            if store["storage_type"] == "shar":
+                shar.fill_features(store)
         whole = to_cut(entry)
         matrix = np.asarray(_truncated(whole, start, duration).load_features(), np.float32)
         return _downmix(matrix, whole, channels) if matrix.ndim == 3 else matrix
 
 
 def stored_stamp(description: str) -> str:
-    """A cheap text that changes whenever the stored features of what `describe` described do."""
+    """A cheap text that changes whenever the stored features of that part of a cut do."""
     stamps = [description]
     for entry in nested(json.loads(description)[0]):
         if "storage_type" in entry:
@@ -126,8 +127,8 @@ def _truncated(cut: Any, start: float, duration: float) -> Any:
 def _downmix(values: np.ndarray, cut: Any, channels: Channels) -> np.ndarray:
     """The mean, over the supervision's channels, of (channels, ...)."""
     if channels is not None and len(values) > 1:
-        tracks = (getattr(track, "channel", 0) for track, _ in audible_tracks(cut))
-        present = sorted(next((each for each in tracks if isinstance(each, list)), ()))
+        of_tracks = [getattr(track, "channel", 0) for track, _ in audible_tracks(cut)]
+        present = sorted(next((listed for listed in of_tracks if isinstance(listed, list)), ()))
         wanted = channels if isinstance(channels, list) else [channels]
         if rows := [row for row, channel in enumerate(present) if channel in wanted]:
             values = values[rows]
@@ -146,7 +147,7 @@ def _checked_rate(rate: int) -> int:
 
 @dataclass(frozen=True)
 class _Source:
-    """Lhotse hands a file's name to its audio backend unread, so this stands in for one."""
+    """Stands in for a file's name, which Lhotse passes to its audio backend untouched."""
 
     kind: str
     location: str
@@ -174,12 +175,17 @@ class _Source:
 
 
 def _use_our_sources(recording: Entry) -> None:
-    arguments = (each["kwargs"] for each in recording.get("transforms") or ())
-    rates = [each["source_sampling_rate"] for each in arguments if "source_sampling_rate" in each]
+    """Change the recording's sources, in place, to ones that `_Backend` reads."""
+    # The files' own rate is the one before any resampling.
+    rates = [
+        transform["kwargs"]["source_sampling_rate"]
+        for transform in recording.get("transforms") or ()
+        if "source_sampling_rate" in transform["kwargs"]
+    ]
     rate = _checked_rate(rates[0] if rates else recording["sampling_rate"])
-    for each in recording["sources"]:
-        source = _Source(each["type"], each["source"], len(each["channels"]), rate)
-        each.update(type="file", source=source)
+    for source in recording["sources"]:
+        ours = _Source(source["type"], source["source"], len(source["channels"]), rate)
+        source.update(type="file", source=ours)
 
 
 class _Backend:
@@ -208,7 +214,7 @@ def _our_backend(files: list[str]) -> Iterator[None]:
 
 @contextmanager
 def _explained(prefix: str = "") -> Iterator[None]:
-    """Lhotse and its storage libraries raise every kind of error on a bad entry or file."""
+    """Turn any error into an `InputError`: Lhotse and its storage libraries raise every kind."""
     try:
         yield
     except Exception as error:

@@ -19,7 +19,8 @@ from lfmmi.errors import InputError
 from lfmmi.files.atomic import atomic_path
 
 _ARRAY_GLOBALS = {
-    *(("numpy", name) for name in ("ndarray", "dtype")),
+    ("numpy", "ndarray"),
+    ("numpy", "dtype"),
     ("numpy._core.multiarray", "_reconstruct"),
     ("numpy._core.numeric", "_frombuffer"),
 }
@@ -47,9 +48,9 @@ def cutset_entries(cuts: Any, key: str, cache_dir: Path) -> Iterator[tuple[str, 
     number, folder = 1, cache_dir.absolute() / "cutsets"
     try:
         for entry in cuts.to_dicts():
-            for each in nested(entry):
-                each.pop("custom", None)
-                _move_to_file(each, folder)
+            for inner in nested(entry):
+                inner.pop("custom", None)
+                _move_to_file(inner, folder)
             yield f"{key}:{number}", entry
             number += 1
     except InputError:
@@ -62,12 +63,15 @@ def cutset_entries(cuts: Any, key: str, cache_dir: Path) -> Iterator[tuple[str, 
 
 
 def _is_endless(lazy: Any) -> bool:
+    """Whether a lazy CutSet, or one of the iterators that it wraps, repeats for ever."""
     kind = type(lazy).__name__
-    if kind == "LazyInfiniteApproximateMultiplexer" or (kind == "LazyRepeater" and not lazy.times):
-        return getattr(lazy, "times", None) is None
+    if kind == "LazyInfiniteApproximateMultiplexer":
+        return True
+    if kind == "LazyRepeater" and not lazy.times:
+        return lazy.times is None
     fields = getattr(lazy, "__dict__", {})
-    inner = [fields[name] for name in ("cuts", "iterator", "source") if name in fields]
-    endless = list(map(_is_endless, [*inner, *fields.get("iterators", ())]))
+    wrapped = [fields[name] for name in ("cuts", "iterator", "source") if name in fields]
+    endless = list(map(_is_endless, [*wrapped, *fields.get("iterators", ())]))
     return all(endless) if fields.get("stop_early") else any(endless)
 
 

@@ -29,10 +29,14 @@ _MAX_SECONDS = 1e7
 _CONTAINERS = (dict, list, tuple)
 _UNREAD = ("custom", "alignment")
 _STORAGE_TYPES = (
-    *("lilcom_chunky", "lilcom_files", "numpy_files"),
-    *("lilcom_hdf5", "chunked_lilcom_hdf5", "numpy_hdf5"),
+    "lilcom_chunky",
+    "lilcom_files",
+    "numpy_files",
+    "lilcom_hdf5",
+    "chunked_lilcom_hdf5",
+    "numpy_hdf5",
 )
-_LOOSE_SHARD = "is in a Shar archive. Put its tar files beside it, under their own names."
+_TAR_FILES_MISSING = "is in a Shar archive. Put its tar files beside it, under their own names."
 
 
 def nested(entry: Entry, skip: tuple[str, ...] = _UNREAD) -> list[Entry]:
@@ -64,22 +68,22 @@ def vet(
 
     Features beside a recording may never be used, so they are refused only when they are loaded.
     """
-    for each in nested(entry):
-        if "source" in each:
-            kind = each["type"]
+    for inner in nested(entry):
+        if "source" in inner:
+            kind = inner["type"]
             if kind == "file":
-                each["source"] = resolve(os.fspath(each["source"]), manifest)
+                inner["source"] = resolve(os.fspath(inner["source"]), manifest)
             elif kind == "command":
                 if pipe_refusal is not None:
                     raise InputError(pipe_refusal)
             elif kind != "shar":
                 raise InputError(f"audio of type {kind!r} is not read. Save it as files.")
-            elif not each["source"]:
-                raise InputError(f"its audio {_LOOSE_SHARD}")
-        if each.get("storage_type") in _STORAGE_TYPES:
-            each["storage_path"] = resolve(os.fspath(each["storage_path"]), manifest)
-        if each.get("features") and not each.get("recording"):
-            check_storage(each["features"])
+            elif not inner["source"]:
+                raise InputError(f"its audio {_TAR_FILES_MISSING}")
+        if inner.get("storage_type") in _STORAGE_TYPES:
+            inner["storage_path"] = resolve(os.fspath(inner["storage_path"]), manifest)
+        if inner.get("features") and not inner.get("recording"):
+            check_storage(inner["features"])
 
 
 def check_storage(features: Entry) -> None:
@@ -90,7 +94,7 @@ def check_storage(features: Entry) -> None:
             f"or one of {', '.join(_STORAGE_TYPES)}."
         )
     if kind == "shar" and not features["storage_path"]:
-        raise InputError(f"its feature matrix {_LOOSE_SHARD}")
+        raise InputError(f"its feature matrix {_TAR_FILES_MISSING}")
 
 
 def to_cut(entry: Entry) -> Cut:
@@ -107,7 +111,7 @@ def for_lhotse(value: Any) -> Any:
             for key, child in value.items()
             if child is not None and key not in _UNREAD
         }
-    return [for_lhotse(each) if isinstance(each, _CONTAINERS) else each for each in value]
+    return [for_lhotse(child) if isinstance(child, _CONTAINERS) else child for child in value]
 
 
 def whole_cut(recording: Entry, key: str, channel: int | list[int]) -> Entry:
@@ -128,7 +132,8 @@ def audible_tracks(cut: Any, offset: float = 0.0) -> Iterator[tuple[Any, float]]
     if type(cut).__name__ != "MixedCut":
         yield cut, offset
         return
-    for track in [each for each in cut.tracks if not each.mute] or cut.tracks:
+    unmuted = [track for track in cut.tracks if not track.mute]
+    for track in unmuted or cut.tracks:
         yield from audible_tracks(track.cut, offset + seconds(track.offset))
 
 
@@ -140,7 +145,7 @@ def seconds(value: Any) -> float:
 
 @contextmanager
 def checked(where: str, problems: Problems) -> Iterator[None]:
-    """Lhotse raises every kind of error on a bad entry."""
+    """Report any error as a problem at `where`: Lhotse raises every kind on a bad entry."""
     try:
         yield
     except InputError as error:

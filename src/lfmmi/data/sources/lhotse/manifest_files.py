@@ -15,6 +15,7 @@ from lfmmi.data.sources.lhotse import shar
 from lfmmi.data.sources.lhotse.cutsets import cutset_entries
 from lfmmi.data.sources.lhotse.entries import checked
 from lfmmi.errors import InputError
+from lfmmi.files.missing import unreadable
 from lfmmi.files.text import read_lines, read_whole
 
 _SUFFIXES = (".jsonl", ".json", ".yaml", ".yml")
@@ -30,11 +31,10 @@ def manifest_entries(
     parts = value if isinstance(value, list | tuple) else [value]
     for part in parts:
         if hasattr(part, "to_dicts"):
-            yield from ((Path(key), *each) for each in cutset_entries(part, key, cache_dir))
+            for where, entry in cutset_entries(part, key, cache_dir):
+                yield Path(key), where, entry
             continue
-        place = as_path(part, key)
-        shards = shar.shards(place) if place.is_dir() else []
-        for path in shards or _files(place, alone=len(parts) == 1):
+        for path in _files(as_path(part, key), alone=len(parts) == 1):
             try:
                 shard = shar.Shard(path) if shar.is_shard(path) else None
                 for where, entry in _read(path, problems):
@@ -47,32 +47,44 @@ def manifest_entries(
 
 
 def files_read(value: Any) -> list[Path] | None:
-    """Every file that `manifest_entries` would open. None if that is not all, or is not known."""
-    parts, found = value if isinstance(value, list | tuple) else [value], list[Path]()
+    """Every file that `manifest_entries` would open. None for a CutSet, or for a bad path."""
+    parts = value if isinstance(value, list | tuple) else [value]
     if any(hasattr(part, "to_dicts") for part in parts):
         return None
     try:
-        for place in (as_path(part, "") for part in parts):
-            shards = shar.shards(place) if place.is_dir() else []
-            found += shards or _files(place, alone=len(parts) == 1)
+        found = [path for part in parts for path in _files(as_path(part, ""), len(parts) == 1)]
         folders = dict.fromkeys(path.parent for path in found if shar.is_shard(path))
         return found + [path for folder in folders for path in sorted(folder.glob("*.tar"))]
     except (InputError, OSError):
         return None
 
 
+def holds_manifests(folder: Path) -> bool:
+    """Whether it is a Shar folder, or has manifests under Lhotse's usual names."""
+    try:
+        return bool(shar.shards(folder) or _manifests_in(folder))
+    except OSError as error:
+        raise unreadable(folder, error) from None
+
+
 def _suffix(path: Path) -> str:
     return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
+def _manifests_in(folder: Path) -> list[Path]:
+    manifests = filter(_is_manifest, sorted(folder.iterdir()))
+    found = {path.name.split(".")[0]: path for path in manifests}
+    for names in (["cuts"], ["recordings", "supervisions"]):
+        if all(name in found for name in names):
+            return [found[name] for name in names]
+    return []
+
+
 def _files(path: Path, alone: bool) -> list[Path]:
+    """The manifests that a path stands for. One that is `alone` brings its other half."""
     if path.is_dir():
-        found = {
-            each.name.split(".")[0]: each for each in sorted(path.iterdir()) if _is_manifest(each)
-        }
-        for names in (["cuts"], ["recordings", "supervisions"]):
-            if all(name in found for name in names):
-                return [found[name] for name in names]
+        if found := shar.shards(path) or _manifests_in(path):
+            return found
         raise InputError(
             f"{path}: holds neither cuts.jsonl.gz, nor recordings.jsonl.gz and "
             "supervisions.jsonl.gz, nor a Shar archive. Name the manifests themselves. A Kaldi "
@@ -117,8 +129,8 @@ def _read_whole(path: Path) -> list[Any]:
     except (ValueError, RecursionError, yaml.YAMLError) as error:
         said = " ".join(str(error).split())[:200]
         raise InputError(
-            f"{path}: cannot be read as a manifest ({said}). If it has an entry a line, "
-            "name it .jsonl."
+            f"{path}: cannot be read as a manifest ({said}). If each line is an entry, "
+            "name it .jsonl. NeMo's manifests need data=auto."
         ) from None
     if not isinstance(entries, list):
         raise InputError(f"{path}: a Lhotse manifest is a list of entries, and this is not.")

@@ -22,14 +22,17 @@ from lfmmi.audio.ffmpeg import MAX_OVERSHOOT_SECONDS
 from lfmmi.audio.reading import PIPE_REFUSAL
 from lfmmi.data.columns import Lazy, Mapped
 from lfmmi.data.corpus import (
+    NO_TRANSCRIPT,
     Corpus,
     Problems,
     Request,
     SetOptions,
     Skip,
     Split,
+    duplicate_id,
     log_audio_preferred,
     set_key,
+    without_spaces,
 )
 from lfmmi.data.sources.lhotse.columns import Columns, cached_columns
 from lfmmi.data.sources.lhotse.cuts import Channels, CutPart, describe, load_stored, stored_stamp
@@ -46,6 +49,7 @@ from lfmmi.data.sources.lhotse.entries import (
     whole_cut,
 )
 from lfmmi.data.sources.lhotse.manifest_files import files_read, manifest_entries
+from lfmmi.data.sources.nemo import AUDIO_KEYS
 from lfmmi.errors import InputError
 from lfmmi.files.strings import Strings
 from lfmmi.support.progress import Advance, progress
@@ -53,7 +57,6 @@ from lfmmi.support.settings import configured
 
 logger = logging.getLogger(__name__)
 
-_DUPLICATE = "duplicate id {}, first at {}. Remove or rename one of them."
 _OUTSIDE = "a transcript that reaches beyond its cut"
 
 
@@ -68,8 +71,9 @@ def load_lhotse(options: dict[str, Any], request: Request) -> Corpus:
         name: read_manifests(name, value, request, allow_pipes=given.allow_pipes)
         for name, value in given.requested(request).items()
     }
-    if request.source == "auto" and any(split.features is not None for split in splits.values()):
-        splits = without_features(splits) if all(map(has_audio, splits.values())) else splits
+    has_stored = any(split.features is not None for split in splits.values())
+    if request.source == "auto" and has_stored and all(map(has_audio, splits.values())):
+        splits = without_features(splits)
     return Corpus().with_splits(splits)
 
 
@@ -87,7 +91,7 @@ def has_audio(split: Split) -> bool:
 def without_features(splits: Mapping[str, Split]) -> dict[str, Split]:
     if any(split.features is not None for split in splits.values()):
         log_audio_preferred()
-    return {name: replace(each, features=None, num_frames=None) for name, each in splits.items()}
+    return {name: replace(split, features=None, num_frames=None) for name, split in splits.items()}
 
 
 def read_manifests(name: str, value: Any, request: Request, *, allow_pipes: bool = False) -> Split:
@@ -117,6 +121,10 @@ class _Reader:
         for path, where, entry in entries:
             with checked(where, self._problems):
                 entry.pop("custom", None)
+                if "supervisions" not in entry and any(key in entry for key in AUDIO_KEYS):
+                    raise InputError(
+                        "this entry is NeMo's. Use data=auto, with one entry on each line."
+                    )
                 if "recording_id" in entry and "storage_type" not in entry:
                     entry.pop("alignment", None)
                     supervisions.append(json.dumps(entry))
@@ -127,7 +135,10 @@ class _Reader:
                 if "sources" not in entry:
                     self._add_cut(entry, where)
                 elif (key := _name(entry["id"])) in recordings:
-                    raise InputError(_DUPLICATE.format(key, recordings[key][0]))
+                    raise InputError(
+                        f"duplicate id {key}, first at {recordings[key][0]}. "
+                        "Remove or rename one of them."
+                    )
                 else:
                     recordings[key] = where, json.dumps(entry)
         unused = set(recordings)
@@ -141,23 +152,27 @@ class _Reader:
                     cut = whole_cut(recording, said["id"], said.get("channel", 0))
                     self._add_cut(cut | {"supervisions": [said]}, where, offset=0)
                 else:
-                    columns.skipped.append(Skip(_name(said["id"]), "no recording", where))
-        columns.skipped += [
-            Skip(key, "no transcript", recordings[key][0]) for key in sorted(unused)
-        ]
+                    key = _kaldi_key(_name(said["id"]))
+                    columns.skipped.append(
+                        _without_speech(
+                            key, "no recording", where, said.get("text"), said.get("speaker")
+                        )
+                    )
+        columns.skipped += [Skip(key, NO_TRANSCRIPT, recordings[key][0]) for key in sorted(unused)]
 
     def _add_cut(self, entry: Entry, where: str, offset: float = 0.0) -> None:
         columns = self.columns
-        _drop_old_spelling(entry)
+        _update_old_types(entry)
         cut = to_cut(entry)
         # Without its supervisions, so that a new transcript leaves the cached features valid.
-        for each in nested(entry):
-            if "supervisions" in each:
-                each["supervisions"] = []
-        # Lhotse's `duration` and `supervisions` are these, but rounded, which would change keys.
+        for inner in nested(entry):
+            if "supervisions" in inner:
+                inner["supervisions"] = []
+        # Not Lhotse's `duration` and `supervisions`, whose rounding could move a frame's edge, and
+        # with it the batches of a run that is resumed.
         tracks = list(audible_tracks(cut, offset))
         length = max(begin + seconds(track.duration) for track, begin in tracks)
-        spoken = [(each, begin) for track, begin in tracks for each in track.supervisions]
+        spoken = [(said, begin) for track, begin in tracks for said in track.supervisions]
         if "tracks" not in entry:
             length = cut.duration
         elif length > MAX_UTTERANCE_SECONDS:
@@ -168,22 +183,24 @@ class _Reader:
             raise ValueError(f"a frame shift of {shift} s")
         cut_id = _kaldi_key(_name(cut.id))
         if not spoken:
-            columns.skipped.append(Skip(cut_id, "no transcript", where))
+            columns.skipped.append(Skip(cut_id, NO_TRANSCRIPT, where))
         for said, begin in spoken:
             given = _name((cut if len(spoken) == 1 else said).id)
             key = _kaldi_key(given)
             start, duration = seconds(said.start) + begin, seconds(said.duration)
             if said.text is None:
-                columns.skipped.append(Skip(key, "no transcript", where))
+                columns.skipped.append(Skip(key, NO_TRANSCRIPT, where))
                 continue
             speech = hash((said.id, said.recording_id, said.text, duration))
             if start < -0.01 or start + duration > length + MAX_OVERSHOOT_SECONDS:
-                columns.outside.append((speech, Skip(key, _OUTSIDE, where)))
+                skip = _without_speech(key, _OUTSIDE, where, said.text, said.speaker)
+                columns.outside.append((speech, skip))
                 continue
             start = max(start, 0)
             duration = min(duration, length - start)
             if duration <= 0:
-                columns.skipped.append(Skip(key, "no duration", where))
+                skip = _without_speech(key, "no duration", where, said.text, said.speaker)
+                columns.skipped.append(skip)
                 continue
             if duration > MAX_UTTERANCE_SECONDS:
                 raise InputError(
@@ -213,7 +230,8 @@ def _split(name: str, columns: Columns, problems: Problems) -> Split:
     if columns.renamed:
         logger.warning(
             "%s: %d ids hold spaces, which Kaldi's formats cannot. They become underscores.",
-            *(name, columns.renamed),
+            name,
+            columns.renamed,
         )
     if columns.no_audio and columns.no_features:
         problems.error(
@@ -222,8 +240,12 @@ def _split(name: str, columns: Columns, problems: Problems) -> Split:
         )
     unwanted = _settle_repeats(name, columns, problems)
     # Where speech overlaps, one cut holds a supervision whole and its neighbour holds a part.
+    # Windows that cut through a supervision each hold a part, and it is skipped only once.
     whole = np.isin([speech for speech, _ in columns.outside], columns.speech)
-    outside = [skip for (_, skip), found in zip(columns.outside, whole, strict=True) if not found]
+    outside: dict[int, Skip] = {}
+    for (speech, skip), is_used in zip(columns.outside, whole, strict=True):
+        if not is_used:
+            outside.setdefault(speech, skip)
     only_features = columns.no_audio and not columns.no_features
     split = Split(
         name,
@@ -232,7 +254,7 @@ def _split(name: str, columns: Columns, problems: Problems) -> Split:
         columns.speakers,
         audio=None if only_features else Mapped(CutPart, columns.parts),
         origins=columns.origins,
-        skipped=columns.skipped + outside,
+        skipped=[*columns.skipped, *outside.values()],
     )
     if not columns.no_features:
         stored = Lazy(len(split), partial(_stored, split, columns.parts))
@@ -278,9 +300,15 @@ def _settle_repeats(name: str, columns: Columns, problems: Problems) -> list[int
     for row in sorted({row for pair in columns.ids.repeats() for row in pair} - shared):
         if (first := firsts.setdefault(columns.ids[row], row)) != row:
             duplicates.append(row)
-            message = _DUPLICATE.format(columns.ids[row], columns.origins[first])
-            problems.error(f"{columns.origins[row]}: {message}")
+            where, first_where = columns.origins[row], columns.origins[first]
+            problems.error(duplicate_id(columns.ids[row], where, first_where))
     return sorted([*shared, *duplicates])
+
+
+def _without_speech(key: str, reason: str, where: str, text: Any, speaker: Any) -> Skip:
+    if text is None:
+        return Skip(key, reason, where)
+    return Skip(key, reason, where, " ".join(_name(text).split()), _name(speaker or key))
 
 
 def _stored(split: Split, parts: Strings, row: int) -> Matrix:
@@ -290,17 +318,17 @@ def _stored(split: Split, parts: Strings, row: int) -> Matrix:
         raise split.utterance_error(row, error) from None
 
 
-def _drop_old_spelling(cut: Entry) -> None:
+def _update_old_types(cut: Entry) -> None:
     """Before Lhotse 0.8 a MonoCut was a Cut, and only a track named its cut's type."""
     if cut["type"] == "Cut":
         cut["type"] = "MonoCut"
     for track in cut.get("tracks") or ():
         track["cut"].setdefault("type", track.get("type"))
-        _drop_old_spelling(track["cut"])
+        _update_old_types(track["cut"])
 
 
 def _channels(supervision: Any, cut: Any) -> Channels:
-    """Those that it is spoken on. None stands for all of the cut's."""
+    """The channels that the supervision is spoken on, or None for all of the cut's."""
     channels = supervision.channel
     if isinstance(channels, list) and len(channels) >= cut.num_channels:
         return None
@@ -308,12 +336,10 @@ def _channels(supervision: Any, cut: Any) -> Channels:
 
 
 def _kaldi_key(name: str) -> str:
-    """Lhotse names a recording after its file, but a space would end the id in `hyp.txt`."""
+    """Lhotse names a recording after its file, whose name may hold spaces."""
     if not name:
         raise ValueError("its id is empty")
-    if name.isprintable():
-        return name.replace(" ", "_")
-    return "".join(each if each.isprintable() and each != " " else "_" for each in name)
+    return without_spaces(name)
 
 
 def _name(value: Any) -> str:

@@ -36,7 +36,7 @@ class LfmmiSpeed(Speed):
 
 @dataclass
 class LfmmiTempo(Tempo):
-    """The method of SoX's `tempo`, which Lhotse calls, but not its very samples."""
+    """The method of SoX's `tempo`, which Lhotse calls, though not the same samples."""
 
     def __call__(self, samples: Samples, sampling_rate: int) -> Samples:
         factor = _checked(self.factor)
@@ -45,7 +45,7 @@ class LfmmiTempo(Tempo):
 
 @dataclass
 class LfmmiReverb(ReverbWithImpulseResponse):
-    """Lhotse's simulated room differs at each load, which no cache or resumed run could follow."""
+    """Lhotse's simulated room differs at each load, which would break caches and exact resume."""
 
     def __call__(self, samples: Samples, sampling_rate: int) -> Samples:
         if self.rir is not None:
@@ -56,9 +56,10 @@ class LfmmiReverb(ReverbWithImpulseResponse):
         return np.stack([reverberate(channel, rir) for channel in samples])
 
 
+# The name of each of our classes, by the name of Lhotse's.
 REPLACEMENTS = {
-    each.__bases__[0].__name__: each.__name__
-    for each in (LfmmiResample, LfmmiSpeed, LfmmiTempo, LfmmiReverb)
+    ours.__bases__[0].__name__: ours.__name__
+    for ours in (LfmmiResample, LfmmiSpeed, LfmmiTempo, LfmmiReverb)
 }
 
 
