@@ -101,14 +101,14 @@ def main(argv: list[str]) -> int:
 
 def _files(args: argparse.Namespace) -> list[tuple[str, Path | None]]:
     """Each recording, with the file for its result, which follows a folder's subfolders."""
-    from lfmmi.data.sources.folder import files_under
+    from lfmmi.audio.folders import recordings_under
 
     files: list[tuple[str, Path | None]] = []
     owners: dict[Path, str] = {}
     suffix = ".txt" if args.format == "text" else f".{args.format}"
     for given in args.audio:
         is_folder = os.path.isdir(given)
-        if not (paths := list(files_under(given)) if is_folder else [given]):
+        if not (paths := recordings_under(given) if is_folder else [given]):
             raise InputError(f"{given}: holds no audio or video file. Check the folder.")
         for path in paths:
             inner = os.path.relpath(path, given) if is_folder else os.path.basename(path)

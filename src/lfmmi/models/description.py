@@ -64,16 +64,6 @@ class Description:
         """The time from one output frame to the next."""
         return self.features.frame_shift * self.subsampling
 
-    def data_options(self, options: Mapping[str, Any]) -> dict[str, Any]:
-        """The `data.*` settings, changed to treat text and features as the training data's were."""
-        options = dict(options)
-        if self.normalize_text:
-            options["normalize_text"] = True
-        may_be_kaldi = options.get("kind") in ("auto", "kaldi")
-        if may_be_kaldi and self.features.normalize.startswith("corpus_"):
-            options["cmvn"] = self.features.normalize.removeprefix("corpus_")
-        return options
-
     def external_files(self) -> dict[str, str]:
         """The `decode.*` files that `state_dict` leaves out, by their names without a folder."""
         return {

@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 from lfmmi.audio.folders import is_recording, visible_files, warn_of_other_files
-from lfmmi.audio.folders import recordings_under as files_under  # noqa: F401
 from lfmmi.audio.reading import AudioFile
 from lfmmi.data.columns import Mapped
 from lfmmi.data.corpus import (
