@@ -32,7 +32,7 @@ def rescored(lattice, lm, weight=1.0):
 
 
 def exact(lm):
-    lm.context, lm.arcs_a_word = 100, 10**6
+    lm.context, lm.max_arcs_per_word = 100, 10**6
     return lm
 
 
@@ -62,7 +62,7 @@ def test_a_word_that_the_lm_lacks_keeps_its_first_cost():
 
 def test_the_beam_shrinks_to_the_lms_budget():
     lattice, lm = lattice_of(frames=12), NgramRescorer(estimate_lm(TEXT, 3))
-    lm.arcs_a_word = 4
+    lm.max_arcs_per_word = 4
     split, _ = rescore(lattice, lm)
     assert split.num_arcs <= 4 * (len(lattice.best().words) + 1) < lattice.num_arcs
     near = [path for path in lattice.nbest(50) if path.cost <= lattice.best().cost + split.beam]
@@ -81,7 +81,7 @@ def test_a_token_lm_gives_each_sentence_its_probability(architecture):
 
 @pytest.mark.parametrize(("bfloat16", "tolerance"), [(False, 1e-4), (True, 0.2)])
 def test_a_causal_lm_gives_each_sentence_its_probability(monkeypatch, bfloat16, tolerance):
-    monkeypatch.setattr(neural_rescoring, "_TOKENS_AT_ONCE", 16)
+    monkeypatch.setattr(neural_rescoring, "_MAX_BLOCK_TOKENS", 16)
     monkeypatch.setattr(neural_rescoring, "cpu_has", lambda feature: bfloat16)
     (model, tokenizer), plain = tiny_gpt(), tiny_gpt()[0]
     lm = exact(CausalLmRescorer("tiny", model, tokenizer, recase=True))
@@ -96,11 +96,36 @@ def test_a_causal_lm_gives_each_sentence_its_probability(monkeypatch, bfloat16, 
         assert -path.graph_cost == pytest.approx(wanted, abs=tolerance)
 
 
+@pytest.mark.parametrize("window", [4, 12])
+@pytest.mark.parametrize("kind", ["GPTNeo", "Mistral"])
+def test_local_attention_sees_each_path_as_it_would_alone(kind, window):
+    import transformers
+
+    sizes = {"vocab_size": 12, "hidden_size": 8, "max_position_embeddings": 64}
+    if kind == "GPTNeo":
+        layers = [[["global", "local"], 1]]
+        sizes |= {"num_layers": 2, "num_heads": 2, "attention_types": layers, "window_size": window}
+    else:
+        sizes |= {"num_hidden_layers": 2, "num_attention_heads": 2, "num_key_value_heads": 2}
+        sizes |= {"intermediate_size": 8, "sliding_window": window}
+    tokenizer = tiny_gpt()[1]
+    config = getattr(transformers, f"{kind}Config")(**sizes, initializer_range=0.5)
+    model = getattr(transformers, f"{kind}ForCausalLM")(config).eval()
+    lattice = lattice_of()
+    lattice.graph_cost[:] = 0
+    found = rescored(lattice, exact(CausalLmRescorer("tiny", model, tokenizer, recase=False)))
+    for text, path in found.items():
+        tokens = torch.tensor([0, *tokenizer.encode(text)])
+        log_probs = model(tokens[None]).logits[0, :-1].log_softmax(1)
+        wanted = log_probs.gather(1, tokens[1:, None]).sum().item()
+        assert -path.graph_cost == pytest.approx(wanted, abs=1e-4)
+
+
 def test_what_a_causal_lm_cannot_do_is_refused():
     model, tokenizer = tiny_gpt()
     with pytest.raises(InputError, match="reads 32 tokens, and an utterance has 40"):
         CausalLmRescorer("tiny", model, tokenizer, True).costs(range(-1, 39), ["A"] * 40)
     forward = model.forward
     model.forward = lambda input_ids, **_: forward(input_ids)
-    with pytest.raises(InputError, match="takes no attention mask"):
+    with pytest.raises(InputError, match="cannot be given an attention mask"):
         CausalLmRescorer("tiny", model, tokenizer, True)

@@ -1,4 +1,3 @@
-import itertools
 import math
 import random
 from pathlib import Path
@@ -9,6 +8,7 @@ import torch
 from lfmmi.errors import InputError
 from lfmmi.files.array_file import map_arrays, save_arrays
 from lfmmi.lm.ngram import ArpaLm
+from tests.lm.plain import by_definition, random_model
 
 FIXTURES = Path(__file__).parents[1] / "fixtures" / "eval"
 SMALL = r"""Prose that mentions \data\
@@ -37,27 +37,6 @@ def read(tmp_path, text):
     return ArpaLm.read(tmp_path / "lm.arpa")
 
 
-def random_model(rng, order):
-    """A table with random holes, so that some n-grams lack their prefix or suffix."""
-    table = {}
-    for n in range(1, order + 1):
-        for ngram in itertools.product(["<s>", "a", "b", "c", "</s>"], repeat=n):
-            if n == 1 or ("<s>" not in ngram[1:] and rng.random() < 0.4):
-                table[ngram] = (rng.uniform(-3, -1), rng.uniform(-1, 0.3) if n < order else 0)
-    sections = [[g for g in table if len(g) == n] for n in range(1, order + 1)]
-    lines = ["\\data\\", *(f"ngram {n}={len(s)}" for n, s in enumerate(sections, 1))]
-    for n, section in enumerate(sections, 1):
-        rng.shuffle(section)
-        lines += [f"\\{n}-grams:", *(f"{table[g][0]} {' '.join(g)} {table[g][1]}" for g in section)]
-    return table, "\n".join([*lines, "\\end\\"])
-
-
-def by_definition(table, ngram):
-    if ngram in table:
-        return table[ngram][0]
-    return table.get(ngram[:-1], (0, 0))[1] + by_definition(table, ngram[1:])
-
-
 @pytest.mark.parametrize("seed", range(8))
 def test_scores_follow_the_definition_through_every_stored_form(tmp_path, seed):
     rng = random.Random(seed)
@@ -83,6 +62,14 @@ def test_small_file(tmp_path, text):
     assert lm.word_log_probs([]) == []
 
 
+@pytest.mark.parametrize("count", [4, 5])
+@pytest.mark.parametrize("after", ["-99 <s> -0.25", "-0.6 é"])
+def test_a_copy_of_the_start_s_line_does_not_replace_the_end(tmp_path, caplog, count, after):
+    text = SMALL.replace(after, f"{after}\n-99 </s> -0.25").replace("1=4", f"1={count}")
+    assert read(tmp_path, text).digest == read(tmp_path, SMALL).digest
+    assert "</s> is listed twice" in caplog.text
+
+
 def test_an4(shared):
     lm = ArpaLm.read(shared / "an4/etc/an4.lm")
     assert lm.sentence_log_prob([]) == 0
@@ -103,6 +90,7 @@ def test_an4(shared):
         ("-0.6 é", "0.6 é", ":12: expected a log10"),
         ("-0.6 é", "nan é", ":12: expected a log10"),
         ("-0.6 é", "-0,6 é", ":12: expected a log10"),
+        ("-0.6 é", "-0.6 a", ":12: 'a' is listed twice"),
         ("</s>", "</S>", "</s> is not among"),
     ],
 )

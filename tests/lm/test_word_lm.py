@@ -137,8 +137,9 @@ def test_no_piece_of_an_arpa_file_is_taken_for_text(tmp_path):
     assert_same(read_word_lm("model"), estimate_lm(SENTENCES))
 
 
+@pytest.mark.slow
 def test_decode_lm_may_be_a_text(tmp_path, tiny, caplog):
-    (tmp_path / "text").write_text("ONE TWO ONE\nTWO\n")
+    (tmp_path / "text").write_text("One, two; one.\n“Two!”\n", encoding="utf-8")
     brief = ["trainer.max_steps=1", "augment.speeds=[1.0]", "loader.train_subset=4", "run_dir=run"]
     decode = ["decode.lm=text", "decode.lm_order=2"]
     commands.lfmmi("train", *tiny, *commands.SMALL_ENCODER, *brief, *decode)

@@ -1,7 +1,7 @@
 """Estimate a word n-gram LM by interpolated modified Kneser-Ney, and write it as an ARPA file.
 
 Any file may be compressed, with a name that ends in .gz, .xz or .bz2. Words are taken as they are
-written, so give text in the case and spelling of your transcripts.
+written. A recogniser brings them to its own case, and drops the punctuation that it cannot write.
 
 examples:
   lfmmi lm books.txt.xz --out lm.arpa.gz --max-ngrams 2000000
@@ -15,9 +15,11 @@ import os
 from collections.abc import Callable
 from itertools import chain, islice
 
-from lfmmi.cli.arguments import command_parser
+from lfmmi.cli.arguments import add_overwrite, command_parser
 from lfmmi.errors import InputError
 from lfmmi.files.missing import unreadable
+from lfmmi.files.outputs import Outputs
+from lfmmi.files.text import StrPath
 from lfmmi.lang.lexicon import Lexicon, read_words
 from lfmmi.lm.estimate import estimate_lm
 from lfmmi.lm.texts import read_text, read_transcripts, transcript_files
@@ -51,6 +53,7 @@ def _parse(argv: list[str]) -> argparse.Namespace:
         metavar="FILE",
         help="include the words of this lexicon or word list, if the text lacks them",
     )
+    add_overwrite(parser)
     args = parser.parse_intermixed_args(argv)
     if not args.text and not args.transcripts:
         parser.error("give a TEXT file, or --transcripts")
@@ -61,7 +64,10 @@ def main(argv: list[str]) -> int:
     args = _parse(argv)
     transcripts = [file for path in args.transcripts for file in transcript_files(path)]
     lexicons = filter(None, [args.lexicon, args.add_words])
-    _check_paths([*args.text, *transcripts, *lexicons], args.out)
+    inputs = [*args.text, *transcripts, *lexicons]
+    _check_inputs(inputs)
+    outputs = Outputs("lm", inputs=inputs, overwrite=args.overwrite)
+    outputs.check(args.out)
     sentences = chain(*map(read_text, args.text), *map(read_transcripts, transcripts))
     added: list[str] = []
     if args.add_words is not None:
@@ -76,23 +82,20 @@ def main(argv: list[str]) -> int:
         raise InputError(
             "The n-grams do not fit in memory. Lower --order, or give less text."
         ) from None
-    lm.write(args.out)
+    with outputs.writing(args.out):
+        lm.write(args.out)
     counts = ", ".join(f"{count:,} {n}-grams" for n, count in enumerate(lm.counts, 1))
     logger.info("Wrote %s: %s.", args.out, counts)
     return 0
 
 
-def _check_paths(inputs: list[str | os.PathLike[str]], out: str) -> None:
+def _check_inputs(paths: list[StrPath]) -> None:
     """Fail now, not after minutes of counting."""
-    if os.path.isdir(out):
-        raise InputError(f"--out {out} is a folder. Give a file name, such as lm.arpa.gz.")
-    for path in inputs:
+    for path in paths:
         try:
-            status = os.stat(path)
+            os.stat(path)
         except OSError as error:
             raise unreadable(path, error) from None
-        if os.path.exists(out) and os.path.samestat(status, os.stat(out)):
-            raise InputError(f"--out {out} is also an input. Give another name.")
 
 
 def _in_lexicon(path: str, added: set[str]) -> Callable[[str], bool]:
@@ -101,7 +104,7 @@ def _in_lexicon(path: str, added: set[str]) -> Callable[[str], bool]:
 
 
 def _words_in_case(path: str, sentences: list[str]) -> list[str]:
-    """A file's words, tags aside. In another case they would be rivals to the text's own."""
+    """A file's words, tags aside, in the text's case. Otherwise each word would be listed twice."""
     text = [word for sentence in sentences for word in sentence.split()]
     words = [word for word in read_words(path) if not is_tag(word)]
     case = letter_case(text)

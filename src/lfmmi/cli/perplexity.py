@@ -83,7 +83,8 @@ def _parse(argv: list[str]) -> argparse.Namespace:
     given = {name for name, value in vars(args).items() if value is not None and value is not False}
     (source,) = given & _SOURCES.keys()
     allowed = _SOURCES[source] - (_COUNTS if args.text else _TEXT | _SPLITTING)
-    if source != "records" and not args.text and not given & allowed >= _COUNTS:
+    has_counts = given & allowed >= _COUNTS
+    if source != "records" and not args.text and not has_counts:
         counts = ", or --tokens, --words and --sentences" if allowed >= _COUNTS else ""
         parser.error(f"give --text{counts}")
     if extra := sorted(given - allowed - {source, "json"}):
@@ -102,10 +103,10 @@ def main(argv: list[str]) -> int:
         sentences = read_sentences(args.text, None, ids=args.ids)
         rows = [_row(args.checkpoint, score_with_checkpoint(args.checkpoint, sentences))]
     elif args.arpa is not None:
-        from lfmmi.lm.ngram import ArpaLm
+        from lfmmi.lm.load import read_arpa
 
         sentences = _read_text(args)[0]
-        rows = [_row(args.arpa, score_with_arpa(ArpaLm.read(args.arpa), sentences))]
+        rows = [_row(args.arpa, score_with_arpa(read_arpa(args.arpa), sentences))]
     else:
         rows = [_from_loss(args)]
     if args.json:
@@ -140,7 +141,8 @@ def _read_text(args: argparse.Namespace) -> tuple[list[TokenizedSentence], set[s
     elif args.units:
         segmenter = segmenters.characters if args.units == "characters" else list
     sentences = read_sentences(args.text, segmenter, ids=args.ids)
-    if not (args.arpa or segmenter) and all(s.tokens == s.words for s in sentences):
+    is_split = any(sentence.tokens != sentence.words for sentence in sentences)
+    if not (args.arpa or segmenter or is_split):
         raise InputError(
             f"{args.text}: no word is split with @@ or ▁, so its tokens are unknown. Give "
             "--sentencepiece, --bpe-codes or --units."
@@ -163,11 +165,10 @@ def _from_loss(args: argparse.Namespace) -> dict[str, Any]:
         loss = math.log(args.token_ppl) if args.token_ppl > 0 else math.nan
         source = f"a token perplexity of {args.token_ppl:g}"
     if args.label_smoothing or evidence:
-        doubt = f" That is judged by {evidence}; if it is wrong, give --label-smoothing 0."
-        raise InputError(
-            "No perplexity: a label-smoothed loss is not a log-probability."
-            + (doubt if evidence else " Compute the loss again without smoothing.")
-        )
+        remedy = "Compute the loss again without smoothing."
+        if evidence:
+            remedy = f"That is judged by {evidence}; if it is wrong, give --label-smoothing 0."
+        raise InputError(f"No perplexity: a label-smoothed loss is not a log-probability. {remedy}")
     if not 0 <= loss < math.inf:
         raise InputError(
             f"No perplexity: {source} is not that of a probability. A loss is finite and at "
@@ -179,11 +180,12 @@ def _from_loss(args: argparse.Namespace) -> dict[str, Any]:
         totals = Totals(0.0, args.words, args.sentences, args.tokens)
     else:
         raise InputError("--tokens, --words and --sentences must each be at least 1.")
-    ends = not args.no_end_symbol
-    counted = "with" if ends else "without"
+    end_scored = not args.no_end_symbol
+    counted = "with" if end_scored else "without"
     notes.append(f"The loss is taken as unsmoothed, in nats a token, {counted} the end symbol.")
-    log_prob = -loss * ((totals.tokens or 0) + totals.sentences * ends)
-    return _row(source, TextScore(replace(totals, log_prob=log_prob, end_scored=ends), 0, notes))
+    num_scored = (totals.tokens or 0) + (totals.sentences if end_scored else 0)
+    totals = replace(totals, log_prob=-loss * num_scored, end_scored=end_scored)
+    return _row(source, TextScore(totals, notes=notes))
 
 
 def _row(source: str, score: TextScore, reason: str | None = None) -> dict[str, Any]:

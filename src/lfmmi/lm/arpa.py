@@ -18,7 +18,7 @@ from lfmmi.lm.arpa_scan import (
     word_table,
 )
 from lfmmi.lm.levels import Level, ngram_ids, ngram_keys
-from lfmmi.lm.limits import check_size
+from lfmmi.lm.limits import check_count, check_memory
 
 logger = logging.getLogger(__name__)
 
@@ -45,12 +45,17 @@ def parse_arpa(path: StrPath, blocks: LineBlocks) -> tuple[list[str], list[Level
     """Return the symbols by their ids, and the n-grams. `path` names the file in messages."""
     parser = _Parser(path, blocks)
     counts = parser.header()
+    check_memory(path, sum(counts))
     levels = [parser.unigrams(counts[0])]
     for n, count in enumerate(counts[1:], 2):
         if count or parser.line != "\\end\\":
             levels.append(parser.level(parser.section(n, count), levels))
     parser.expect("\\end\\")
     return list(parser.ids), levels
+
+
+def check_header(path: StrPath, blocks: LineBlocks) -> None:
+    _Parser(path, blocks).header()
 
 
 class _Parser:
@@ -83,7 +88,7 @@ class _Parser:
             self._next_line()
         if not counts:
             raise self._error(f"expected 'ngram 1=COUNT', not {self.line[:80]!r}.")
-        check_size(self._path, sum(counts))
+        check_count(self._path, sum(counts))
         return counts
 
     def unigrams(self, count: int) -> Level:

@@ -24,11 +24,11 @@ import numpy as np
 from lfmmi.errors import InputError
 from lfmmi.lm.arpa import BOS, EOS
 from lfmmi.lm.levels import Level
+from lfmmi.lm.limits import max_text_tokens
 from lfmmi.text.words import merge_spellings, split_words
 
 BOS_ID = 0
 EOS_ID = 1
-_MAX_TOKENS = np.iinfo(np.int32).max
 # For counts of 1, 2 and more, where the text is too small or too regular to estimate them.
 _DEFAULT_DISCOUNTS = np.array([0.5, 1.0, 1.5])
 
@@ -92,21 +92,31 @@ def encode(
 ) -> tuple[list[str], np.ndarray]:
     """Return the symbols, and the ids (tokens,) of all sentences, each between <s> and </s>."""
     ids: dict[str, int] = defaultdict(count(2).__next__, {BOS: BOS_ID, EOS: EOS_ID})
-    tokens = array("i")
+    tokens, limit = array("i"), max_text_tokens()
     for text in sentences:
         tokens.fromlist([BOS_ID, *map(ids.__getitem__, split_words(text)), EOS_ID])
-        if len(tokens) > _MAX_TOKENS:
-            raise InputError(f"The text has over {_MAX_TOKENS:,} words. Give a part of it.")
+        if len(tokens) > limit:
+            raise InputError(
+                f"The text has over {limit:,} words, more than can be counted in this memory. "
+                "Give a part of it, or an ARPA file that KenLM made from it."
+            )
     if not tokens:
         raise InputError("There is no text to estimate a word LM from. Give an ARPA file.")
-    # Files part words at white space, so no word may hold any, such as a line's end.
-    counts = Counter({word: 0 for entry in vocabulary for word in split_words(entry)})
-    counts.update(dict(zip(ids, np.bincount(tokens).tolist(), strict=True)))
+    counts = Counter(dict(zip(ids, np.bincount(tokens).tolist(), strict=True)))
+    # An entry may be a line of a file, and no word may hold white space.
+    counts.update({word: 0 for entry in vocabulary for word in split_words(entry)})
     spelt = merge_spellings(counts)
+    # The words of the text come first in `counts`, in the order of their ids.
+    symbols, new_ids = number_words([spelt[word] for word in counts])
+    return symbols, new_ids[np.asarray(tokens)]
+
+
+def number_words(words: list[str]) -> tuple[list[str], np.ndarray]:
+    """Return the symbols, and the id (words,) of each word."""
     # Sorted, so that the model does not depend on the order of the sentences.
-    symbols = [BOS, EOS, *sorted({*spelt.values()} - {BOS, EOS})]
+    symbols = [BOS, EOS, *sorted(set(words) - {BOS, EOS})]
     ranks = {symbol: rank for rank, symbol in enumerate(symbols)}
-    return symbols, np.array([ranks[spelt[word]] for word in ids], np.int32)[np.asarray(tokens)]
+    return symbols, np.array([ranks[word] for word in words], np.int32)
 
 
 def optimal_discounts(counts_of_counts: np.ndarray) -> np.ndarray:

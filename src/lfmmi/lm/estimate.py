@@ -31,18 +31,28 @@ def estimate_lm(
         max_ngrams: prune to this many n-grams of all orders. The 1-grams are never pruned.
         keep_word: limits the vocabulary. No n-gram holds or spans a word that it rejects.
     """
-    if order < 1:
-        raise InputError(f"An n-gram model's order must be at least 1, not {order}.")
-    if max_ngrams is not None and max_ngrams < 1:
-        raise InputError(f"The number of n-grams must be at least 1, not {max_ngrams}.")
+    check_options(order, max_ngrams)
     if isinstance(transcripts, str) or isinstance(vocabulary, str):
         raise InputError("transcripts and vocabulary are lists of strings, not one string or path.")
     symbols, tokens = encode(transcripts, vocabulary)
     if keep_word is not None:
         symbols, tokens = _limit_vocabulary(symbols, tokens, keep_word)
+    return estimate_from_tokens(symbols, tokens, order, max_ngrams)
+
+
+def check_options(order: int, max_ngrams: int | None) -> None:
+    if order < 1:
+        raise InputError(f"An n-gram model's order must be at least 1, not {order}.")
+    if max_ngrams is not None and max_ngrams < 1:
+        raise InputError(f"The number of n-grams must be at least 1, not {max_ngrams}.")
+
+
+def estimate_from_tokens(
+    symbols: list[str], tokens: np.ndarray, order: int, max_ngrams: int | None
+) -> ArpaLm:
+    """`tokens` (tokens,) are as `encode` gives them. The id after the last symbol's is OOV."""
     has_oov = bool(tokens.max() == len(symbols))
     tables = count_ngrams(tokens, len(symbols) + has_oov, order)
-    del tokens
     if has_oov:
         remove_last_word(tables)
     if max_ngrams is not None:
@@ -70,12 +80,13 @@ def _limit_vocabulary(
         )
     dropped = np.flatnonzero(~kept)
     commonest = dropped[np.argsort(-counts[dropped], kind="stable")[:5]]
+    examples = ", ".join(symbols[word] for word in commonest)
     logger.info(
         "Dropped %s of %s distinct words as OOV, %.2f%% of the running text%s.",
         f"{len(dropped):,}",
         f"{len(symbols) - 2:,}",
         100 * counts[dropped].sum() / max(counts[2:].sum(), 1),
-        f". The commonest: {', '.join(symbols[i] for i in commonest)}" if len(dropped) else "",
+        f". The commonest: {examples}" if examples else "",
     )
     ids = np.where(kept, kept.cumsum() - 1, kept.sum()).astype(np.int32)
     return list(compress(symbols, kept)), ids[tokens]

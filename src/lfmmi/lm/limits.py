@@ -6,8 +6,10 @@ import resource
 from lfmmi.errors import InputError
 
 MAX_NGRAMS = 1_000_000_000  # Of all orders together. States and arcs are numbered in int32.
-# Less than compiling ever needs, so that no model which would fit is refused.
+MAX_TEXT_TOKENS = 1_000_000_000
+# Less than compiling and counting ever need, so that nothing which would fit is refused.
 _MIN_BYTES_PER_NGRAM = 32
+_MIN_BYTES_PER_TOKEN = 24
 
 
 def memory_limit() -> int:
@@ -19,12 +21,19 @@ def memory_limit() -> int:
     return min(limits)
 
 
-def check_size(name: object, num_ngrams: int) -> None:
+def max_text_tokens() -> int:
+    return min(MAX_TEXT_TOKENS, memory_limit() // _MIN_BYTES_PER_TOKEN)
+
+
+def check_count(name: object, num_ngrams: int) -> None:
     if num_ngrams > MAX_NGRAMS:
         raise InputError(
             f"{name}: the header promises {num_ngrams:,} n-grams, and the limit is "
             f"{MAX_NGRAMS:,}. Give a pruned model."
         )
+
+
+def check_memory(name: object, num_ngrams: int) -> None:
     needed = num_ngrams * _MIN_BYTES_PER_NGRAM
     if needed > memory_limit():
         raise InputError(

@@ -53,8 +53,7 @@ class ArpaLm:
     def from_levels(cls, vocabulary: Sequence[str], levels: Sequence[Level]) -> ArpaLm:
         levels = [level for level in levels if len(level.keys)]
         automaton = compile_levels(levels, vocabulary.index(BOS), vocabulary.index(EOS))
-        word_bytes = np.frombuffer("\n".join(vocabulary).encode(errors="surrogatepass"), np.uint8)
-        return cls(automaton, word_bytes, [len(level.keys) for level in levels])
+        return cls(automaton, _word_bytes(vocabulary), [len(level.keys) for level in levels])
 
     @classmethod
     def uniform(cls, words: Iterable[str]) -> ArpaLm:
@@ -124,6 +123,10 @@ class ArpaLm:
         """The id of `find(word)`, or else of `unknown_word`, or else -1."""
         found = self.find(word) or self.unknown_word
         return -1 if found is None else self._ids[found]
+
+    def renamed(self, vocabulary: Sequence[str]) -> ArpaLm:
+        """The same model, with another spelling for each symbol."""
+        return ArpaLm(self.automaton, _word_bytes(vocabulary), self.counts)
 
     def acceptor(self) -> Acceptor:
         """All the arcs and back-offs, unpacked, to build a graph from."""
@@ -204,6 +207,10 @@ class ArpaLm:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return self.from_state_dict, (self.state_dict(),)
+
+
+def _word_bytes(vocabulary: Sequence[str]) -> np.ndarray:
+    return np.frombuffer("\n".join(vocabulary).encode(errors="surrogatepass"), np.uint8)
 
 
 def _is_safe_to_walk(lm: Automaton, counts: list[int]) -> bool:

@@ -63,6 +63,15 @@ def transcript_files(path: StrPath) -> list[Path]:
     )
 
 
+def starts_as_arpa(path: StrPath) -> bool:
+    """Whether a regular file's first lines show it to be ARPA."""
+    try:
+        next(_text_blocks(path))
+    except ArpaAsText:
+        return True
+    return False
+
+
 def _text_blocks(path: StrPath) -> Iterator[list[str]]:
     """Yield the lines that are not blank, many at a time."""
     is_first = True

@@ -21,6 +21,7 @@ from lfmmi.errors import InputError
 from lfmmi.graphs.graph import Graph
 from lfmmi.lang.config import LangConfig
 from lfmmi.lang.lang import Lang
+from lfmmi.lang.word_style import WordStyle
 from lfmmi.lm.estimate import estimate_lm
 from lfmmi.lm.load import read_word_lm
 from lfmmi.lm.ngram import ArpaLm
@@ -130,7 +131,7 @@ def new_system(config: SystemConfig, data: SpeechDataModule) -> System:
     decode = DecodeConfig(**with_corpus_files(asdict(decode), corpus))
     word_lm = None
     if decode.lm is not None or (lang is not None and "graph" in cls.searches):
-        word_lm = _word_lm(decode, texts, cache_dir)
+        word_lm = _word_lm(decode, texts, lang, cache_dir)
     if parent and word_lm and decode.lm is None:
         word_lm = parent.mixed_lm(word_lm, lang)
     if decode.lm is not None and decode.graph is None and decode.method in ("auto", "graph"):
@@ -239,15 +240,14 @@ def log_size(system: System, data: SpeechDataModule) -> None:
         logger.info("%s", line)
 
 
-def _word_lm(decode: DecodeConfig, texts: Sequence[str], cache_dir: Path) -> ArpaLm:
+def _word_lm(
+    decode: DecodeConfig, texts: Sequence[str], lang: Lang | None, cache_dir: Path
+) -> ArpaLm:
     if decode.lm is not None:
-        # The default order is left out of the key, which older caches of ARPA files then match.
-        order = [] if decode.lm_order == DecodeConfig.lm_order else [f"order {decode.lm_order}"]
-        sources = [file_digest(decode.lm), *order]
-        make = partial(read_word_lm, decode.lm, order=decode.lm_order)
-    else:
-        sources = [text_digest(texts), str(decode.lm_order)]
-        make = partial(estimate_lm, texts, decode.lm_order)
+        style = None if lang is None else WordStyle.of_lang(lang)
+        return read_word_lm(decode.lm, order=decode.lm_order, style=style)
+    sources = [text_digest(texts), str(decode.lm_order)]
+    make = partial(estimate_lm, texts, decode.lm_order)
     state = cached_state(cache_dir, "word-lm", sources, lambda: make().state_dict())
     return ArpaLm.from_state_dict(state)
 

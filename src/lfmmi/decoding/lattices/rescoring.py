@@ -9,7 +9,7 @@ and confidences, and can be rescaled.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 import numpy as np
@@ -24,11 +24,11 @@ class RescoringLm(Protocol):
     """
     Attributes:
         context: how many of their last words the paths into a state must share.
-        arcs_a_word: the most arcs to score for each word of the best path. The beam shrinks to fit.
+        max_arcs_per_word: for each word of the best path. The beam shrinks until the arcs fit.
     """
 
     context: int
-    arcs_a_word: int
+    max_arcs_per_word: int
 
     def knows(self, word: str) -> bool: ...
 
@@ -43,7 +43,7 @@ class RescoringLm(Protocol):
 
 
 class NgramRescorer:
-    arcs_a_word = 1000
+    max_arcs_per_word = 1000
 
     def __init__(self, lm: ArpaLm) -> None:
         self._lm = lm
@@ -70,10 +70,12 @@ def rescore(lattice: Lattice, lm: RescoringLm) -> tuple[Lattice, Floats]:
     best = lattice.best()
     if not np.isfinite(best.cost):
         return lattice, lattice.graph_cost
-    beam, limit = lattice.beam, lm.arcs_a_word * (len(best.words) + 1)
+    beam, limit = lattice.beam, lm.max_arcs_per_word * (len(best.words) + 1)
     while (split := _split_states(lattice, lm.context, beam, limit)) is None:
-        # At last only ties are left, and they are kept.
-        beam, limit = (0.85 * beam, limit) if beam > 0.1 else (0, 2 * limit)
+        if beam > 0.1:
+            beam *= 0.85
+        else:  # Only ties with the best path are left, and all of them are kept.
+            beam, limit = 0, 2 * limit
     cost = split.cost
     order = np.lexsort((split.distances(cost)[0][split.src] + cost, split.dst))
     best_into = np.append(-1, order[np.unique(split.dst[order], return_index=True)[1]])
@@ -88,6 +90,14 @@ def interpolate(lattice: Lattice, costs: Floats, weight: float) -> Lattice:
     return replace(lattice, graph_cost=(1 - weight) * lattice.graph_cost + weight * costs)
 
 
+@dataclass(slots=True)
+class _Copy:
+    """A state of the lattice, for the paths that reach it with one history."""
+
+    loss: float  # How much worse than the best path the best one through it is.
+    number: int = -1
+
+
 def _split_states(lattice: Lattice, context: int, beam: float, limit: int) -> Lattice | None:
     """Keep only arcs on paths within `beam` of the best. None if they are more than `limit`."""
     cost = lattice.cost
@@ -95,22 +105,21 @@ def _split_states(lattice: Lattice, context: int, beam: float, limit: int) -> La
     losses = (cost + after[lattice.dst] - after[lattice.src]).tolist()
     first = np.searchsorted(lattice.src, np.arange(lattice.num_states + 1)).tolist()
     words, targets = lattice.word.tolist(), lattice.dst.tolist()
-    # For each state and history: the least loss on the way there, and later the copy's number.
-    copies: list[dict[tuple[str, ...], list[Any]]] = [{} for _ in range(lattice.num_states)]
-    copies[0][()] = [0.0]
+    copies: list[dict[tuple[str, ...], _Copy]] = [{} for _ in range(lattice.num_states)]
+    copies[0][()] = _Copy(0.0)
     rows, count = [], 0
     for state, histories in enumerate(copies):
         for history, copy in histories.items():
-            copy.append(count)
+            copy.number = count
             for arc in range(first[state], first[state + 1]):
-                if (loss := copy[0] + losses[arc]) <= beam + 1e-3:
+                if (loss := copy.loss + losses[arc]) <= beam + 1e-3:
                     longer = (*history, words[arc])[-context:] if context and words[arc] else ()
-                    target = copies[targets[arc]].setdefault(longer, [loss])
-                    target[0] = min(target[0], loss)
+                    target = copies[targets[arc]].setdefault(longer, _Copy(loss))
+                    target.loss = min(target.loss, loss)
                     rows.append((arc, count, target))
             count += 1
         if len(rows) > limit:
             return None
-    table: Ints = np.array([(arc, src, target[1]) for arc, src, target in rows]).T
+    table: Ints = np.array([(arc, src, target.number) for arc, src, target in rows]).T
     kept = within_beam(table[1], table[2], cost[table[0]], np.inf)
     return replace(lattice.with_arcs(*table[:, kept]), beam=beam)

@@ -49,26 +49,20 @@ def find_loss(
     value = epochs[epoch][key]
     if not isinstance(value, int | float) or not math.isfinite(value):
         raise InputError(f"{path}: {key} is {value} at epoch {epoch}. Choose another --epoch.")
-    if key.endswith(":exp") or (_PERPLEXITY.search(key) and not _LOG_PERPLEXITY.search(key)):
+    if key.endswith(":exp") or _is_perplexity(key):
         value = math.log(value) if value > 0 else -math.inf
     return Loss(value, key, epoch)
 
 
 def _choose_key(path: StrPath, keys: list[str], data: str | None, key: str | None) -> str:
-    names = {match[0]: match for match in map(_KEY.fullmatch, keys) if match}
-    losses = [k for k in names if _ERROR_RATES.isdisjoint(re.split(r"[_:/.-]", names[k]["name"]))]
+    parts = {match[0]: match for match in map(_KEY.fullmatch, keys) if match}
+    of_data = [name for name in parts if data in (None, parts[name]["data"])]
     if key is None:
-        wanted = [k for k in losses if data in (None, names[k]["data"])]
-        # `x:exp` is the exponential of `x`, not another loss.
-        wanted = [k for k in wanted if not (k.endswith(":exp") and k[:-4] in wanted)]
-        # Nor is a perplexity, beside a loss or its own log.
-        wanted = [
-            k for k in wanted if _LOG_PERPLEXITY.search(k) or not _PERPLEXITY.search(k)
-        ] or wanted
+        wanted = _without_duplicates([name for name in of_data if not _is_error_rate(parts[name])])
     elif key in keys:
         wanted = [key]
     else:
-        wanted = [k for k in names if names[k]["name"] == key and data in (None, names[k]["data"])]
+        wanted = [name for name in of_data if parts[name]["name"] == key]
     if not wanted:
         asked = " of ".join(repr(part) for part in (key, data) if part)
         raise InputError(f"{path}: no loss {asked}. Its keys are: {', '.join(keys) or 'none'}.")
@@ -77,19 +71,33 @@ def _choose_key(path: StrPath, keys: list[str], data: str | None, key: str | Non
             f"{path}: several losses could be meant: {', '.join(wanted)}. Choose one with --key."
         )
     (key,) = wanted
-    if key not in losses:
+    if key not in parts or _is_error_rate(parts[key]):
         raise InputError(
             f"No perplexity: by its name, {key} is not a cross-entropy. If it is one, give its "
             "value with --loss; if it is a perplexity, with --token-ppl."
         )
-    if _PERPLEXITY.search(key) and _OTHER_SCALE.search(names[key]["name"].replace("subword", "")):
+    if _PERPLEXITY.search(key) and _OTHER_SCALE.search(parts[key]["name"].replace("subword", "")):
         raise InputError(
             f"By its name, {key} is not over tokens, or not a natural log. Give a token "
             "perplexity with --token-ppl."
         )
-    if data not in (None, names[key]["data"]):
+    if key not in of_data:
         raise InputError(f"{key} is not a loss of {data!r}. Correct --dataset or --key.")
     return key
+
+
+def _is_error_rate(key: re.Match[str]) -> bool:
+    return not _ERROR_RATES.isdisjoint(re.split(r"[_:/.-]", key["name"]))
+
+
+def _is_perplexity(key: str) -> bool:
+    return bool(_PERPLEXITY.search(key)) and not _LOG_PERPLEXITY.search(key)
+
+
+def _without_duplicates(keys: list[str]) -> list[str]:
+    """Drop the keys that only restate a loss: its `:exp`, and a perplexity beside it."""
+    keys = [key for key in keys if not (key.endswith(":exp") and key.removesuffix(":exp") in keys)]
+    return [key for key in keys if not _is_perplexity(key)] or keys
 
 
 def smoothing_evidence(path: StrPath, key: str) -> str | None:
@@ -97,9 +105,10 @@ def smoothing_evidence(path: StrPath, key: str) -> str | None:
     if _SMOOTHED.search(key.lower()):
         return f"the name {key}"
     config = Path(path).with_name("returnn.config")
-    for number, line in read_lines(config) if config.is_file() else ():
-        if _SMOOTHING_OPTION.search(line):
-            return f"{config}:{number}"
+    if config.is_file():
+        for number, line in read_lines(config):
+            if _SMOOTHING_OPTION.search(line):
+                return f"{config}:{number}"
     return None
 
 

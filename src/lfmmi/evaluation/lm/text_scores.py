@@ -5,6 +5,7 @@ import math
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, field
+from itertools import compress
 from typing import TYPE_CHECKING, NamedTuple
 
 from lfmmi.errors import InputError
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
-_SENTENCES_AT_ONCE = 4096
+_SENTENCES_PER_BLOCK = 4096
 
 
 class TokenizedSentence(NamedTuple):
@@ -31,7 +32,7 @@ class TokenizedSentence(NamedTuple):
 
 @dataclass
 class TextScore:
-    """The sums over the scored sentences, how many others there were, and what to tell of them."""
+    """The sums over the scored sentences, the number left out, and notes for the user."""
 
     totals: Totals
     skipped: int = 0
@@ -49,7 +50,9 @@ def read_sentences(
     sentences = []
     lines = [line for _, line in read_lines(path)]
     for line in lines:
-        tokens = split_words(line)[ids:]
+        tokens = split_words(line)
+        if ids:
+            tokens = tokens[1:]
         words = join_pieces(tokens) if CONTINUES in line or WORD_START in line else tokens
         sentences.append(TokenizedSentence(words, segmenter(words) if segmenter else tokens))
     if not any(sentence.words for sentence in sentences):
@@ -65,30 +68,26 @@ def count_text(
     log_prob: float = 0.0,
 ) -> Totals:
     tokens = Counter(token for sentence in sentences for token in sentence.tokens)
+    unknown = None
+    if vocabulary is not None:
+        unknown = sum(count for token, count in tokens.items() if token not in vocabulary)
     return Totals(
         log_prob=log_prob,
         words=sum(len(sentence.words) for sentence in sentences),
         sentences=len(sentences),
         tokens=tokens.total(),
-        unknown=sum(n for t, n in tokens.items() if t not in vocabulary)
-        if vocabulary is not None
-        else None,
+        unknown=unknown,
     )
 
 
 def score_with_arpa(lm: "ArpaLm", sentences: list[TokenizedSentence]) -> TextScore:
-    """Unknown tokens are scored as `<unk>`, as KenLM does; without one, their sentence is not."""
+    """Score unknown tokens as `<unk>`, as KenLM does. If the LM has none, skip their sentence."""
     tokens = {token for sentence in sentences for token in sentence.tokens}
-    ours, theirs = piece_examples(tokens), piece_examples(lm.words)
-    # A short text may happen to have no word in pieces, and then the LM has its tokens.
-    if bool(ours) != bool(theirs) and not all(map(lm.find, ours or tokens)):
-        raise InputError(
-            f"The text and the LM are over other units: only the {'text' if ours else 'LM'} "
-            f"has pieces such as {' '.join(ours or theirs)}. Split the text as the LM's was, with "
-            "--sentencepiece, --bpe-codes or --units."
-        )
+    _check_same_units(lm, tokens)
     known = {token for token in tokens if lm.find(token) not in (None, lm.unknown_word)}
-    unknown = Counter(token for s in sentences for token in s.tokens if token not in known)
+    unknown = Counter(
+        token for sentence in sentences for token in sentence.tokens if token not in known
+    )
     folded = {word.casefold() for word in lm.words if word != lm.unknown_word}
     recased = sum(count for token, count in unknown.items() if token.casefold() in folded)
     if recased > sum(len(sentence.tokens) for sentence in sentences) / 2:
@@ -96,7 +95,7 @@ def score_with_arpa(lm: "ArpaLm", sentences: list[TokenizedSentence]) -> TextSco
 
     scores = lm.word_log_probs(sentence.tokens for sentence in sentences)
     sums = [float(score.sum()) for score in scores]
-    kept = [s for s, total in zip(sentences, sums, strict=True) if math.isfinite(total)]
+    kept = list(compress(sentences, map(math.isfinite, sums)))
     totals = count_text(kept, known, math.fsum(filter(math.isfinite, sums)))
     result = _text_score(totals, len(sentences), unknown)
     if unknown and all(sentence.tokens == sentence.words for sentence in sentences):
@@ -109,6 +108,17 @@ def score_with_arpa(lm: "ArpaLm", sentences: list[TokenizedSentence]) -> TextSco
         among_known = Totals(math.fsum(known_scores), len(known_scores), sentences=0)
         result.known_word_ppl = among_known.perplexities()["word_ppl"]
     return result
+
+
+def _check_same_units(lm: "ArpaLm", tokens: set[str]) -> None:
+    text_pieces, lm_pieces = piece_examples(tokens), piece_examples(lm.words)
+    # A short text may happen to have no word in pieces, and then the LM has all its tokens.
+    if bool(text_pieces) != bool(lm_pieces) and not all(map(lm.find, text_pieces or tokens)):
+        raise InputError(
+            f"The text and the LM are over other units: only the {'text' if text_pieces else 'LM'} "
+            f"has pieces such as {' '.join(text_pieces or lm_pieces)}. Split the text as the LM's "
+            "was, with --sentencepiece, --bpe-codes or --units."
+        )
 
 
 def score_with_checkpoint(path: StrPath, sentences: list[TokenizedSentence]) -> TextScore:
@@ -138,8 +148,8 @@ def score_with_checkpoint(path: StrPath, sentences: list[TokenizedSentence]) -> 
     system.model.to("cuda" if torch.cuda.is_available() else "cpu")
     log_probs: list[float] = []
     with progress("Scoring", len(tokens), "sentences") as advance:
-        for first in range(0, len(tokens), _SENTENCES_AT_ONCE):
-            block = tokens[first : first + _SENTENCES_AT_ONCE]
+        for first in range(0, len(tokens), _SENTENCES_PER_BLOCK):
+            block = tokens[first : first + _SENTENCES_PER_BLOCK]
             log_probs += model.sentence_log_probs(block)
             advance(len(block))
     totals = Totals(

@@ -1,16 +1,15 @@
-"""Opening `decode.rescore_lm`: an ARPA file, a `model=lm` checkpoint, or `hf:NAME`."""
+"""Opening `decode.rescore_lm`: an ARPA file or text, a `model=lm` checkpoint, or `hf:NAME`."""
 
+import os
 import zipfile
 from collections.abc import Sequence
-
-import torch
 
 from lfmmi.decoding.lattices.neural_rescoring import CausalLmRescorer, TokenLmRescorer
 from lfmmi.decoding.lattices.rescoring import NgramRescorer, RescoringLm
 from lfmmi.errors import InputError
 from lfmmi.lang.units.lm_units import check_word_lm, piece_examples
-from lfmmi.lm.ngram import ArpaLm
-from lfmmi.models.checkpoint import load_checkpoint
+from lfmmi.lang.word_style import WordStyle
+from lfmmi.lm.load import read_word_lm
 from lfmmi.recognizer.searches.graph_config import GraphConfig
 from lfmmi.text.words import letter_case
 
@@ -22,13 +21,15 @@ def load_rescoring_lm(config: GraphConfig, vocabulary: Sequence[str]) -> Rescori
         raise InputError("decode.rescore_lm needs lattices. Set decode.lattice_beam above 0.")
     if name.startswith("hf:"):
         lm = _causal_lm(name, recase=letter_case(vocabulary) is not None)
-    elif zipfile.is_zipfile(name):
+    elif os.path.isfile(name) and zipfile.is_zipfile(name):  # A pipe can be opened only once.
+        from lfmmi.models.checkpoint import load_checkpoint
+
         system = load_checkpoint(name)
         if system.model.token_lm() is None or system.lang is None:
             raise InputError(f"{name}: not a language model. Train one with model=lm.")
         lm = TokenLmRescorer(system.model, system.lang)
     else:
-        ngrams = ArpaLm.read(name)
+        ngrams = read_word_lm(name, style=WordStyle.of_words(vocabulary))
         if not piece_examples(vocabulary):
             check_word_lm(ngrams.words, None, name)
         lm = NgramRescorer(ngrams)
@@ -41,6 +42,8 @@ def load_rescoring_lm(config: GraphConfig, vocabulary: Sequence[str]) -> Rescori
 
 
 def _causal_lm(name: str, recase: bool) -> RescoringLm:
+    import torch
+
     try:
         from transformers import AutoModelForCausalLM, AutoTokenizer
     except ImportError:
