@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import pytorch_lightning as pl
 import soundfile
 
 from lfmmi.cli.check import main as check
@@ -16,6 +17,7 @@ from lfmmi.files.matrix import matrix_writer
 from lfmmi.graphs.graph import Graph
 from lfmmi.lang.config import LangConfig
 from lfmmi.lang.lang import Lang
+from lfmmi.training import SpeechModule
 from tests.data.makers import RATE, corpus_of, cut, manifest, module_of
 
 TEXTS = {"fine": "One.", "empty": "Two, Three!", "absent": "Four"}
@@ -69,6 +71,21 @@ def test_a_test_utterance_without_speech_keeps_its_reference(tmp_path, kind):
     assert {skip.id: skip.reference for skip in data.skipped("test")} == expected
     assert all(skip.speaker for skip in data.skipped("test"))
     assert [batch.texts for batch in data.split_dataloader("test")] == [["one"]]
+
+
+def test_a_trainers_own_wer_counts_them_as_deletions(tmp_path):
+    place = write_test_set("wav.scp", tmp_path)
+    data = SpeechDataModule.from_data(
+        *[place] * 3, cache_dir=tmp_path / "cache", normalize_text=True, loader={"max_skipped": 1}
+    )
+    encoder = {"kind": "tdnnf", "dim": 16, "bottleneck": 4, "strides": [1], "channels": 2}
+    module = SpeechModule.for_data(data, model={"kind": "ctc", "encoder": encoder})
+    trainer = pl.Trainer(accelerator="cpu", logger=False, enable_progress_bar=False)
+    (words,) = trainer.predict(module, datamodule=data)[0].values()
+    errors = max(len(words.split()), 1) - ("one" in words.split()) + 3
+    (tested,) = trainer.test(module, datamodule=data, verbose=False)
+    validated = trainer.validate(module, datamodule=data, verbose=False)[-1]
+    assert tested["test/wer"] == validated["val/wer"] == pytest.approx(100 * errors / 4)
 
 
 def test_a_supervision_that_windows_cut_through_is_missed_once(tmp_path):

@@ -194,7 +194,10 @@ class SpeechDataModule(pl.LightningDataModule):
         """The training subset, then the validation set: those that there are."""
         loaders = {"train": self.train_subset_dataloader, "val": self._validation_loader}
         names = [name for name in loaders if name in self._splits]
-        return [self._named(name, loaders[name](rank, world_size)) for name in names]
+        return [
+            self._for_trainer(name, loaders[name](rank, world_size), self._decoded_share(name))
+            for name in names
+        ]
 
     def is_decoded(self, batch: Batch) -> bool:
         """Whether a batch of the validation set is within `loader.decode_subset`."""
@@ -308,7 +311,7 @@ class SpeechDataModule(pl.LightningDataModule):
             loader = self.train_subset_dataloader(rank, world_size)
         else:
             loader = self.split_dataloader(name, rank, world_size)
-        return self._named(name, loader)
+        return self._for_trainer(name, loader)
 
     def _validation_loader(self, rank: int | None, world_size: int | None) -> TaskLoader:
         """The utterances to decode have batches of their own, which keep all threads busy."""
@@ -324,10 +327,20 @@ class SpeechDataModule(pl.LightningDataModule):
         self._not_decoded = {ids[row] for row in rows[~decoded].tolist()}
         return self._fixed_loader("val", [rows[decoded], rows[~decoded]], rank, world_size)
 
-    def _named(self, name: str, loader: TaskLoader) -> Loader:
+    def _decoded_share(self, name: str) -> float:
+        size = len(self._get(name).rows)
+        return min(1, (self.loader.decode_subset or size) / size)
+
+    def _for_trainer(self, name: str, loader: TaskLoader, decoded_share: float = 1.0) -> Loader:
+        """Give it the name of its metrics, and its share of the utterances that have no speech."""
+        if self.trainer is None:
+            return loader
+        skipped = () if name == "train" else self.skipped(name)
+        references = [skip.reference for skip in skipped if skip.reference is not None]
+        references = references[: round(decoded_share * len(references))]
         if name in self.corpus.tests:
             name = "test" if len(self.corpus.tests) == 1 else f"test/{name}"
-        return loader if self.trainer is None else ResumableLoader(name, loader)
+        return ResumableLoader(name, loader, undecodable=references)
 
     def _fixed_loader(
         self, name: str, groups: list[Integers], rank: int | None, world_size: int | None

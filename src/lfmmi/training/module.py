@@ -339,6 +339,10 @@ class SpeechModule(pl.LightningModule):
         self._split_metrics = [
             (loader.name, SplitMetrics(self.model).to(self.device)) for loader in loaders
         ]
+        if self.trainer.is_global_zero and self.search.method != "none":
+            for loader, (_, metrics) in zip(loaders, self._split_metrics, strict=True):
+                if references := loader.undecodable:
+                    metrics.wer.update([""] * len(references), references)
 
     def _evaluation_step(self, batch: Batch, loader: int, decode: bool) -> ScoredBatch | None:
         if batch.filler:

@@ -4,7 +4,7 @@ import multiprocessing
 import os
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from torch.utils.data import DataLoader
@@ -21,9 +21,13 @@ class ResumableLoader:
         name: what the metrics of its batches are logged under.
         loader: None if the epoch has no batches left.
         taken: the epoch's batches that came before the loader's first.
+        undecodable: the references of utterances that have no speech, which count as deletions.
     """
 
-    def __init__(self, name: str, loader: DataLoader | None, taken: int = 0) -> None:
+    def __init__(
+        self, name: str, loader: DataLoader | None, taken: int = 0, undecodable: Sequence[str] = ()
+    ) -> None:
+        self.undecodable = undecodable
         self.name, self._loader, self._taken = name, loader, taken
         if loader is not None:
             loader.worker_init_fn = _start_worker
