@@ -15,9 +15,10 @@ from lfmmi.evaluation.examples import Example
 from lfmmi.evaluation.passes.step import ScoredBatch
 from lfmmi.evaluation.records import Record
 from lfmmi.models.checkpoint import System
+from lfmmi.recognizer.searches import Search
 from lfmmi.recognizer.searches.graph import LatticeTranscription
 from lfmmi.support.distributed import gathered
-from lfmmi.text.words import Vocabulary
+from lfmmi.text.words import Vocabulary, composed, split_words, word_key, word_keys
 
 _EXAMPLES = 3
 
@@ -74,6 +75,17 @@ class Recorder(pl.Callback):
         self.records, self.examples = gathered(self.records), _first(gathered(self.examples))
         self.unfinished = sorted(gathered(self.unfinished))
         self.lattices = dict(gathered(self.lattices.items()))
+
+
+def note_oov_words(records: list[Record], search: Search) -> None:
+    """Fill in each record's `oov_words`. A word is produced in any form that scores as right."""
+    said = {word for record in records for word in split_words(record.reference)}
+    heard = {key for record in records for key in word_keys(record.hypothesis or "")}
+    forms = {word: {word, composed(word), word_key(word)} for word in said}
+    unknown = search.unknown_words(set().union(*forms.values()))
+    oov = {word for word in said if forms[word] <= unknown and word_key(word) not in heard}
+    for record in records:
+        record.oov_words = [word for word in split_words(record.reference) if word in oov]
 
 
 def _first(examples: list[Example]) -> list[Example]:

@@ -14,7 +14,7 @@ from lfmmi.decoding.lattices.archive import write_lattices
 from lfmmi.errors import InputError
 from lfmmi.evaluation.folder import OPTIONAL_FILES, evaluation_outputs
 from lfmmi.evaluation.passes.outputs import join_outputs, output_writer
-from lfmmi.evaluation.passes.recorder import Recorder
+from lfmmi.evaluation.passes.recorder import Recorder, note_oov_words
 from lfmmi.evaluation.passes.sweep import Point, Sweep
 from lfmmi.evaluation.records import Header, Record, Result
 from lfmmi.evaluation.report.clips import worst_clips
@@ -83,13 +83,17 @@ class Evaluation:
             settings=self.module.search.settings(),
         )
         result = Result(header, [*recorder.records, *without_audio], recorder.examples)
+        if self.module.search.method != "none":
+            note_oov_words(result.records, self.module.search)
         if audio and is_first_rank:
             result.clips = worst_clips(result.records, self.data.corpus.splits()[name])
         return result
 
     def sweep(self, grid: list[Point], path: Path) -> None:
         """Decode the validation data at each point of the grid, and keep the best search."""
-        sweep = Sweep(self.module.search, grid)
+        self.data.prepare("val")
+        without_audio = self._left_out("val")[0] if self.trainer.is_global_zero else []
+        sweep = Sweep(self.module.search, grid, [record.reference for record in without_audio])
         self.module.search = make_search(self.system, self.system.network, {"method": "none"})
         self._test("val", sweep)
         self.module.search = sweep.best()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import json
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -39,12 +39,20 @@ def make_grid(sweep: Mapping[str, Any]) -> list[Point]:
 
 
 class Sweep(pl.Callback):
-    """Decodes the test steps' outputs at each point."""
+    """Decodes the test steps' outputs at each point.
 
-    def __init__(self, search: Search, grid: list[Point]) -> None:
+    Args:
+        without_audio: references that no step will bring, whose words are deletions.
+    """
+
+    def __init__(
+        self, search: Search, grid: list[Point], without_audio: Sequence[str] = ()
+    ) -> None:
         self._search, self._grid = search, grid
         self._searches = [search.varied(**point) for point in grid]
         self._metrics = [WordErrorRate() for _ in grid]
+        for metric in self._metrics:
+            metric.update([""] * len(without_audio), without_audio)
         self._wers: list[float] = []
 
     def on_test_batch_end(  # type: ignore[override]
