@@ -1,4 +1,7 @@
+import pickle
+import sys
 from dataclasses import asdict
+from importlib import import_module
 
 import numpy as np
 import pytest
@@ -106,3 +109,17 @@ def test_padding_repeats_the_quietest_stretch(kind):
 def test_a_bad_setting_is_named(config, key, value):
     with pytest.raises(InputError, match=rf"\.{key}"):
         config(**{key: value})
+
+
+def test_another_process_unpickles_a_registered_kind(tmp_path, monkeypatch):
+    monkeypatch.setattr(features_module.FEATURES, "entries", dict(features_module.FEATURES.entries))
+    monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "own_kind.py").write_text(
+        "from lfmmi.data import register_features\n"
+        "register_features('own', lambda config: lambda samples: samples.view(-1, config.dims))\n"
+    )
+    import_module("own_kind")
+    extract = Extractor(FeatureConfig("own", 80, RATE))
+    pickled = pickle.dumps(extract)
+    del sys.modules["own_kind"], features_module.FEATURES.entries["own"]  # As in a new process.
+    np.testing.assert_array_equal(pickle.loads(pickled)(noise(1), RATE), extract(noise(1), RATE))

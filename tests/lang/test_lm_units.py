@@ -2,7 +2,7 @@ import pytest
 
 from lfmmi.decoding.graph.builder import build_decoding_graph
 from lfmmi.errors import InputError
-from lfmmi.evaluation.lm.text_scores import Sentence, score_with_arpa
+from lfmmi.evaluation.lm.text_scores import TokenizedSentence, score_with_arpa
 from lfmmi.lang import Lang, LangConfig
 from lfmmi.lm.estimate import estimate_lm
 from tests.lang.languages import lexicon_lang
@@ -18,7 +18,7 @@ def test_an_lm_over_pieces_is_refused(tmp_path, text):
         with pytest.raises(InputError, match="over subwords or characters"):
             build_decoding_graph(lang, lm)
     with pytest.raises(InputError, match="other units"):
-        score_with_arpa(lm, [Sentence(words, words)])
+        score_with_arpa(lm, [TokenizedSentence(words, words)])
 
 
 def test_an_lm_over_phones_is_refused(tmp_path):

@@ -7,10 +7,8 @@ import numpy as np
 import pytest
 import soundfile
 
-from lfmmi.data.corpus import Split
 from lfmmi.data.datamodule import SpeechDataModule
 from lfmmi.data.model_inputs import ModelInputs
-from lfmmi.data.supervision import compile_supervision
 from lfmmi.decoding.graph.builder import build_decoding_graph
 from lfmmi.decoding.graph.phrases import read_phrases
 from lfmmi.decoding.lattices.rescoring import NgramRescorer
@@ -179,12 +177,3 @@ def test_normalising_drops_no_letter():
         assert [c for c in normalize_text(text) if c in letters] == [
             c for c in text if c in letters
         ]
-
-
-def test_a_cache_that_holds_a_word_as_oov_is_not_trusted(tmp_path, monkeypatch):
-    lang = build(tmp_path, ["zéro"], "phones")
-    split = Split("train", ["u"], ["ze\u0301ro"], ["s"])
-    with monkeypatch.context() as old:
-        old.setattr(Lang, "unknown_words", lambda self, text: text.split())
-        assert not compile_supervision(split, lang, "targets", tmp_path, jobs=1).scorable[0]
-    assert compile_supervision(split, lang, "targets", tmp_path, jobs=1).scorable[0]

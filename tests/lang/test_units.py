@@ -1,8 +1,10 @@
 import gzip
 import pickle
 import random
+from collections import Counter
 from pathlib import Path
 
+import numpy as np
 import pytest
 import sentencepiece
 
@@ -10,7 +12,9 @@ from lfmmi.errors import InputError
 from lfmmi.lang.config import LangConfig
 from lfmmi.lang.lang import Lang
 from lfmmi.lang.lexicon import Lexicon
+from lfmmi.lang.topology import Hmm
 from lfmmi.lang.units.base import UnknownWordError
+from lfmmi.lang.units.characters import Characters
 from tests.lang.languages import lexicon_lang, through_a_checkpoint
 
 FIXTURES = Path(__file__).parents[1] / "fixtures/lang"
@@ -205,3 +209,10 @@ def test_a_bad_sentencepiece_file_is_named(tmp_path, content):
 def test_bad_settings_are_named(options, message):
     with pytest.raises(InputError, match=message):
         Lang.build(TEXT, LangConfig(**options), mmi=False)
+
+
+def test_characters_may_have_no_token_between_words():
+    units = Characters(["<blank>", "一", "二"], None)
+    lang = Lang(units, Hmm("ctc", 3, np.zeros(0, np.int64)), None, None)
+    assert lang.encode("二 一") == [2, 1] and lang.decode([2, 1]) == "二一"
+    assert units.extended(Counter(["三"]), LangConfig(), {}).tokens == [*units.tokens, "三"]

@@ -10,7 +10,7 @@ from lfmmi.decoding.graph.decoder import GraphDecoder
 from lfmmi.errors import InputError
 from lfmmi.lang import estimate_lm
 from lfmmi.lang.config import LangConfig
-from lfmmi.lang.grammar.word_loop import MOST_WORDS
+from lfmmi.lang.grammar.word_loop import MAX_WORDS
 from lfmmi.lang.lang import Lang
 from tests.lang.languages import (
     AMBIGUOUS,
@@ -66,7 +66,7 @@ def test_a_word_outside_the_loop_has_no_path():
 
 def test_a_large_vocabulary_is_refused():
     with pytest.raises(InputError, match=r"lang\.denominator=phone_lm"):
-        Lang.build([" ".join(map(str, range(MOST_WORDS + 1)))], LangConfig(**LOOP))
+        Lang.build([" ".join(map(str, range(MAX_WORDS + 1)))], LangConfig(**LOOP))
 
 
 @pytest.mark.parametrize(

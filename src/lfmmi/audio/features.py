@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import asdict, dataclass, field, fields, replace
 from functools import cache, partial
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -115,6 +116,10 @@ class Extractor:
         if self.config.kind not in _BUILT_IN:
             self._transform = partial(_on_tensors, self._transform)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A registered transform may be a lambda, so a spawned worker builds its own.
+        return _unpickled, (FEATURES[self.config.kind].__module__, asdict(self.config))
+
     def __call__(self, samples: ArrayLike, sample_rate: int) -> Matrix:
         """(samples,) in [-1, 1] to (frames, dims). Audio shorter than a window has no frames."""
         check_integer("The sample rate", sample_rate, MIN_SAMPLE_RATE, MAX_SAMPLE_RATE)
@@ -137,6 +142,11 @@ class Extractor:
                 f"but features.dims is {self.dims}."
             )
         return normalize(features, self.config.normalize)
+
+
+def _unpickled(module: str, settings: dict[str, Any]) -> Extractor:
+    import_module(module)  # Which registers the kind, if it is a user's.
+    return Extractor(FeatureConfig(**settings))
 
 
 def register_features(kind: str, build: Callable[[FeatureConfig], TensorTransform]) -> None:

@@ -1,5 +1,6 @@
 """Print lexicon lines for words, with a G2P model learnt from a lexicon.
 
+Punctuation is left out, except in words that the lexicon has with it, such as "Mr.".
 Words that the lexicon has keep its pronunciations, without probabilities. Those that cannot be
 pronounced are named on standard error, and the exit status is then 1.
 
@@ -11,6 +12,7 @@ examples:
 import io
 import logging
 import sys
+from functools import cache
 
 from lfmmi.cli.arguments import command_parser
 from lfmmi.errors import InputError
@@ -22,28 +24,36 @@ logger = logging.getLogger(__name__)
 def main(argv: list[str]) -> int:
     parser = command_parser("g2p", __doc__)
     parser.add_argument("lexicon", help="a lexicon file or Kaldi dict directory to learn from")
-    parser.add_argument("words", help="a word a line, or any text")
+    parser.add_argument("words", help="a file of one word per line, or of any text")
     parser.add_argument("--oov-only", action="store_true", help="skip the lexicon's own words")
     args = parser.parse_args(argv)
-    words = dict.fromkeys(word for _, line in read_lines(args.words) for word in line.split())
-    if not words:
-        raise InputError(f"{args.words}: lists no words. Give one a line.")
+    lines = [line for _, line in read_lines(args.words)]
 
     from lfmmi.lang.g2p import G2p
     from lfmmi.lang.lexicon import Lexicon
+    from lfmmi.lang.running_text import WordFinder
 
     entries = Lexicon.read(args.lexicon).entries
     model = G2p.train(entries)
     headwords = model.headwords(entries)
+
+    @cache
+    def headword(word: str) -> str | None:
+        """The lexicon's spelling of the word, which may differ in case or Unicode form."""
+        return word if word in entries else headwords.get(model.letters(word))
+
+    finder = WordFinder(entries, lambda word: headword(word) is not None)
+    words = dict.fromkeys(word for line in lines for word in finder.words(line))
+    if not words:
+        raise InputError(f"{args.words}: lists no words. Give one per line, or any text.")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # A lexicon is UTF-8, whatever the locale.
     guessed, failed = 0, []
     for word in words:
-        if (
-            headword := word if word in entries else headwords.get(model.letters(word))
-        ) is not None:
-            for phones in () if args.oov_only else entries[headword]:
-                print(word, *phones)
+        if (listed := headword(word)) is not None:
+            if not args.oov_only:
+                for phones in entries[listed]:
+                    print(word, *phones)
         elif phones := model.pronounce(word):
             print(word, *phones)
             guessed += 1

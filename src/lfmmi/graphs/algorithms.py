@@ -48,9 +48,8 @@ class ArcIndex:
 def intersect(first: Graph, second: ArcIndex) -> Graph:
     """The label sequences that both graphs accept, with their weights added."""
     leaving: list[list[tuple[int, int, float]]] = [[] for _ in range(first.num_states)]
-    for src, dst, label, weight in zip(
-        *(each.tolist() for each in (first.src, first.dst, first.label, first.weight)), strict=True
-    ):
+    columns = first.src.tolist(), first.dst.tolist(), first.label.tolist(), first.weight.tolist()
+    for src, dst, label, weight in zip(*columns, strict=True):
         leaving[src].append((dst, label, weight))
     other = second.graph
     pairs = [(a, b) for a in _used(first.initial) for b in _used(other.initial)]
@@ -102,7 +101,8 @@ def remove_epsilons(graph: Graph) -> Graph:
         (begin, end), weight = merge(
             [begin[path], graph.dst[arc]], weight[path] + graph.weight[arc]
         )
-        _check_size(size := size + len(found[-1][0]) + len(begin))
+        size += len(found[-1][0]) + len(begin)
+        _check_size(size)
         if not len(begin) or (begin == end).any():
             break
     if len(begin):

@@ -63,8 +63,8 @@ def remember_labels(fst: Fst, carry: Callable[[Ints, Ints], Ints]) -> tuple[Fst,
         carry: given the states that epsilons enter and what their sources remember, returns
             what these states are to remember: 0 for nothing, as at the start, or minus a label.
     """
-    a = select_arcs(fst, np.argsort(fst.src, kind="stable"))
-    top = int(a.ilabel.max(initial=0))
+    ordered = select_arcs(fst, np.argsort(fst.src, kind="stable"))
+    top = int(ordered.ilabel.max(initial=0))
     width = 2 * top + 1
 
     def code(state: Ints, memory: Ints) -> Ints:
@@ -72,24 +72,24 @@ def remember_labels(fst: Fst, carry: Callable[[Ints, Ints], Ints]) -> tuple[Fst,
 
     def leaving(codes: Ints, src: Ints) -> tuple[Ints, Ints, Ints]:
         """For each arc out of these copies: the copy, the arc's index in `src`, and the memory."""
-        degree = np.bincount(src, minlength=a.num_states)
+        degree = np.bincount(src, minlength=ordered.num_states)
         state = codes // width
         copy = np.repeat(np.arange(len(codes), dtype=np.int32), degree[state])
         arc = ranges((np.cumsum(degree) - degree)[state], degree[state])
         return copy, arc, ((codes + top) % width - top).astype(np.int32)
 
-    real = a.ilabel > 0
-    codes = frontier = distinct(np.append(code(a.dst[real], a.ilabel[real]), 0))
-    epsilons = select_arcs(a, ~real)
+    real = ordered.ilabel > 0
+    codes = frontier = distinct(np.append(code(ordered.dst[real], ordered.ilabel[real]), 0))
+    epsilons = select_arcs(ordered, ~real)
     while len(epsilons.src) and len(frontier):
         copy, arc, memory = leaving(frontier, epsilons.src)
         frontier = distinct(code(epsilons.dst[arc], carry(epsilons.dst[arc], memory[copy])))
         codes = distinct(np.concatenate([codes, frontier]))
 
-    copy, arc, memory = leaving(codes, a.src)
-    copied = select_arcs(a, arc)
+    copy, arc, memory = leaving(codes, ordered.src)
+    copied = select_arcs(ordered, arc)
     entered = copied.ilabel.copy()
     empty = entered == 0
     entered[empty] = carry(copied.dst[empty], memory[copy[empty]])
     dst: Ints = np.searchsorted(codes, code(copied.dst, entered))
-    return replace(copied, src=copy, dst=dst, final_cost=a.final_cost[codes // width]), memory
+    return replace(copied, src=copy, dst=dst, final_cost=ordered.final_cost[codes // width]), memory

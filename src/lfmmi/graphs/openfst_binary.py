@@ -83,7 +83,7 @@ def encode(fst: Fst, arc_type: str = "standard") -> bytes:
 
 
 def write_const(fst: Fst, file: BinaryIO) -> None:
-    """Write a const FST of standard arcs, without symbols. It takes no Python step for a state."""
+    """Write a const FST of standard arcs, without symbols. Unlike `encode`, it has no loop."""
     degree = np.bincount(fst.src, minlength=fst.num_states)
     epsilons = [
         np.bincount(fst.src[labels == 0], minlength=fst.num_states)

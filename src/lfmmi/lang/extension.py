@@ -35,7 +35,8 @@ def extend_lang(
     Extending the result again, with the same arguments, changes nothing.
 
     Args:
-        entries: for phones, pronunciations that add to or replace those of `lang`.
+        entries: for phones, pronunciations that add to or replace those of `lang`. Those of a
+            user's lexicon must have been through `PhoneMatcher`.
         compounds: for phones, in place of those of `lang`. `texts` are joined by them.
     """
     words = Counter(word for text in texts for word in text.split())
@@ -43,9 +44,9 @@ def extend_lang(
     if compounds is not None:
         units.compounds = compounds
     if added := [token for token in units.ids if token not in lang.units.ids]:
+        names = " ".join(added if len(added) <= 40 else [*added[:40], "..."])
         logger.warning(
-            "Added %d %s that the model has yet to learn: %s",
-            *(len(added), units.kind, " ".join(added[:40]) + " ..." * (len(added) > 40)),
+            "Added %d %s that the model has yet to learn: %s", len(added), units.kind, names
         )
     oov = check_coverage(words, units, config)
     usable = [text for text in texts if oov.isdisjoint(text.split())]
@@ -65,7 +66,9 @@ def moved_columns(old: Lang, new: Lang) -> Ints:
     """(old classes,) the column that each of `old`'s has in `new`, its extension."""
     biphones = len(new.tokens) + np.arange(len(old.hmm.biphones))
     units = np.append(_moved_tokens(old.units, new.units), biphones)
-    return units if old.topology == "ctc" else (2 * units[1:, None] - [2, 1]).ravel()
+    if old.topology == "ctc":
+        return units
+    return (2 * units[1:, None] - [2, 1]).ravel()  # A unit's first frame, then its later ones.
 
 
 def _moved_tokens(old: Units, new: Units) -> Ints:

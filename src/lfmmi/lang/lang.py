@@ -70,8 +70,9 @@ class Lang:
         """
         config = config or LangConfig()
         topology = config.topology if mmi else "ctc"
-        for name in () if mmi else ("context", "denominator"):
-            if (value := getattr(config, name)) != getattr(LangConfig, name):
+        for name in ("context", "denominator"):
+            value = getattr(config, name)
+            if not mmi and value != getattr(LangConfig, name):
                 raise InputError(f"lang.{name}={value} is for LF-MMI. Drop it, or use model=chain.")
         if isinstance(transcripts, str):
             raise InputError("The transcripts are one string. Give a list of sentences.")
@@ -106,8 +107,8 @@ class Lang:
                 )
             if config.context == "biphone":
                 pairs = counts.lowered(2)
-                least = config.biphone_min_count
-                biphones = choose_biphones(pairs.ngrams, pairs.counts, size, least)
+                min_count = config.biphone_min_count
+                biphones = choose_biphones(pairs.ngrams, pairs.counts, size, min_count)
         return cls(units, Hmm(topology, size, biphones), grammar, letter_case(words))
 
     @property
@@ -163,14 +164,20 @@ class Lang:
     def replaced_words(self, text: str) -> list[str]:
         """The OOV words that the unknown word or piece stands for."""
         units = self.units
-        return [w for w in split_words(text) if not units.own_spellings(w) and units.spellings(w)]
+        return [
+            word
+            for word in split_words(text)
+            if not units.own_spellings(word) and units.spellings(word)
+        ]
 
     def spell(self, text: str) -> Spellings:
         """Each word's spellings, or an `UnknownWordError`."""
         words = [self.units.spellings(word) for word in split_words(text)]
         if all(words):
             return words
-        unknown = list(dict.fromkeys(w for w in split_words(text) if not self.units.spellings(w)))
+        unknown = list(
+            dict.fromkeys(word for word in split_words(text) if not self.units.spellings(word))
+        )
         remedy = self.units.remedy
         for case, recase in (("upper", str.upper), ("lower", str.lower)):
             if all(self.units.own_spellings(recase(word)) for word in unknown):

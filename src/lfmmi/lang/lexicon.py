@@ -31,7 +31,13 @@ _TITLES = re.compile(
     r"(\s+(pronunciations?|phones|phonemes|phonetic|transcriptions?|ipa|prob|probability))+",
     re.IGNORECASE,
 )
-_MOST_NUMBERS = 4  # A probability, then the three silence terms of lexiconp_silprob.txt.
+_MAX_NUMBERS = 4  # A probability, then the three silence terms of lexiconp_silprob.txt.
+# Dictionaries in IPA put each reading between slashes or brackets: tal /tal/, /ta:l/
+_READING = re.compile(r"/([^/]+)/|\[([^\[\]]+)\]")
+_DELIMITED = re.compile(rf"(\S[^/\[]*?)\s+((?:(?:{_READING.pattern})[,;\s]*)+)")
+_IPA = re.compile("[\u00e6\u00f0\u00f8\u014b\u0153\u0250-\u02ff\u03b8]")
+_SAMPLED_LINES = 1000  # So many are looked at to tell how a lexicon is written.
+_MAX_WHOLE_WORD_PHONES = 500  # A small vocabulary may have one phone for each word.
 
 
 @dataclass(frozen=True)
@@ -64,12 +70,18 @@ class Lexicon:
     def normalized(
         self, normalize: Callable[[str], str], has: Callable[[str], bool] = lambda _: False
     ) -> tuple[Entries, dict[str, str]]:
-        """The entries, with words such as `'em` and `Mr.` again as `normalize` spells them.
+        """Return the entries and the compounds, for transcripts that went through `normalize`.
 
-        Also the compounds: words such as `hip-hop` that it splits into an OOV part, by those parts.
-        `has` tells the words of a lexicon that this one extends.
+        A word that it changes, such as `'em` or `Mr.`, gets a second entry in its new spelling. A
+        compound is a word such as `hip-hop` that it splits into parts of which one is OOV. Each is
+        returned under its parts, so that the transcripts can have it whole again.
+
+        Args:
+            has: whether a lexicon that this one extends has a word.
         """
-        listed, added, split = Vocabulary(self.entries), Entries(), {}
+        listed = Vocabulary(self.entries)
+        added: Entries = {}
+        split: dict[str, str] = {}  # Each word that normalising takes apart, by its parts.
         for word, options in self.entries.items():
             if not ((word.isalpha() and listed.case) or is_tag(word)):
                 plain = normalize(word)
@@ -87,11 +99,15 @@ class Lexicon:
 
     @property
     def phones(self) -> set[str]:
-        return {phone for options in self.entries.values() for each in options for phone in each}
+        return phones_of(self.entries)
+
+
+def phones_of(entries: Entries) -> set[str]:
+    return {phone for options in entries.values() for phones in options for phone in phones}
 
 
 def read_word_list(path: StrPath) -> list[str]:
-    """The words of a file that has one a line."""
+    """The words of a file that has one word per line."""
     return _parse_word_list(path, list(read_lines(path)))
 
 
@@ -107,7 +123,7 @@ def read_words(path: StrPath) -> list[str]:
 
 def _parse_word_list(path: StrPath, lines: _Lines) -> list[str]:
     if not lines:
-        raise InputError(f"{path}: lists no words. Give one a line.")
+        raise InputError(f"{path}: lists no words. Give one per line.")
     for number, line in lines:
         if len(line.split()) > 1:
             raise InputError(f"{path}:{number}: expected one word a line, not {line[:80]!r}.")
@@ -127,6 +143,7 @@ def _parse_entries(path: Path, lines: _Lines) -> Entries:
         logger.warning("%s:%d: skipping %r, as the columns' titles.", path, *lines.pop(0))
     if not lines:
         raise InputError(f"{path}: the lexicon is empty. Give lines such as 'ONE W AH N'.")
+    lines = _without_delimiters(path, lines)
     rows = [_row(f"{path}:{number}", line) for number, line in lines]
     # Phones may be numbered, so whole numbers alone do not show a column of probabilities.
     second = {row.rest[0] for row in rows if row.rest}
@@ -159,6 +176,56 @@ def _parse_entries(path: Path, lines: _Lines) -> Entries:
     return entries
 
 
+def _without_delimiters(path: Path, lines: _Lines) -> _Lines:
+    """Give each of a line's /readings/ a line of its own, and refuse phones with no spaces."""
+    sample = _sample(lines)
+    delimited = 2 * sum(bool(_DELIMITED.fullmatch(line)) for _, line in sample) > len(sample)
+    if delimited:
+        lines = [(number, new) for number, line in lines for new in _one_per_reading(line)]
+    if (found := _unspaced_line(_sample(lines), delimited)) is not None:
+        word, *_, phones = found[1].split()
+        raise InputError(
+            f"{path}:{found[0]}: the phones need spaces between them, or {phones[:80]!r} would be "
+            f"a single phone of {word[:80]!r}. Write each line as a word and its spaced phones, "
+            "such as 'church t\u0283 \u025c\u02d0 t\u0283'."
+        )
+    return lines
+
+
+def _sample(lines: _Lines) -> _Lines:
+    return lines[:: max(len(lines) // _SAMPLED_LINES, 1)]
+
+
+def _one_per_reading(line: str) -> list[str]:
+    found = _DELIMITED.fullmatch(line)
+    if found is None or is_tag(found[1]):
+        return [line]
+    return [
+        f"{found[1]}\t{slashed or bracketed}" for slashed, bracketed in _READING.findall(found[2])
+    ]
+
+
+def _unspaced_line(lines: _Lines, delimited: bool) -> tuple[int, str] | None:
+    """An example, if most words of some length have their pronunciation in one piece.
+
+    Splitting it would be a guess: two letters of IPA may be one affricate or diphthong, or two.
+    """
+    long_words, unspaced, has_ipa = 0, {}, False
+    for number, line in lines:
+        word, *rest = line.split()
+        fields = [field for field in rest if not _ANY_NUMBER.fullmatch(field)]
+        if len(word) >= 3 and not is_tag(word):
+            long_words += 1
+            # Commas may part several readings.
+            if fields and len(fields[0]) > 1 and all(field.endswith(",") for field in fields[:-1]):
+                unspaced[fields[0]] = number, line
+                has_ipa |= fields[0] != word and bool(_IPA.search(fields[0]))
+    is_phonetic = delimited or has_ipa or len(unspaced) > _MAX_WHOLE_WORD_PHONES
+    if is_phonetic and 2 * len(unspaced) > long_words:
+        return next(iter(unspaced.values()))
+    return None
+
+
 class _Row(NamedTuple):
     word: str
     rest: list[str]
@@ -183,15 +250,15 @@ def _row(where: str, line: str) -> _Row:
 
 
 def _count_numbers(row: _Row, silence_terms: bool) -> int:
-    """How many of the fields are no phones, though phones such as SAMPA's 9 look like numbers."""
+    """How many leading fields are numbers. Phones such as SAMPA's 9 only look like one."""
     leading = len(list(takewhile(_NUMBER.fullmatch, row.rest)))
-    if row.numbers == 1 or leading < _MOST_NUMBERS or len(row.rest) == _MOST_NUMBERS:
+    if row.numbers == 1 or leading < _MAX_NUMBERS or len(row.rest) == _MAX_NUMBERS:
         return min(leading, 1)
-    return _MOST_NUMBERS if silence_terms or _MOST_NUMBERS in (leading, row.numbers) else 1
+    return _MAX_NUMBERS if silence_terms or _MAX_NUMBERS in (leading, row.numbers) else 1
 
 
 def _has_silence_terms(row: _Row) -> bool:
-    return any(map(_is_fraction, row.rest[1:_MOST_NUMBERS]))
+    return any(map(_is_fraction, row.rest[1:_MAX_NUMBERS]))
 
 
 @lru_cache(maxsize=4096)

@@ -122,32 +122,34 @@ def _ctc(units: Fst, blank: int) -> Fst:
     return replace(looped, ilabel=np.where(looped.ilabel > 0, looped.ilabel % blank + 1, 0))
 
 
-def _next_label_bounds(a: Fst) -> tuple[Ints, Ints]:
+def _next_label_bounds(fst: Fst) -> tuple[Ints, Ints]:
     """(states,) each: the least and the greatest label that can be read next."""
-    low = np.full(a.num_states, np.iinfo(np.int32).max, np.int32)
+    low = np.full(fst.num_states, np.iinfo(np.int32).max, np.int32)
     high = np.zeros_like(low)
-    real = a.ilabel > 0
-    np.minimum.at(low, a.src[real], a.ilabel[real])
-    np.maximum.at(high, a.src[real], a.ilabel[real])
-    src, dst = a.src[~real], a.dst[~real]
+    real = fst.ilabel > 0
+    np.minimum.at(low, fst.src[real], fst.ilabel[real])
+    np.maximum.at(high, fst.src[real], fst.ilabel[real])
+    src, dst = fst.src[~real], fst.dst[~real]
     while ((low[dst] < low[src]) | (high[dst] > high[src])).any():
         np.minimum.at(low, src, low[dst])
         np.maximum.at(high, src, high[dst])
     return low, high
 
 
-def _group_wide_states(a: Fst) -> Fst:
+def _group_wide_states(fst: Fst) -> Fst:
     """Put a wide state's arcs behind epsilons, a range of labels each.
 
     The state is copied for each of the V units that can come before it, but a group only for the
     units in its range, which takes 2 V^1.5 arcs in place of V^2.
     """
-    degree = np.bincount(a.src, minlength=a.num_states)
-    moved = (degree[a.src] > _WIDE) & (a.ilabel > 0)
-    size = int(a.ilabel.max(initial=0) ** 0.5) + 1
-    codes = a.src[moved].astype(np.int64) * size + a.ilabel[moved] // size
+    degree = np.bincount(fst.src, minlength=fst.num_states)
+    moved = (degree[fst.src] > _WIDE) & (fst.ilabel > 0)
+    size = int(fst.ilabel.max(initial=0) ** 0.5) + 1
+    codes = fst.src[moved].astype(np.int64) * size + fst.ilabel[moved] // size
     groups, group = np.unique(codes, return_inverse=True)
-    src = a.src.copy()
-    src[moved] = a.num_states + group
-    grouped = replace(a, src=src, final_cost=np.append(a.final_cost, np.full(len(groups), np.inf)))
-    return add_arcs(grouped, groups // size, a.num_states + np.arange(len(groups)), 0)
+    src = fst.src.copy()
+    src[moved] = fst.num_states + group
+    grouped = replace(
+        fst, src=src, final_cost=np.append(fst.final_cost, np.full(len(groups), np.inf))
+    )
+    return add_arcs(grouped, groups // size, fst.num_states + np.arange(len(groups)), 0)

@@ -14,6 +14,7 @@ from lfmmi.lang.config import LangConfig
 from lfmmi.lang.extension import extend_lang, moved_columns
 from lfmmi.lang.lang import Lang
 from lfmmi.lang.lexicon import Entries, Lexicon
+from lfmmi.lang.phone_sets import PhoneMatcher
 from lfmmi.lang.units.phones import Phones
 from lfmmi.lm.mix import mix_lms
 from lfmmi.lm.ngram import ArpaLm
@@ -91,8 +92,10 @@ class Source:
                 if normalized:
                     entries, joined = lexicon.normalized(normalize_text, old.units.lists)
                     compounds = Compounds(joined | compounds.words)
+                words = list(entries)
                 if not config.lexicon:  # The corpus's own was not asked for, so it replaces none.
-                    entries = {w: each for w, each in entries.items() if not old.units.lists(w)}
+                    words = [word for word in words if not old.units.lists(word)]
+                entries = PhoneMatcher(old.units, entries, path, allow_new=True).entries(words)
             return extend_lang(
                 old, self.texts(corpus, compounds), config, entries, compounds
             ).state_dict()

@@ -25,9 +25,9 @@ from lfmmi.graphs.fst_operations import distinct
 from lfmmi.lang.grammar.token_counts import TokenCounts, sum_by_key
 from lfmmi.support.arrays import Floats, Ints
 
-MOST_ARCS = 50_000_000
-_NATS_AN_ARC = 0.5  # What a smoothed state must gain on the training text.
-_ARCS_A_STATE = 64  # A smoothed state with more arcs uses up more of the budget.
+MAX_ARCS = 50_000_000
+MIN_GAIN_PER_ARC = 0.5  # In nats of the training text, for a smoothed state to be added.
+_BUDGETED_ARCS_PER_STATE = 64  # A smoothed state with more arcs uses up more of the budget.
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,18 +45,18 @@ class PhoneLm:
         size = counts.num_tokens
         free = min(counts.order - 1, 1 if smoothed else 2)
         if smoothed:
-            if size**2 > MOST_ARCS:
+            if size**2 > MAX_ARCS:
                 raise InputError(
-                    f"A smoothed denominator over {size - 1} tokens has over {MOST_ARCS:,} arcs. "
+                    f"A smoothed denominator over {size - 1} tokens has over {MAX_ARCS:,} arcs. "
                     "Use fewer units, such as lang.units=bpe, or lang.phone_lm_smoothing=false."
                 )
             basic = size**free + np.arange(size**free)
-            budget = extra_states * min(size, _ARCS_A_STATE) // size
-            least_gain = _NATS_AN_ARC * size
+            budget = extra_states * min(size, _BUDGETED_ARCS_PER_STATE) // size
+            min_gain = MIN_GAIN_PER_ARC * size
         else:
             basic = distinct(_suffix(counts.ngrams // size, free, size))
-            budget, least_gain = extra_states - 1, 1e-6  # Kaldi counts the start as an extra.
-        histories = _grow(counts, basic, free, budget, least_gain)
+            budget, min_gain = extra_states - 1, 1e-6  # Kaldi counts the start as an extra.
+        histories = _grow(counts, basic, free, budget, min_gain)
         state = _longest_suffix(histories, counts.ngrams // size, counts.order - 1, size)
         return cls(
             size,
@@ -111,10 +111,10 @@ class PhoneLm:
     def arcs(self, state: int) -> dict[int, tuple[int, float]]:
         """Each token's next state and log-probability."""
         if state not in self._rows:
-            a = self.fst
-            row = slice(*np.searchsorted(a.src, np.array([state, state + 1], a.src.dtype)))
-            arcs = zip(a.dst[row].tolist(), (-a.cost[row]).tolist(), strict=True)
-            self._rows[state] = dict(zip(a.ilabel[row].tolist(), arcs, strict=True))
+            fst = self.fst
+            row = slice(*np.searchsorted(fst.src, np.array([state, state + 1], fst.src.dtype)))
+            arcs = zip(fst.dst[row].tolist(), (-fst.cost[row]).tolist(), strict=True)
+            self._rows[state] = dict(zip(fst.ilabel[row].tolist(), arcs, strict=True))
         return self._rows[state]
 
     @cached_property
@@ -189,7 +189,7 @@ class _Level:
         self.history_counts = np.bincount(self.row_history, counts.counts)
 
 
-def _grow(counts: TokenCounts, basic: Ints, free: int, budget: int, least_gain: float) -> Ints:
+def _grow(counts: TokenCounts, basic: Ints, free: int, budget: int, min_gain: float) -> Ints:
     """Add up to `budget` longer histories to the basic ones, in rounds."""
     size = counts.num_tokens
     levels = {length: _Level(counts, length) for length in range(free, counts.order)}
@@ -204,7 +204,7 @@ def _grow(counts: TokenCounts, basic: Ints, free: int, budget: int, least_gain: 
 
     while len(levels) > 1 and (before := len(chosen)) < budget:
         # Gains go stale as states are added, so a round spends only part of what is left.
-        for code, length in _best_splits(counts, levels, chosen, least_gain):
+        for code, length in _best_splits(counts, levels, chosen, min_gain):
             if len(chosen) + len(added := missing(code, length)) <= budget:
                 chosen |= added
             if len(chosen) > before + (budget - before) // 4:
@@ -215,7 +215,7 @@ def _grow(counts: TokenCounts, basic: Ints, free: int, budget: int, least_gain: 
 
 
 def _best_splits(
-    counts: TokenCounts, levels: dict[int, _Level], chosen: set[int], least_gain: float
+    counts: TokenCounts, levels: dict[int, _Level], chosen: set[int], min_gain: float
 ) -> list[list[int]]:
     """For each state, the code and length of the history best split off it; largest gain first."""
     free = min(levels)
@@ -242,7 +242,7 @@ def _best_splits(
         gain /= steps.clip(min=1)
         # A history that starts with two start symbols says no more than its suffix.
         padded = level.histories < counts.num_tokens**length + counts.num_tokens ** (length - 2)
-        good = (steps > 0) & (gain > least_gain) & ~padded
+        good = (steps > 0) & (gain > min_gain) & ~padded
         gains.append(gain[good])
         splits.append(np.stack([level.histories, np.full_like(rows, length), state[rows]], 1)[good])
     ranked = np.concatenate(splits)[np.argsort(-np.concatenate(gains), kind="stable")]

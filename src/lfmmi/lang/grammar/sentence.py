@@ -98,14 +98,14 @@ def fewest_frames(words: Spellings, units: Units, hmm: Hmm) -> int:
     """The length of the shortest path through a sentence, without building it."""
     if hmm.topology == "chain":
         gaps = max(len(words) - 1, 0) if units.separator else 0
-        return gaps + sum(min([len(each.tokens) for each in spellings]) for spellings in words)
+        return gaps + sum(min([len(tokens) for tokens, _ in spellings]) for spellings in words)
     best = {(0, 0): 0}  # The fewest frames for each last token and last unit.
     for index, spellings in enumerate(words):
         gap = (units.separator,) if index and units.separator else ()
         reached: dict[tuple[int, int], int] = {}
-        for each in spellings:
+        for spelling in spellings:
             for (left, last), frames in best.items():
-                for token in gap + each.tokens:
+                for token in gap + spelling.tokens:
                     unit = hmm.unit(left, token)
                     frames += 2 if unit == last else 1
                     left, last = token, unit

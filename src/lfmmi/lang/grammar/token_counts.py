@@ -19,7 +19,10 @@ _SENTENCES_AT_ONCE = 20_000
 
 @dataclass(frozen=True, eq=False)
 class TokenCounts:
-    """An n-gram is a number in base `num_tokens`, newest token last. 0 pads a start, and ends."""
+    """An n-gram is a number in base `num_tokens`, with the newest token as its last digit.
+
+    Token 0 stands for what is before a sentence, and for its end.
+    """
 
     order: int
     num_tokens: int
@@ -66,16 +69,18 @@ def sample_streams(transcripts: Sequence[str], units: Units, config: LangConfig)
     ordered = sorted(transcripts)
     for first in range(0, len(ordered), _SENTENCES_AT_ONCE):
         # The empty word stands for the end of a sentence.
-        some = ordered[first : first + _SENTENCES_AT_ONCE]
-        words = [word for text in some for word in (*text.split(), "")]
+        block = ordered[first : first + _SENTENCES_AT_ONCE]
+        words = [word for text in block for word in (*text.split(), "")]
         ids = {word: index for index, word in enumerate(dict.fromkeys(["", *words]))}
-        word = np.array([ids[each] for each in words])
-        options = [units.spellings(each) if each else (Spelling((0,)),) for each in ids]
-        spellings = [each.tokens for each in chain.from_iterable(options)]
+        word = np.array([ids[name] for name in words])
+        options = [units.spellings(name) if name else (Spelling((0,)),) for name in ids]
+        spellings = [tokens for tokens, _ in chain.from_iterable(options)]
         spellings.append((units.separator or units.silence or 0,))
 
         at_edge = (word == 0) | (np.roll(word, 1) == 0)
-        between = 1.0 if units.separator else config.silence_prob if units.silence else 0.0
+        between = config.silence_prob if units.silence else 0.0
+        if units.separator:
+            between = 1.0
         chance = np.where(at_edge, config.edge_silence_prob if units.silence else 0.0, between)
         if units.silence:
             chance[(word == 0) & (np.roll(word, 1) == 0)] = 1.0  # An empty sentence is silence.
@@ -83,7 +88,7 @@ def sample_streams(transcripts: Sequence[str], units: Units, config: LangConfig)
         chosen = np.stack([gap, _draw(options, word, random)], axis=1).ravel()
         chosen = chosen[chosen >= 0]
 
-        sizes = np.array([len(each) for each in spellings])
+        sizes = np.array([len(spelling) for spelling in spellings])
         tokens = np.fromiter(chain.from_iterable(spellings), np.int64)
         yield tokens[ranges((np.cumsum(sizes) - sizes)[chosen], sizes[chosen])]
 
@@ -93,9 +98,9 @@ def _draw(options: Sequence[Sequence[Spelling]], word: Ints, random: np.random.G
     # Word w's options share the interval from w to w + 1.
     starts = []
     for index, spellings in enumerate(options):
-        total, position = sum(each.probability for each in spellings), float(index)
-        for each in spellings:
+        total, position = sum(probability for _, probability in spellings), float(index)
+        for _, probability in spellings:
             starts.append(position)
-            position = min(position + each.probability / total, index + 1)
+            position = min(position + probability / total, index + 1)
     point = np.minimum(word + random.random(len(word)), np.nextafter(word + 1.0, 0))
     return np.searchsorted(starts, point, side="right") - 1

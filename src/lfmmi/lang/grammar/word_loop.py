@@ -21,7 +21,7 @@ from lfmmi.graphs.fst_operations import from_arcs
 from lfmmi.lang.grammar.sentence import Sentence, Spellings
 from lfmmi.lang.units.base import Units
 
-MOST_WORDS = 2000  # Every word's end has an arc to every word's start.
+MAX_WORDS = 2000  # Every word's end has an arc to every word's start.
 _START, _WORD_END, _GAP = range(3)
 
 
@@ -44,13 +44,13 @@ class WordLoop:
         def belongs(word: str) -> bool:
             spellings = units.own_spellings(word)
             # An entry such as Kaldi's !SIL would be a rival to every pause.
-            audible = any(set(each.tokens) != {units.silence} for each in spellings)
+            audible = any(set(tokens) != {units.silence} for tokens, _ in spellings)
             return bool(spellings) and (audible or spellings in spoken)
 
         kept = tuple(sorted(filter(belongs, units.words or seen)))
-        if len(kept) > MOST_WORDS:
+        if len(kept) > MAX_WORDS:
             raise InputError(
-                f"lang.denominator=word_loop takes at most {MOST_WORDS} words, and there are "
+                f"lang.denominator=word_loop takes at most {MAX_WORDS} words, and there are "
                 f"{len(kept)}. Cut the lexicon down, or set lang.denominator=phone_lm."
             )
         return cls(units, kept)
@@ -90,7 +90,7 @@ class WordLoop:
 
     @cached_property
     def _spellings(self) -> frozenset[object]:
-        """Words are told by their spellings, which covers other cases and the unknown word."""
+        """Words are compared by their spellings, which covers other cases and the unknown word."""
         return frozenset(map(self.units.own_spellings, self.words))
 
     @property

@@ -55,7 +55,7 @@ def segments_from_transition_ids(
 
 
 def segments_from_columns(columns: NDArray[np.integer], topology: str) -> Segments:
-    """Cut up a path through one of a `Lang`'s numerators, given as a score column a frame."""
+    """Cut up a path through one of a `Lang`'s numerators, given as one score column per frame."""
     starts = np.flatnonzero(~continues(topology, columns))
     entries = columns[starts]
     loops = entries + 1 if topology == "chain" else entries

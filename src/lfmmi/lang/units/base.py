@@ -76,6 +76,10 @@ class Units(ABC):
         """Every word with a spelling of its own. Empty for units that spell words out."""
         return []
 
+    def lists(self, word: str) -> bool:
+        """Whether a lexicon has the word, so that its pronunciation is no guess."""
+        return False
+
     def _oov_spellings(self, word: str) -> tuple[Spelling, ...]:
         return self.unknown
 

@@ -29,24 +29,28 @@ class Characters(Units):
 
     kind = "characters"
     remedy = "A character is missing from the training transcripts."
-    separator = 1
+
+    def __init__(self, tokens: Sequence[str], silence: int | None) -> None:
+        super().__init__(tokens, silence)
+        # A pretrained model of a script without spaces may have no token between words.
+        self.separator = 1 if self.tokens[1:2] == [SPACE] else None
 
     @classmethod
     def build(cls, words: Iterable[str], silence: bool) -> Characters:
         counts = Counter(words)
         tags = merge_spellings(Counter({word: n for word, n in counts.items() if is_tag(word)}))
         seen = set("".join(counts))
-        # Only into letters that the text has anyway: Korean may be decomposed on purpose.
+        # Compose only into letters that the text has anyway: Korean may be decomposed on purpose.
         forms = ((word, normalize("NFC", word)) for word in counts if word not in tags)
         text = "".join(whole if seen.issuperset(whole) else word for word, whole in forms)
         if "'" in text:
             text = text.replace("\u2019", "'")
         names = sorted({*text, *tags.values()} - {BLANK, SPACE})
-        return cls([BLANK, SPACE, *names], cls.separator if silence else None)
+        return cls([BLANK, SPACE, *names], 1 if silence else None)
 
     def extended(self, counts: Counter[str], config: LangConfig, entries: Entries) -> Units:
         oov = [composed(word) for word in counts if not self.own_spellings(word)]
-        new = Characters.build(oov, False).ids.keys() - self.ids.keys()
+        new = Characters.build(oov, False).ids.keys() - {SPACE, *self.ids}
         return Characters([*self.tokens, *sorted(new)], self.silence)
 
     def own_spellings(self, word: str) -> tuple[Spelling, ...]:
@@ -55,14 +59,13 @@ class Characters(Units):
         word = normalize("NFC", word) if self._composes(word) else word
         for letters in other_spellings(word, self._vocabulary.case):
             if all(letter in self.ids for letter in letters):
-                return (
-                    (Spelling(tuple([self.ids[letter] for letter in letters])),) if letters else ()
-                )
+                tokens = tuple([self.ids[letter] for letter in letters])
+                return (Spelling(tokens),) if tokens else ()
         return ()
 
     def _composes(self, word: str) -> bool:
-        """Whether it has the composed letters, which then win over a letter and its accent."""
-        return not word.isascii() and all(each in self.ids for each in normalize("NFC", word))
+        """Whether the word's accented letters are tokens, to prefer to a letter plus an accent."""
+        return not word.isascii() and all(letter in self.ids for letter in normalize("NFC", word))
 
     @cached_property
     def _vocabulary(self) -> Vocabulary:

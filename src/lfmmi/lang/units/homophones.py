@@ -13,17 +13,17 @@ _IN_WORD = " in "  # No phone of a lexicon holds a space.
 
 
 def split_homophones(
-    entries: Entries, counts: Counter[str], least: int, silence: str | None
+    entries: Entries, counts: Counter[str], min_count: int, silence: str | None
 ) -> Entries:
     """Copy the phones of each pronunciation that a commoner word has too.
 
-    Only words that occur `least` times get copies, since nothing else trains those.
+    Only words that occur at least `min_count` times get copies, since nothing else trains those.
     """
     listed = Vocabulary(entries)
     seen: Counter[str] = Counter()
     for word, count in counts.items():
         seen[listed.respell(word)] += count
-    common = [word for word in entries if seen[word] >= least]
+    common = [word for word in entries if seen[word] >= min_count]
     split, taken = dict(entries), set[tuple[str, ...]]()
     for word in sorted(common, key=lambda word: (-seen[word], word)):
         split[word] = {

@@ -11,7 +11,7 @@ from typing import Any
 from lfmmi.errors import InputError
 from lfmmi.lang.config import LangConfig
 from lfmmi.lang.g2p import G2p
-from lfmmi.lang.lexicon import Entries, Lexicon
+from lfmmi.lang.lexicon import Entries, Lexicon, phones_of
 from lfmmi.lang.units.base import (
     UNKNOWN_WORDS,
     Spelling,
@@ -24,7 +24,6 @@ from lfmmi.text.words import (
     Compounds,
     Vocabulary,
     in_case,
-    is_tag,
 )
 
 logger = logging.getLogger(__name__)
@@ -34,7 +33,7 @@ class Phones(Units):
     """Pronunciations from a lexicon. If that is all in one case, it matches text in any.
 
     Args:
-        lexicon: one line a word: the word, then for each pronunciation a tab, its probability
+        lexicon: one line per word: the word, then for each pronunciation a tab, its probability
             and its token ids. One string loads far faster than 200,000 lists.
         g2p: the state of a model that pronounces any other word. Its guesses never join `words`
             or the stored state, so a test set's words cannot reach a vocabulary through them.
@@ -91,14 +90,13 @@ class Phones(Units):
         entries, compounds = lexicon.normalized(normalize) if normalize else (lexicon.entries, {})
         g2p = None
         if config.g2p:
-            logger.info("Training G2P on the lexicon's %d words.", len(entries))
             g2p = G2p.train(entries)
             entries = entries | _guess_entries(g2p, entries, counts, config.lexicon)
-        if (least := config.homophone_min_count) is not None:
-            entries = split_homophones(entries, counts, least, silence_phone)
-            phones = {*phones, *(p for word in entries.values() for each in word for p in each)}
-        if (least := config.word_initial_min_count) is not None:
-            phones = phones | initial_copies(entries, counts, least, silence_phone)
+        if (min_count := config.homophone_min_count) is not None:
+            entries = split_homophones(entries, counts, min_count, silence_phone)
+            phones = phones | phones_of(entries)
+        if (min_count := config.word_initial_min_count) is not None:
+            phones = phones | initial_copies(entries, counts, min_count, silence_phone)
         tokens, silence_id = with_silence(sorted(phones), silence_phone)
         lines = "\n".join(_lexicon_lines(entries, tokens))
         return cls(tokens, silence_id, lines, unknown, g2p.state_dict() if g2p else None, compounds)
@@ -111,12 +109,11 @@ class Phones(Units):
                 tuple(map(self.name, tokens)): tuple(self.tokens[token] for token in tokens)
                 for tokens, _ in (self.own_spellings(word) if self.lists(word) else ())
             }
-            plain = word if is_tag(word) else in_case(word, self._vocabulary.case)
-            merged = new.setdefault(self._vocabulary.find(word) or plain, {})
-            merged |= {trained.get(phones, phones): p for phones, p in options.items()}
-        phones = {phone for options in new.values() for each in options for phone in each}
+            headword = self._vocabulary.find(word) or in_case(word, self._vocabulary.case)
+            for phones, probability in options.items():
+                new.setdefault(headword, {})[trained.get(phones, phones)] = probability
         state = self.state_dict()
-        state["tokens"] = [*self.tokens, *sorted(phones - self.ids.keys())]
+        state["tokens"] = [*self.tokens, *sorted(phones_of(new) - self.ids.keys())]
         state["lexicon"] = "\n".join([state["lexicon"], *_lexicon_lines(new, state["tokens"])])
         if config.g2p and self.g2p is None:
             state["g2p"] = Phones(**state).train_g2p().state_dict()
@@ -130,16 +127,14 @@ class Phones(Units):
         return units
 
     def train_g2p(self) -> G2p:
-        logger.info("Training G2P on the lexicon's %d words.", len(self._lines))
         return G2p.train(
             {
-                word: [[*map(self.name, each.tokens)] for each in self.own_spellings(word)]
+                word: [[*map(self.name, tokens)] for tokens, _ in self.own_spellings(word)]
                 for word in self._lines
             }
         )
 
     def lists(self, word: str) -> bool:
-        """Whether the lexicon has the word, so that its pronunciation is no guess."""
         return self._line(word) is not None
 
     @property
@@ -161,8 +156,9 @@ class Phones(Units):
     def log_guesses(self, words: Iterable[str], source: str) -> None:
         if self.g2p is None:
             return
-        if guessed := [w for w in dict.fromkeys(words) if not self._line(w) and self._guess(w)]:
-            examples = ", ".join(guessed[:5]) + ", ..." * (len(guessed) > 5)
+        unlisted = (word for word in dict.fromkeys(words) if not self.lists(word))
+        if guessed := list(filter(self._guess, unlisted)):
+            examples = ", ".join(guessed if len(guessed) <= 5 else [*guessed[:5], "..."])
             logger.info("G2P guessed %d of the words of %s: %s", len(guessed), source, examples)
 
     def _line(self, word: str) -> str | None:
@@ -196,7 +192,10 @@ def _lexicon_lines(entries: Entries, tokens: Sequence[str]) -> Iterator[str]:
     ids = {token: index for index, token in enumerate(tokens)}
     for word, options in entries.items():
         ranked = sorted(options.items(), key=lambda option: -option[1])
-        fields = (" ".join([repr(p), *map(str, token_ids(each, ids))]) for each, p in ranked)
+        fields = (
+            " ".join([repr(probability), *map(str, token_ids(phones, ids))])
+            for phones, probability in ranked
+        )
         yield "\t".join([word, *fields])
 
 

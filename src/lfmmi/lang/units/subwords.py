@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import math
 import re
 import struct
 from collections import Counter
@@ -31,7 +32,7 @@ from lfmmi.text.words import (
 )
 
 DEFAULT_VOCAB_SIZE = 500
-_MOST_TRAINING_SENTENCES = 1_000_000
+_MAX_TRAINING_SENTENCES = 1_000_000
 
 
 class Subwords(Units):
@@ -79,12 +80,12 @@ class Subwords(Units):
         score = struct.pack("<f", min(map(processor.get_score, range(len(processor)))))
         model = self._model
         for text in map(str.encode, new):
-            # In protobuf, a repeated field goes on wherever it recurs: pieces {piece, score}.
+            # Append the protobuf field `pieces {piece, score}`, which extends the model's list.
             model += bytes([0x0A, len(text) + 7, 0x0A, len(text)]) + text + b"\x15" + score
         end = len(processor) + 1
         return Subwords(
             [*self.tokens[:end], *new, *self.tokens[end:]],
-            self.silence and self.silence + len(new),
+            None if self.silence is None else self.silence + len(new),
             np.frombuffer(model, np.uint8),
             self._whole_tags,
         )
@@ -127,7 +128,9 @@ class Subwords(Units):
 
     def decode(self, tokens: Sequence[int]) -> str:
         pieces = [token - 1 for token in tokens if token != self.silence]
-        runs = groupby(pieces, lambda piece: piece + 1 in self._tags.values() and piece + 1)
+        tags = {token - 1 for token in self._tags.values()}
+        # A tag is decoded apart from its neighbours, so that it is a word of its own.
+        runs = groupby(pieces, lambda piece: piece if piece in tags else None)
         return " ".join(" ".join(self._processor.decode([*run]) for _, run in runs).split())
 
     def state_dict(self) -> dict[str, Any]:
@@ -160,15 +163,17 @@ def _read(path: str) -> bytes:
 def _train(transcripts: Sequence[str], config: LangConfig) -> bytes:
     spelt = merge_spellings(Counter(word for text in transcripts for word in text.split()))
     tags = set(filter(is_tag, spelt.values()))
-    kept = ([spelt[w] for w in text.split() if spelt[w] not in tags] for text in transcripts)
+    kept = (
+        [spelt[word] for word in text.split() if spelt[word] not in tags] for text in transcripts
+    )
     sentences = sorted(" ".join(words) for words in kept if words)
     if not sentences:
         raise InputError("The training transcripts hold only tags. Check the corpus's text.")
     size = config.vocab_size or DEFAULT_VOCAB_SIZE
-    model = io.BytesIO()
+    model, stride = io.BytesIO(), math.ceil(len(sentences) / _MAX_TRAINING_SENTENCES)
     try:
         SentencePieceTrainer.train(
-            sentence_iterator=iter(sentences[:: -(-len(sentences) // _MOST_TRAINING_SENTENCES)]),
+            sentence_iterator=iter(sentences[::stride]),
             model_writer=model,
             model_type=config.units,
             vocab_size=size,

@@ -14,11 +14,12 @@ _INITIAL = "initial position"  # It has a space, so no word's own copy has this 
 
 
 def initial_copies(
-    entries: Entries, counts: Counter[str], least: int, silence: str | None
+    entries: Entries, counts: Counter[str], min_count: int, silence: str | None
 ) -> set[str]:
-    """The new tokens, of the phones that start `least` words of the text and come later in as many.
+    """Name a word-initial token for each phone that is common both first in a word and later.
 
-    A rarer phone keeps one token, or a new word could need one that was never trained.
+    A phone that is seen under `min_count` times in either place keeps one token. Otherwise a new
+    word could need a token that was never trained.
     """
     listed, first, later = Vocabulary(entries), Counter[str](), Counter[str]()
     for word, count in counts.items():
@@ -28,7 +29,7 @@ def initial_copies(
     return {
         copy_of(phone, _INITIAL)
         for phone, count in (first & later).items()
-        if count >= least and phone != silence and phone == plain_phone(phone)
+        if count >= min_count and phone != silence and phone == plain_phone(phone)
     }
 
 

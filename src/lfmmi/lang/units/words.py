@@ -22,7 +22,7 @@ from lfmmi.text.words import (
 
 
 class Words(Units):
-    """One token a word."""
+    """One token per word."""
 
     kind = "words"
     remedy = "Set lang.unknown_word, or raise lang.vocab_size."
@@ -35,9 +35,9 @@ class Words(Units):
 
     @classmethod
     def build(cls, counts: Counter[str], config: LangConfig, silence: bool) -> Words:
-        spelt, counts = counts, Counter()
-        for word, commonest in merge_spellings(spelt).items():
-            counts[commonest] += spelt[word]
+        by_spelling, counts = counts, Counter()
+        for word, commonest in merge_spellings(by_spelling).items():
+            counts[commonest] += by_spelling[word]
         unknown = config.unknown_word
         if unknown == "auto":
             unknown = next((word for word in UNKNOWN_WORDS if word in counts), UNKNOWN_WORDS[0])
@@ -48,8 +48,9 @@ class Words(Units):
     def extended(self, counts: Counter[str], config: LangConfig, entries: Entries) -> Units:
         oov = {word for word in merge_spellings(counts).values() if not self.own_spellings(word)}
         new = sorted(oov, key=lambda word: (-counts[word], word))
-        room = config.vocab_size and max(config.vocab_size - len(self.words), 0)
-        return Words([*self.tokens, *new[:room]], self.silence, self.unknown_word)
+        if config.vocab_size is not None:
+            new = new[: max(config.vocab_size - len(self.words), 0)]
+        return Words([*self.tokens, *new], self.silence, self.unknown_word)
 
     @property
     def words(self) -> list[str]:
