@@ -3,6 +3,7 @@
 import hashlib
 import os
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 from lfmmi.files.cache import user_cached
@@ -15,29 +16,34 @@ _MIN_AGE_SECONDS = 2
 
 
 def content_digest(path: StrPath) -> str:
-    """The SHA-256 of a regular file.
-
-    It is remembered under the file's inode and times. A program can restore the size and the
-    modification time of a file that it changes, but not the inode's change time.
-    """
+    """The SHA-256 of a regular file."""
 
     def compute() -> str:
         with open(path, "rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest()
 
     try:
-        status = os.stat(path)
-        is_new = abs(time.time() - status.st_ctime) < _MIN_AGE_SECONDS
-        if is_new or status.st_size < _MIN_BYTES_TO_REMEMBER:
-            return compute()
-        # A device's number differs between the nodes that share a cache, so the path stands for it.
-        identity = [os.path.realpath(path), status.st_ino, status.st_size]
-        return user_cached(
-            "digest",
-            [*identity, status.st_mtime_ns, status.st_ctime_ns],
-            make=compute,
-            save=lambda digest, entry: entry.write_text(digest, encoding="ascii"),
-            load=Path.read_text,
-        )
+        return remembered("digest", path, compute)
     except OSError as error:
         raise unreadable(path, error) from None
+
+
+def remembered(kind: str, path: StrPath, compute: Callable[[], str]) -> str:
+    """Return `compute()`, which reads a regular file, or what it gave since the file last changed.
+
+    It is remembered under the file's inode and times. A program can restore the size and the
+    modification time of a file that it changes, but not the inode's change time.
+    """
+    status = os.stat(path)
+    is_new = abs(time.time() - status.st_ctime) < _MIN_AGE_SECONDS
+    if is_new or status.st_size < _MIN_BYTES_TO_REMEMBER:
+        return compute()
+    # A device's number differs between the nodes that share a cache, so the path stands for it.
+    identity = [os.path.realpath(path), status.st_ino, status.st_size]
+    return user_cached(
+        kind,
+        [*identity, status.st_mtime_ns, status.st_ctime_ns],
+        make=compute,
+        save=lambda answer, entry: entry.write_text(answer, encoding="ascii"),
+        load=Path.read_text,
+    )

@@ -15,7 +15,7 @@ from lfmmi.errors import InputError
 from lfmmi.lang.lang import Lang
 from lfmmi.losses.objective import Objective
 from lfmmi.models import network
-from lfmmi.models.encoders.base import Encoder, call_after_step
+from lfmmi.models.encoders.base import Encoder, as_encoder, call_after_step
 
 if TYPE_CHECKING:
     from lfmmi.decoding import Hypothesis
@@ -81,7 +81,7 @@ class Model(nn.Module, ABC):
     def __init__(self, encoder: Encoder | None = None) -> None:
         super().__init__()
         if encoder is not None:
-            self.encoder = encoder
+            self.encoder = as_encoder(encoder)
 
     @abstractmethod
     def infer(self, batch: Batch) -> Outputs:
@@ -110,10 +110,8 @@ class Model(nn.Module, ABC):
 
     def encode(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """Return (batch, output frames, dims) and their lengths (batch,)."""
-        encoder = self.encoder
-        # An encoder may be any module that has `subsampling` and `output_dim`.
-        cls = type(encoder) if isinstance(encoder, Encoder) else Encoder
-        lengths = cls.output_lengths(encoder, batch.lengths)
+        encoder = as_encoder(self.encoder)  # A subclass may have set it itself.
+        lengths = encoder.output_lengths(batch.lengths)
         encoded = encoder(batch.features, batch.lengths)
         _check_output(encoder, encoded, batch.features.shape[1], lengths)
         return encoded, lengths
@@ -183,7 +181,9 @@ class Model(nn.Module, ABC):
 
 
 def _check_output(encoder: Encoder, encoded: Tensor, frames: int, lengths: Tensor) -> None:
-    """With the wrong rate, the loss would read only the start of each utterance, or past its end.
+    """Refuse an encoder whose output has another frame rate or width than it declares.
+
+    The loss would otherwise read only the start of each utterance, or past its end.
 
     Args:
         encoded: (batch, output frames, dims), for `frames` of input.

@@ -23,6 +23,7 @@ from lfmmi.files.atomic import atomic_path
 from lfmmi.files.missing import path_advice
 from lfmmi.files.text import StrPath
 from lfmmi.models import hf_ctc
+from lfmmi.models.archive import load_archive
 from lfmmi.models.base import Model
 from lfmmi.models.description import Description, Traits, restored_fields
 from lfmmi.models.migrations import FORMAT, migrate
@@ -38,7 +39,7 @@ _INCONSISTENT = (AttributeError, IndexError, KeyError, RuntimeError, TypeError, 
 
 
 class DamagedCheckpoint(InputError):
-    """Unlike one that is missing or of a newer format, it is of no use to anyone."""
+    """A file that no release can read, as opposed to one that is missing or of a newer format."""
 
 
 @dataclass(eq=False)
@@ -98,8 +99,11 @@ def load_checkpoint(path: StrPath) -> System:
 
 
 def save_checkpoint(system: System, path: StrPath) -> None:
-    """Write a checkpoint to use: it has no optimiser state to resume from."""
-    weights = {_WEIGHTS_PREFIX + name: w.cpu() for name, w in system.model.state_dict().items()}
+    """Write a checkpoint to use. It holds `decode.lm`, and no optimiser state to resume from."""
+    system = system.with_own_lm()
+    weights = {
+        _WEIGHTS_PREFIX + name: weight.cpu() for name, weight in system.model.state_dict().items()
+    }
     for key, name in system.external_files().items():
         logger.warning(
             "%s does not hold decode.%s (%s). Give it again when you use the model.",
@@ -112,9 +116,12 @@ def save_checkpoint(system: System, path: StrPath) -> None:
 
 
 def model_weights(checkpoint: Mapping[str, Any]) -> dict[str, Tensor]:
-    """Without any that a subclass of the LightningModule has beside the model."""
-    weights, start = checkpoint["state_dict"].items(), len(_WEIGHTS_PREFIX)
-    return {name[start:]: w for name, w in weights if name.startswith(_WEIGHTS_PREFIX)}
+    """The model's own, without any that a subclass of the LightningModule has beside it."""
+    return {
+        name.removeprefix(_WEIGHTS_PREFIX): weight
+        for name, weight in checkpoint["state_dict"].items()
+        if name.startswith(_WEIGHTS_PREFIX)
+    }
 
 
 def read_checkpoint(path: StrPath) -> dict[str, Any]:
@@ -128,11 +135,7 @@ def read_checkpoint(path: StrPath) -> dict[str, Any]:
         weights = {_WEIGHTS_PREFIX + name: weight for name, weight in weights.items()}
         return {"state_dict": weights, "lfmmi": {"format": FORMAT, **described}}
     try:
-        # torch does not verify the archive's checksums, so it would load flipped bits as weights.
-        with zipfile.ZipFile(path) as archive:
-            corrupt = archive.testzip()
-        with warnings.catch_warnings(action="ignore"):
-            checkpoint = torch.load(path, map_location="cpu", weights_only=True)
+        checkpoint = load_archive(path)
     except (FileNotFoundError, IsADirectoryError, NotADirectoryError, PermissionError) as error:
         advice = path_advice(path, "Give a checkpoint, such as a run's final.ckpt, or hf:NAME.")
         if os.path.isfile(os.path.join(path, "config.json")):
@@ -140,10 +143,12 @@ def read_checkpoint(path: StrPath) -> dict[str, Any]:
         if os.path.isfile(final := os.path.join(path, "final.ckpt")):
             advice = f"Did you mean {final}?"
         raise InputError(f"{path}: cannot be read ({error.strerror}). {advice}") from None
+    except MemoryError:
+        raise
+    except zipfile.BadZipFile as error:
+        raise _damaged(path, str(error)) from None
     except Exception:  # A damaged archive or pickle can fail in any way.
         raise _damaged(path, "it is not an archive of tensors and plain values") from None
-    if corrupt:
-        raise _damaged(path, "a checksum fails")
     description = checkpoint.get("lfmmi") if isinstance(checkpoint, dict) else None
     if not isinstance(description, dict) or not isinstance(checkpoint.get("state_dict"), dict):
         raise InputError(f"{path}: not an lfmmi checkpoint. Give one that `lfmmi train` wrote.")
@@ -170,8 +175,9 @@ def write_checkpoint(checkpoint: Mapping[str, Any], path: StrPath) -> None:
 def to_tensors(state: Any) -> Any:
     """Replace each numpy array in nested dicts, lists and tuples by a tensor."""
     if isinstance(state, np.ndarray):
-        # torch cannot share memory that is read-only, or laid out backwards.
-        return torch.from_numpy(np.require(state, requirements=["C", "W"]))
+        # torch warns of sharing read-only memory, such as a mapped LM's. Nothing writes to it.
+        with warnings.catch_warnings(action="ignore", category=UserWarning):
+            return torch.from_numpy(np.require(state, requirements="C"))
     return _map_items(to_tensors, state)
 
 

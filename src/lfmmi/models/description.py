@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from lfmmi.audio.features import FeatureConfig
 from lfmmi.files.text import read_lines
 from lfmmi.graphs.graph import Graph
 from lfmmi.lang.lang import Lang
+from lfmmi.lm.load import read_word_lm
 from lfmmi.lm.ngram import ArpaLm
 from lfmmi.models.provenance import Provenance, portable_name
 
@@ -63,6 +65,17 @@ class Description:
     def frame_seconds(self) -> float:
         """The time from one output frame to the next."""
         return self.features.frame_shift * self.subsampling
+
+    def with_own_lm(self) -> Self:
+        """A shallow copy whose `word_lm` is the model that `decode.lm` names, if it names one."""
+        held = copy.copy(self)
+        if path := self.decode.get("lm"):
+            held.word_lm = read_word_lm(path, order=self.decode.get("lm_order", 3))
+            held.decode = self.decode | {"lm": None}
+            if self.decode.get("method", "auto") == "auto":
+                held.decode["method"] = "graph"
+            held.left_out = {key: name for key, name in self.left_out.items() if key != "lm"}
+        return held
 
     def external_files(self) -> dict[str, str]:
         """The `decode.*` files that `state_dict` leaves out, by their names without a folder."""

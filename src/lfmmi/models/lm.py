@@ -14,6 +14,7 @@ from lfmmi.errors import InputError
 from lfmmi.losses.autograd import to_device
 from lfmmi.losses.objective import Objective
 from lfmmi.models.base import Model, Outputs, SentenceLm
+from lfmmi.models.layers import run_lstm, without_cudnn_attention
 
 _TOKENS_AT_ONCE = 4096
 
@@ -127,7 +128,7 @@ class LanguageModel(Model):
 
         lists = ([rescored(old) for old, tokens in row if tokens is not None] for row in encoded)
         return [
-            sorted(new, key=lambda each: -each.score) or list(old)
+            sorted(new, key=lambda hypothesis: -hypothesis.score) or list(old)
             for new, old in zip(lists, n_best, strict=True)
         ]
 
@@ -152,16 +153,15 @@ def _sum_targets(log_probs: Tensor, targets: Tensor, lengths: Tensor) -> Tensor:
 class _Lstm(nn.Module):
     def __init__(self, dim: int, layers: int, dropout: float) -> None:
         super().__init__()
-        self.lstm = nn.LSTM(dim, dim, layers, batch_first=True, dropout=dropout * (layers > 1))
+        between_layers = dropout if layers > 1 else 0.0
+        self.lstm = nn.LSTM(dim, dim, layers, batch_first=True, dropout=between_layers)
 
     def initial_state(self, like: Tensor) -> State:
         zeros = like.new_zeros(len(like), self.lstm.num_layers, self.lstm.hidden_size)
         return zeros, zeros
 
     def forward(self, inputs: Tensor, state: State | None) -> tuple[Tensor, State]:
-        by_layer = state and tuple(part.transpose(0, 1).contiguous() for part in state)
-        outputs, by_layer = self.lstm(inputs, by_layer)
-        return outputs, tuple(part.transpose(0, 1) for part in by_layer)
+        return run_lstm(self.lstm, inputs, state)
 
 
 class _Transformer(nn.Module):
@@ -202,9 +202,9 @@ class _Transformer(nn.Module):
         """Return (rows, heads, steps, past + steps), for rows that have read `seen` tokens."""
         keys = torch.arange(-past, steps, device=seen.device)
         distance = keys[past:, None] - keys
-        hidden = (distance < 0) | (distance > self.context) | (keys < -seen[:, None, None, None])
+        is_masked = (distance < 0) | (distance > self.context) | (keys < -seen[:, None, None, None])
         slopes = 2 ** (-8 * torch.arange(self.heads, device=seen.device) / self.heads)
-        return torch.where(hidden, -torch.inf, -slopes[:, None, None] * distance)
+        return torch.where(is_masked, -torch.inf, -slopes[:, None, None] * distance)
 
 
 class _Block(nn.Module):
@@ -229,6 +229,7 @@ class _Block(nn.Module):
             part.unflatten(2, (self.heads, -1)).transpose(1, 2)
             for part in (queries, *memory.chunk(2, dim=2))
         )
-        attended = F.scaled_dot_product_attention(query, key, value, bias.to(query.dtype))
+        with without_cudnn_attention():
+            attended = F.scaled_dot_product_attention(query, key, value, bias.to(query.dtype))
         hidden = hidden + self.merge(attended.transpose(1, 2).flatten(2))
         return hidden + self.feed_forward(hidden), memory

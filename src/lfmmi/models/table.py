@@ -13,7 +13,7 @@ from lfmmi.kernels import BACKENDS
 from lfmmi.models.base import Model
 from lfmmi.models.chain import ChainModel
 from lfmmi.models.ctc import CtcModel
-from lfmmi.models.encoders.base import Encoder
+from lfmmi.models.encoders.base import Encoder, as_encoder
 from lfmmi.models.encoders.conformer import Conformer
 from lfmmi.models.encoders.ensemble import Ensemble
 from lfmmi.models.encoders.pretrained import Pretrained
@@ -27,7 +27,7 @@ from lfmmi.support.settings import check_choice, configured
 
 class _DescribedEnsemble(Ensemble):
     def __init__(self, input_dim: int, *, members: Sequence[Mapping[str, Any]] = ()) -> None:
-        super().__init__([build_encoder(each, input_dim)[0] for each in members])
+        super().__init__([build_encoder(member, input_dim)[0] for member in members])
 
 
 MODELS: Registry[type[Model]] = Registry(
@@ -38,8 +38,12 @@ MODELS: Registry[type[Model]] = Registry(
 ENCODERS: Registry[type[Encoder]] = Registry(
     "model.encoder.kind",
     "lfmmi.models.register_encoder",
-    {"tdnnf": Tdnnf, "conformer": Conformer},
-    replaceable={"pretrained": Pretrained, "ensemble": _DescribedEnsemble},
+    {
+        "tdnnf": Tdnnf,
+        "conformer": Conformer,
+        "pretrained": Pretrained,
+        "ensemble": _DescribedEnsemble,
+    },
 )
 
 
@@ -65,11 +69,45 @@ def model_class(description: Mapping[str, Any]) -> type[Model]:
     return MODELS[description.get("kind")]
 
 
+def is_ensemble(encoder: Mapping[str, Any]) -> bool:
+    return encoder.get("kind") == "ensemble"
+
+
 def is_pretrained(encoder: Mapping[str, Any]) -> bool:
     """Whether an encoder's description is of a pretrained one, or of an ensemble with one."""
-    if encoder.get("kind") == "ensemble":
+    if is_ensemble(encoder):
         return any(map(is_pretrained, encoder.get("members") or []))
-    return encoder.get("kind") == "pretrained"
+    return bool(encoder) and _encoder_class(encoder).is_pretrained
+
+
+def ensemble_spec(spec: Mapping[str, Any], count: int) -> dict[str, Any]:
+    """The description of a model with `count` encoders like this one's, side by side."""
+    return {**spec, "encoder": {"kind": "ensemble", "members": [spec["encoder"]] * count}}
+
+
+def with_overrides(spec: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
+    """A model's or an encoder's description, changed. An ensemble passes changes to its members."""
+    if is_ensemble(spec) and not is_ensemble(overrides):
+        return {
+            **spec,
+            "members": [with_overrides(member, overrides) for member in spec["members"]],
+        }
+    changed = {**spec, **overrides}
+    if "encoder" in spec and "encoder" in overrides:
+        changed["encoder"] = with_overrides(spec["encoder"], overrides["encoder"])
+    return changed
+
+
+def defining_options(encoder: Mapping[str, Any]) -> dict[str, Any]:
+    """The part of an encoder's description that decides what its weights mean."""
+    ignored = _encoder_class(encoder).training_options
+    return {key: value for key, value in _portable_encoder(encoder).items() if key not in ignored}
+
+
+def _encoder_class(encoder: Mapping[str, Any]) -> type[Encoder]:
+    """The class to ask. A user may have registered a function, or a plain module."""
+    entry = ENCODERS[encoder.get("kind")]
+    return entry if inspect.isclass(entry) and issubclass(entry, Encoder) else Encoder
 
 
 def portable_spec(spec: Mapping[str, Any]) -> dict[str, Any]:
@@ -84,7 +122,7 @@ def portable_spec(spec: Mapping[str, Any]) -> dict[str, Any]:
 
 def _portable_encoder(encoder: Mapping[str, Any]) -> dict[str, Any]:
     portable = dict(encoder)
-    if encoder["kind"] == "ensemble" and "members" in encoder:
+    if is_ensemble(encoder) and "members" in encoder:
         portable["members"] = [_portable_encoder(member) for member in encoder["members"]]
     if encoder["kind"] == "pretrained" and encoder.get("config") and encoder.get("name"):
         # With the architecture stored, the name only tells where the weights came from.
@@ -106,9 +144,8 @@ def build_encoder(description: Mapping[str, Any], input_dim: int) -> tuple[Encod
     """Return the encoder, and its description with today's defaults written out."""
     cls = ENCODERS[description.get("kind")]
     options = _options(cls, description)
-    encoder = configured(cls, "model.encoder", options, input_dim)
-    if isinstance(encoder, Encoder):
-        options |= encoder.stored_options()
+    encoder = as_encoder(configured(cls, "model.encoder", options, input_dim))
+    options |= encoder.stored_options()
     return encoder, {"kind": description["kind"], **options}
 
 
@@ -145,17 +182,21 @@ def _builder(cls: type[Model], arguments: list[Any]) -> Callable[..., Model]:
     hints: dict[str, Any] = {}
     for init in (vars(base)["__init__"] for base in cls.__mro__ if "__init__" in vars(base)):
         own = list(inspect.signature(init).parameters.values())
-        for index, each in enumerate(own):
-            unfilled = each.kind is each.POSITIONAL_OR_KEYWORD and index > len(arguments)
-            if unfilled or each.kind is each.KEYWORD_ONLY:
-                parameters.setdefault(each.name, each.replace(kind=each.KEYWORD_ONLY))
+        for index, parameter in enumerate(own):
+            is_unfilled = parameter.kind is parameter.POSITIONAL_OR_KEYWORD and index > len(
+                arguments
+            )
+            if is_unfilled or parameter.kind is parameter.KEYWORD_ONLY:
+                parameters.setdefault(
+                    parameter.name, parameter.replace(kind=parameter.KEYWORD_ONLY)
+                )
         hints = get_type_hints(init) | hints
         if own[-1].kind is not inspect.Parameter.VAR_KEYWORD:
             break
 
     def build(**options: Any) -> Model:
-        for name, each in parameters.items():
-            if each.default is each.empty and name not in options:
+        for name, parameter in parameters.items():
+            if parameter.default is parameter.empty and name not in options:
                 raise InputError(f"model.{name} is not set. Add model.{name}=...")
         return cls(*arguments, **options)
 

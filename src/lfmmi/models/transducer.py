@@ -21,6 +21,7 @@ from lfmmi.losses.transducer import (
 )
 from lfmmi.models.base import Model, Outputs, scorable_targets
 from lfmmi.models.encoders.base import Encoder
+from lfmmi.models.layers import run_lstm
 from lfmmi.text.words import split_words
 
 
@@ -58,12 +59,7 @@ class LstmPredictor(nn.Module):
 
     def forward(self, tokens: Tensor, state: State) -> tuple[Tensor, State]:
         """(batch, tokens) to (batch, tokens, dim), and the state after them."""
-        embedded = self.embedding(tokens)
-        layers_first = tuple(part.transpose(0, 1).contiguous().to(embedded.dtype) for part in state)
-        # Most CPUs have no LSTM kernel in half precision, and the predictor is small.
-        with torch.autocast(tokens.device.type, enabled=False):
-            outputs, after = self.lstm(embedded, layers_first)
-        return outputs, tuple(part.transpose(0, 1) for part in after)
+        return run_lstm(self.lstm, self.embedding(tokens), state)
 
 
 class TransducerModel(Model):
@@ -73,7 +69,8 @@ class TransducerModel(Model):
         predictor: "stateless" or "lstm".
         context: the tokens that a stateless predictor sees.
         lstm_layers: the depth of an LSTM predictor.
-        predictor_dropout: on the predictor's output. It keeps a small corpus's model listening.
+        predictor_dropout: on the predictor's output. On a small corpus, it keeps the model from
+            learning the transcripts by heart and ignoring the audio.
         joint_dim: the joint's width, to which the time and memory of the loss are proportional.
         ctc_weight: the weight of a CTC loss on the encoder, which finds alignments sooner.
     """

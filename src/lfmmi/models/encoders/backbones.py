@@ -1,6 +1,5 @@
 """Speech encoders of `transformers`, from waveforms to a vector every 20 ms."""
 
-import inspect
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
@@ -11,22 +10,19 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
 
-from lfmmi.audio.waveform import FRAME_SAMPLES, FRAME_SHIFT, SAMPLE_RATE
+from lfmmi.audio.waveform import FRAME_SAMPLES, FRAME_SHIFT
 from lfmmi.errors import InputError
 from lfmmi.models.encoders.base import frame_mask
+from lfmmi.models.encoders.hub import build_encoder_module, import_transformers
 
-# By `model_type`, how the names of its classes in `transformers` begin. XLS-R is a wav2vec2.
-_PREFIXES = {"wav2vec2": "Wav2Vec2", "hubert": "Hubert", "wavlm": "WavLM", "whisper": "Whisper"}
 _FFT, _HOP = 400, 160  # Whisper's, in samples.
-_NO_CTC = (
-    "is not a CTC model. Give one such as hf:facebook/wav2vec2-base-960h, or train on its encoder "
-    "with model/encoder=pretrained."
-)
 
 
 class Backbone(nn.Module):
-    """`forward(waves, masked, every_layer)` takes each utterance's (samples,), and which frames to
-    mask, (batch, frames). It returns (batch, frames, dim) of the last layer, or of each in turn.
+    """A pretrained network, called as `forward(waves, masked, every_layer)`.
+
+    It takes each utterance's (samples,), and which frames to mask, (batch, frames). It returns a
+    list of (batch, frames, dim): the last layer's output, or every layer's.
 
     Attributes:
         model: the module of `transformers`.
@@ -67,7 +63,7 @@ class Wav2Vec2(Backbone):
         model, frames = self.model, masked.shape[1]
         # One at a time, since a group normalisation over time would see a batch's padding.
         convolved = [model.feature_extractor(self._prepared(wave)[None])[0].T for wave in waves]
-        lengths = torch.tensor([len(each) for each in convolved])
+        lengths = torch.tensor([len(utterance) for utterance in convolved])
         hidden = _first(model.feature_projection(pad_sequence(convolved, batch_first=True)))
         filling = getattr(model, "masked_spec_embed", hidden.new_zeros(())).to(hidden.dtype)
         hidden = torch.where(masked[:, : hidden.shape[1], None], filling, hidden)
@@ -76,7 +72,7 @@ class Wav2Vec2(Backbone):
         # The convolutions lose a frame or two at the end, for which the last one stands in.
         times = torch.arange(frames).minimum(lengths[:, None] - 1).to(last.device)
         rows = torch.arange(len(waves), device=last.device)[:, None]
-        return [each[rows, times] for each in (*outputs, last)]
+        return [output[rows, times] for output in (*outputs, last)]
 
     def _prepared(self, wave: Tensor) -> Tensor:
         wave = functional.pad(wave, (0, max(self._receptive_field - len(wave), 0)))
@@ -92,7 +88,7 @@ class Whisper(Backbone):
         super().__init__(model, model, layers)
         model.embed_positions.requires_grad_(False)
         self._window, self._padding = model.max_source_positions, round(pad_seconds / FRAME_SHIFT)
-        extractor = _transformers().WhisperFeatureExtractor(feature_size=model.num_mel_bins)
+        extractor = import_transformers().WhisperFeatureExtractor(feature_size=model.num_mel_bins)
         filters = torch.from_numpy(extractor.mel_filters).T.float()
         self.register_buffer("mel_filters", filters, persistent=False)
 
@@ -108,7 +104,7 @@ class Whisper(Backbone):
                 places.append((row, start, end))
         hidden = pad_sequence(inputs, batch_first=True)
         hidden = functional.dropout(hidden, model.dropout, self.training)
-        mask = _padding_mask(torch.tensor([len(each) for each in inputs]), hidden.device)
+        mask = _padding_mask(torch.tensor([len(window) for window in inputs]), hidden.device)
         with _outputs_of(model.layers[:-1] if every_layer else []) as outputs:
             for layer in model.layers:
                 hidden = _first(layer(hidden, None if mask is None else mask[:, None, None]))
@@ -117,8 +113,8 @@ class Whisper(Backbone):
         for window, (row, start, end) in enumerate(places):
             kept[window, : end - start] = filled[row, start:end] = True
         return [
-            each.new_zeros(*masked.shape, self.dim).index_put((filled,), each[kept])
-            for each in (*outputs, model.layer_norm(hidden))
+            output.new_zeros(*masked.shape, self.dim).index_put((filled,), output[kept])
+            for output in (*outputs, model.layer_norm(hidden))
         ]
 
     def _embedded(self, wave: Tensor, masked: Tensor) -> Tensor:
@@ -137,112 +133,14 @@ class Whisper(Backbone):
         return hidden[0].T + model.embed_positions.weight[:frames]
 
 
-def read_config(name: str) -> dict[str, Any]:
-    """What `build_backbone` needs to know of a model on the Hub or in a folder, as plain values."""
-    transformers = _transformers()
-    with _loading(name):
-        stored, _ = transformers.PreTrainedConfig.get_config_dict(name)
-        if not stored:
-            raise OSError("it has no config.json")
-    config = {"model_type": stored.get("model_type"), **_architecture(stored)}
-    if config["model_type"] == "whisper":
-        return config
-    with _loading(name):
-        extractor, _ = transformers.Wav2Vec2FeatureExtractor.get_feature_extractor_dict(name)
-    if extractor.get("sampling_rate", SAMPLE_RATE) != SAMPLE_RATE:
-        raise InputError(f"{name} does not take audio at 16 kHz. Choose a model that does.")
-    return config | {"do_normalize": extractor.get("do_normalize", True)}
-
-
 def build_backbone(
     config: Mapping[str, Any], weights: str | None, layers: int | None, pad_seconds: float
 ) -> Backbone:
     """With the weights of that name or folder; or with random ones, and no use of the network."""
-    transformers, options = _transformers(), _architecture(config)
-    kind = config["model_type"]
-    cls = getattr(transformers, f"{_PREFIXES[kind]}Model")
-    settings = cls.config_class(**options)
-    if weights is not None:
-        model = _pretrained(cls, weights, settings)
-        model = model.encoder if kind == "whisper" else model
-    elif kind == "whisper":
-        model = transformers.models.whisper.modeling_whisper.WhisperEncoder(settings)
-    else:
-        model = cls(settings)
-    if kind == "whisper":
+    model = build_encoder_module(config, weights)
+    if config["model_type"] == "whisper":
         return Whisper(model, layers, pad_seconds)
     return Wav2Vec2(model, layers, config.get("do_normalize", True))
-
-
-def load_ctc_model(name: str, config: Mapping[str, Any]) -> tuple[Any, Any]:
-    """The model of `transformers` with its CTC layer, and its tokenizer."""
-    transformers = _transformers()
-    cls = getattr(transformers, f"{_PREFIXES[config['model_type']]}ForCTC", None)
-    model = cls and _pretrained(cls, name, cls.config_class(**_architecture(config)))
-    if model is None:
-        raise InputError(f"{name} {_NO_CTC}")
-    with _loading(name, "vocab.json"):
-        return model, transformers.Wav2Vec2CTCTokenizer.from_pretrained(name)
-
-
-def _architecture(config: Mapping[str, Any]) -> dict[str, Any]:
-    """Only the architecture's own settings. Some of the general ones can name code to fetch."""
-    transformers, kind = _transformers(), config.get("model_type")
-    if kind not in _PREFIXES:
-        raise InputError(
-            f"The pretrained model is of type {kind!r}. Choose one of: {', '.join(_PREFIXES)}."
-        )
-    own, general = (
-        inspect.signature(cls.__init__).parameters.keys()
-        for cls in (
-            getattr(transformers, f"{_PREFIXES[kind]}Config"),
-            transformers.PreTrainedConfig,
-        )
-    )
-    return {key: config[key] for key in config if key in own - general}
-
-
-def _pretrained(cls: Any, name: str, settings: Any) -> Any:
-    with _loading(name):
-        model, report = cls.from_pretrained(
-            name, config=settings, dtype=torch.float32, output_loading_info=True
-        )
-    for key in sorted(report["missing_keys"]):
-        if key.endswith("masked_spec_embed"):  # Fine-tuned models are often saved without it.
-            nn.init.zeros_(model.get_parameter(key))
-        elif key.startswith("lm_head."):
-            raise InputError(f"{name} {_NO_CTC}")
-        elif not key.startswith("decoder."):
-            raise InputError(f"{name} has no weights for {key}. Give a whole model.")
-    return model
-
-
-@contextmanager
-def _loading(name: str, file: str = "preprocessor_config.json") -> Iterator[None]:
-    """Without the report of unused weights, such as a CTC layer's, which are expected."""
-    log = _transformers().logging
-    verbosity = log.get_verbosity()
-    log.set_verbosity_error()
-    try:
-        yield
-    except Exception as error:  # The Hub, JSON and safetensors each have their own.
-        reason = str(error).strip().partition("\n")[0]
-        raise InputError(
-            f"{name}: cannot be loaded ({reason}). Give a model's name on the Hugging Face Hub, "
-            f"or a folder with its weights, config.json and {file}."
-        ) from None
-    finally:
-        log.set_verbosity(verbosity)
-
-
-def _transformers() -> Any:
-    try:
-        import transformers
-    except ImportError:
-        raise InputError(
-            "A pretrained encoder needs transformers, an extra: pip install 'lfmmi[hf]'."
-        ) from None
-    return transformers
 
 
 @contextmanager

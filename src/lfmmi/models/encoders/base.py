@@ -1,7 +1,8 @@
 """What an encoder is."""
 
 from collections.abc import Iterator
-from typing import Any
+from functools import cache
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -15,7 +16,14 @@ class Encoder(nn.Module):
     `forward(features, lengths)` takes (batch, frames, input_dim) and (batch,), the latter on the
     host, and returns (batch, ceil(frames / subsampling), output_dim). In evaluation mode an
     utterance's output depends on neither its padding nor its companions.
+
+    Attributes:
+        is_pretrained: whether fine-tuning should give it a gentle learning rate.
+        training_options: the options that leave the meaning of its weights as it is.
     """
+
+    is_pretrained: ClassVar[bool] = False
+    training_options: ClassVar[tuple[str, ...]] = ("dropout",)
 
     subsampling: int
     output_dim: int
@@ -53,6 +61,27 @@ class Encoder(nn.Module):
 def pretrained_parameters(encoder: nn.Module) -> Iterator[nn.Parameter]:
     """An encoder may be any module that has `subsampling` and `output_dim`."""
     return encoder.pretrained_parameters() if isinstance(encoder, Encoder) else encoder.parameters()
+
+
+def as_encoder(module: nn.Module) -> Encoder:
+    """Give `Encoder`'s defaults to any module that has `subsampling` and `output_dim`, in place."""
+    if not isinstance(module, Encoder):
+        module.__class__ = _encoder_subclass(type(module))
+    assert isinstance(module, Encoder)
+    return module
+
+
+@cache
+def _encoder_subclass(cls: type[nn.Module]) -> type[Encoder]:
+    def reduce(self: Encoder) -> tuple[Any, ...]:  # Pickle cannot find this class by its name.
+        return _new_encoder, (cls,), self.__getstate__()
+
+    bases = (Encoder,) if cls is nn.Module else (cls, Encoder)
+    return type(cls.__name__, bases, {"__reduce__": reduce})
+
+
+def _new_encoder(cls: type[nn.Module]) -> Encoder:
+    return object.__new__(_encoder_subclass(cls))
 
 
 def call_after_step(module: nn.Module, step: int) -> None:

@@ -3,17 +3,15 @@
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from lfmmi.errors import InputError
 from lfmmi.models.encoders.base import Encoder, frame_mask, output_lengths
 from lfmmi.models.encoders.packing import FrameNorm, Packing
+from lfmmi.models.layers import without_cudnn_attention
 
 # The strides in time of the two convolutions, for each subsampling.
 _STRIDES = {3: (1, 3), 4: (2, 2)}
 _LONGEST_WAVELENGTH = 10_000
-# Not cuDNN's, which plans anew for every shape, and nearly every batch has another.
-_ATTENTION_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
 class Subsampler(nn.Module):
@@ -173,7 +171,7 @@ class Conformer(Encoder):
         # An empty utterance attends to its padding, since a softmax over nothing can give NaN.
         visible = frame_mask(lengths.clamp(min=1), frames, features.device)
         rows = self.project(packing.pack(image))
-        with sdpa_kernel(_ATTENTION_KERNELS):
+        with without_cudnn_attention():
             for block in self.blocks:
                 rows = block(rows, packing, visible)
         return packing.unpack(rows)[:, :wanted]

@@ -11,10 +11,12 @@ from torch.nn import functional
 
 from lfmmi.audio import waveform
 from lfmmi.errors import InputError
-from lfmmi.models.encoders.backbones import build_backbone, read_config
+from lfmmi.models.encoders.backbones import build_backbone
 from lfmmi.models.encoders.base import Encoder, frame_mask, output_lengths
+from lfmmi.models.encoders.hub import read_config
 from lfmmi.models.encoders.packing import FrameNorm, Packing
 from lfmmi.models.encoders.tdnnf import Block, fast_dropout
+from lfmmi.models.layers import without_cudnn_attention
 from lfmmi.support.settings import check_integer, check_number
 
 _MASK_FRAMES = 10  # Of a time mask, as in wav2vec 2.0.
@@ -30,6 +32,9 @@ class Pretrained(Encoder):
         config: the architecture, which a checkpoint stores. If it is given, `name` is not read
             and the weights are random, for a checkpoint's to replace.
     """
+
+    is_pretrained = True
+    training_options = ("dropout", "frozen", "gradient_checkpointing", "input_dropout", "time_mask")
 
     def __init__(
         self,
@@ -142,14 +147,16 @@ class Pretrained(Encoder):
     def _run_backbone(self, features: Tensor, lengths: Tensor, masked: Tensor) -> Tensor:
         """(batch, frames, dims) of the last layer, or of every layer side by side."""
         waves = waveform.from_frames(features, lengths)
-        # Frozen, it has no dropout. Lightning warns of modules that stay in evaluation mode.
+        # A frozen network runs without dropout. Its mode is restored afterwards, since Lightning
+        # warns of modules that stay in evaluation mode.
         self.backbone.train(self.training and not self.frozen)
-        outputs = self.backbone(waves, masked, self.mix is not None)
+        with without_cudnn_attention():
+            outputs = self.backbone(waves, masked, self.mix is not None)
         self.backbone.train(self.training)
         if self.mix is None:
             return outputs[0]
         # Layers differ greatly in scale, and some would overflow half precision.
-        return torch.cat([functional.layer_norm(each, each.shape[2:]) for each in outputs], 2)
+        return torch.cat([functional.layer_norm(output, output.shape[2:]) for output in outputs], 2)
 
     def _time_masks(self, features: Tensor) -> Tensor:
         """(batch, frames), true where masked. Spans may overlap."""

@@ -1,0 +1,34 @@
+"""Running torch's attention and LSTM with the kernels that suit speech."""
+
+from contextlib import AbstractContextManager
+
+import torch
+from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+
+def without_cudnn_attention() -> AbstractContextManager[object]:
+    """cuDNN's attention plans anew for every shape, and nearly every batch has another."""
+    return sdpa_kernel(
+        [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+    )
+
+
+def run_lstm(
+    lstm: nn.LSTM, inputs: Tensor, state: tuple[Tensor, ...] | None
+) -> tuple[Tensor, tuple[Tensor, ...]]:
+    """Run an LSTM in the precision of its weights, whatever autocast says.
+
+    Under bfloat16, autocast may run cuDNN's LSTM in float16, with no loss scaling. Most CPUs have
+    no LSTM kernel in half precision at all.
+
+    Args:
+        inputs: (rows, steps, dim).
+        state: two of (rows, layers, dim), the order that the searches need. None is zeros.
+    """
+    dtype = lstm.all_weights[0][0].dtype
+    if state is not None:
+        state = tuple(part.transpose(0, 1).contiguous().to(dtype) for part in state)
+    with torch.autocast(inputs.device.type, enabled=False):
+        outputs, state_by_layer = lstm(inputs.to(dtype), state)
+    return outputs, tuple(part.transpose(0, 1) for part in state_by_layer)
