@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 
 from lfmmi.decoding.alignment import anchors, banded_viterbi
+from lfmmi.decoding.alignment.confidence import FILLER_SCORE
 from lfmmi.decoding.alignment.forced import align
-from lfmmi.decoding.alignment.long_text import FILLER_SCORE, align_long
+from lfmmi.decoding.alignment.long_text import align_long
 from lfmmi.decoding.alignment.text_graph import TextWord
 from lfmmi.lang.config import LangConfig
 from lfmmi.lang.lang import Lang

@@ -80,3 +80,57 @@ def test_forced_alignment_takes_the_models_own_unknown_word(tmp_path):
         ("<noise>", 0),
     ]
     assert lang.encode(" ".join(word.spoken[0] for word in words)) == lang.encode("ab <unk> <unk>")
+
+
+@pytest.mark.parametrize("space", [" ", "\u00a0", "\u2009", "\u202f", "'"])
+def test_thousands_may_be_set_apart(letters, space):
+    written = f"9{space}000"
+    before, word = TextReader(letters).words(f"20 {written}.")
+    assert (before.label, word.label, word.spoken[0]) == ("20", f"{written}.", "NINE THOUSAND")
+
+
+def test_numbers_that_may_be_apart_stay_apart_and_can_be_read_either_way(letters):
+    words = TextReader(letters).words("12 345 678, in 1990 050 or 7\n000")
+    assert "|".join(word.label for word in words) == "12|345|678,|in|1990|050|or|7|000"
+    assert words[0].spoken[0] == "TWELVE" and "TWELVE MILLION" in words[0].spoken
+    assert "THREE HUNDRED AND FORTY FIVE THOUSAND" in words[1].spoken
+
+
+def test_a_long_chain_of_numbers_becomes_words_with_few_readings(letters):
+    chain = "-".join(str(number % 100) for number in range(3000))
+    words = TextReader(letters).words(chain)
+    assert len(words) == 3000 and "".join(word.label for word in words) == chain
+    assert max(len(reading) for word in words for reading in word.model.readings) <= 2
+    assert len(TextReader(letters).words("555-12-34")) == 1
+
+
+@pytest.mark.parametrize(
+    ("said", "written"),
+    [
+        ("\u0131l\u0131k iki", "Il\u0131k, \u0130ki!"),
+        ("ILIK \u0130K\u0130", "\u0131l\u0131k iki."),
+    ],
+)
+def test_turkish_capitals_follow_the_language(said, written):
+    lang = Lang.build([said], mmi=False)
+    words = TextReader(lang, "tr").words(written)
+    assert [word.spoken for word in words] == [(word,) for word in said.split()]
+    assert [word.model.readings[0][0] for word in words] == lang.spell(said)
+
+
+def test_text_without_spaces_is_divided_into_the_lexicons_words(tmp_path):
+    listed = ["研究", "研究生", "生命", "的", "二十", "五", "ไป", "โรงเรียน"]
+    (path := tmp_path / "lexicon").write_text("".join(f"{w} a\n" for w in listed), encoding="utf-8")
+    reader = TextReader(Lang.build(listed, LangConfig(lexicon=path), mmi=False), "zh")
+    words = reader.words("研究生命的猫。25 ไปโรงเรียน")
+    assert [word.label for word in words] == ["研究", "生命", "的", "猫。", "25", "ไป", "โรงเรียน"]
+    assert not words[3].spoken and words[4].spoken == ("二十 五",)
+
+
+@pytest.mark.parametrize(
+    ("number", "said"),
+    [("15", "十五"), ("110", "一百一十"), ("20305", "二万零三百零五"), ("3.14", "三点一四")],
+)
+def test_numerals_in_chinese(number, said):
+    lang = Lang.build(["零一二三四五十百万点"], mmi=False)
+    assert TextReader(lang, "zh").words(number)[0].spoken[0] == said

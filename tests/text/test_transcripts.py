@@ -65,6 +65,7 @@ ANNOTATED = {
     "htk": "0 900000 sil\n900000 5000000 One\n5000000 7000000 two.\n7000000 9000000 Three four!",
     "htk scores": '#!MLF!#\n"*/a.rec"\n0 9000 w -1.5 One\n9000 9900 n -2.5\n9900 9990 t -1.5 two.\n'
     "9990 9995 th -1.5 Three\n9995 9999 f -1.5 four!\n.",
+    "spreadsheet": '0,1;1,9;One two.\n"2.5","3","Three four!"',
     "timit": "0 46797 One two. Three four!",
     "capitals": "ANA: One two.\nThree four!",
     "names": "Ana Lima: One\ntwo.\nDr. van Berg (softly): Three\nAna Lima: four!",
@@ -99,6 +100,7 @@ def test_only_the_spoken_words_are_read(tmp_path, kind, newline):
         "ONE TWO THREE: FOUR",
         "10:30 is too late.\n11:45 is worse (12:15).",
         "10:30",
+        "1,000,000,000 people",
         "John 3:16\nLuke 2:10",
         "Ingredients: flour\nTime: 20 minutes",
         "(He never came back.)\n(and that was the very end of it)",

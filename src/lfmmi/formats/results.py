@@ -56,6 +56,9 @@ class Alignment:
     Attributes:
         written: each word, with any punctuation that stood apart from it.
         spoken: each word as it was read, such as "FORTY TWO", or "" if that is not known.
+        space_before: for each word, whether the text has a space before it.
+        joined: for each word, whether the model writes it with no space before it, as in Chinese.
+        forced: whether every word was placed, with no search for mismatches.
     """
 
     words: list[Interval]
@@ -64,3 +67,6 @@ class Alignment:
     mismatches: list[Mismatch] = field(default_factory=list)
     written: list[str] = field(default_factory=list)
     spoken: list[str] = field(default_factory=list)
+    space_before: list[bool] = field(default_factory=list)
+    joined: list[bool] = field(default_factory=list)
+    forced: bool = False

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import logging
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
-from itertools import pairwise
+from collections.abc import Callable, Iterable
+from itertools import islice, pairwise
+from statistics import fmean
 from typing import Any
 
 import numpy as np
 
+from lfmmi.decoding.alignment.confidence import in_context
 from lfmmi.decoding.alignment.forced import Segment
 from lfmmi.decoding.alignment.long_text import LongAlignment, Placed, align_long
 from lfmmi.errors import InputError
@@ -20,11 +22,12 @@ from lfmmi.lang.lang import Lang
 from lfmmi.lang.lexicon import Lexicon
 from lfmmi.lang.units.base import UnknownWordError
 from lfmmi.recognizer.written_text import TextReader, WrittenWord
+from lfmmi.text.unspaced import join_with
 
 logger = logging.getLogger(__name__)
 
 LONGEST_FORCED_SECONDS = 600
-_UTTERANCE_SECONDS = 60
+_MAX_UTTERANCE_SECONDS = 60
 
 # From a Lang, one utterance's (frames, dims) scores and its text, to the words and the tokens.
 ForcedAligner = Callable[[Lang, Any, str], tuple[list[Segment], list[Segment]]]
@@ -50,8 +53,8 @@ def with_pronunciations(lang: Lang, lexicon: StrPath | None, g2p: bool) -> Lang:
 
 def is_plain_utterance(reader: TextReader, text: str, duration: float) -> bool:
     """Whether to trust the text: the search for mismatches drops words that a weak model misses."""
-    return duration <= _UTTERANCE_SECONDS and not any(
-        word.model.filler for word in reader.words(text, forced=True)
+    return duration <= _MAX_UTTERANCE_SECONDS and not any(
+        word.model.filler or word.model.doubtful for word in reader.words(text, forced=True)
     )
 
 
@@ -66,31 +69,18 @@ def align_text(
     """Align the text with a recording of `duration` seconds.
 
     Args:
-        pieces: the start and end in seconds, and the (frames, dims) scores, of each part.
+        pieces: the start and end in seconds, and the (frames, dims) scores, of mismatch part.
         force: places every word, in the one piece. Without it, mismatches are sought.
     """
     forced = force is not None
     lang, words = reader.lang, reader.words(text, forced)
-    unknown = list(dict.fromkeys(word.label for word in words if not word.model.readings))
-    if words and not any(word.model.readings for word in words):
-        raise UnknownWordError(unknown[:10], lang.units.remedy)
-    lang.units.log_guesses(
-        (w for word in words for s in word.spoken for w in s.split()), "the text"
-    )
-    if unknown:
-        logger.log(
-            logging.WARNING if forced else logging.INFO,
-            "%d words are OOV, and %s: %s",
-            len(unknown),
-            "get no times" if forced else "a filler stands for them",
-            " ".join(unknown[:10]) + " ..." * (len(unknown) > 10),
-        )
-    edges = [np.zeros((0, 2))]
+    _report_oov(lang, words, forced)
+    frame_times = [np.zeros((0, 2))]
 
     def scores() -> Iterable[Any]:
         for start, end, piece in pieces:
             times = np.minimum(start + frame_seconds * np.arange(len(piece) + 1), end)
-            edges.append(np.stack([times[:-1], times[1:]], 1))
+            frame_times.append(np.stack([times[:-1], times[1:]], 1))
             yield piece
 
     if force is not None:
@@ -98,40 +88,78 @@ def align_text(
         found = _forced(force, lang, whole, words)
     else:
         found = align_long(lang, scores(), [word.model for word in words], frame_seconds)
-    frames = np.concatenate(edges)
+    frames = np.concatenate(frame_times)
     if words and not len(frames):
         raise InputError("The text needs speech, and the audio has none. Check the recording.")
 
     def seconds(start: int, end: int) -> tuple[float, float]:
         return round(float(frames[start, 0]), 3), round(float(frames[end - 1, 1]), 3)
 
-    pairs = [(words[each.index], each) for each in found.words]
-    timed = [Interval(w.label, *seconds(p.start, p.end), p.score) for w, p in pairs]
+    indices = [placed.index for placed in found.words]
+    placed_words = [words[index] for index in indices]
+    confidences = in_context([placed.score for placed in found.words])
+    timed = [
+        Interval(word.label, *seconds(placed.start, placed.end), score)
+        for word, placed, score in zip(placed_words, found.words, confidences, strict=True)
+    ]
+    phones = [
+        Interval(phone.label, *seconds(phone.start, phone.end), phone.score)
+        for phone in found.phones
+    ]
     extra = [seconds(*span) for span in found.extra_speech]
-    indices = [each.index for each in found.words]
     return Alignment(
-        timed,
-        [Interval(p.label, *seconds(p.start, p.end), p.score) for p in found.phones],
-        duration,
-        [] if forced else _mismatches(words, indices, timed, extra, duration),
-        [word.with_marks for word, _ in pairs],
-        [w.plain if p.reading is None else w.spoken[p.reading] for w, p in pairs],
+        words=timed,
+        phones=phones,
+        duration=duration,
+        mismatches=[] if forced else _mismatches(words, indices, timed, extra, duration),
+        written=[word.with_marks for word in placed_words],
+        spoken=[
+            "" if placed.reading is None else words[placed.index].spoken[placed.reading]
+            for placed in found.words
+        ],
+        space_before=[word.space_before for word in placed_words],
+        joined=[word.joined for word in placed_words],
+        forced=forced,
     )
+
+
+def _report_oov(lang: Lang, words: list[WrittenWord], forced: bool) -> None:
+    unknown = list(dict.fromkeys(word.label for word in words if not word.model.readings))
+    if words and not any(word.model.readings for word in words):
+        raise UnknownWordError(unknown[:10], lang.units.remedy)
+    readings = (reading for word in words for reading in word.spoken)
+    lang.units.log_guesses((word for reading in readings for word in reading.split()), "the text")
+    if not unknown:
+        return
+    examples = " ".join(unknown if len(unknown) <= 10 else [*unknown[:10], "..."])
+    if forced:
+        logger.warning("%d words are OOV, and get no times: %s", len(unknown), examples)
+    else:
+        logger.info("%d words are OOV, and a filler stands for them: %s", len(unknown), examples)
 
 
 def _forced(
     force: ForcedAligner, lang: Lang, scores: Any, words: list[WrittenWord]
 ) -> LongAlignment:
-    """By the model's own alignment of each word's first reading, in (frames, dims) scores."""
+    """By the model's own alignment of mismatch word's first reading, in (frames, dims) scores."""
     if not len(scores):
         return LongAlignment([], [], [])
-    known = {index: word.spoken[0] for index, word in enumerate(words) if word.spoken}
-    segments, phones = force(lang, scores, " ".join(known.values()))
-    placed, first = [], 0
-    for index, spoken in known.items():
-        own: Sequence[Segment] = segments[first : (first := first + len(spoken.split()))]
-        score = sum(each.score for each in own) / len(own)
-        placed.append(Placed(index, own[0].start, own[-1].end, score, 0))
+    known = {index: word for index, word in enumerate(words) if word.spoken}
+    texts = [word.spoken[0] for word in known.values()]
+    spaces = [not word.joined for word in known.values()]
+    segments, phones = force(lang, scores, join_with(texts, spaces))
+    sizes = [len(text.split()) for text in texts]
+    if not all(spaces):  # The model's words are whole phrases, so ours are made of its letters.
+        space = lang.units.name(lang.units.separator or 0)
+        segments = [phone for phone in phones if phone.label != space]
+        sizes = [sum(len(lang.encode(word)) for word in text.split()) for text in texts]
+    placed, remaining = [], iter(segments)
+    for index, size in zip(known, sizes, strict=True):
+        own = list(islice(remaining, size))
+        # A word beside one that has no spelling may hold that one's sound too.
+        is_whole = all(word.spoken for word in words[max(index - 1, 0) : index + 2])
+        score = fmean(segment.score for segment in own)
+        placed.append(Placed(index, own[0].start, own[-1].end, score, 0 if is_whole else None))
     return LongAlignment(placed, phones, [])
 
 
@@ -148,7 +176,8 @@ def _mismatches(
         if unsaid := words[before + 1 : after]:
             start = timed[gap - 1].end if gap else 0.0
             end = timed[gap].start if gap < len(timed) else duration
-            text = " ".join(word.with_marks for word in unsaid)
+            spaces = [word.space_before for word in unsaid]
+            text = join_with([word.with_marks for word in unsaid], spaces)
             found.append(
                 Mismatch("not_in_audio", start, end, unsaid[0].line, unsaid[-1].line, text)
             )
@@ -156,4 +185,4 @@ def _mismatches(
     lines = [1, *(words[index].line for index in indices), words[-1].line if words else 1]
     for gap, (start, end) in zip(gaps.tolist(), extra, strict=True):
         found.append(Mismatch("not_in_text", start, end, lines[gap], lines[gap + 1], ""))
-    return sorted(found, key=lambda each: each.start)
+    return sorted(found, key=lambda mismatch: mismatch.start)

@@ -4,6 +4,7 @@ Each reader takes a file's stripped lines. It returns (index of the line, its te
 of time, or None if the file is of another kind.
 """
 
+import csv
 import html
 import re
 from typing import Any, NamedTuple
@@ -20,6 +21,8 @@ _MIN_CUE_MILLISECONDS = 50
 
 _NUMBER = r"[0-9]{1,15}(?:[.,][0-9]+)?(?:[eE][-+]?[0-9]{1,2})?"
 _LABEL = re.compile(rf"({_NUMBER})(\s+)({_NUMBER})(?:\s+(.*))?")
+# A spreadsheet saves them with quotes, commas or semicolons.
+_TABLE_ROW = re.compile(r'"?[0-9]+[.,][0-9]+"?([\t;,])"?[0-9]+(?:[.,][0-9]+)?"?\1.{0,10000}')
 # Audacity's range of frequencies, and the frame of HTK's master label file.
 _NO_LABEL = re.compile(r'\\\s.*|#!MLF!#|".*\.(lab|rec)"|\.|')
 _HTK_SCORED = re.compile(r"(\S+)\s+-?\d+\.\d+(?:\s+(\S+)(?:\s+-?\d+\.\d+)?)?")
@@ -108,6 +111,7 @@ class _Label(NamedTuple):
 
 def label_lines(lines: list[str], name: str) -> list[tuple[int, str]] | None:
     """Read lines of a start, an end and a text, as Audacity, HTK and TIMIT have them."""
+    lines = list(map(_with_tabs, lines))
     labels, others = [], []
     for index, line in enumerate(lines):
         if match := _LABEL.fullmatch(line):
@@ -129,6 +133,13 @@ def label_lines(lines: list[str], name: str) -> list[tuple[int, str]] | None:
         for label, text in zip(labels, texts, strict=True)
         if text.lower() not in _SILENCES
     ]
+
+
+def _with_tabs(line: str) -> str:
+    row = _TABLE_ROW.fullmatch(line)
+    if row is None or (row[1] == "\t" and line[0] != '"') or (row[1] == "," and "." not in line):
+        return line
+    return "\t".join(next(csv.reader([line], delimiter=row[1])))
 
 
 def _are_times(labels: list[_Label], lines: list[str]) -> bool:

@@ -17,11 +17,8 @@ TRANSCRIPT_SUFFIXES = (".lab", ".txt", ".srt", ".vtt", ".ass", ".ssa")
 
 def read_transcript(path: StrPath) -> str:
     """The `spoken_text` of a file."""
-    return spoken_text(read_as_written(path), str(path))
-
-
-def read_as_written(path: StrPath) -> str:
-    return "\n".join(line for _, lines in read_line_blocks(path) for line in lines)
+    text = "\n".join(line for _, lines in read_line_blocks(path) for line in lines)
+    return spoken_text(text, str(path))
 
 
 def spoken_text(text: str, name: str = "The text") -> str:

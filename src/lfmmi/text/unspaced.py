@@ -6,7 +6,7 @@ what gets a time, and where a subtitle may break. Korean has spaces, and is not 
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from itertools import pairwise
 
 from lfmmi.text.words import is_tag
@@ -63,6 +63,22 @@ def _starts_a_word(text: str, previous: int, index: int) -> bool:
     return not _JOINS_THE_NEXT.match(text, index - 1) and not _JOINS_THE_PREVIOUS.match(text, index)
 
 
+def join_listed(parts: list[str], is_listed: Callable[[str], bool], max_parts: int) -> list[str]:
+    """Join parts into a lexicon's words, with the fewest parts left over, then the fewest words."""
+    # For each end: the parts left over, the words, and where the last word starts.
+    best = [(0, 0, 0)]
+    for end in range(1, len(parts) + 1):
+        options = [(best[-1][0] + 1, best[-1][1] + 1, end - 1)]
+        for start in range(max(end - max_parts, 0), end):
+            if is_listed("".join(parts[start:end])):
+                options.append((best[start][0], best[start][1] + 1, start))
+        best.append(min(options))
+    bounds = [len(parts)]
+    while bounds[-1]:
+        bounds.append(best[bounds[-1]][2])
+    return ["".join(parts[start:end]) for start, end in pairwise(reversed(bounds))]
+
+
 def opens(mark: str) -> bool:
     """Whether the character belongs with what follows: an opening bracket or quote, or a `$`."""
     return unicodedata.category(mark) in ("Ps", "Pi", "Sc")
@@ -81,3 +97,9 @@ def join_words(words: Iterable[str]) -> str:
             parts.append(" ")
         parts.append(word)
     return "".join(parts)
+
+
+def join_with(words: Iterable[str], space_before: Iterable[bool]) -> str:
+    """The words, with a space before those that have one."""
+    pairs = zip(words, space_before, strict=True)
+    return "".join(f" {word}" if has_space else word for word, has_space in pairs).lstrip(" ")

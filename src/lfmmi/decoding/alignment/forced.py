@@ -1,7 +1,6 @@
 """Forced alignment: every word of a transcript gets a time, whether it was said or not.
 
-A token's score is the mean of its log-posterior over its frames (see `posteriors`). It is near 0
-where the transcript is right, and far below where it is not.
+A token's score is the mean of its log-posterior over its frames. For a word's, see `confidence`.
 """
 
 from __future__ import annotations
@@ -13,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from lfmmi.decoding.alignment.banded_viterbi import EPSILON, ArcsByTarget, banded_best_path
+from lfmmi.decoding.alignment.confidence import MIN_POSTERIOR, word_score
 from lfmmi.decoding.alignment.posteriors import checked_scores, column_posteriors, token_posteriors
 from lfmmi.errors import InputError
 from lfmmi.graphs.fst import Fst
@@ -20,8 +20,6 @@ from lfmmi.lang.grammar.sentence import Sentence, fewest_frames
 from lfmmi.lang.lang import Lang
 from lfmmi.support.arrays import Floats, Ints
 from lfmmi.text.words import split_words
-
-MIN_POSTERIOR = 1e-10  # So that one frame cannot outweigh a whole word.
 
 
 @dataclass(frozen=True)
@@ -60,22 +58,21 @@ def align(lang: Lang, scores: Any, text: str) -> FrameAlignment:
     posteriors = token_posteriors(lang, column_posteriors(lang, values))
     frame_scores = np.log(posteriors[np.arange(len(tokens)), tokens].clip(MIN_POSTERIOR, 1))
 
-    def segment(label: str, start: int, end: int) -> Segment:
-        return Segment(label, start, end, float(frame_scores[start:end].mean()))
-
     outputs = fst.olabel[arcs]  # Word + 2 on a token's first frame; 1 between words.
     starts = np.flatnonzero(outputs)
     bounds = np.append(np.flatnonzero((outputs > 0) | (tokens == 0)), len(tokens))
     ends = bounds[np.searchsorted(bounds, starts, side="right")]
     phones = [
-        segment(lang.units.name(tokens[start]), start, end)
+        Segment(lang.units.name(tokens[start]), start, end, float(frame_scores[start:end].mean()))
         for start, end in zip(starts.tolist(), ends.tolist(), strict=True)
     ]
     written, words = split_words(text), []
     for output, group in groupby(phones, key=lambda phone: outputs[phone.start]):
         if output > 1:
             members = list(group)
-            words.append(segment(written[output - 2], members[0].start, members[-1].end))
+            start, end = members[0].start, members[-1].end
+            score = word_score(frame_scores[start:end], [phone.score for phone in members])
+            words.append(Segment(written[output - 2], start, end, score))
     return FrameAlignment(words, phones, float(frame_scores.mean()))
 
 

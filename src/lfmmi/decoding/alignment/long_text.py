@@ -7,7 +7,9 @@ below. Garbage, which stands for any sound, scores a fixed rate between the two 
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
@@ -16,7 +18,8 @@ import numpy as np
 
 from lfmmi.decoding.alignment.anchors import word_band
 from lfmmi.decoding.alignment.banded_viterbi import banded_best_path
-from lfmmi.decoding.alignment.forced import MIN_POSTERIOR, Segment
+from lfmmi.decoding.alignment.confidence import FILLER_SCORE, MIN_POSTERIOR, MIN_SCORE, word_score
+from lfmmi.decoding.alignment.forced import Segment
 from lfmmi.decoding.alignment.posteriors import checked_scores, column_posteriors, token_posteriors
 from lfmmi.decoding.alignment.text_graph import BETWEEN_WORDS, FILLER, GARBAGE, TextGraph, TextWord
 from lfmmi.lang.lang import Lang
@@ -24,16 +27,13 @@ from lfmmi.support.arrays import Floats, Ints
 from lfmmi.support.masks import runs
 
 FILLER_LABEL = "<unk>"
-FILLER_SCORE = float(np.log(0.5))  # Nothing speaks for or against a word with no pronunciation.
-LEAST_SCORE = float(np.log(MIN_POSTERIOR))
-# In nats a second.
-_GARBAGE, _FILLER, _GARBAGE_IN_A_PAUSE = 25.0, 20.0, 2.0
-_OF_BLANKS = 0.7
-_LEAST_RELATIVE = -12.0  # So that a very sure model does not drop a word for one letter.
-# In seconds.
-_AROUND_A_TOKEN = 0.12
-_SHORTEST_WORD, _LONGEST_WORD = 0.06, 1.2
-_SHORTEST_SPEECH = 0.2
+# Costs, in nats a second.
+_GARBAGE_COST, _FILLER_COST, _GARBAGE_COST_IN_PAUSES = 25.0, 20.0, 2.0
+_MAX_GARBAGE_TO_BLANK_COST = 0.7
+_MIN_RELATIVE_SCORE = -12.0  # So that a very sure model does not drop a word for one letter.
+_SPEECH_MARGIN_SECONDS = 0.12  # Around a token that was heard.
+_MIN_WORD_SECONDS, _MAX_WORD_SECONDS = 0.06, 1.2
+_MIN_EXTRA_SPEECH_SECONDS = 0.2
 
 
 @dataclass(frozen=True)
@@ -80,36 +80,55 @@ def align_long(
     frames = _read_frames(lang, pieces, graph.columns)
     if not len(frames.heard):
         return LongAlignment([], [], [])
-    return _align(lang, graph, frames, words, frame_seconds)
-
-
-def _align(
-    lang: Lang, graph: TextGraph, frames: _Frames, words: Sequence[TextWord], frame_seconds: float
-) -> LongAlignment:
-    heard, reach = frames.heard, round(_AROUND_A_TOKEN / frame_seconds)
-    speech = np.convolve(heard > 0, np.ones(2 * reach + 1))[reach : reach + len(heard)] > 0
-    cost = frame_seconds
-    if lang.topology == "ctc" and speech.any():
-        # With few tokens a second, blanks would pass over speech more cheaply than garbage.
-        blanks = -frames.relative[1:, 0][speech].mean(dtype=np.float64)
-        cost = np.clip(_OF_BLANKS * blanks / _GARBAGE, frame_seconds / 4, frame_seconds)
-    frames.relative[:, -2] = -_FILLER * cost
-    frames.relative[1:, -1] = -np.where(speech, _GARBAGE, _GARBAGE_IN_A_PAUSE) * cost
-    onsets = np.flatnonzero((np.diff(heard, prepend=0) != 0) & (heard > 0))
-    written = [
-        (token, index)
-        for index, word in enumerate(words)
-        for spellings in (word.readings[0] if word.readings else ())
-        for token in spellings[0].tokens
-    ]
-    tokens, owners = np.array(written, np.int64).reshape(-1, 2).T
-    shape = len(heard), len(words)
-    low, high = word_band(heard[onsets], onsets, tokens, owners, shape, frame_seconds)
+    _score_garbage(lang, frames, frame_seconds)
+    low, high = _band(frames.heard, words, frame_seconds)
     band = graph.gaps[np.r_[0, low]], graph.gaps[np.r_[high[0], high] + 1]
     path = banded_best_path(graph.arcs, frames.relative, *band)
     assert path is not None  # Garbage can read every frame, and skip every word.
     states = np.searchsorted(graph.arcs.offsets, path[1:], side="right") - 1
-    return _segments(lang, graph, frames, states, words, frame_seconds)
+    placed, phones = _place_words(lang, graph, frames, states, words)
+
+    extra_speech = []
+    indices, starts = [-1, *placed, len(words)], [word.start for word in placed.values()]
+    for start, end in _garbage_speech(graph.token[states], frames.heard):
+        gap = bisect_left(starts, start)
+        index, seconds = indices[gap] + 1, (end - start) * frame_seconds
+        if indices[gap + 1] == index + 1 and _MIN_WORD_SECONDS <= seconds <= _MAX_WORD_SECONDS:
+            # One word in the place of another is a misreading: it keeps its place.
+            placed[index] = Placed(index, start, end, MIN_SCORE, None)
+            phones.append(Segment(FILLER_LABEL, start, end, MIN_SCORE))
+        elif seconds >= _MIN_EXTRA_SPEECH_SECONDS:
+            extra_speech.append((start, end))
+    phones.sort(key=lambda phone: phone.start)
+    return LongAlignment([placed[index] for index in sorted(placed)], phones, extra_speech)
+
+
+def _score_garbage(lang: Lang, frames: _Frames, frame_seconds: float) -> None:
+    """Fill in the last two columns of `frames.relative`: the filler's and the garbage's."""
+    heard, reach = frames.heard, round(_SPEECH_MARGIN_SECONDS / frame_seconds)
+    is_speech = np.convolve(heard > 0, np.ones(2 * reach + 1))[reach : reach + len(heard)] > 0
+    scale = frame_seconds
+    if lang.topology == "ctc" and is_speech.any():
+        # With few tokens a second, blanks would pass over speech more cheaply than garbage.
+        blank_cost = -frames.relative[1:, 0][is_speech].mean(dtype=np.float64)
+        scale = _MAX_GARBAGE_TO_BLANK_COST * blank_cost / _GARBAGE_COST
+        scale = np.clip(scale, frame_seconds / 4, frame_seconds)
+    frames.relative[:, -2] = -_FILLER_COST * scale
+    frames.relative[1:, -1] = -np.where(is_speech, _GARBAGE_COST, _GARBAGE_COST_IN_PAUSES) * scale
+
+
+def _band(heard: Ints, words: Sequence[TextWord], frame_seconds: float) -> tuple[Ints, Ints]:
+    """`word_band`, from the tokens that were heard and each word's likeliest spelling."""
+    onsets = np.flatnonzero((np.diff(heard, prepend=0) != 0) & (heard > 0))
+    written = [
+        (token, index)
+        for index, word in enumerate(words)
+        if word.readings
+        for spellings in word.readings[0]
+        for token in spellings[0].tokens
+    ]
+    tokens, owners = np.array(written, np.int64).reshape(-1, 2).T
+    return word_band(heard[onsets], onsets, tokens, owners, (len(heard), len(words)), frame_seconds)
 
 
 def _read_frames(lang: Lang, pieces: Iterable[Any], columns: Ints) -> _Frames:
@@ -123,7 +142,9 @@ def _read_frames(lang: Lang, pieces: Iterable[Any], columns: Ints) -> _Frames:
         scores = checked_scores(lang, piece)
         posteriors, values = column_posteriors(lang, scores), scores.clip(min=-1e4)
         own = values[:, columns] - (posteriors * values).sum(1, keepdims=True)
-        relative += np.pad(own.clip(min=_LEAST_RELATIVE), ((0, 0), (0, 2))).astype("f2").tobytes()
+        relative += (
+            np.pad(own.clip(min=_MIN_RELATIVE_SCORE), ((0, 0), (0, 2))).astype("f2").tobytes()
+        )
         by_token = token_posteriors(lang, posteriors)
         kept = by_token[:, tokens].clip(MIN_POSTERIOR, 1)
         log_posteriors += np.log(kept).astype("f2").tobytes()
@@ -138,46 +159,38 @@ def _read_frames(lang: Lang, pieces: Iterable[Any], columns: Ints) -> _Frames:
     )
 
 
-def _segments(
-    lang: Lang,
-    graph: TextGraph,
-    frames: _Frames,
-    states: Ints,
-    words: Sequence[TextWord],
-    frame_seconds: float,
-) -> LongAlignment:
-    """From the state at each frame."""
+def _place_words(
+    lang: Lang, graph: TextGraph, frames: _Frames, states: Ints, words: Sequence[TextWord]
+) -> tuple[dict[int, Placed], list[Segment]]:
+    """The words by their index, and the phones, from the (frames,) states of the best path."""
     tokens, owners = graph.token[states], graph.word[states]
     column = np.searchsorted(frames.tokens, tokens).clip(max=len(frames.tokens) - 1)
     scores = frames.log_posteriors[np.arange(len(states)), column].astype(np.float64)
     scores[tokens == FILLER] = FILLER_SCORE
+    # Each state is a phone, except that all the states of a word's filler are one.
     changes = np.diff(np.where(tokens == FILLER, -2 - owners, states), prepend=-1, append=-1)
-    phones = []
-    spans: dict[int, tuple[int, int]] = {}
+    phones, by_word = [], defaultdict(list)
     for start, end in pairwise(np.flatnonzero(changes).tolist()):
-        if (token := tokens[start]) > 0 or token == FILLER:
+        token = tokens[start]
+        # A filler that lies in a pause stands for a word that was not said.
+        if token > 0 or (token == FILLER and frames.heard[start:end].any()):
             label = FILLER_LABEL if token == FILLER else lang.units.name(token)
             phones.append(Segment(label, start, end, float(scores[start:end].mean())))
-            if (index := int(owners[start])) != BETWEEN_WORDS:
-                spans[index] = spans.get(index, (start,))[0], end
+            by_word[int(owners[start])].append(phones[-1])
+    by_word.pop(BETWEEN_WORDS, None)
     placed = {}
-    for index, (start, end) in spans.items():
+    for index, own in by_word.items():
+        start, end = own[0].start, own[-1].end
+        score = word_score(scores[start:end], [phone.score for phone in own])
         reading = int(graph.reading[states[start]])
-        known = reading if reading < len(words[index].readings) else None
-        placed[index] = Placed(index, start, end, float(scores[start:end].mean()), known)
-    extra, indices, starts = [], [-1, *spans, len(words)], [start for start, _ in spans.values()]
+        is_filler = reading == len(words[index].readings)
+        placed[index] = Placed(index, start, end, score, None if is_filler else reading)
+    return placed, phones
+
+
+def _garbage_speech(tokens: Ints, heard: Ints) -> Iterator[tuple[int, int]]:
+    """Each run of garbage in the path's (frames,) tokens, cut down to the speech in it."""
     for start, end in runs(tokens == GARBAGE):
-        sounds = start + np.flatnonzero(frames.heard[start:end])
-        if not len(sounds):
-            continue
-        start, end = int(sounds[0]), int(sounds[-1]) + 1
-        gap = int(np.searchsorted(starts, start))
-        index, seconds = indices[gap] + 1, (end - start) * frame_seconds
-        if indices[gap + 1] == index + 1 and _SHORTEST_WORD <= seconds <= _LONGEST_WORD:
-            # One word in the place of another is a misreading: it keeps its place.
-            placed[index] = Placed(index, start, end, LEAST_SCORE, None)
-            phones.append(Segment(FILLER_LABEL, start, end, LEAST_SCORE))
-        elif seconds >= _SHORTEST_SPEECH:
-            extra.append((start, end))
-    phones.sort(key=lambda phone: phone.start)
-    return LongAlignment([placed[index] for index in sorted(placed)], phones, extra)
+        speech = start + np.flatnonzero(heard[start:end])
+        if len(speech):
+            yield int(speech[0]), int(speech[-1]) + 1

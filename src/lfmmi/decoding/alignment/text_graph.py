@@ -27,10 +27,13 @@ BETWEEN_WORDS = -1
 # Costs, in nats.
 _EXTRA_SPEECH_COST = 10.0
 _SKIP_COST = 18.0
+_DOUBTFUL_SKIP_COST = 3.0
 _MID_SENTENCE_COST = (
     9.0  # Added to leave or rejoin the text where it has no punctuation or new line.
 )
-_NEEDLESS_FILLER_COST = 6.0  # For a filler in the place of a word that has a reading.
+_NEEDLESS_FILLER_COST = (
+    6.0  # For a filler in the place of a word that has a reading, or is doubtful.
+)
 # A filler lasts about as long as its word could.
 _MIN_SECONDS_PER_LETTER, _MAX_SECONDS_PER_LETTER = 0.02, 0.1
 _FILLER_SLACK_SECONDS = 0.4
@@ -45,11 +48,15 @@ class TextWord:
         readings: the ways to say it, each one or more spoken words, as for a numeral.
         filler: if above 0, it may also be any sound as long as a word of so many letters.
         after_break: whether punctuation or a new line comes before it.
+        needs_separator: False in a script without spaces, where the model may or may not put one.
+        doubtful: whether it may be a speaker's name or a note, and so costs little to skip.
     """
 
     readings: Sequence[Spellings]
     filler: int = 0
     after_break: bool = False
+    needs_separator: bool = True
+    doubtful: bool = False
 
 
 class _End(NamedTuple):
@@ -83,16 +90,16 @@ class TextGraph:
         skips: list[tuple[int, int, float]] = []
         for index, word in enumerate([*words, None]):
             self._owner = (BETWEEN_WORDS, 0)
-            edge = word is None or index == 0
-            cost = 0.0 if word is None or index == 0 or word.after_break else _MID_SENTENCE_COST
-            paused = self._gap(ends, edge)
+            is_edge = word is None or index == 0
+            cost, skip_cost = _gap_costs(words, index)
+            paused = self._gap(ends, not is_edge and words[index].needs_separator)
             exits = {end.state for end in ends + paused}
             leaving = [
                 (state, self._garbage, -_EXTRA_SPEECH_COST - cost) for state in sorted(exits)
             ]
             extra_speech = self._state(GARBAGE, leaving, self._garbage)
             skipping = self._state(GARBAGE, skips, self._garbage)
-            skips = [(state, EPSILON, -_SKIP_COST - cost) for state in sorted(exits)]
+            skips = [(state, EPSILON, -skip_cost - cost) for state in sorted(exits)]
             skips.append((skipping, EPSILON, 0.0))
             left = lang.units.silence or 0
             ends = paused + [_End(state, left, 0, -cost) for state in (extra_speech, skipping)]
@@ -114,7 +121,7 @@ class TextGraph:
         for number, reading in enumerate(word.readings):
             self._owner, ends = (index, number), starts
             for place, spellings in enumerate(reading):
-                before = self._gap(ends, edge=False) if place else ends
+                before = self._gap(ends, word.needs_separator) if place else ends
                 ends = []
                 for tokens, probability in spellings:
                     reached = self._token(tokens[0], before, math.log(probability))
@@ -124,17 +131,19 @@ class TextGraph:
             finals += ends
         if word.filler:
             self._owner = (index, len(word.readings))
-            finals.append(self._filler_states(word.filler, starts, bool(word.readings)))
+            finals.append(
+                self._filler_states(word.filler, starts, bool(word.readings) or word.doubtful)
+            )
         return finals
 
-    def _filler_states(self, letters: int, starts: list[_End], has_readings: bool) -> _End:
+    def _filler_states(self, letters: int, starts: list[_End], has_other_ways: bool) -> _End:
         """A row of states with no loop, so that it cannot swallow the speech around it."""
         seconds = min(
             _FILLER_SLACK_SECONDS + _MAX_SECONDS_PER_LETTER * letters, _MAX_FILLER_SECONDS
         )
         most = math.ceil(seconds / self._frame_seconds)
         least = min(int(_MIN_SECONDS_PER_LETTER * letters / self._frame_seconds), most // 2)
-        cost = _NEEDLESS_FILLER_COST if has_readings else 0.0
+        cost = _NEEDLESS_FILLER_COST if has_other_ways else 0.0
         entering = [(start.state, self._filler, start.weight - cost) for start in starts]
         row = [self._state(FILLER, entering)]
         while len(row) < most:
@@ -145,12 +154,13 @@ class TextGraph:
             end = self._state(0, [(end, EPSILON, 0.0), (blanks[0].state, EPSILON, 0.0)])
         return _End(end, 0)
 
-    def _gap(self, ends: list[_End], edge: bool) -> list[_End]:
-        """Add what may stand between words. At the text's `edge`, no separator is required."""
+    def _gap(self, ends: list[_End], needs_separator: bool) -> list[_End]:
+        """Add what may stand between two words."""
         units = self._lang.units
-        if units.separator and not edge:
+        if units.separator and needs_separator:
             return self._token(units.separator, ends)
-        return ends + (self._token(units.silence, ends) if units.silence else [])
+        pause = units.silence or units.separator
+        return ends + self._token(pause, ends) if pause else ends
 
     def _token(self, token: int, ends: list[_End], weight: float = 0.0) -> list[_End]:
         """A state for each unit that the token is after `ends`. See `lang.topology`."""
@@ -186,3 +196,15 @@ class TextGraph:
         self._offsets.append(len(self._weights))
         self._states.extend((token, *self._owner))
         return state
+
+
+def _gap_costs(words: Sequence[TextWord], index: int) -> tuple[float, float]:
+    """The costs of leaving or rejoining the text before this word, and of a skip from there."""
+    if index == len(words):
+        return 0.0, _SKIP_COST
+    word = words[index]
+    is_break = index == 0 or word.after_break or word.doubtful != words[index - 1].doubtful
+    return (
+        0.0 if is_break else _MID_SENTENCE_COST,
+        _DOUBTFUL_SKIP_COST if word.doubtful else _SKIP_COST,
+    )

@@ -1,46 +1,29 @@
 """Aligning a whole data set, into files."""
 
 import logging
+import math
 import os
-from collections.abc import Callable, Sequence
-from pathlib import Path
+from collections.abc import Sequence
 from typing import Any
-
-from lhotse.supervision import AlignmentItem, SupervisionSegment, SupervisionSet
 
 from lfmmi.audio.reading import Audio, AudioFile
 from lfmmi.data.corpus import Split
-from lfmmi.decoding.alignment.long_text import LEAST_SCORE
 from lfmmi.errors import InputError
-from lfmmi.files.atomic import atomic_path, write_text
-from lfmmi.files.names import file_name, tsv
-from lfmmi.formats.results import Alignment, Interval
-from lfmmi.formats.times import ctm_lines, textgrid
+from lfmmi.formats.results import Alignment
 from lfmmi.recognizer.recognizer import Recognizer
-from lfmmi.runs.alignment.recording_outputs import Utterance, write_cuts, write_recordings
+from lfmmi.runs.alignment.folder import AlignmentFolder
+from lfmmi.runs.alignment.utterances import Aligned, Utterance
 from lfmmi.support.progress import progress
+from lfmmi.text.unspaced import split_unspaced
 
 logger = logging.getLogger(__name__)
 
+# A text belongs to its audio if so many of the words that got times have this confidence.
+_MIN_FITTING_SHARE = 0.25
+_MIN_FITTING_SCORE = math.log(0.25)
 
-def align_split(
-    recognizer: Recognizer,
-    split: Split,
-    out_dir: Path,
-    *,
-    texts: Sequence[str] | None = None,
-    subfolders: bool = False,
-    cuts_min_score: float | None = None,
-    **options: Any,
-) -> int:
-    """Write the alignments. Return how many failed.
 
-    Args:
-        texts: the transcripts with their line breaks, which the split's own lack.
-        subfolders: the ids are relative paths, for the results to follow.
-        cuts_min_score: if given, also cut utterances to train on. See `training_spans`.
-        options: those of `Recognizer.align`.
-    """
+def utterances_to_align(split: Split) -> list[Utterance]:
     if split.audio is None:
         raise InputError(
             f"The {split.name} set has no audio. Give one with a wav.scp or recordings."
@@ -49,48 +32,44 @@ def align_split(
         raise InputError(
             f"The {split.name} set has no transcripts. Add a text file, or use `lfmmi transcribe`."
         )
-    aligned: dict[int, Alignment] = {}
-    failures, options = 0, options | {"progress_bar": len(split) == 1}
-    with progress("Aligning", len(split), "utterances") as advance:
-        for row, audio in enumerate(split.audio):
+    return [Utterance.of(split, row) for row in range(len(split))]
+
+
+def align_into(
+    folder: AlignmentFolder, recognizer: Recognizer, texts: Sequence[str], **options: Any
+) -> int:
+    """Align the folder's utterances, and write the results. Return how many failed.
+
+    Args:
+        texts: their transcripts, as written.
+        options: those of `Recognizer.align`.
+    """
+    total, results = len(folder.utterances), []
+    options["progress_bar"] = total == 1
+    with progress("Aligning", total, "utterances") as advance:
+        for row, utterance in enumerate(folder.utterances):
             try:
-                aligned[row] = _align(recognizer, audio, (texts or split.texts)[row], options)
-                if aligned[row].mismatches and not aligned[row].words:
-                    raise InputError(
-                        "No word of its text was found. Check that the two belong together."
-                    )
+                alignment = _align(recognizer, utterance.audio, texts[row], options)
             except InputError as error:
-                logger.error("Utterance %s is not aligned: %s", split.ids[row], error)
-                failures += 1
+                logger.error("Utterance %s is not aligned: %s", utterance.id, error)
+            else:
+                problem = _misfit(alignment)
+                if problem:
+                    logger.error("Utterance %s is not aligned: %s", utterance.id, problem)
+                results.append(Aligned(utterance, alignment, fits=problem is None))
             advance(1)
-
-    def path_of(key: str) -> str:
-        return key if subfolders else file_name(key)
-
-    by_id = {split.ids[row]: alignment for row, alignment in aligned.items()}
-    for tier in ("words", "phones"):
-        lines = (
-            line for key, each in by_id.items() for line in ctm_lines(key, getattr(each, tier))
-        )
-        write_text(out_dir / f"{tier}.ctm", "".join(lines))
-    _write_textgrids(split.ids, by_id, out_dir, path_of)
-    write_text(out_dir / "scores.tsv", _worst_first(by_id))
-    with atomic_path(out_dir / "supervisions.jsonl.gz") as partial:
-        segments = [_supervision(split, row, alignment) for row, alignment in aligned.items()]
-        SupervisionSet.from_segments(segments).to_file(partial)
-    utterances = [Utterance.of(split, row, alignment) for row, alignment in aligned.items()]
-    write_recordings(utterances, out_dir, path_of)
-    if cuts_min_score is not None:
-        write_cuts(utterances, out_dir / "cuts.jsonl.gz", cuts_min_score)
-    logger.info("Aligned %d of %d utterances into %s", len(split) - failures, len(split), out_dir)
-    if mismatches := [each for alignment in aligned.values() for each in alignment.mismatches]:
+    folder.write(results)
+    aligned = sum(result.fits for result in results)
+    logger.info("Aligned %d of %d utterances into %s", aligned, total, folder.path)
+    if mismatches := [mismatch for result in results for mismatch in result.alignment.mismatches]:
+        unsaid = [word for mismatch in mismatches for word in mismatch.text.split()]
         logger.warning(
             "The text lacks %.1f s of speech, and %d of its words were not said. See %s",
-            sum(each.end - each.start for each in mismatches if each.kind == "not_in_text"),
-            sum(len(each.text.split()) for each in mismatches),
-            out_dir / "mismatches.tsv",
+            sum(extra.end - extra.start for extra in mismatches if extra.kind == "not_in_text"),
+            sum(len(split_unspaced(word)) for word in unsaid),
+            folder.mismatches,
         )
-    return failures
+    return total - aligned
 
 
 def _align(recognizer: Recognizer, audio: Audio, text: str, options: dict[str, Any]) -> Alignment:
@@ -100,53 +79,21 @@ def _align(recognizer: Recognizer, audio: Audio, text: str, options: dict[str, A
         and audio.end is None
         and os.path.isfile(audio.path)
     ):
-        return recognizer.align(audio.path, text, channel=audio.channel, **options)  # In pieces.
+        # Given a path, it reads a long recording a piece at a time.
+        return recognizer.align(audio.path, text, channel=audio.channel, **options)
     samples, rate = audio.load()
     return recognizer.align(samples, text, sample_rate=rate, **options)
 
 
-def _write_textgrids(
-    ids: Sequence[str],
-    alignments: dict[str, Alignment],
-    out_dir: Path,
-    path_of: Callable[[str], str],
-) -> None:
-    with progress("Writing TextGrids", len(ids), "utterances") as advance:
-        for key in ids:
-            name = path_of(key)
-            path = out_dir / "textgrids" / f"{name}.TextGrid"
-            if key in alignments:
-                write_text(path, textgrid(alignments[key]))
-            else:  # An earlier run's would pass for this one's.
-                for each in (path, *(out_dir / "subtitles" / (name + s) for s in (".srt", ".vtt"))):
-                    each.unlink(missing_ok=True)
-            advance(1)
-
-
-def _worst_first(alignments: dict[str, Alignment]) -> str:
-    worst = []
-    for key, alignment in alignments.items():
-        scored = [(word.score or 0.0, word.label, word.start) for word in alignment.words]
-        for each in alignment.mismatches:
-            label = each.text.partition(" ")[0] or f"<{each.kind}>"
-            scored.append((LEAST_SCORE, label, each.start))
-        worst += [(*min(scored), key)] if scored else []
-    rows = [(key, word, start, round(score, 3)) for score, word, start, key in sorted(worst)]
-    return tsv([("utterance", "worst_word", "start", "score"), *rows])
-
-
-def _supervision(split: Split, row: int, alignment: Alignment) -> SupervisionSegment:
-    def items(intervals: list[Interval]) -> list[AlignmentItem]:
-        return [
-            AlignmentItem(i.label, i.start, round(i.end - i.start, 3), i.score) for i in intervals
-        ]
-
-    return SupervisionSegment(
-        id=split.ids[row],
-        recording_id=split.ids[row],
-        start=0.0,
-        duration=alignment.duration,
-        text=split.texts[row],
-        speaker=split.speakers[row],
-        alignment={"word": items(alignment.words), "phone": items(alignment.phones)},
+def _misfit(alignment: Alignment) -> str | None:
+    """Why the text does not seem to be this audio's, if it does not."""
+    advice = "Check that the two belong together"
+    if alignment.mismatches and not alignment.words:
+        return f"No word of its text was found. {advice}."
+    fitting = sum((word.score or 0.0) >= _MIN_FITTING_SCORE for word in alignment.words)
+    if alignment.forced or fitting >= _MIN_FITTING_SHARE * len(alignment.words):
+        return None
+    return (
+        f"Only {fitting} of the {len(alignment.words)} words that got times fit the audio. "
+        f"{advice}, and that the model can pronounce the words (lang.g2p, lang.lexicon)."
     )
