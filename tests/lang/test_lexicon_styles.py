@@ -1,4 +1,4 @@
-"""Lexicons as IPA dictionaries write them."""
+"""Lexicons as spreadsheets and IPA dictionaries write them."""
 
 import pytest
 
@@ -51,3 +51,20 @@ def test_spaced_readings_between_slashes_are_read(tmp_path):
 def test_a_word_may_still_be_one_phone(tmp_path, text):
     expected = dict(line.split(" ", 1) for line in text.split("\n"))
     assert read(tmp_path, text) == {word: [phones] for word, phones in expected.items()}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "word,pronunciation\nONE,W AH N\nOH,OW\n",
+        "ONE;W AH N\nOH;OW\n",
+        '"ONE","W AH N"\n"OH","OW"\n',
+        '"ONE"\t"W AH N"\n"OH"\t"OW"\n',
+    ],
+)
+def test_a_spreadsheets_rows_are_read(tmp_path, text):
+    assert read(tmp_path, text) == {"ONE": ["W AH N"], "OH": ["OW"]}
+
+
+def test_a_comma_in_some_words_makes_no_spreadsheet(tmp_path):
+    assert read(tmp_path, "1,000 TH AW\nOH OW\n") == {"1,000": ["TH AW"], "OH": ["OW"]}

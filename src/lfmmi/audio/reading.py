@@ -74,10 +74,6 @@ class AudioPipe:
         return f"{command_stamp(self.command)} {self.start} {self.end} {self.channel}"
 
 
-def read_audio(path: StrPath) -> tuple[Samples, int]:
-    return AudioFile(path).load()
-
-
 def check_exists(path: StrPath) -> None:
     """For a path that the user typed: the error suggests a similar name.
 

@@ -13,12 +13,12 @@ from typing import NamedTuple
 
 from lfmmi.errors import InputError
 from lfmmi.files.text import StrPath, read_lines, split_fields
+from lfmmi.lang.lexicon_styles import Lines, from_spreadsheet, without_delimiters
 from lfmmi.text.words import Vocabulary, in_case, is_tag
 
 logger = logging.getLogger(__name__)
 
 Entries = dict[str, dict[tuple[str, ...], float]]  # Word, then phones, to probability.
-_Lines = list[tuple[int, str]]  # Each with its number.
 
 _VARIANT = re.compile(r"(.+)\(\d+\)")
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
@@ -32,12 +32,6 @@ _TITLES = re.compile(
     re.IGNORECASE,
 )
 _MAX_NUMBERS = 4  # A probability, then the three silence terms of lexiconp_silprob.txt.
-# Dictionaries in IPA put each reading between slashes or brackets: tal /tal/, /ta:l/
-_READING = re.compile(r"/([^/]+)/|\[([^\[\]]+)\]")
-_DELIMITED = re.compile(rf"(\S[^/\[]*?)\s+((?:(?:{_READING.pattern})[,;\s]*)+)")
-_IPA = re.compile("[\u00e6\u00f0\u00f8\u014b\u0153\u0250-\u02ff\u03b8]")
-_SAMPLED_LINES = 1000  # So many are looked at to tell how a lexicon is written.
-_MAX_WHOLE_WORD_PHONES = 500  # A small vocabulary may have one phone for each word.
 
 
 @dataclass(frozen=True)
@@ -121,7 +115,7 @@ def read_words(path: StrPath) -> list[str]:
     return _parse_word_list(path, lines)
 
 
-def _parse_word_list(path: StrPath, lines: _Lines) -> list[str]:
+def _parse_word_list(path: StrPath, lines: Lines) -> list[str]:
     if not lines:
         raise InputError(f"{path}: lists no words. Give one per line.")
     for number, line in lines:
@@ -130,20 +124,22 @@ def _parse_word_list(path: StrPath, lines: _Lines) -> list[str]:
     return [line for _, line in lines]
 
 
-def _uncommented_lines(path: StrPath) -> _Lines:
-    return [(number, line) for number, line in read_lines(path) if not _COMMENT.match(line)]
+def _uncommented_lines(path: StrPath) -> Lines:
+    return from_spreadsheet(
+        [(number, line) for number, line in read_lines(path) if not _COMMENT.match(line)]
+    )
 
 
 def _read_entries(path: Path) -> Entries:
     return _parse_entries(path, _uncommented_lines(path))
 
 
-def _parse_entries(path: Path, lines: _Lines) -> Entries:
+def _parse_entries(path: Path, lines: Lines) -> Entries:
     if lines and _TITLES.fullmatch(lines[0][1]):
         logger.warning("%s:%d: skipping %r, as the columns' titles.", path, *lines.pop(0))
     if not lines:
         raise InputError(f"{path}: the lexicon is empty. Give lines such as 'ONE W AH N'.")
-    lines = _without_delimiters(path, lines)
+    lines = without_delimiters(path, lines)
     rows = [_row(f"{path}:{number}", line) for number, line in lines]
     # Phones may be numbered, so whole numbers alone do not show a column of probabilities.
     second = {row.rest[0] for row in rows if row.rest}
@@ -174,56 +170,6 @@ def _parse_entries(path: Path, lines: _Lines) -> Entries:
         options = entries.setdefault(word, {})
         options[phones] = max(probability, options.get(phones, 0.0))
     return entries
-
-
-def _without_delimiters(path: Path, lines: _Lines) -> _Lines:
-    """Give each of a line's /readings/ a line of its own, and refuse phones with no spaces."""
-    sample = _sample(lines)
-    delimited = 2 * sum(bool(_DELIMITED.fullmatch(line)) for _, line in sample) > len(sample)
-    if delimited:
-        lines = [(number, new) for number, line in lines for new in _one_per_reading(line)]
-    if (found := _unspaced_line(_sample(lines), delimited)) is not None:
-        word, *_, phones = found[1].split()
-        raise InputError(
-            f"{path}:{found[0]}: the phones need spaces between them, or {phones[:80]!r} would be "
-            f"a single phone of {word[:80]!r}. Write each line as a word and its spaced phones, "
-            "such as 'church t\u0283 \u025c\u02d0 t\u0283'."
-        )
-    return lines
-
-
-def _sample(lines: _Lines) -> _Lines:
-    return lines[:: max(len(lines) // _SAMPLED_LINES, 1)]
-
-
-def _one_per_reading(line: str) -> list[str]:
-    found = _DELIMITED.fullmatch(line)
-    if found is None or is_tag(found[1]):
-        return [line]
-    return [
-        f"{found[1]}\t{slashed or bracketed}" for slashed, bracketed in _READING.findall(found[2])
-    ]
-
-
-def _unspaced_line(lines: _Lines, delimited: bool) -> tuple[int, str] | None:
-    """An example, if most words of some length have their pronunciation in one piece.
-
-    Splitting it would be a guess: two letters of IPA may be one affricate or diphthong, or two.
-    """
-    long_words, unspaced, has_ipa = 0, {}, False
-    for number, line in lines:
-        word, *rest = line.split()
-        fields = [field for field in rest if not _ANY_NUMBER.fullmatch(field)]
-        if len(word) >= 3 and not is_tag(word):
-            long_words += 1
-            # Commas may part several readings.
-            if fields and len(fields[0]) > 1 and all(field.endswith(",") for field in fields[:-1]):
-                unspaced[fields[0]] = number, line
-                has_ipa |= fields[0] != word and bool(_IPA.search(fields[0]))
-    is_phonetic = delimited or has_ipa or len(unspaced) > _MAX_WHOLE_WORD_PHONES
-    if is_phonetic and 2 * len(unspaced) > long_words:
-        return next(iter(unspaced.values()))
-    return None
 
 
 class _Row(NamedTuple):
