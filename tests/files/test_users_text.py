@@ -5,8 +5,11 @@ import gzip
 import os
 
 import pytest
+from hydra.core.override_parser.overrides_parser import OverridesParser
 
-from lfmmi.cli.hydra.config import compose, parse_values
+from lfmmi.cli.hydra.config import compose
+from lfmmi.cli.hydra.overrides import prepare
+from lfmmi.cli.transcribe import decode_settings
 from lfmmi.data.sources.load import load_corpus
 from lfmmi.decoding.graph.kaldi import _read_symbols
 from lfmmi.errors import InputError
@@ -94,11 +97,17 @@ def test_extensions_may_be_in_capitals(tmp_path):
     assert list(Lexicon.read(tmp_path / "WORDS.TXT.GZ").entries) == ["A"]
 
 
+def parse_values(overrides):
+    parsed = OverridesParser.create().parse_overrides(list(map(prepare, overrides)))
+    return {override.key_or_group: override.value() for override in parsed}
+
+
 def test_a_path_is_never_a_number():
     for name in ("2024.10", "2024_01_15", "007", "1e3", "1.", "+5", "inf", "2024"):
         paths = [f"out_dir={name}", f"checkpoint=[{name},a]", f"data.test={{a:{name},b:c}}"]
         found = parse_values([*paths, f"decode.lm={name}", f"logger.wandb.name={name}"])
         assert list(found.values()) == [name, [name, "a"], {"a": name, "b": "c"}, name, name]
+        assert decode_settings([f"lm={name}"]) == {"lm": name}
     found = parse_values(["seed=1_0", "decode.lm_weight=1.50", "decode.lm=null", "data.train=100"])
     assert list(found.values()) == [10, 1.5, None, 100]
 

@@ -42,7 +42,7 @@ def main(argv: list[str]) -> None:
             "to write; an LM goes after --lm."
         )
 
-    from lfmmi.cli.hydra.config import import_modules
+    from lfmmi.cli.imports import import_modules
     from lfmmi.decoding.graph.builder import build_decoding_graph
     from lfmmi.decoding.graph.grammar import word_list_lm
     from lfmmi.lang.lexicon import read_word_list

@@ -97,7 +97,7 @@ def main(argv: list[str]) -> int:
     if args.records is not None:
         rows = _from_records(args.records)
     elif args.checkpoint is not None:
-        from lfmmi.cli.hydra.config import import_modules
+        from lfmmi.cli.imports import import_modules
 
         import_modules(vars(args))
         sentences = read_sentences(args.text, None, ids=args.ids)

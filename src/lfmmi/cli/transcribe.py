@@ -13,29 +13,40 @@ import math
 import os
 import re
 import sys
+from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from lfmmi.cli.arguments import add_imports, command_parser
+from lfmmi.cli.arguments import add_imports, add_overwrite, command_parser
+from lfmmi.cli.imports import import_modules, without_collecting_garbage
 from lfmmi.errors import InputError
 
 if TYPE_CHECKING:
-    from lfmmi.recognizer.recognizer import Recognizer, Transcription
+    from lfmmi.formats.results import Transcription
+    from lfmmi.recognizer.recognizer import Recognizer
 
-_MOST_ADVISED = 10  # Looking for a near name reads the whole folder.
+# After so many failures, a missing file gets no suggestion: finding one reads its whole folder.
+_MAX_SUGGESTIONS = 10
+_KEYWORDS = {"null": None, "true": True, "false": False}
+
+
+class _Job(NamedTuple):
+    audio: str
+    name: str  # What a CTM calls the recording.
+    output: Path | None  # None prints the result.
 
 
 def _parser() -> argparse.ArgumentParser:
     parser = command_parser("transcribe", __doc__)
-    parser.add_argument("checkpoint", help="a run's final.ckpt")
+    parser.add_argument("checkpoint", help="a run's final.ckpt, or hf:NAME")
     parser.add_argument("audio", nargs="+", help="audio or video files, or folders of them")
     parser.add_argument(
         "--format",
         choices=["text", "json", "ctm", "srt", "vtt"],
         default="text",
-        help="text: the words, after the path and a tab if there are several files; json: an "
-        "object a line, with times, confidences and alternatives; ctm: a word a line; srt and "
-        "vtt: subtitles",
+        help="text: the words, after the path and a tab if there are several files; json: one "
+        "object per line, with times, confidences and alternatives; ctm: one word per line; srt "
+        "and vtt: subtitles",
     )
     parser.add_argument(
         "--out-dir", type=Path, help="write a file for each recording here, instead of printing"
@@ -54,121 +65,168 @@ def _parser() -> argparse.ArgumentParser:
         help="override a decode setting, such as lm=FILE.arpa or graph=FILE; may be repeated",
     )
     parser.add_argument("--device", default="cpu", help="such as cuda (default: cpu)")
+    add_overwrite(parser)
     add_imports(parser)
     return parser
 
 
 def _channel(text: str) -> int | str:
-    if text != "each" and not text.isdecimal():
+    if text == "each":
+        return text
+    if not text.isdecimal():
         raise argparse.ArgumentTypeError("give a number from 0, or each")
-    return text if text == "each" else int(text)
+    return int(text)
 
 
 def main(argv: list[str]) -> int:
     args = _parser().parse_intermixed_args(argv)
-    settings = [each.removeprefix("decode.") for each in args.decode]
-    if bad := [each for each in settings if not re.match(r"\w+=.", each, re.ASCII)]:
-        raise InputError(f"--decode {bad[0]!r} is not a setting. Write it as KEY=VALUE.")
+    with without_collecting_garbage():
+        from lfmmi.files.outputs import Outputs, named_paths
+        from lfmmi.recognizer.recognizer import load
+        from lfmmi.support.progress import progress
 
-    from lfmmi.cli.hydra.config import import_modules, parse_values
-    from lfmmi.files.atomic import write_text
-    from lfmmi.formats.times import recording_names
-    from lfmmi.recognizer.recognizer import load
-    from lfmmi.support.progress import progress
-
-    files = _files(args)
-    import_modules(vars(args))
-    recognizer = load(args.checkpoint, device=args.device, **parse_values(settings))
-    recognizer.load_search()  # So that a bad LM is reported once, and not for each file.
+        settings = decode_settings(args.decode)
+        jobs = _jobs(args)
+        inputs = [args.checkpoint, *named_paths(settings), *(job.audio for job in jobs)]
+        outputs = Outputs("transcript", inputs=inputs, overwrite=args.overwrite)
+        outputs.check(*(job.output for job in jobs if job.output))
+        import_modules(vars(args))
+        recognizer = load(args.checkpoint, device=args.device, **settings)
+        recognizer.load_search()  # So that a bad LM is reported once, and not for each file.
     failures = 0
-    names = recording_names([path for path, _ in files])
-    with progress("Transcribing", len(files), "files") as advance:
-        for (path, output), name in zip(files, names, strict=True):
+    with progress("Transcribing", len(jobs), "files") as advance:
+        for job in jobs:
             try:
-                if failures >= _MOST_ADVISED and not os.path.exists(path):
-                    raise InputError(f"{path}: there is no such file. Check the path.")
-                results = _transcribe(recognizer, path, args.channel, len(files) == 1)
+                if failures >= _MAX_SUGGESTIONS and not os.path.exists(job.audio):
+                    raise InputError(f"{job.audio}: there is no such file. Check the path.")
+                results = _transcribe(recognizer, job.audio, args.channel, len(jobs) == 1)
             except InputError as error:
                 print(f"lfmmi: error: {error}", file=sys.stderr)
                 failures += 1
             else:
-                named = not output and args.audio != [path]
-                text = _formatted(results, path, name, named, args)
-                write_text(output, text) if output else print(text, end="", flush=True)
+                text = _formatted(results, job, args)
+                if job.output:
+                    outputs.write_text(job.output, text)
+                else:
+                    print(text, end="", flush=True)
             advance(1)
     return int(failures > 0)
 
 
-def _files(args: argparse.Namespace) -> list[tuple[str, Path | None]]:
+def decode_settings(arguments: list[str]) -> dict[str, Any]:
+    """Read `KEY=VALUE` arguments as `decode.KEY=VALUE` is read by the commands that use Hydra."""
+    from lfmmi.recognizer.searches import FILE_SETTINGS, merge_settings
+
+    settings: dict[str, Any] = {}
+    for argument in arguments:
+        parts = re.fullmatch(r"(?:decode\.)?(\w+)=(.+)", argument, re.ASCII | re.DOTALL)
+        if parts is None:
+            raise InputError(f"--decode {argument!r} is not a setting. Write it as KEY=VALUE.")
+        key, text = parts.groups()
+        if quoted := re.fullmatch(r"""(['"])(.*)\1""", text):
+            settings[key] = os.path.expanduser(quoted[2])
+        elif key in FILE_SETTINGS and text.lower() != "null":  # The file 2024.10 is no number.
+            settings[key] = os.path.expanduser(text)
+        else:
+            settings[key] = _plain_value(text)
+    merge_settings({}, settings)  # Report a mistake now, before the wait for the model.
+    return settings
+
+
+def _plain_value(text: str) -> Any:
+    for number in (int, float):
+        with suppress(ValueError):
+            return number(text)
+    return _KEYWORDS.get(text.lower(), text)
+
+
+def _jobs(args: argparse.Namespace) -> list[_Job]:
     """Each recording, with the file for its result, which follows a folder's subfolders."""
     from lfmmi.audio.folders import recordings_under
+    from lfmmi.formats.times import recording_names
 
-    files: list[tuple[str, Path | None]] = []
-    owners: dict[Path, str] = {}
+    paths: list[str] = []
+    outputs: list[Path | None] = []
+    sources: dict[Path, str] = {}
     suffix = ".txt" if args.format == "text" else f".{args.format}"
     for given in args.audio:
         is_folder = os.path.isdir(given)
-        if not (paths := recordings_under(given) if is_folder else [given]):
+        if not (found := recordings_under(given) if is_folder else [given]):
             raise InputError(f"{given}: holds no audio or video file. Check the folder.")
-        for path in paths:
-            inner = os.path.relpath(path, given) if is_folder else os.path.basename(path)
-            output = args.out_dir and args.out_dir / (os.path.splitext(inner)[0] + suffix)
-            if output and owners.setdefault(output, path) != path:
-                raise InputError(f"{owners[output]} and {path} would both be {output}. Rename one.")
-            files.append((path, output))
-    if args.format in ("srt", "vtt") and len(files) > 1 and not args.out_dir:
+        for path in found:
+            output = None
+            if args.out_dir:
+                inner = os.path.relpath(path, given) if is_folder else os.path.basename(path)
+                output = args.out_dir / (os.path.splitext(inner)[0] + suffix)
+                if (other := sources.setdefault(output, path)) != path:
+                    raise InputError(f"{other} and {path} would both be {output}. Rename one.")
+            paths.append(path)
+            outputs.append(output)
+    if args.format in ("srt", "vtt") and len(paths) > 1 and not args.out_dir:
         raise InputError("Each recording needs a subtitle file of its own. Give --out-dir.")
-    return files
+    jobs = list(map(_Job, paths, recording_names(paths), outputs))
+    if args.format == "ctm":  # NIST's tools need the recordings in order.
+        jobs.sort(key=lambda job: job.name)
+    return jobs
 
 
 def _transcribe(
-    recognizer: Recognizer, path: str, channel: int | str | None, alone: bool
+    recognizer: Recognizer, path: str, channel: int | str | None, progress_bar: bool
 ) -> dict[int | None, Transcription]:
+    """The result of each channel that is asked for. None stands for their mean."""
     from lfmmi.audio.reading import check_exists, read_file
 
-    if not isinstance(channel, str):
-        return {channel: recognizer.transcribe(path, channel=channel, progress_bar=alone)}
-    check_exists(path)
-    count = len(read_file(path, 0.0, 0.0)[0])
-    return {n: recognizer.transcribe(path, channel=n, progress_bar=alone) for n in range(count)}
+    channels: list[int | None]
+    if isinstance(channel, str):
+        check_exists(path)
+        no_samples, _ = read_file(path, 0.0, 0.0)
+        channels = list(range(len(no_samples)))
+    else:
+        channels = [channel]
+    return {
+        number: recognizer.transcribe(path, channel=number, progress_bar=progress_bar)
+        for number in channels
+    }
 
 
 def _formatted(
-    results: dict[int | None, Transcription],
-    path: str,
-    name: str,
-    named: bool,
-    args: argparse.Namespace,
+    results: dict[int | None, Transcription], job: _Job, args: argparse.Namespace
 ) -> str:
     from lfmmi.formats import subtitles
-    from lfmmi.formats.times import ctm_lines
+    from lfmmi.formats.times import ctm_lines, sorted_ctm
 
-    apart = args.channel == "each"
+    names_channels = args.channel == "each"
     if args.format in ("srt", "vtt"):
-        cues = [
-            cue
-            for channel, result in results.items()
-            for cue in subtitles.cues(result.words, f"[{channel}] " * apart)
-        ]
-        return getattr(subtitles, args.format)(sorted(cues, key=lambda cue: cue.start))
+        cues = []
+        for channel, result in results.items():
+            cues += subtitles.cues(result.words, f"[{channel}] " if names_channels else "")
+        cues.sort(key=lambda cue: cue.start)
+        return subtitles.srt(cues) if args.format == "srt" else subtitles.vtt(cues)
     lines: list[str] = []
     for channel, result in results.items():
         if args.format == "json":
-            lines.append(_json(result, path, channel))
+            lines.append(_json(result, job.audio, channel))
         elif args.format == "ctm":
-            lines += ctm_lines(name, result.words, channel)
+            lines += ctm_lines(job.name, result.words, channel)
         else:
-            lines.append(f"{path}\t" * named + f"{channel}\t" * apart + f"{result}\n")
-    return "".join(lines)
+            columns = []
+            if not job.output and args.audio != [job.audio]:
+                columns.append(job.audio)
+            if names_channels:
+                columns.append(str(channel))
+            lines.append("\t".join([*columns, result.text]) + "\n")
+    return sorted_ctm(lines) if args.format == "ctm" else "".join(lines)
 
 
 def _json(result: Transcription, path: str, channel: int | None) -> str:
-    words = [
-        {"word": w.label, "start": w.start, "end": w.end}
-        | ({} if w.score is None else {"confidence": round(math.exp(w.score), 4)})
-        for w in result.words
-    ]
-    others = [{"text": text, "score": score} for text, score in result.alternatives]
-    source = {"audio": path} | ({} if channel is None else {"channel": channel})
-    entry = {**source, "text": result.text, "words": words, "alternatives": others}
+    entry: dict[str, Any] = {"audio": path}
+    if channel is not None:
+        entry["channel"] = channel
+    entry |= {"text": result.text, "words": []}
+    for word in result.words:
+        timed = {"word": word.label, "start": word.start, "end": word.end}
+        if word.score is not None:
+            timed["confidence"] = round(math.exp(word.score), 4)
+        entry["words"].append(timed)
+    entry["alternatives"] = [{"text": text, "score": score} for text, score in result.alternatives]
     return json.dumps(entry, ensure_ascii=False) + "\n"

@@ -73,10 +73,15 @@ def is_ensemble(encoder: Mapping[str, Any]) -> bool:
     return encoder.get("kind") == "ensemble"
 
 
+def ensemble_members(encoder: Mapping[str, Any]) -> list[Mapping[str, Any]]:
+    """The descriptions of an ensemble's encoders. Any other encoder has none."""
+    return list(encoder.get("members") or []) if is_ensemble(encoder) else []
+
+
 def is_pretrained(encoder: Mapping[str, Any]) -> bool:
     """Whether an encoder's description is of a pretrained one, or of an ensemble with one."""
     if is_ensemble(encoder):
-        return any(map(is_pretrained, encoder.get("members") or []))
+        return any(map(is_pretrained, ensemble_members(encoder)))
     return bool(encoder) and _encoder_class(encoder).is_pretrained
 
 

@@ -1,16 +1,13 @@
 """From overrides to plain settings, through Hydra."""
 
-import importlib
 import os
 import re
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, cast
 
 import yaml
-from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException, MissingConfigException
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
@@ -18,8 +15,9 @@ from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
 from lfmmi.cli.hydra.app import Hydra, hydra_app
 from lfmmi.cli.hydra.folders import current
-from lfmmi.cli.hydra.overrides import OPEN_SECTIONS, prepare
+from lfmmi.cli.hydra.overrides import OPEN_SECTIONS
 from lfmmi.cli.hydra.shipped import conf_dir
+from lfmmi.cli.imports import import_modules as import_modules
 from lfmmi.errors import InputError
 from lfmmi.support.settings import suggestion
 
@@ -92,35 +90,6 @@ def _with_home(value: Any) -> Any:
     if isinstance(value, list):
         return list(map(_with_home, value))
     return os.path.expanduser(value) if isinstance(value, str) and value[:2] == "~/" else value
-
-
-def import_from(folder: str) -> None:
-    """Put a folder on the path, as `python -m` would and an installed command does not."""
-    if folder not in sys.path:
-        sys.path.append(folder)
-
-
-def import_modules(settings: dict[str, Any], folder: str | None = None) -> None:
-    """Import the user's modules, which register their encoders and features."""
-    wanted = settings.get("imports") or []
-    if wanted:
-        import_from(folder or os.getcwd())
-    for name in map(str, wanted if isinstance(wanted, list) else [wanted]):
-        advice = "Give a module's name, without .py, from this folder or PYTHONPATH."
-        if name.endswith(".py") or not all(part.isidentifier() for part in name.split(".")):
-            raise InputError(f"imports: {name!r} is not a module's name. {advice}")
-        try:
-            importlib.import_module(name)
-        except ModuleNotFoundError as error:
-            if not f"{name}.".startswith(f"{error.name}."):
-                raise  # The module's own import failed, and its author needs the traceback.
-            raise InputError(f"imports: there is no module {name}. {advice}") from None
-
-
-def parse_values(overrides: list[str]) -> dict[str, Any]:
-    """Read `KEY=VALUE` arguments as Hydra would, with no config behind them."""
-    parsed = OverridesParser.create().parse_overrides([prepare(line) for line in overrides])
-    return {override.key_or_group: _with_home(override.value()) for override in parsed}
 
 
 def _checked(settings: dict[str, Any]) -> dict[str, Any]:

@@ -18,8 +18,9 @@ from omegaconf import DictConfig, OmegaConf, open_dict, read_write
 
 from lfmmi.cli.console import hydra_logging
 from lfmmi.cli.exit_status import report_errors
-from lfmmi.cli.hydra.config import explained, import_modules, resolved
+from lfmmi.cli.hydra.config import explained, resolved
 from lfmmi.cli.hydra.folders import absolute_path
+from lfmmi.cli.imports import import_modules
 from lfmmi.errors import InputError
 
 # From the settings to the value that a sweeper optimises.

@@ -22,13 +22,14 @@ from lfmmi.cli.hydra.app import (
     hydra_app,
     rerun_config,
 )
-from lfmmi.cli.hydra.config import explained, import_from, resolved, run_settings
+from lfmmi.cli.hydra.config import explained, resolved, run_settings
 from lfmmi.cli.hydra.folders import FOLDER_KEYS, current, removed_if_empty
 from lfmmi.cli.hydra.job import Job, JobFailed, Work, is_started_rank, run_rank
 from lfmmi.cli.hydra.overrides import prepare
 from lfmmi.cli.hydra.own_files import check_job_files, hydra_outputs
 from lfmmi.cli.hydra.shipped import conf_dir
 from lfmmi.cli.hydra.sweep import plan, run_sweep
+from lfmmi.cli.imports import import_from
 from lfmmi.errors import InputError
 from lfmmi.files.missing import path_advice
 

@@ -31,7 +31,11 @@ _WIDENED_BEAMS = ("beam", "min_active", "lattice_beam")
 
 
 def search_config(
-    description: Description, overrides: Mapping[str, Any], *, lattices: bool = False
+    description: Description,
+    overrides: Mapping[str, Any],
+    *,
+    lattices: bool = False,
+    warn: bool = True,
 ) -> SearchConfig:
     """The settings of the search that a model and the user's `decode.*` overrides call for.
 
@@ -42,12 +46,9 @@ def search_config(
     """
     settings = merge_settings(description.decode, overrides, lattices=lattices)
     config = settings.of_search(_suitable_method(description, settings, overrides))
-    defaults = asdict(DecodeConfig()) | description.decode
-    active = {"method", "widen_beams", *config.active_keys(description)}
-    for key, value in overrides.items():
-        if key not in active and value not in (None, defaults[key]):
-            logger.warning("decode.%s has no effect. %s", key, config.describe(description))
-    _warn_of_left_out_files(description, config, overrides)
+    if warn:
+        _warn_of_idle_overrides(description, config, overrides)
+        _warn_of_left_out_files(description, config, overrides)
     return config
 
 
@@ -125,6 +126,16 @@ def _suitable_method(
         remedy = "Drop it."
     culprit = next(iter(_reasons(overrides) or _reasons(asdict(settings))))
     raise InputError(f"{culprit} does not suit this {description.spec['kind']} model. {remedy}")
+
+
+def _warn_of_idle_overrides(
+    description: Description, config: SearchConfig, overrides: Mapping[str, Any]
+) -> None:
+    defaults = asdict(DecodeConfig()) | description.decode
+    active = {"method", "widen_beams", *config.active_keys(description)}
+    for key, value in overrides.items():
+        if key not in active and value not in (None, defaults[key]):
+            logger.warning("decode.%s has no effect. %s", key, config.describe(description))
 
 
 def _warn_of_left_out_files(
