@@ -1,6 +1,7 @@
 """A split's fingerprint follows its content, and neither its paths nor its times."""
 
 from dataclasses import replace
+from hashlib import sha256
 from unittest import mock
 
 import numpy as np
@@ -99,6 +100,15 @@ def test_a_recording_is_read_once_for_all_its_segments(tmp_path):
             (tmp_path / "segments").write_text(f"u long 0 {middle}\nv long {middle} 0.5\n")
             found.add(fingerprint_of(options, tmp_path / "cache"))
     assert len(found) == 2 and opened.call_count == 1
+
+
+def test_the_value_that_runs_have_stored_does_not_change(tmp_path):
+    (tmp_path / "u.wav").write_bytes(b"any bytes")
+    (tmp_path / "u.txt").write_text("one two")
+    audio = f"{sha256(b'any bytes').hexdigest()} 0.0 None None"
+    utterance = sha256(b"u\none two\n" + sha256(audio.encode()).digest()[:16]).digest()[:16]
+    found = fingerprint_of({"kind": "folder", "test": tmp_path}, tmp_path / ".cache")
+    assert found == sha256(utterance).hexdigest()[:32]
 
 
 def test_imported_numerators_are_part_of_it(shared, tmp_path):

@@ -88,6 +88,19 @@ def test_each_bad_line_of_nemos_is_named(tmp_path):
         read(path, tmp_path, "lhotse")
 
 
+def test_what_is_almost_a_source_is_told_what_it_lacks(tmp_path):
+    (tmp_path / "array.json").write_text(json.dumps([{"audio_filepath": "a.wav"}], indent=2))
+    (kaldi(tmp_path / "kaldi", a="one") / "wav.scp").unlink()
+    (tmp_path / "nothing").mkdir()
+    for name, message in [
+        ("array.json", r"array\.json:1: .*one object on each line"),
+        ("kaldi", r"neither wav\.scp nor feats\.scp"),
+        ("nothing", "holds no recordings"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            read(tmp_path / name, tmp_path)
+
+
 def test_common_voices_quotes_clips_and_speakers(tmp_path, capsys):
     samples = [record(tmp_path / f"clips/{name}.mp3") for name in "abcde"]
     path = table(

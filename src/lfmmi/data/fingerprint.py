@@ -4,6 +4,8 @@ Audio is hashed as its files' bytes, which is far quicker than decoding them and
 a decoder's version. Stored features are hashed as matrices, since an archive also holds other
 utterances. Each utterance's hash is cached under its files' paths, sizes and times, so a restart
 reads no file again.
+
+Runs store these hashes, so the same content must hash the same in every release.
 """
 
 from __future__ import annotations

@@ -1,13 +1,15 @@
-"""`data=auto`: each set is any source of speech, or a list of them, told apart by their content."""
+"""`data=auto`: each set is any source of speech, or a list of them. Content tells the kind."""
 
 import os
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from lfmmi.audio.folders import is_recording, visible_files
 from lfmmi.data.corpus import Corpus, Problems, Request, Split, as_path, set_key
 from lfmmi.data.joining import join_splits
 from lfmmi.data.sources.common_voice import is_common_voice_header, read_common_voice
@@ -75,34 +77,43 @@ def _by_reader(name: str, places: list[Any]) -> Places:
 
 def _reader_for(path: Path) -> str:
     if not os.path.isdir(path):
-        line = _first_line(path)
-        if is_nemo_line(line) or is_common_voice_header(line):
+        lines = _first_lines(path)
+        if any(map(is_nemo_line, lines)) or (lines and is_common_voice_header(lines[0])):
             return "listing"
-        if path.suffix.lower() in (".tsv", ".csv") and line:
+        if path.suffix.lower() in (".tsv", ".csv") and lines:
             raise InputError(
                 f"{path}: not a table of Common Voice's. Its first line must name the columns, "
                 "path and sentence among them, with tabs between."
             )
         return "lhotse"
-    if os.path.lexists(path / "wav.scp") or os.path.lexists(path / "feats.scp"):
+    if any(os.path.lexists(path / name) for name in ("wav.scp", "feats.scp")):
         return "kaldi"
     if (path / "clips").is_dir() and any(path.glob("*.tsv")):
         raise InputError(f"{path}: name one of Common Voice's tables, such as {path}/test.tsv.")
-    return "lhotse" if holds_manifests(path) else "folder"
+    if holds_manifests(path):
+        return "lhotse"
+    if (path / "text").is_file():
+        return "kaldi"  # Its reader says what is missing.
+    if any(map(is_recording, visible_files(path))):
+        return "folder"
+    raise InputError(
+        f"{path}: holds no recordings, no wav.scp or feats.scp, and no manifests called "
+        "cuts.jsonl.gz or the like. If it has manifests of other names, give their paths."
+    )
 
 
-def _first_line(path: Path) -> str:
+def _first_lines(path: Path) -> list[str]:
     """Empty for a pipe, which can be read only once, and for a fault that the reader reports."""
     if os.path.isfile(path):
         with suppress(InputError):
-            for _, line in read_lines(path):
-                return line
-    return ""
+            return [line for _, line in islice(read_lines(path), 3)]
+    return []
 
 
 def _listed_lines(manifests: list[Path], problems: Problems) -> Iterator[Line]:
     for manifest in manifests:
-        read = read_nemo if is_nemo_line(_first_line(manifest)) else read_common_voice
+        is_nemo = any(map(is_nemo_line, _first_lines(manifest)))
+        read = read_nemo if is_nemo else read_common_voice
         try:
             yield from read(manifest, problems)
         except InputError as error:

@@ -50,7 +50,7 @@ def read_common_voice(table: Path, problems: Problems) -> Iterator[Line]:
 
 
 def _columns(header: str) -> list[str]:
-    names = [name.strip(' "').lower() for name in header.split("\t")]
+    names = [name.strip(' "').lower().replace(" ", "_") for name in header.split("\t")]
     if "sentence" not in names:  # Mozilla's description of the tables calls it text.
         names = ["sentence" if name == "text" else name for name in names]
     return names

@@ -53,7 +53,7 @@ def listed_split(name: str, lines: Iterable[Line], problems: Problems) -> Split:
     for line in lines:
         origins.append(line.where)
         texts.append(" ".join((line.text or "").split()))
-        speakers.append(without_spaces(line.speaker or ""))
+        speakers.append(without_spaces((line.speaker or "").strip()))
         has_text.append(line.text is not None)
         audio.append(line)
     ids = Strings(audio.ids())

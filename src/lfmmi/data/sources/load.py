@@ -96,6 +96,8 @@ def load_corpus(
             request.problems.error(
                 f"The {name} data has no utterances{why}. Check {set_key(name)}."
             )
+        if not split.transcribed and name not in ("train", "val"):
+            logger.warning("%s has no transcripts, so it is decoded but has no WER.", name)
         if normalize:
             splits_read[name] = split.map_texts(normalize_text, now=True)
         else:

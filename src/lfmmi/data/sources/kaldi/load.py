@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import os
 from collections.abc import Collection, Mapping
 from pathlib import Path
@@ -16,8 +15,6 @@ from lfmmi.data.sources.kaldi.recordings import audio_is_available
 from lfmmi.data.sources.kaldi.supervision import Experiment, Numerators
 from lfmmi.errors import InputError
 from lfmmi.support.settings import configured
-
-logger = logging.getLogger(__name__)
 
 
 def load_kaldi(options: Mapping[str, Any], request: Request) -> Corpus:
@@ -44,8 +41,11 @@ def load_kaldi(options: Mapping[str, Any], request: Request) -> Corpus:
         for directory in directories:
             try:
                 files = find_files(directory, source)
-                if "text" not in files:
-                    _check_no_text(name, directory, config)
+                needs_text = name in ("train", "val") and not config.imports_graphs
+                if needs_text and "text" not in files:
+                    raise InputError(
+                        f"{directory}: has no text file. Add one, or give data.numerators."
+                    )
                 parts.append(read_split(name, files, config, numerators, report))
             except InputError as error:
                 report(str(error))
@@ -84,10 +84,3 @@ def _check_training(config: KaldiOptions) -> None:
             "data.denominator needs numerators that agree with it. Add data.numerators or "
             "data.alignments, or remove it to have all graphs built from the transcripts."
         )
-
-
-def _check_no_text(name: str, directory: Path, config: KaldiOptions) -> None:
-    if name not in ("train", "val"):
-        logger.warning("%s has no text file, so it is decoded but has no WER.", directory)
-    elif not config.imports_graphs:
-        raise InputError(f"{directory}: has no text file. Add one, or give data.numerators.")
