@@ -112,7 +112,10 @@ def test_damaged_files_give_our_error_or_a_usable_model(tmp_path):
     assert refused > 150
 
 
-def test_stored_state_of_version_1():
+@pytest.mark.parametrize("cached", [False, True])
+def test_stored_state_of_version_1(monkeypatch, cached):
+    if cached:
+        monkeypatch.setattr("lfmmi.lm.ngram._MIN_NGRAMS_TO_CACHE", 0)
     state = torch.load(FIXTURES / "word_lm_v1.pt", weights_only=True)
     score = ArpaLm.from_state_dict(state).sentence_log_prob(["a", "é"])
     assert score == pytest.approx(-0.8 * math.log(10))

@@ -3,7 +3,6 @@
 import os
 import random
 import threading
-import time
 
 import pytest
 
@@ -56,9 +55,7 @@ def test_the_order_of_a_text_s_model_is_part_of_its_key():
 
 def test_a_change_is_noticed_with_the_size_and_time_restored(tmp_path, monkeypatch):
     monkeypatch.setattr(digest, "_MIN_BYTES_TO_REMEMBER", 0)
-    monkeypatch.setattr(digest, "_MIN_AGE_SECONDS", 0.02)
     path = tmp_path / "lm.arpa"
-    time.sleep(0.05)
     read_word_lm(path)
     with monkeypatch.context() as patch:
         forbid(patch, digest.hashlib, "file_digest")
@@ -67,7 +64,6 @@ def test_a_change_is_noticed_with_the_size_and_time_restored(tmp_path, monkeypat
     with path.open("r+b") as file:
         file.write(changed)
     os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
-    time.sleep(0.05)
     assert "SIX" in read_word_lm(path).words
 
 

@@ -11,8 +11,8 @@ from lfmmi.files.missing import unreadable
 from lfmmi.files.text import StrPath
 
 _MIN_BYTES_TO_REMEMBER = 1 << 24  # Less is hashed in a few milliseconds.
-# Some file systems keep times only to the second, so a newer file could change again unnoticed.
-_MIN_AGE_SECONDS = 2
+# Two changes within one tick of a file system's clock leave the same times.
+_FINE_TICK_SECONDS, _COARSE_TICK_SECONDS = 0.05, 2
 
 
 def content_digest(path: StrPath) -> str:
@@ -35,15 +35,21 @@ def remembered(kind: str, path: StrPath, compute: Callable[[], str]) -> str:
     modification time of a file that it changes, but not the inode's change time.
     """
     status = os.stat(path)
-    is_new = abs(time.time() - status.st_ctime) < _MIN_AGE_SECONDS
-    if is_new or status.st_size < _MIN_BYTES_TO_REMEMBER:
+    if status.st_size < _MIN_BYTES_TO_REMEMBER:
         return compute()
+
+    def compute_after_tick() -> str:
+        # Once the tick has passed, any change that `compute` misses also changes the key.
+        has_fractions = status.st_ctime_ns % 10**9 != 0
+        time.sleep(_FINE_TICK_SECONDS if has_fractions else _COARSE_TICK_SECONDS)
+        return compute()
+
     # A device's number differs between the nodes that share a cache, so the path stands for it.
     identity = [os.path.realpath(path), status.st_ino, status.st_size]
     return user_cached(
         kind,
         [*identity, status.st_mtime_ns, status.st_ctime_ns],
-        make=compute,
+        make=compute_after_tick,
         save=lambda answer, entry: entry.write_text(answer, encoding="ascii"),
         load=Path.read_text,
     )

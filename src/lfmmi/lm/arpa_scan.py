@@ -48,8 +48,8 @@ def word_table(words: Sequence[str]) -> WordTable:
 @kernel
 def _fill_slots(table: WordTable) -> None:
     for word in range(len(table.starts) - 1):
-        slot, _ = _find_slot(table, table.text, table.starts[word])
-        table.slots[slot] = word
+        start, end = table.starts[word], table.starts[word + 1] - 1
+        table.slots[_find_slot(table, table.text, start, end)] = word
 
 
 @kernel
@@ -67,9 +67,15 @@ def scan_lines(
             break
         known = True
         for column in range(section.ids.shape[1]):
-            slot, cursor = _find_slot(table, data, _skip_spaces(data, cursor))
-            section.ids[row, column] = table.slots[slot]
-            known &= table.slots[slot] >= 0
+            cursor = start = _skip_spaces(data, cursor)
+            while not _ends_field(data[cursor]):
+                cursor += 1
+            # Files are sorted, so most words repeat the one above, which is quicker to test.
+            word = section.ids[row - 1, column] if row else np.int32(0)
+            if not _is_word(table, word, data, start, cursor):
+                word = table.slots[_find_slot(table, data, start, cursor)]
+            section.ids[row, column] = word
+            known &= word >= 0
         backoff, cursor = 0.0, _skip_spaces(data, cursor)
         if data[cursor] != _NEWLINE:
             backoff, cursor = _number(data, cursor)
@@ -82,22 +88,23 @@ def scan_lines(
 
 
 @helper
-def _find_slot(table: WordTable, data: np.ndarray, start: int) -> tuple[int, int]:
-    """Return the slot of the word at `start`, or the free one for it, and where the word ends."""
-    end, code = start, np.uint64(0)
-    while not _ends_field(data[end]):
-        code = (code + np.uint64(data[end])) * np.uint64(0x9E3779B97F4A7C15)
-        end += 1
-    slot = np.int64(code >> np.uint64(32)) & (len(table.slots) - 1)
-    while table.slots[slot] >= 0:
-        word = table.slots[slot]
-        offset, same = table.starts[word] - start, start
-        while same < end and table.text[offset + same] == data[same]:
-            same += 1
-        if same == end and table.text[offset + end] == _NEWLINE:
-            break
-        slot = (slot + 1) & (len(table.slots) - 1)
-    return slot, end
+def _find_slot(table: WordTable, data: np.ndarray, start: int, end: int) -> int:
+    """Return the slot of the word `data[start:end]`, or the free one where it would go."""
+    code, mask = np.uint64(0), len(table.slots) - 1
+    for position in range(start, end):
+        code = (code + np.uint64(data[position])) * np.uint64(0x9E3779B97F4A7C15)
+    slot = np.int64(code >> np.uint64(32)) & mask
+    while table.slots[slot] >= 0 and not _is_word(table, table.slots[slot], data, start, end):
+        slot = (slot + 1) & mask
+    return slot
+
+
+@helper
+def _is_word(table: WordTable, word: int, data: np.ndarray, start: int, end: int) -> bool:
+    offset = table.starts[word] - start
+    while start < end and table.text[offset + start] == data[start]:
+        start += 1
+    return start == end and table.text[offset + end] == _NEWLINE
 
 
 @helper

@@ -3,7 +3,7 @@
 import logging
 import os
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from pathlib import Path
 
 from lfmmi.errors import InputError
@@ -103,7 +103,7 @@ def _cached_for_file(path: StrPath, options: list[object], make: Callable[[], Ar
         if not os.path.isfile(path):
             return make()
         version = _version(path)
-        return cached_lm("lm", [content_digest(path), *options], make_and_check)
+        return ArpaLm.cached("lm", [content_digest(path), *options], make_and_check)
     except MemoryError:
         raise out_of_memory(path) from None
 
@@ -111,17 +111,6 @@ def _cached_for_file(path: StrPath, options: list[object], make: Callable[[], Ar
 def _version(path: StrPath) -> tuple[int, int, int]:
     status = os.stat(path)
     return status.st_ino, status.st_size, status.st_mtime_ns
-
-
-def cached_lm(kind: str, sources: Iterable[object], make: Callable[[], ArpaLm]) -> ArpaLm:
-    """Map the model that `sources` determine from the user's cache, after making it if need be."""
-    return user_cached(
-        kind,
-        [STATE_VERSION, *sources],
-        make=make,
-        save=lambda lm, entry: save_arrays(lm.state_dict(), entry),
-        load=lambda entry: ArpaLm.from_state_dict(map_arrays(entry)),
-    )
 
 
 def has_arpa_name(path: StrPath) -> bool:

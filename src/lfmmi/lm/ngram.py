@@ -5,15 +5,17 @@ from __future__ import annotations
 import hashlib
 import math
 from array import array
-from collections.abc import Iterable, Mapping, Sequence
-from functools import cache, cached_property
-from itertools import pairwise
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cache, cached_property, partial
+from itertools import chain, pairwise
 from typing import Any
 
 import numpy as np
 
 from lfmmi.errors import InputError, check_format
+from lfmmi.files.array_file import map_arrays, save_arrays
 from lfmmi.files.atomic import atomic_path
+from lfmmi.files.cache import user_cached
 from lfmmi.files.text import StrPath, open_text, read_line_blocks
 from lfmmi.lm.arpa import BOS, EOS, arpa_text, parse_arpa
 from lfmmi.lm.automaton import ROOT, Acceptor, Automaton, packed_length, tree_costs, unpack
@@ -27,6 +29,7 @@ STATE_VERSION = 2
 _PACKED = ("first_arcs", "backoff_states", "targets")
 _ARRAYS = ("first_states", "backoff_costs", "costs", *_PACKED)
 _NGRAMS_PER_CALL = 1 << 18
+_MIN_NGRAMS_TO_CACHE = 500_000  # Of a version 1 model. Fewer compile in a tenth of a second.
 
 
 class ArpaLm:
@@ -69,6 +72,17 @@ class ArpaLm:
     def read(cls, path: StrPath) -> ArpaLm:
         """Compile an ARPA file, which may be compressed. `read_word_lm` also caches the result."""
         return cls.from_levels(*parse_arpa(path, read_line_blocks(path)))
+
+    @classmethod
+    def cached(cls, kind: str, sources: Iterable[object], make: Callable[[], ArpaLm]) -> ArpaLm:
+        """Map the model that `sources` determine from the user's cache, making it if need be."""
+        return user_cached(
+            kind,
+            [STATE_VERSION, *sources],
+            make=make,
+            save=lambda lm, entry: save_arrays(lm.state_dict(), entry),
+            load=lambda entry: cls.from_state_dict(map_arrays(entry)),
+        )
 
     def write(self, path: StrPath) -> None:
         """Write an ARPA file, compressed if its name ends in `.gz`, `.xz` or `.bz2`."""
@@ -193,7 +207,11 @@ class ArpaLm:
         """The model shares the memory of the arrays, which may be mapped from a file."""
         check_format("The word LM", state["version"], STATE_VERSION)
         if state["version"] == 1:
-            return cls.from_levels(*levels_of_version_1(state))
+            vocabulary, levels = levels_of_version_1(state)
+            make = partial(cls.from_levels, vocabulary, levels)
+            if sum(len(level.keys) for level in levels) < _MIN_NGRAMS_TO_CACHE:
+                return make()
+            return cls.cached("lm", [state["vocabulary"], *chain.from_iterable(levels)], make)
         fields = {name: state[name] for name in Automaton._fields}
         for name in _ARRAYS:
             fields[name] = np.ascontiguousarray(fields[name])

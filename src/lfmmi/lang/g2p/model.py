@@ -130,10 +130,10 @@ class G2p:
     @cached_property
     def _lm(self) -> ArpaLm:
         from lfmmi.lang.g2p.search import graphone_lm
-        from lfmmi.lm.load import cached_lm
+        from lfmmi.lm.ngram import ArpaLm
 
         sources = [self.stream, self.order]
-        return cached_lm("g2p-lm", sources, lambda: graphone_lm(self.stream, self.order))
+        return ArpaLm.cached("g2p-lm", sources, lambda: graphone_lm(self.stream, self.order))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.graphones, self.stream, self.order, self.cased)  # No n-gram.

@@ -51,7 +51,7 @@ def _causal_lm(name: str, recase: bool) -> RescoringLm:
     source = name.removeprefix("hf:")
     try:
         model = AutoModelForCausalLM.from_pretrained(
-            source, dtype=torch.float32, trust_remote_code=False
+            source, dtype=torch.float32, trust_remote_code=False, use_kernels=False
         )
         tokenizer = AutoTokenizer.from_pretrained(source, trust_remote_code=False)
     except Exception as error:  # The hub, the tokenizers and safetensors each have their own.
