@@ -85,6 +85,7 @@ def test_regular_spelling_is_learnt_exactly(name):
             assert model.pronounce(form) == phones, form
 
 
+@pytest.mark.slow
 def test_held_out_cmudict_words(shared):
     """An eighth of the lexicon, for speed. benchmarks/g2p.py measures the whole."""
     entries = Lexicon.read(shared / "librispeech" / "lexicon.txt.gz").entries
@@ -273,6 +274,7 @@ def kaldi_dir(folder, texts):
     return folder
 
 
+@pytest.mark.slow
 def test_a_checkpoint_pronounces_new_words_without_the_lexicon(lexicon, tmp_path, capsys):
     train = kaldi_dir(tmp_path / "train", [f"té {TRAINED}", TRAINED] * 2)
     val = kaldi_dir(tmp_path / "val", [f"té {UNSEEN}"])

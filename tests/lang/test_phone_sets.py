@@ -3,8 +3,12 @@
 import pytest
 
 from lfmmi import InputError
+from lfmmi.data import SpeechDataModule
 from lfmmi.lang.phone_sets import PhoneMatcher
-from tests.lang.languages import lexicon_lang
+from lfmmi.models.checkpoint import save_checkpoint
+from lfmmi.training import SpeechModule
+from tests.lang.languages import lexicon_lang, write_lexicon
+from tests.lang.test_g2p import kaldi_dir
 
 PLAIN = {"ONE": "W AH N", "TWO": "T UW", "TEN": "T EH N", "OH": "OW", "<unk>": "SPN"}
 STRESSED = {"ONE": "W AH1 N", "TWO": "T UW1", "UNTO": "AH0 N T UW1", "TEN": "T EH1 N"}
@@ -94,3 +98,18 @@ def test_fine_tuning_refuses_another_alphabet(match, model, lexicon):
 def test_copies_of_phones_are_not_another_notation(match):
     options = {"homophone_min_count": 1, "word_initial_min_count": 1}
     assert match(PLAIN | {"TOO": "T UW", "NO": "N OW"}, {"NEW": "N UW1"}, **options) == ["N UW"]
+
+
+def test_fine_tuning_with_stress_marks_keeps_the_trained_phones(tmp_path):
+    def system(name, texts, lexicon, **settings):
+        kaldi_dir(tmp_path / name, texts)
+        data = SpeechDataModule.from_data(tmp_path / name, cache_dir=tmp_path, val_fraction=0)
+        entries = {word: [phones] for word, phones in lexicon.items()}
+        lang = {"lexicon": write_lexicon(tmp_path, entries, f"{name}.dict")}
+        return SpeechModule.for_data(data, lang=lang, **settings).system
+
+    old = system("old", ["ONE TWO", "TEN"], PLAIN, model={"encoder": {"dim": 16, "bottleneck": 8}})
+    save_checkpoint(old, tmp_path / "old.ckpt")
+    new = system("new", ["ONE UNTO", "TEN"], STRESSED, finetune_from=tmp_path / "old.ckpt")
+    assert new.lang.tokens == old.lang.tokens
+    assert new.lang.decode(new.lang.encode("ONE UNTO")) == "W AH N AH N T UW"

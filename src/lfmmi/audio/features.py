@@ -135,7 +135,8 @@ class Extractor:
         scaled = wave * np.float32(_INT16_SCALE)
         if self.config.dither:
             scaled += np.float32(self.config.dither) * _dither(len(scaled))
-        features = self._transform(scaled)
+        with np.errstate(invalid="ignore", over="ignore"):  # Callers check for NaN and infinity.
+            features = self._transform(scaled)
         if features.shape[1:] != (self.dims,):
             raise InputError(
                 f"features.kind={self.config.kind} made a matrix of shape {features.shape}, "

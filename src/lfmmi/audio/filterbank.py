@@ -12,6 +12,7 @@ their liftered cosine transform is the MFCCs.
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -28,7 +29,7 @@ Matrix = NDArray[np.float32]
 WINDOW_SECONDS = 0.025
 _BLOCK_FRAMES = 128  # So many are computed at once, which keeps them in the CPU's cache.
 _MIN_MEL_ENERGY = np.finfo(np.float32).eps
-_WINDOWS = {
+_WINDOWS: dict[str, Callable[[int], Floats]] = {
     "povey": lambda length: np.hanning(length) ** 0.85,
     "hanning": np.hanning,
     "hamming": np.hamming,

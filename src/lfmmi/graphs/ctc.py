@@ -136,7 +136,7 @@ def _pad(
     targets: Targets, lengths: Tensor | Sequence[int] | None
 ) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
     """Return the labels as (batch, longest target), and the (batch,) lengths."""
-    if hasattr(targets, "shape") and targets.dtype != object:
+    if hasattr(targets, "dtype") and targets.dtype != object:
         padded, sizes = _integers(targets, "CTC targets"), None
     else:
         padded, sizes = _pad_lists(targets)

@@ -91,5 +91,6 @@ def remember_labels(fst: Fst, carry: Callable[[Ints, Ints], Ints]) -> tuple[Fst,
     entered = copied.ilabel.copy()
     empty = entered == 0
     entered[empty] = carry(copied.dst[empty], memory[copy[empty]])
-    dst: Ints = np.searchsorted(codes, code(copied.dst, entered))
-    return replace(copied, src=copy, dst=dst, final_cost=ordered.final_cost[codes // width]), memory
+    dst = np.searchsorted(codes, code(copied.dst, entered)).astype(np.int32)
+    src, final_cost = np.asarray(copy, np.int32), ordered.final_cost[codes // width]
+    return replace(copied, src=src, dst=dst, final_cost=final_cost), memory

@@ -30,7 +30,7 @@ def stationary_distribution(graph: Graph) -> NDArray[np.float64]:
             break
         current /= current.sum()
         summed += current
-        current = np.bincount(graph.dst, current[graph.src] * arc_prob, states)
+        current[:] = np.bincount(graph.dst, current[graph.src] * arc_prob, states)
     return summed / max(summed.sum(), 1.0)
 
 

@@ -26,6 +26,7 @@ from lfmmi.lang.units.characters import Characters
 from lfmmi.lang.units.phones import Phones
 from lfmmi.lang.units.subwords import Subwords
 from lfmmi.lang.units.words import Words
+from lfmmi.support.arrays import Ints
 from lfmmi.text.words import letter_case, split_words
 
 if TYPE_CHECKING:
@@ -89,7 +90,7 @@ class Lang:
                 raise InputError(f"lang.{name} is for phones. Set lang.lexicon, or drop it.")
         oov = check_coverage(words, units, config)
         size = len(units.tokens)
-        biphones = np.zeros(0, np.int64)
+        biphones: Ints = np.zeros(0, np.int64)
         grammar: PhoneLm | WordLoop | None = None
         if mmi:
             usable = [text for text in texts if not oov or oov.isdisjoint(text.split())]

@@ -94,6 +94,7 @@ class PhoneLm:
     def fst(self) -> Fst:
         """The LM as a deterministic acceptor, with its arcs sorted by state."""
         size, states = self.num_tokens, len(self.histories)
+        events: Ints
         if self.smoothed:
             events, probability = np.arange(states * size), self._interpolated().ravel()
         else:
@@ -105,7 +106,7 @@ class PhoneLm:
         src, probability, token = src[token > 0], probability[token > 0], token[token > 0]
         length = self._lengths[src]
         extended = (self.histories[src] - size**length) * size + token
-        dst = _longest_suffix(self.histories, extended, length + 1, size)
+        dst = _longest_suffix(self.histories, extended, length + 1, size).astype(np.int32)
         return Fst(0, src, dst, token, np.zeros_like(src), -np.log(probability), -final)
 
     def arcs(self, state: int) -> dict[int, tuple[int, float]]:
@@ -249,7 +250,7 @@ def _best_splits(
     return ranked[np.sort(np.unique(ranked[:, 2], return_index=True)[1]), :2].tolist()
 
 
-def _split_entropy(part: Floats, whole: Floats) -> Floats:
+def _split_entropy(part: Floats | Ints, whole: Floats) -> Floats:
     """`whole` times the entropy of dividing it into `part` and the rest."""
     whole_term, part_term, rest_term = (
         x * np.log(x.clip(min=1)) for x in (whole, part, whole - part)

@@ -36,7 +36,8 @@ class TokenCounts:
             raise InputError(
                 f"{order}-grams over {num_tokens} tokens are too many. Lower lang.phone_lm_order."
             )
-        ngrams = counts = np.zeros(0, np.int64)
+        ngrams: Ints = np.zeros(0, np.int64)
+        counts: Ints = np.zeros(0, np.int64)
         for stream in streams:
             codes = stream.astype(np.int64)
             older = np.ones_like(codes)
