@@ -22,8 +22,8 @@ from lhotse import SupervisionSegment as Segment
 from lhotse.cut import MixedCut, MixTrack, PaddingCut
 from lhotse.features import io as storage
 
-from lfmmi.data.corpus import Request
 from lfmmi.data.sources.lhotse.manifests import read_manifests
+from lfmmi.data.sources.request import Request
 from tests.data.makers import RATE, noise
 
 RELEASED = Path(__file__).parents[1] / "fixtures" / "data" / "released"

@@ -189,6 +189,15 @@ def test_kaldi_directories_keep_their_own_features_and_numerators(shared, tmp_pa
     assert both.num_frames[-1] == second.num_frames[-1] and both.normalized == second.normalized
 
 
+def test_an_utterance_that_another_part_has_is_not_missing(tmp_path):
+    parts = [kaldi(tmp_path / key, **{key: "said"}) for key in "ab"]
+    for part in parts:
+        (part / "text").write_text("a one\nb two\nc three\n")
+    split = read(parts, tmp_path)
+    assert list(split.texts) == ["one", "two"]
+    assert [skip.reference for skip in split.skipped] == ["three"]
+
+
 def test_parts_that_do_not_go_together_are_refused(tmp_path):
     first, again = kaldi(tmp_path / "a", u="one"), kaldi(tmp_path / "b", u="two")
     untranscribed = kaldi(tmp_path / "c", v="")

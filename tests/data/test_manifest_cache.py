@@ -4,8 +4,8 @@ from unittest import mock
 
 import pytest
 
-from lfmmi.data.corpus import Request
-from lfmmi.data.sources.lhotse import columns, manifests
+from lfmmi.data.sources.lhotse import columns, manifests, reader
+from lfmmi.data.sources.request import Request
 from lfmmi.errors import InputError
 from tests.data.makers import cut, manifest
 
@@ -21,7 +21,7 @@ def test_a_manifest_is_read_once_until_it_or_its_audio_moves(tmp_path, monkeypat
     path = manifest(folder / "cuts.jsonl", entries)
 
     def read(**options):
-        with mock.patch.object(manifests, "to_cut", side_effect=manifests.to_cut) as parsed:
+        with mock.patch.object(reader, "to_cut", side_effect=reader.to_cut) as parsed:
             split = manifests.read_manifests("train", path, Request(tmp_path / "cache"), **options)
         audio = [each.fingerprint() for each in split.audio]
         said = [list(each) for each in (split.ids, split.texts, split.speakers, split.origins)]

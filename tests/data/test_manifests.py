@@ -16,9 +16,9 @@ from lhotse.features.io import (
     close_cached_file_handles,
 )
 
-from lfmmi.data.corpus import Request
 from lfmmi.data.sources.lhotse.manifests import read_manifests
 from lfmmi.data.sources.load import load_corpus
+from lfmmi.data.sources.request import Request
 from lfmmi.errors import InputError
 from tests.data.makers import RATE, corpus_of, cut, damaged, manifest, module_of, noise
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -18,18 +17,22 @@ from lfmmi.audio.features import FeatureConfig
 from lfmmi.batch import Batch
 from lfmmi.data.batching.config import LoaderConfig
 from lfmmi.data.batching.limits import Integers
+from lfmmi.data.batching.loading import (
+    UnusableFeaturesLog,
+    batch_loader,
+    fixed_specs,
+    rank_and_world_size,
+)
 from lfmmi.data.batching.resumable import ResumableLoader
-from lfmmi.data.batching.sampler import fixed_batches
 from lfmmi.data.batching.training_set import TrainingSet
-from lfmmi.data.batching.workers import TaskLoader, cores_per_rank
+from lfmmi.data.batching.workers import TaskLoader
 from lfmmi.data.corpus import Corpus, Skip, Split
-from lfmmi.data.dataset import BatchDataset, BatchSpec
+from lfmmi.data.dataset import BatchSpec
 from lfmmi.data.fingerprint import split_fingerprint
 from lfmmi.data.inputs.augment import AugmentConfig
 from lfmmi.data.inputs.feature_defaults import resolve_features
 from lfmmi.data.model_inputs import ModelInputs
 from lfmmi.data.prepared import PreparedSplit, prepare_split
-from lfmmi.data.skipping import NOT_FINITE
 from lfmmi.data.sources.load import load_corpus
 from lfmmi.errors import InputError
 from lfmmi.files.text import StrPath
@@ -38,8 +41,6 @@ from lfmmi.support.settings import check_integer, configured
 logger = logging.getLogger(__name__)
 
 Loader = TaskLoader | ResumableLoader  # A Trainer gets a ResumableLoader.
-
-_GPU_WORKERS = 4
 
 
 class SpeechDataModule(pl.LightningDataModule):
@@ -78,7 +79,7 @@ class SpeechDataModule(pl.LightningDataModule):
         self._requested_splits: Sequence[str] = ()
         self._corpus_as_read = corpus
         self._chunks: Split | None = None
-        self._reported_unusable: dict[str, set[int]] = defaultdict(set)
+        self._log_unusable = UnusableFeaturesLog()
         self._not_decoded: set[str] = set()
         self._set_inputs(inputs or ModelInputs())
 
@@ -178,7 +179,7 @@ class SpeechDataModule(pl.LightningDataModule):
     def train_dataloader(self, rank: int | None = None, world_size: int | None = None) -> Loader:
         """The steps of the current epoch that are still to be taken."""
         sampler = self._training.sampler
-        sampler.set_rank(*self._ranks(rank, world_size))
+        sampler.set_rank(*rank_and_world_size(self.trainer, rank, world_size))
         if self.trainer is None:
             return self._loader("train", self._training)
         # The sampler moves on at an epoch's last batch, before that epoch's validation.
@@ -234,10 +235,12 @@ class SpeechDataModule(pl.LightningDataModule):
 
     def largest_batch(self) -> Batch:
         """The training batch that needs the most memory."""
-        return self._finish("train", self._training.dataset(self._training.largest()))
+        dataset = self._training.dataset
+        return self._log_unusable(dataset, dataset(self._training.largest()))
 
     def steps_per_epoch(self, world_size: int | None = None) -> int:
-        return -(-self._training.sampler.num_batches // self._ranks(0, world_size)[1])
+        _, ranks = rank_and_world_size(self.trainer, 0, world_size)
+        return -(-self._training.sampler.num_batches // ranks)
 
     @property
     def training_frames(self) -> int:
@@ -345,57 +348,14 @@ class SpeechDataModule(pl.LightningDataModule):
     def _fixed_loader(
         self, name: str, groups: list[Integers], rank: int | None, world_size: int | None
     ) -> TaskLoader:
-        """No batch holds rows of two `groups`."""
-        rank, world_size = self._ranks(rank, world_size)
-        specs = []
-        for rows in filter(len, groups):
-            lengths = self._get(name).lengths[rows]
-            shortest = rows.item(lengths.argmin())
-            for batch in fixed_batches(lengths, self.loader.limits(), rank, world_size):
-                if batch:
-                    specs.append(BatchSpec(rows[batch].tolist()))
-                else:
-                    specs.append(BatchSpec([shortest], filler=True))
-        return self._loader(name, specs)
+        rank, world_size = rank_and_world_size(self.trainer, rank, world_size)
+        lengths, limits = self._get(name).lengths, self.loader.limits()
+        return self._loader(name, fixed_specs(groups, lengths, limits, rank, world_size))
 
     def _loader(self, name: str, specs: TrainingSet | list[BatchSpec]) -> TaskLoader:
-        device = None if self.trainer is None else self.trainer.strategy.root_device
-        cuda = device is not None and device.type == "cuda"
-        dataset, workers = self._get(name).dataset, self.loader.workers
-        if workers is None and cuda and self.trainer is not None:
-            workers = min(_GPU_WORKERS, cores_per_rank(self.trainer.num_devices) - 1)
-        return TaskLoader(
-            partial(_make_for_gpu, dataset) if cuda else dataset,
-            specs,
-            workers=workers or 0,
-            finish=partial(self._finish, name),
-            pin_memory=cuda,
-        )
-
-    def _finish(self, name: str, made: tuple[Batch, list[int]]) -> Batch:
-        """Runs in the main process, which alone can remember what it has already reported."""
-        batch, unusable_rows = made
-        reported = self._reported_unusable[name]
-        for row in unusable_rows:
-            if row not in reported:
-                reported.add(row)
-                logger.warning(
-                    "%s: %s has %s, and is not scored (%d so far).",
-                    name,
-                    self._splits[name].ids[row],
-                    NOT_FINITE,
-                    len(reported),
-                )
-        return batch
-
-    def _ranks(self, rank: int | None, world_size: int | None) -> tuple[int, int]:
-        if self.trainer is not None:
-            found = self.trainer.global_rank, self.trainer.world_size
-        elif torch.distributed.is_available() and torch.distributed.is_initialized():
-            found = torch.distributed.get_rank(), torch.distributed.get_world_size()
-        else:
-            found = 0, 1
-        return found[0] if rank is None else rank, world_size or found[1]
+        dataset = self._get(name).dataset
+        finish = partial(self._log_unusable, dataset)
+        return batch_loader(dataset, specs, self.trainer, self.loader.workers, finish)
 
 
 def _read_corpus(
@@ -412,13 +372,3 @@ def _read_corpus(
 def _with_text_option(inputs: ModelInputs, options: Mapping[str, Any]) -> ModelInputs:
     """Text is normalised if either the model or the user asks for it."""
     return replace(inputs, normalize_text=True) if options.get("normalize_text") else inputs
-
-
-def _make_for_gpu(dataset: BatchDataset, spec: BatchSpec) -> tuple[Batch, list[int]]:
-    """Also lay the graphs out for the kernels, here in the worker and not in the training step."""
-    from lfmmi.kernels.triton import prepare
-
-    batch, unusable = dataset(spec)
-    if batch.numerators is not None:
-        prepare(batch.numerators)
-    return batch, unusable

@@ -7,13 +7,15 @@ from typing import Any
 import numpy as np
 
 from lfmmi.data.columns import Chained, Lazy
-from lfmmi.data.corpus import COLUMNS, Problems, Split
+from lfmmi.data.corpus import COLUMNS, Problems, Skip, Split
 from lfmmi.errors import InputError
 
 
 def join_splits(parts: Sequence[Split], problems: Problems) -> Split:
     """The utterances of each part in turn, uncopied, with the columns that all the parts have."""
-    skipped = [skip for part in parts for skip in part.skipped]
+    if len(parts) == 1:
+        return parts[0]
+    skipped = _skipped_by_all(parts)
     parts = [part for part in parts if len(part)] or parts[:1]
     if len(parts) == 1:
         return replace(parts[0], skipped=skipped)
@@ -27,6 +29,16 @@ def join_splits(parts: Sequence[Split], problems: Problems) -> Split:
     if columns["features"] is not None:
         columns["num_frames"] = np.concatenate([np.asarray(part.num_frames) for part in parts])
     return replace(parts[0], skipped=skipped, **columns).without_duplicates(problems)
+
+
+def _skipped_by_all(parts: Sequence[Split]) -> list[Skip]:
+    """Parts may share one file of transcripts, so that each skips the others' utterances."""
+    skips = {skip.id: skip for part in parts for skip in part.skipped}
+    if skips:
+        for part in parts:
+            for key in part.ids:
+                skips.pop(key, None)
+    return list(skips.values())
 
 
 def _check_alike(parts: Sequence[Split]) -> None:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from lfmmi.audio.folders import is_recording, visible_files
-from lfmmi.data.corpus import Corpus, Problems, Request, Split, as_path, set_key
+from lfmmi.data.corpus import Corpus, Problems, Split
 from lfmmi.data.joining import join_splits
 from lfmmi.data.sources.common_voice import is_common_voice_header, read_common_voice
 from lfmmi.data.sources.folder import read_folders
@@ -20,6 +20,7 @@ from lfmmi.data.sources.lhotse.manifest_files import holds_manifests
 from lfmmi.data.sources.lhotse.manifests import has_audio, read_manifests, without_features
 from lfmmi.data.sources.listing import Line, listed_split
 from lfmmi.data.sources.nemo import is_nemo_line, read_nemo
+from lfmmi.data.sources.request import Request, as_path, set_key
 from lfmmi.errors import InputError
 from lfmmi.files.text import read_lines
 from lfmmi.support.settings import configured

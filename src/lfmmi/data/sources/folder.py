@@ -7,17 +7,9 @@ from typing import Any
 from lfmmi.audio.folders import is_recording, visible_files, warn_of_other_files
 from lfmmi.audio.reading import AudioFile
 from lfmmi.data.columns import Mapped
-from lfmmi.data.corpus import (
-    NO_AUDIO,
-    NO_TRANSCRIPT,
-    Corpus,
-    Problems,
-    Request,
-    SetOptions,
-    Skip,
-    Split,
-)
+from lfmmi.data.corpus import NO_AUDIO, NO_TRANSCRIPT, Corpus, Problems, Skip, Split
 from lfmmi.data.joining import join_splits
+from lfmmi.data.sources.request import Request, SetOptions
 from lfmmi.errors import InputError
 from lfmmi.files.strings import Strings
 from lfmmi.support.settings import configured

@@ -13,8 +13,9 @@ from typing import Any, Literal
 
 import numpy as np
 
-from lfmmi.data.corpus import Corpus, Problems, Request, Split, log_skips, set_key
+from lfmmi.data.corpus import Corpus, Problems, Split, log_skips
 from lfmmi.data.sources.lhotse.cutsets import fixed_seed
+from lfmmi.data.sources.request import Request, set_key
 from lfmmi.errors import InputError
 from lfmmi.files.text import StrPath
 from lfmmi.support.registry import Registry

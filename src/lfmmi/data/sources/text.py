@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from lfmmi.data.columns import Mapped
-from lfmmi.data.corpus import Corpus, Request, SetOptions, Split, set_key
+from lfmmi.data.corpus import Corpus, Split
+from lfmmi.data.sources.request import Request, SetOptions, set_key
 from lfmmi.errors import InputError
 from lfmmi.files.strings import Strings
 from lfmmi.files.text import read_lines

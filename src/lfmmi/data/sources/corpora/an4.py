@@ -6,18 +6,9 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from lfmmi.audio.reading import AudioFile
-from lfmmi.data.corpus import (
-    NO_AUDIO,
-    NO_TRANSCRIPT,
-    Corpus,
-    Problems,
-    Request,
-    Skip,
-    Split,
-    as_path,
-    duplicate_id,
-)
+from lfmmi.data.corpus import NO_AUDIO, NO_TRANSCRIPT, Corpus, Problems, Skip, Split, duplicate_id
 from lfmmi.data.sources.corpora.download import download_folder, fetch_unpacked
+from lfmmi.data.sources.request import Request, as_path
 from lfmmi.errors import InputError
 from lfmmi.files.missing import path_advice
 from lfmmi.files.text import read_lines

@@ -13,9 +13,10 @@ from typing import Any
 
 import numpy as np
 
-from lfmmi.data.corpus import Corpus, Request, Split
+from lfmmi.data.corpus import Corpus, Split
 from lfmmi.data.sources.corpora.synthesiser import SAMPLE_RATE, Voice, speak
 from lfmmi.data.sources.lhotse.manifests import read_manifests
+from lfmmi.data.sources.request import Request
 from lfmmi.errors import InputError
 from lfmmi.files.atomic import atomic_path, write_text
 from lfmmi.files.cache import locked

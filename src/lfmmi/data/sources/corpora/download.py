@@ -17,7 +17,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from lfmmi.data.corpus import as_path
+from lfmmi.data.sources.request import as_path
 from lfmmi.errors import InputError
 from lfmmi.files.cache import locked
 from lfmmi.support.progress import progress

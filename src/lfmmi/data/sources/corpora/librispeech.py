@@ -12,16 +12,7 @@ from urllib.parse import urlsplit
 
 from lfmmi.audio.reading import AudioFile, file_stamp
 from lfmmi.data.columns import Mapped
-from lfmmi.data.corpus import (
-    NO_AUDIO,
-    NO_TRANSCRIPT,
-    Corpus,
-    Problems,
-    Request,
-    Skip,
-    Split,
-    as_path,
-)
+from lfmmi.data.corpus import NO_AUDIO, NO_TRANSCRIPT, Corpus, Problems, Skip, Split
 from lfmmi.data.joining import join_splits
 from lfmmi.data.sources.corpora.download import (
     download_folder,
@@ -32,6 +23,7 @@ from lfmmi.data.sources.corpora.download import (
 )
 from lfmmi.data.sources.kaldi.directory import find_files, read_split
 from lfmmi.data.sources.kaldi.options import KaldiOptions
+from lfmmi.data.sources.request import Request, as_path
 from lfmmi.errors import InputError
 from lfmmi.files.atomic import write_text
 from lfmmi.files.cache import locked

@@ -7,12 +7,13 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
-from lfmmi.data.corpus import Corpus, Request, Split, log_audio_preferred
+from lfmmi.data.corpus import Corpus, Split
 from lfmmi.data.joining import join_splits
 from lfmmi.data.sources.kaldi.directory import find_files, read_split
 from lfmmi.data.sources.kaldi.options import KaldiOptions
 from lfmmi.data.sources.kaldi.recordings import audio_is_available
 from lfmmi.data.sources.kaldi.supervision import Experiment, Numerators
+from lfmmi.data.sources.request import Request, log_audio_preferred
 from lfmmi.errors import InputError
 from lfmmi.support.settings import configured
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from lfmmi.data.corpus import SetOptions
+from lfmmi.data.sources.request import SetOptions
 from lfmmi.errors import InputError
 from lfmmi.support.settings import check_choice
 

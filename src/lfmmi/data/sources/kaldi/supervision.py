@@ -14,9 +14,9 @@ from numpy.typing import NDArray
 
 from lfmmi.audio.reading import file_stamp
 from lfmmi.data.columns import Lazy, Selection
-from lfmmi.data.corpus import as_path
 from lfmmi.data.sources.kaldi.options import KaldiOptions
 from lfmmi.data.sources.kaldi.stored import location_stamp
+from lfmmi.data.sources.request import as_path
 from lfmmi.errors import InputError
 from lfmmi.files.archive import Table, split_specifier
 from lfmmi.files.binary import BinaryReader

@@ -15,7 +15,8 @@ from typing import Any
 import numpy as np
 
 from lfmmi.audio.reading import file_stamp
-from lfmmi.data.corpus import Request, Skip
+from lfmmi.data.corpus import Skip
+from lfmmi.data.sources.request import Request
 from lfmmi.files.cache import cache_key, get_or_make
 from lfmmi.files.scp import resolve_path
 from lfmmi.files.strings import Strings

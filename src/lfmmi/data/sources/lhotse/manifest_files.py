@@ -10,10 +10,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from lfmmi.data.corpus import Problems, as_path
+from lfmmi.data.corpus import Problems
 from lfmmi.data.sources.lhotse import shar
 from lfmmi.data.sources.lhotse.cutsets import cutset_entries
 from lfmmi.data.sources.lhotse.entries import checked
+from lfmmi.data.sources.request import as_path
 from lfmmi.errors import InputError
 from lfmmi.files.missing import unreadable
 from lfmmi.files.text import read_lines, read_whole
