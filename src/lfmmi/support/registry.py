@@ -19,21 +19,12 @@ class Registry(Generic[Entry]):
     Args:
         setting: the key that chooses, such as "model.kind".
         function: the public function that registers, for messages.
-        built_in: each is the entry, or its "module:name", to import when it is first chosen.
-        replaceable: more such, which are newer than the function. A user's code may have taken
-            one of their names already, and keeps it.
+        built_in: by kind, the entry or its "module:name", which is imported when first chosen.
     """
 
-    def __init__(
-        self,
-        setting: str,
-        function: str,
-        built_in: Mapping[str, Entry | str],
-        replaceable: Mapping[str, Entry | str] | None = None,
-    ) -> None:
+    def __init__(self, setting: str, function: str, built_in: Mapping[str, Entry | str]) -> None:
         self._setting, self._function = setting, function
-        self._replaceable = dict(replaceable or {})
-        self.entries: dict[str, Any] = {**built_in, **self._replaceable}
+        self.entries: dict[str, Any] = dict(built_in)
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.entries)
@@ -48,15 +39,15 @@ class Registry(Generic[Entry]):
         return pkgutil.resolve_name(entry) if isinstance(entry, str) else entry
 
     def register(self, kind: str, entry: Entry) -> None:
-        """A notebook's cell that is run again may replace its own entry, and no other."""
+        """A name that is taken is refused, unless the same definition is run again."""
         if not isinstance(kind, str) or not callable(entry):
             raise InputError(f"{self._function} takes a name, and then a class or function.")
-        taken = self.entries.get(kind) is not self._replaceable.get(kind)
-        if taken and kind in self.entries and _origin(self.entries[kind]) != _origin(entry):
+        if kind in self.entries and _origin(self.entries[kind]) != _origin(entry):
             raise InputError(f"There is already a {self._setting} {kind!r}. Choose another name.")
         self.entries[kind] = entry
 
 
 def _origin(entry: Any) -> Any:
+    """What stays the same when a notebook's cell defines the entry a second time."""
     name = getattr(entry, "__qualname__", "<lambda>")
     return entry if name.endswith("<lambda>") else (entry.__module__, name)

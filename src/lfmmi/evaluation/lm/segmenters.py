@@ -5,10 +5,9 @@ import math
 from collections.abc import Callable, Collection, Iterator
 from functools import cache
 from itertools import pairwise
-from pathlib import Path
 
 from lfmmi.errors import InputError
-from lfmmi.files.missing import unreadable
+from lfmmi.files.sentencepiece_model import read_sentencepiece_model
 from lfmmi.files.text import StrPath, read_lines
 
 CONTINUES = "@@"
@@ -34,15 +33,7 @@ def join_pieces(pieces: list[str]) -> list[str]:
 
 def read_sentencepiece(path: StrPath) -> tuple[Segmenter, set[str]]:
     """Return a model's segmenter, which gives an unknown piece as its text, and its pieces."""
-    from sentencepiece import SentencePieceProcessor
-
-    model = SentencePieceProcessor()
-    try:
-        model.load_from_serialized_proto(Path(path).read_bytes())
-    except OSError as error:
-        raise unreadable(path, error) from None
-    except (RuntimeError, ValueError):
-        raise InputError(f"{path}: not a SentencePiece model. Give the .model file.") from None
+    model, _ = read_sentencepiece_model(path)
     pieces = {model.id_to_piece(i) for i in range(len(model)) if not model.is_unknown(i)}
     return lambda words: model.encode(" ".join(words), out_type=str), pieces
 

@@ -10,7 +10,6 @@ from collections import Counter
 from collections.abc import Sequence
 from functools import cached_property
 from itertools import groupby
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -18,7 +17,7 @@ from numpy.typing import NDArray
 from sentencepiece import SentencePieceProcessor, SentencePieceTrainer
 
 from lfmmi.errors import InputError
-from lfmmi.files.missing import unreadable
+from lfmmi.files.sentencepiece_model import read_sentencepiece_model
 from lfmmi.lang.config import LangConfig
 from lfmmi.lang.lexicon import Entries
 from lfmmi.lang.units.base import BLANK, SILENCE, Spelling, Units
@@ -139,17 +138,7 @@ class Subwords(Units):
 
 
 def _read(path: str) -> bytes:
-    try:
-        model = Path(path).read_bytes()
-    except OSError as error:
-        raise unreadable(path, error) from None
-    processor = SentencePieceProcessor()
-    try:
-        processor.load_from_serialized_proto(model)
-    except (RuntimeError, ValueError, OSError):
-        raise InputError(
-            f"{path}: not a SentencePiece model. Give the .model file, not the .vocab."
-        ) from None
+    processor, model = read_sentencepiece_model(path)
     pieces = [processor.id_to_piece(piece) for piece in range(len(processor))]
     marks_words = "▁" in "".join(processor.encode("a", out_type=str))
     if not marks_words or any("▁" in piece.strip("▁") for piece in pieces):

@@ -13,7 +13,8 @@ from torch.nn.utils.rnn import pad_sequence
 from lfmmi.audio.waveform import FRAME_SAMPLES, FRAME_SHIFT
 from lfmmi.errors import InputError
 from lfmmi.models.encoders.base import frame_mask
-from lfmmi.models.encoders.hub import build_encoder_module, import_transformers
+from lfmmi.models.encoders.hub import build_encoder_module
+from lfmmi.support.hugging_face import import_transformers
 
 _FFT, _HOP = 400, 160  # Whisper's, in samples.
 

@@ -13,6 +13,7 @@ from torch import nn
 
 from lfmmi.audio.waveform import SAMPLE_RATE
 from lfmmi.errors import InputError
+from lfmmi.support.hugging_face import import_transformers, loading
 from lfmmi.support.settings import suggestion
 
 logger = logging.getLogger(__name__)
@@ -152,23 +153,12 @@ def _loading(name: str, file: str = "preprocessor_config.json") -> Iterator[None
     log = import_transformers().logging
     verbosity = log.get_verbosity()
     log.set_verbosity_error()
+    remedy = (
+        "Give a model's name on the Hugging Face Hub, or a folder with its weights, config.json "
+        f"and {file}."
+    )
     try:
-        yield
-    except Exception as error:  # The Hub, JSON and safetensors each have their own.
-        reason = str(error).strip().partition("\n")[0]
-        raise InputError(
-            f"{name}: cannot be loaded ({reason}). Give a model's name on the Hugging Face Hub, "
-            f"or a folder with its weights, config.json and {file}."
-        ) from None
+        with loading(name, remedy):
+            yield
     finally:
         log.set_verbosity(verbosity)
-
-
-def import_transformers() -> Any:
-    try:
-        import transformers
-    except ImportError:
-        raise InputError(
-            "A pretrained encoder needs transformers, an extra: pip install 'lfmmi[hf]'."
-        ) from None
-    return transformers

@@ -11,6 +11,7 @@ from lfmmi.lang.units.lm_units import check_word_lm, piece_examples
 from lfmmi.lang.word_style import WordStyle
 from lfmmi.lm.load import read_word_lm
 from lfmmi.recognizer.searches.graph_config import GraphConfig
+from lfmmi.support.hugging_face import import_transformers, loading
 from lfmmi.text.words import letter_case
 
 
@@ -44,20 +45,14 @@ def load_rescoring_lm(config: GraphConfig, vocabulary: Sequence[str]) -> Rescori
 def _causal_lm(name: str, recase: bool) -> RescoringLm:
     import torch
 
-    try:
-        from transformers import AutoModelForCausalLM, AutoTokenizer
-    except ImportError:
-        raise InputError(f"{name} needs transformers, an extra: pip install 'lfmmi[hf]'.") from None
-    source = name.removeprefix("hf:")
-    try:
-        model = AutoModelForCausalLM.from_pretrained(
+    transformers, source = import_transformers(), name.removeprefix("hf:")
+    remedy = (
+        "Give the name of a causal LM on the Hugging Face Hub, or a folder from its "
+        "save_pretrained."
+    )
+    with loading(name, remedy):
+        model = transformers.AutoModelForCausalLM.from_pretrained(
             source, dtype=torch.float32, trust_remote_code=False, use_kernels=False
         )
-        tokenizer = AutoTokenizer.from_pretrained(source, trust_remote_code=False)
-    except Exception as error:  # The hub, the tokenizers and safetensors each have their own.
-        reason = str(error).strip().partition("\n")[0]
-        raise InputError(
-            f"{name}: cannot be loaded ({reason}). Give the name of a "
-            "causal LM on the Hugging Face Hub, or a folder from its save_pretrained."
-        ) from None
+        tokenizer = transformers.AutoTokenizer.from_pretrained(source, trust_remote_code=False)
     return CausalLmRescorer(name, model.eval(), tokenizer, recase)
