@@ -97,7 +97,7 @@ def prepare(root):
     from lfmmi.data import supervision
     from lfmmi.data.sources.lhotse import manifests
 
-    known, compile_row, reading, read = {}, supervision._compile, [], manifests.read_manifests
+    known, compile_row, reading, read = {}, supervision._compile_row, [], manifests.read_manifests
 
     def once(texts, *arguments):
         if (text := texts[arguments[-1]]) not in known:
@@ -110,7 +110,7 @@ def prepare(root):
         reading.append(time.perf_counter() - began)
         return split
 
-    supervision._compile, manifests.read_manifests = once, timed
+    supervision._compile_row, manifests.read_manifests = once, timed
     if prepare.main(settings(root)):
         raise SystemExit(1)
     return *usage(), sum(reading)

@@ -1,5 +1,7 @@
 import pickle
+import sys
 from dataclasses import replace
+from importlib import import_module
 from types import SimpleNamespace
 
 import numpy as np
@@ -7,7 +9,7 @@ import pytest
 import soundfile
 import torch
 
-from lfmmi.audio.features import Extractor, FeatureConfig
+from lfmmi.audio.features import FEATURES, Extractor, FeatureConfig
 from lfmmi.audio.reading import AudioFile
 from lfmmi.data.batching.config import LoaderConfig
 from lfmmi.data.corpus import Corpus, Split
@@ -116,6 +118,19 @@ def test_a_second_run_computes_nothing_and_changes_never_meet_stale_entries(tmp_
     assert retold.targets.tolist() == first.targets.flip(1).tolist()
     soundfile.write(tmp_path / "x.wav", noise(0.5, seed=7), RATE, "PCM_16")
     assert not torch.equal(run()[0].features, first.features)
+
+
+def test_editing_a_registered_kind_of_features_renews_its_cache(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    corpus = corpus_of(tmp_path, [cut(tmp_path, "x", "a")])
+    for value in (1, 20):
+        code = f"def build(config):\n    return lambda samples: samples.new_full((9, 4), {value})\n"
+        (tmp_path / "my_features.py").write_text(code)
+        monkeypatch.delitem(sys.modules, "my_features", raising=False)
+        monkeypatch.setitem(FEATURES.entries, "mine", import_module("my_features").build)
+        config = FeatureConfig("mine", dims=4, normalize="none")
+        (batch,) = module_of(corpus, tmp_path, features=config).split_dataloader("train")
+        assert batch.features.unique().tolist() == [value]
 
 
 def test_training_leaves_out_and_names_what_evaluation_keeps(tmp_path, caplog):

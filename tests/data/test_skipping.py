@@ -73,6 +73,12 @@ def test_a_test_utterance_without_speech_keeps_its_reference(tmp_path, kind):
     assert [batch.texts for batch in data.split_dataloader("test")] == [["one"]]
 
 
+def test_check_says_which_words_would_be_deletions(tmp_path, capsys):
+    assert check(["data=kaldi", f"data.test={write_test_set('wav.scp', tmp_path)}"]) == 0
+    lines = [line for line in capsys.readouterr().out.splitlines() if "deletions" in line]
+    assert [line.split(": ")[2] for line in lines] == ["absent", "empty"]
+
+
 def test_a_trainers_own_wer_counts_them_as_deletions(tmp_path):
     place = write_test_set("wav.scp", tmp_path)
     data = SpeechDataModule.from_data(

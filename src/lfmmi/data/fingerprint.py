@@ -141,14 +141,14 @@ def _command_content(command: str) -> str:
 
 
 def _file_digest(path: StrPath) -> str:
-    return _hash_file(path, file_stamp(path))
+    return _hash_file(str(path), file_stamp(path))
 
 
 @lru_cache(maxsize=4096)
-def _hash_file(path: StrPath, stamp: str) -> str:
+def _hash_file(path: str, stamp: str) -> str:
     """A long recording is read once for all its segments, unless its `stamp` changes."""
     with opened(path) as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[arg-type]
+        return hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[call-overload]
 
 
 def _digest(*parts: bytes) -> bytes:

@@ -34,6 +34,7 @@ from lfmmi.errors import InputError
 from lfmmi.support.progress import progress
 
 _BLOCK = 256
+_DELETED = ", so its words count as deletions"
 
 
 @dataclass
@@ -87,7 +88,10 @@ def inspect_split(
     num_classes: int | None = None,
 ) -> Findings:
     """Read all of a split. `num_classes` is the score width that imported numerators must fit."""
-    found = Findings(skipped=list(split.skipped))
+    found = Findings()
+    for skip in split.skipped:
+        is_deleted = skip.reference is not None and not train
+        found.skipped.append(skip._replace(reason=skip.reason + _DELETED) if is_deleted else skip)
     if inputs.features.kind != "none":
         try:
             check_compatible(split, inputs.features)
@@ -107,7 +111,8 @@ def inspect_split(
             all_frames += utterance.length or 0
             # Only training leaves out an utterance for its transcript or its length.
             if utterance.length == 0 and not train:
-                found.skipped.append(Skip(key, TOO_SHORT, where))
+                reason = TOO_SHORT + _DELETED if split.transcribed else TOO_SHORT
+                found.skipped.append(Skip(key, reason, where))
             elif fault is not None and train:
                 found.skipped.append(Skip(key, _explained(fault, utterance, inputs), where))
                 skip_reasons.append(fault)

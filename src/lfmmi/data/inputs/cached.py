@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import json
 import logging
 from collections.abc import Callable, Iterator, Sequence
@@ -13,7 +14,14 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike, NDArray
 
-from lfmmi.audio.features import FEATURES_VERSION, Extractor, FeatureConfig, Matrix, normalize
+from lfmmi.audio.features import (
+    FEATURES,
+    FEATURES_VERSION,
+    Extractor,
+    FeatureConfig,
+    Matrix,
+    normalize,
+)
 from lfmmi.audio.reading import load_utterance
 from lfmmi.audio.resampling import resample
 from lfmmi.audio.samples import Samples
@@ -87,7 +95,7 @@ class FeatureSource:
             assert split.num_frames is not None
             return Features(Lazy(len(split), self._stored), split.num_frames)
         percents = speed_percents(speeds, len(split))
-        recipe = [FEATURES_VERSION, asdict(config), compact]
+        recipe = [FEATURES_VERSION, asdict(config), _registered_code(config.kind), compact]
         description, jobs = f"Features of {split.name}", self._jobs
         if frozen is not None:
             recipe.append(frozen.hash)
@@ -170,6 +178,17 @@ def check_compatible(split: Split, config: FeatureConfig) -> None:
             f"{split.name} is normalised by its cmvn.scp, which features.normalize="
             f"{config.normalize} does not expect. Pass data.cmvn=none."
         )
+
+
+def _registered_code(kind: str) -> str:
+    """The source of the module that defines a user's kind, so that editing it renews the cache."""
+    module = inspect.getmodule(FEATURES[kind])
+    if module is None or module.__name__.startswith("lfmmi."):
+        return ""
+    try:
+        return inspect.getsource(module)
+    except (OSError, TypeError):  # As in a notebook.
+        return ""
 
 
 def _lacks_cmvn(split: Split, config: FeatureConfig) -> bool:
