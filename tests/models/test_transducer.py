@@ -6,6 +6,7 @@ import torch
 
 from lfmmi.batch import Batch
 from lfmmi.decoding import transducer_beam_search, transducer_greedy_search
+from lfmmi.decoding.alignment.transducer import best_emissions
 from lfmmi.errors import InputError
 from lfmmi.models.encoders.tdnnf import Tdnnf
 from lfmmi.models.transducer import TransducerModel
@@ -44,7 +45,6 @@ def test_an_unpruned_search_gives_the_scores_of_the_loss_and_the_aligner(options
     batch = make_batch([[1, 2, 2], [2], []], [10, 4, 7])
     outputs = model.infer(batch)
     objective = model.objectives(outputs, batch)["output"]
-    path = model.align(outputs.scores, outputs.lengths, batch.targets, batch.target_lengths)
     unpruned = {"max_labels": 3, "margin": math.inf, "valid_eos_max_logit_delta": math.inf}
     summed = transducer_beam_search(
         model, outputs.scores, outputs.lengths, beam_size=15, **unpruned
@@ -57,8 +57,11 @@ def test_an_unpruned_search_gives_the_scores_of_the_loss_and_the_aligner(options
             next(h for h in found[b] if h.tokens == target) for found in (summed, single)
         )
         assert whole.score == pytest.approx(objective.log_prob[b].item(), abs=1e-4)
-        assert best.score == pytest.approx(path.score[b].item(), abs=1e-4)
-        assert best.frames == path.token_starts[b, : len(target)].tolist()
+        encoded = outputs.scores[b, : outputs.lengths[b]]
+        frames, log_probs = best_emissions(model, encoded, target)
+        assert frames == best.frames
+        arcs = model._arcs(outputs.scores, outputs.lengths, batch.targets, batch.target_lengths)
+        assert log_probs == pytest.approx([arcs[b, t, u, 1].item() for u, t in enumerate(frames)])
 
 
 @pytest.mark.parametrize("predictor", ["stateless", "lstm"])
@@ -88,8 +91,8 @@ def test_it_learns_a_batch(predictor):
     with mock.patch.object(model, "join", lambda *inputs: 3 * join(*inputs)):
         train(30)
     found = search(transducer_greedy_search)
-    assert [each.tokens for each in found] == targets
-    assert min(each.score for each in found) > math.log(0.8)  # Above a half, it cannot be missed.
+    assert [best.tokens for best in found] == targets
+    assert min(best.score for best in found) > math.log(0.8)  # Above a half, it cannot be missed.
 
 
 def test_the_ctc_loss_is_added_with_its_weight():

@@ -94,7 +94,8 @@ def test_a_wrong_word_has_the_worst_score(recognizer, split):
         assert np.argmin(scores) == 1
 
 
-def test_a_ten_minute_recording_is_never_held_whole(recognizer, split, tmp_path):
+def test_a_ten_minute_recording_is_never_held_whole(recognizer, split, tmp_path, monkeypatch):
+    monkeypatch.setattr("lfmmi.audio.recording._MAX_KEPT_BYTES", 1 << 20)
     path, words, starts, seconds = tmp_path / "long.wav", [], [], 0.0
     truth = word_times(split)
     rate = split.audio[0].load()[1]

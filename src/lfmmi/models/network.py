@@ -100,9 +100,11 @@ def beam_search(
 def align_text(
     transducer: TransducerScorer | None, lang: Lang, scores: Any, text: str
 ) -> tuple[list[Segment], list[Segment]]:
-    from lfmmi.decoding.alignment.forced import align  # Transcribing does without it.
+    # Transcribing starts sooner without these.
+    from lfmmi.decoding.alignment.forced import align
+    from lfmmi.decoding.alignment.transducer import align_transducer
 
     if transducer is not None:
-        raise InputError("A transducer aligns only as a torch model. Load the checkpoint instead.")
+        return align_transducer(transducer, lang, scores, text)
     found = align(lang, scores, text)
     return found.words, found.phones

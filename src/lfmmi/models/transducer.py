@@ -5,24 +5,16 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from lfmmi.batch import Batch
-from lfmmi.decoding.alignment.forced import Segment
 from lfmmi.decoding.tokens.protocols import State, TransducerScorer
 from lfmmi.errors import InputError
 from lfmmi.kernels import check_backend_name
-from lfmmi.lang.lang import Lang
 from lfmmi.losses.checks import check_coefficient
 from lfmmi.losses.ctc import CtcLoss
 from lfmmi.losses.objective import Objective
-from lfmmi.losses.transducer import (
-    TransducerPath,
-    lattice_arcs,
-    transducer_best_path,
-    transducer_objective,
-)
+from lfmmi.losses.transducer import lattice_arcs, transducer_objective
 from lfmmi.models.base import Model, Outputs, scorable_targets
 from lfmmi.models.encoders.base import Encoder
 from lfmmi.models.layers import run_lstm
-from lfmmi.text.words import split_words
 
 
 class StatelessPredictor(nn.Module):
@@ -147,46 +139,6 @@ class TransducerModel(Model):
     def transducer_scorer(self) -> TransducerScorer:
         return self
 
-    def align_text(
-        self, lang: Lang, scores: Tensor, text: str
-    ) -> tuple[list[Segment], list[Segment]]:
-        tokens = lang.encode(text)
-        sizes = torch.tensor([len(scores)]), torch.tensor([len(tokens)])
-        path = self.align(
-            scores[None], sizes[0], torch.tensor([tokens], dtype=torch.int64), sizes[1]
-        )
-        if not path.score.isfinite().all():
-            raise InputError("The audio is too short to align. Check the recording.")
-        frames, log_probs = path.token_starts[0].tolist(), path.token_scores[0].tolist()
-        units = [
-            Segment(lang.tokens[token], frame, frame + 1, score)
-            for token, frame, score in zip(tokens, frames, log_probs, strict=True)
-        ]
-        words: list[Segment] = []
-        first = 0
-        for word in split_words(text):
-            first += bool(words and lang.units.separator)
-            own = units[first : first + len(lang.encode(word))]
-            score = sum(unit.score for unit in own) / len(own)
-            words.append(Segment(word, own[0].start, own[-1].end, score))
-            first += len(own)
-        return words, units
-
-    @torch.no_grad()
-    def align(
-        self, encoded: Tensor, lengths: Tensor, targets: Tensor, target_lengths: Tensor
-    ) -> TransducerPath:
-        """Find when each token is emitted.
-
-        Args:
-            encoded: (batch, frames, joint_dim), the scores from `infer`.
-            lengths: (batch,) on the host.
-            targets: (batch, tokens), zero past each length.
-            target_lengths: (batch,) on the host.
-        """
-        arcs = self._arcs(encoded, lengths, targets, target_lengths)
-        return transducer_best_path(arcs, lengths, target_lengths, backend=self.backend)
-
     def initial_state(self, count: int, device: torch.device) -> State:
         return self.predictor.initial_state(count, device)
 
@@ -206,7 +158,14 @@ class TransducerModel(Model):
     def _arcs(
         self, encoded: Tensor, lengths: Tensor, targets: Tensor, target_lengths: Tensor
     ) -> Tensor:
-        """(batch, frames, tokens + 1, 2) lattice scores, from the arguments of `align`."""
+        """Return the lattice's scores, (batch, frames, tokens + 1, 2).
+
+        Args:
+            encoded: (batch, frames, joint_dim), the scores from `infer`.
+            lengths: (batch,) on the host.
+            targets: (batch, tokens), zero past each length.
+            target_lengths: (batch,) on the host.
+        """
         targets = targets.to(encoded.device, non_blocking=True)
         start = self.initial_state(len(targets), encoded.device)
         predictions, _ = self._predict(functional.pad(targets, (1, 0)), start)
