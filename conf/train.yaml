@@ -25,6 +25,7 @@ imports: []  # Modules of your own, which register models, encoders, features or
 ensemble: null  # How many chain models to train at once, from successive seeds, and join.
 compile: false  # torch.compile for the encoder.
 memory_budget: null  # Bytes of working memory for the denominator. Null: 0.8 to 3.2 GB, by batch.
+report_audio: true  # Keep the audio of the worst test utterances beside the report, which plays it.
 optimized_metric: val/wer  # The metric whose last value a sweeper, such as Optuna, is given.
 
 # Each is NAME: {_target_: CLASS, ...}. The groups of the same names fill them in.

@@ -11,9 +11,11 @@ from lfmmi.cli import COMMANDS
 from lfmmi.cli.hydra.config import compose, conf_dir
 from lfmmi.models.table import ENCODERS, MODELS
 from lfmmi.recognizer.searches import DecodeConfig
+from lfmmi.runs.config import TrainConfig
 from lfmmi.runs.trainer import make_trainer
 from lfmmi.support.settings import configured
 from lfmmi.training.optim import OptimConfig
+from tests.commands import refusal
 
 
 @pytest.mark.parametrize(
@@ -65,6 +67,22 @@ def test_sections_are_checked_by_their_classes():
     assert make_trainer(compose("train", ["trainer.max_steps=3"])["trainer"]).max_steps == 3
 
 
+@pytest.mark.parametrize("command", ["train", "prepare", "check"])
+def test_an_unknown_key_in_any_section_is_refused_at_once(command, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    assert "no setting chunks.nonsense" in refusal(capsys, command, "+chunks.nonsense=1")
+    assert not list(tmp_path.iterdir())
+
+
+def test_every_section_is_checked_when_the_settings_are_parsed():
+    settings = compose("train", [])
+    sections = [name for name, section in settings.items() if isinstance(section, dict)]
+    assert {"model", "trainer", "save", "callbacks"} < set(sections)
+    for name in set(sections) - {"data"}:  # Its kind of corpus checks that one.
+        with pytest.raises(InputError, match=name):
+            TrainConfig.parse(settings | {name: settings[name] | {"nonsense": 1}})
+
+
 def test_the_default_run_dir_follows_the_command():
     first, again, other = (compose("train", [f"seed={seed}"])["run_dir"] for seed in (1, 1, 2))
     assert first == again != other
@@ -99,6 +117,7 @@ def test_the_yaml_defaults_are_the_classes_defaults():
             assert written == {k: list(v) if type(v) is tuple else v for k, v in defaults.items()}
 
 
+@pytest.mark.slow
 def test_help_shows_an_example_without_loading_torch():
     program = """
 import sys

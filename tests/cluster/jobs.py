@@ -117,7 +117,7 @@ def table(run_dir):
 def assert_same_run(run_dir, other):
     """The same weights, bit for bit, the same kept epochs and the same logged metrics."""
     for name in ("checkpoints/last.ckpt", "final.ckpt"):
-        ours, theirs = (stored(each / name)["state_dict"] for each in (run_dir, other))
+        ours, theirs = (stored(run / name)["state_dict"] for run in (run_dir, other))
         torch.testing.assert_close(ours, theirs, rtol=0, atol=0)
     assert sorted(os.listdir(run_dir / "checkpoints")) == sorted(os.listdir(other / "checkpoints"))
     assert _in_order(table(run_dir)) == _in_order(table(other))

@@ -29,6 +29,7 @@ def output_of(process):
     return output
 
 
+@pytest.mark.slow
 def test_each_job_of_a_sweep_starts_its_own_ranks(server, uninterrupted, tmp_path):
     sweep = ["-m", "seed=2,1", "trainer=ddp", "trainer.devices=2", "run_dir=sweep"]
     output = output_of(started(ROOT / "train.py", *server.digits, *sweep, cwd=tmp_path))
@@ -37,6 +38,7 @@ def test_each_job_of_a_sweep_starts_its_own_ranks(server, uninterrupted, tmp_pat
     assert_same_run(tmp_path / "sweep/seed-1", uninterrupted(ranks=2))
 
 
+@pytest.mark.slow
 def test_two_torchrun_nodes_train_together(server, uninterrupted, tmp_path):
     where = ["--nnodes=2", "--master-addr=127.0.0.1", f"--master-port={free_port()}"]
     command = [ROOT / "train.py", *server.digits, "trainer=ddp", f"run_dir={tmp_path}"]
@@ -48,6 +50,7 @@ def test_two_torchrun_nodes_train_together(server, uninterrupted, tmp_path):
     assert_same_run(tmp_path, uninterrupted(ranks=2))
 
 
+@pytest.mark.slow
 def test_submitit_requeues_a_job_that_is_signalled(server, uninterrupted, tmp_path):
     more = ["-m", "hydra/launcher=submitit_local", "hydra.launcher.tasks_per_node=2", "trainer=ddp"]
     more += [f"hydra.sweep.dir={tmp_path}/sweep", "imports=tests.cluster.preempting"]

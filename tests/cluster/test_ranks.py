@@ -78,6 +78,7 @@ def test_an_update_has_the_gradient_of_one_plain_pass(
 
 
 @pytest.mark.parametrize("size", SIZES)
+@pytest.mark.slow
 def test_validation_counts_each_utterance_once(server, corpus, tmp_path, size):
     (root, frames), rows = corpus, []
     # At this rate the weights stay as they are, however many updates there are.
@@ -98,6 +99,7 @@ def others(done, ranks):
     return [line for rank in range(1, ranks) for line in done.console(rank).splitlines()]
 
 
+@pytest.mark.slow
 def test_evaluation_is_the_same_on_any_number_of_ranks(server, corpus, tmp_path):
     root, results = corpus[0], []
     server.run(*training(root, tmp_path))

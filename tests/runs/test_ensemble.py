@@ -6,14 +6,10 @@ import yaml
 
 import lfmmi
 from lfmmi.batch import Batch
-from lfmmi.models import register_encoder
-from lfmmi.models.table import ENCODERS
-from lfmmi.training.config import FinetuneConfig, SystemConfig
-from lfmmi.training.optim import OptimConfig
 from tests import commands
-from tests.cluster.plain_encoder import Plain
 
 
+@pytest.mark.slow
 def test_an_ensemble_averages_the_scores_of_two_runs(tiny, tmp_path, capfd):
     arguments = ["train", *tiny, *commands.SMALL_ENCODER, *commands.BRIEF, f"run_dir={tmp_path}"]
     commands.lfmmi(*arguments, "ensemble=2", "seed=5")
@@ -49,18 +45,3 @@ def test_an_ensemble_that_cannot_work_is_refused(tiny, tmp_path, capsys, setting
     arguments = ["train", *tiny, f"run_dir={tmp_path}", "ensemble=2", *setting.split()]
     assert message in commands.refusal(capsys, *arguments)
     assert not list(tmp_path.glob("member-*"))
-
-
-def test_an_ensemble_of_pretrained_encoders_is_fine_tuned_at_their_rate():
-    config = SystemConfig({}, finetune=FinetuneConfig("final.ckpt", 0.5, {"optim": {}}))
-    spec = {"encoder": {"kind": "ensemble", "members": [{"kind": "pretrained"}] * 2}}
-    assert config.optim_for(OptimConfig(), spec).encoder_lr_scale == 0.02
-
-
-def test_a_users_encoder_keeps_a_name_that_became_built_in(monkeypatch):
-    monkeypatch.setattr(ENCODERS, "entries", dict(ENCODERS.entries))
-    register_encoder("ensemble", Plain)
-    assert ENCODERS["ensemble"] is Plain
-    for kind in ("ensemble", "tdnnf"):
-        with pytest.raises(lfmmi.InputError, match="already"):
-            register_encoder(kind, torch.nn.Linear)

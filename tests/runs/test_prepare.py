@@ -46,6 +46,7 @@ def test_training_makes_nothing_that_prepare_has_made(tmp_path, capsys):
         assert len(list(run.glob("cache/lang/*.npz"))) == 2
 
 
+@pytest.mark.slow
 def test_validation_decodes_a_fixed_subset_and_scores_all(tiny, tmp_path):
     def validate(subset):
         run, update = tmp_path / subset, WordErrorRate.update

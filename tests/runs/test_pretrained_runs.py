@@ -172,6 +172,14 @@ def test_an_ensemble_of_frozen_networks_can_be_fine_tuned(tiny, folders, tmp_pat
     save_checkpoint(joined(module.system, [module.model] * 2), path := tmp_path / "two.ckpt")
     tuned = SpeechModule.for_data(data, finetune_from=path, model={"encoder": {"frozen": False}})
     assert [member.frozen for member in tuned.model.encoder.members] == [False, False]
+
+    def rates(**optim):
+        tuned = SpeechModule.for_data(data, finetune_from=path, optim={"lr": 1.0, **optim})
+        tuned.trainer = pl.Trainer(**QUIET, accelerator="cpu")
+        return sorted({group["lr"] for group in tuned.configure_optimizers().param_groups})
+
+    recipe = compose("train", ["model/encoder=pretrained"])["optim"]["encoder_lr_scale"]
+    assert rates() == [recipe, 1] and rates(encoder_lr_scale=1.0) == [1]
     with pytest.raises(lfmmi.InputError, match="is an ensemble"):
         prepared(tiny, "ctc", {"name": folders["wav2vec2"]}, init_from=path)
     save_checkpoint(module.system, path)

@@ -131,6 +131,7 @@ PLAY = """async audio => {
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on the PATH")
+@pytest.mark.slow
 def test_a_browser_plays_the_report_s_audio_and_fetches_nothing(tiny, chain):
     report, requests, complaints = (chain / "report.html").as_uri(), [], []
     with sync_playwright() as playwright:
@@ -164,20 +165,19 @@ def test_references_in_another_case_or_with_marks_score_the_same(tiny, chain, tm
     assert "<audio" not in (tmp_path / "e/report.html").read_text()
 
 
-def test_a_stopped_run_that_spelt_tags_out_keeps_its_units(tmp_path, capsys):
+def test_a_resumed_run_keeps_its_units_whatever_would_be_built_now(tmp_path):
     (tmp_path / "text").write_text("a <noise> b\nb a\n")
     run = ["train", "model=lm", "data=text", f"data.train={tmp_path}/text", "data.val_fraction=0"]
     run += [f"run_dir={tmp_path}/run"]
-    with mock.patch(
-        "lfmmi.lang.units.base.is_tag", return_value=False
-    ):  # As the first release did.
-        commands.lfmmi(*run, "trainer.max_epochs=1", f"cache_dir={tmp_path}/old")
+    commands.lfmmi(*run, "trainer.max_epochs=1", f"cache_dir={tmp_path}/old")
+    tokens = load_checkpoint(tmp_path / "run/final.ckpt").lang.tokens
     (tmp_path / "run/final.ckpt").unlink()
-    commands.lfmmi(*run, "trainer.max_epochs=2")
-    assert "This run keeps its own" in capsys.readouterr().err
-    assert len(load_checkpoint(tmp_path / "run/final.ckpt").lang.encode("<noise>")) == 7
+    with mock.patch("lfmmi.lang.lang.Lang.build", side_effect=AssertionError):
+        commands.lfmmi(*run, "trainer.max_epochs=2")
+    assert load_checkpoint(tmp_path / "run/final.ckpt").lang.tokens == tokens
 
 
+@pytest.mark.slow
 def test_the_backends_train_the_same_model(tiny, chain, tmp_path):
     reference = train(tiny, tmp_path, "model.backend=reference")
     assert metrics(reference)["log_prob"] == pytest.approx(metrics(chain)["log_prob"], rel=0.01)
@@ -247,6 +247,7 @@ def test_the_largest_batch_comes_first_and_gradients_are_clipped(tiny, tmp_path)
     assert norms == pytest.approx([0.01] * len(norms), rel=1e-3)
 
 
+@pytest.mark.slow
 def test_a_compiled_encoder_trains_the_same_model(tiny, tmp_path):
     graphs = []
 
@@ -289,6 +290,7 @@ def test_a_run_of_bad_steps_stops_with_a_message(tiny, tmp_path, capsys):
 
 
 @pytest.mark.parametrize("name", sorted(path.stem for path in conf_dir().glob("experiment/an4*")))
+@pytest.mark.slow
 def test_an_an4_experiment_builds_and_steps(name, tiny, chain, tmp_path):
     more = [f"chunks.checkpoint={chain}/final.ckpt"] if name == "an4_chunks" else []
     more += ["data=digits", "data.val_fraction=0", "decode.lm=null", "augment.speeds=[1.0]"]
@@ -297,6 +299,7 @@ def test_an_an4_experiment_builds_and_steps(name, tiny, chain, tmp_path):
     assert metrics(tmp_path)["wer"] is not None
 
 
+@pytest.mark.slow
 def test_an4_reads_its_own_lexicon_and_lm(shared, tmp_path):
     brief = ["trainer.max_steps=2", "augment.speeds=[1.0]", "loader.train_subset=4"]
     corpus = ["experiment=an4_chain", f"data.root={shared}/an4"]
@@ -307,6 +310,7 @@ def test_an4_reads_its_own_lexicon_and_lm(shared, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["librispeech_chain", "librispeech_ctc", "mini_librispeech_chain"])
+@pytest.mark.slow
 def test_a_librispeech_recipe_runs_on_a_miniature(name, tmp_path):
     data = compose("train", [f"experiment={name}"])["data"]
     write_librispeech(tmp_path / "corpus", [*data["train"], *(data["val"] or []), *data["test"]])

@@ -35,10 +35,13 @@ def test_a_small_corpus_of_speech_gets_more_epochs(kind, minutes, epochs):
     assert automatic_epochs(data) == epochs
 
 
-@pytest.mark.parametrize(("limit", "updates"), [([], 100), (["trainer.max_steps=103"], 103)])
-def test_a_run_takes_the_automatic_epochs_unless_it_is_given_steps(tiny, tmp_path, limit, updates):
+@pytest.mark.parametrize(("limit", "updates"), [([], 3), (["trainer.max_steps=5"], 5)])
+def test_a_run_takes_the_automatic_epochs_unless_it_is_given_steps(
+    tiny, tmp_path, monkeypatch, limit, updates
+):
+    monkeypatch.setattr("lfmmi.runs.epochs.automatic_epochs", lambda data: 3)
     quick = ["limit_train_batches=1", "limit_val_batches=0", "log_every_n_steps=1"]
-    settings = [f"trainer.{each}" for each in ["max_epochs=auto", *quick]]
+    settings = [f"trainer.{setting}" for setting in ["max_epochs=auto", *quick]]
     settings += ["loader.max_frames=400", "model=ctc", "save.keep_epochs=0", *limit]
     lfmmi("train", *tiny, *SMALL_ENCODER, *settings, f"run_dir={tmp_path}")
     (table,) = (tmp_path / "logs").rglob("*.csv")

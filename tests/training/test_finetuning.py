@@ -84,6 +84,20 @@ def test_with_no_step_it_is_its_source(tiny, tmp_path):
         assert metrics(tmp_path / "run")[key] == pytest.approx(metrics(tmp_path / "eval")[key])
 
 
+def test_a_recipe_s_choices_stand_even_at_their_defaults(tiny, tmp_path):
+    source = load_checkpoint(RELEASED)
+    source.decode |= {"beam": 7.0, "max_active": 50}
+    save_checkpoint(source, tmp_path / "old.ckpt")
+    (tmp_path / "experiment").mkdir()
+    (tmp_path / "experiment/tune.yaml").write_text("# @package _global_\ndecode: {beam: 15.0}")
+    start = [f"finetune_from={tmp_path}/old.ckpt", "trainer.max_epochs=0", "model=chain"]
+    recipe = ["--config-dir", tmp_path, "experiment=tune"]
+    commands.lfmmi("train", *recipe, *tiny, *BRIEF, *start, f"run_dir={tmp_path}/run")
+    tuned = load_checkpoint(tmp_path / "run/final.ckpt")
+    assert (tuned.decode["beam"], tuned.decode["max_active"]) == (15, 50)
+    assert tuned.spec == source.spec
+
+
 def test_check_takes_the_units_of_the_source(digits, tmp_path, capsys):
     train = folder(tmp_path / "data", [*digits, (digits[0][0], "JA")])
     data = ["data=kaldi", f"data.train={train}", "data.val_fraction=0"]
@@ -122,6 +136,8 @@ def test_a_run_resumes_without_its_source(digits, tmp_path):
         ("features.dims=7", "keeps its features (features.dims: "),
         (f"init_from={RELEASED}", "Drop init_from"),
         ("finetune_lm_weight=2", "from 0 to 1"),
+        ("lang.lexicn=x", "Did you mean lang.lexicon?"),
+        ("model.encoder.dropuot=0.1", "Did you mean model.encoder.dropout?"),
     ],
 )
 def test_settings_against_the_source_are_refused(tiny, tmp_path, capsys, setting, message):

@@ -85,6 +85,7 @@ def wandb_rows(folder):
                     yield {"step": row.pop("trainer/global_step"), **row}
 
 
+@pytest.mark.slow
 def test_every_logger_gets_every_metric_across_a_resume(train, tmp_path, monkeypatch):
     for name in ("CACHE", "CONFIG", "DATA"):
         monkeypatch.setenv(f"WANDB_{name}_DIR", str(tmp_path / "wandb"))

@@ -7,15 +7,22 @@ from unittest import mock
 import pytest
 import pytorch_lightning as pl
 import torch
-import yaml
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
+from lfmmi import InputError
 from lfmmi.data.batching.workers import cores_per_rank
 from lfmmi.models.encoders.conformer import Conformer
-from lfmmi.runs.devices import TensorFloat32, with_device_defaults
+from lfmmi.runs.config import TrainConfig
+from lfmmi.runs.devices import with_device_defaults
+from lfmmi.runs.folder import RunFolder
+from lfmmi.runs.record import RunRecord
+from lfmmi.runs.trainer import make_trainer
 from lfmmi.training import SpeechModule
+from lfmmi.training.callbacks.tf32 import TensorFloat32
+from lfmmi.training.trainer import prepare_trainer
+from lfmmi.training.update import Update
 from tests.training.waits import CONFORMER, TDNNF, waits_in_each_update
 
 
@@ -104,11 +111,19 @@ def test_tf32_lasts_for_a_training_step(end):
     assert within and not torch.backends.cuda.matmul.allow_tf32
 
 
+def settings_of(run_dir, trainer):
+    return {"run_dir": str(run_dir), "cache_dir": "", "data": {}, "model": {}, "trainer": trainer}
+
+
 def chosen(run_dir, gigabytes, **trainer):
     gpu = SimpleNamespace(total_memory=gigabytes * 1e9)
     cuda = {"is_available": lambda: gigabytes > 0, "get_device_properties": lambda _: gpu}
     with mock.patch.multiple(torch.cuda, **cuda):
-        settings = with_device_defaults({"run_dir": run_dir, "trainer": trainer})
+        config = with_device_defaults(TrainConfig.parse(settings_of(run_dir, trainer)))
+    settings = config.settings
+    assert config.data.loader.default_max_frames == settings["loader"].get(
+        "default_max_frames", 5000
+    )
     return settings["trainer"]["precision"], settings["loader"].get("default_max_frames")
 
 
@@ -121,9 +136,38 @@ def test_a_gpu_gets_its_own_precision_and_batches(tmp_path):
 
 def test_a_run_keeps_the_choices_of_its_first_start(tmp_path):
     assert chosen(Path(__file__).parents[1] / "fixtures/run-v1/stopped", 80) == ("32-true", None)
-    on_gpu = {"trainer": {"precision": "auto"}, "loader": {"default_max_frames": 20_000}}
-    (tmp_path / "config.yaml").write_text(yaml.safe_dump(on_gpu))
+    on_gpu = settings_of(tmp_path, {"precision": "auto"})
+    RunFolder(tmp_path).store(RunRecord(on_gpu | {"loader": {"default_max_frames": 20_000}}))
     assert chosen(tmp_path, 0) == ("auto", 20_000)
+
+
+@pytest.mark.filterwarnings("ignore:GPU available but not used")
+def test_apple_silicon_trains_on_its_cpu(monkeypatch):
+    for package in ("pytorch_lightning", "lightning_fabric"):
+        available = staticmethod(lambda: True)
+        monkeypatch.setattr(f"{package}.accelerators.mps.MPSAccelerator.is_available", available)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    assert make_trainer({"accelerator": "auto"}).strategy.root_device.type == "cpu"
+    with pytest.raises(InputError, match="accelerator=cpu"):
+        prepare_trainer(pl.Trainer(logger=False))
+
+
+def test_ddp_is_built_on_the_default_stream(monkeypatch):
+    trainer = make_trainer({"accelerator": "cpu", "devices": 2, "strategy": "ddp"})
+    monkeypatch.setattr(trainer.strategy, "determine_ddp_device_ids", lambda: [0])
+    monkeypatch.setattr(torch.cuda, "Stream", mock.Mock(side_effect=AssertionError))
+    with mock.patch("lfmmi.training.compat.DistributedDataParallel") as ddp:
+        trainer.strategy._setup_model(model := torch.nn.Linear(1, 1))
+    ddp.assert_called_once_with(model, device_ids=[0])
+
+
+def test_an_update_s_sums_need_no_barrier():
+    with mock.patch.multiple(
+        torch.distributed, all_reduce=mock.DEFAULT, barrier=mock.DEFAULT
+    ) as calls:
+        Update().reduce(torch.device("cpu"), ranks=2, stop=True)
+    assert calls["all_reduce"].call_args.args[0].tolist() == [0, 0, 1]
+    assert not calls["barrier"].called
 
 
 def test_ranks_share_the_cores_unless_slurm_has_divided_them(monkeypatch):

@@ -47,26 +47,27 @@ def _check_and_print(settings: Mapping[str, Any]) -> int:
 
 
 def _check(settings: Mapping[str, Any], scratch: Path) -> tuple[int, int]:
-    from lfmmi.data.batching.config import LoaderConfig
     from lfmmi.data.corpus import Problems
     from lfmmi.data.inspection import Findings, inspect_split
     from lfmmi.data.model_inputs import ModelInputs
     from lfmmi.data.sources.load import load_corpus
     from lfmmi.models.checkpoint import load_checkpoint
+    from lfmmi.runs.config import TrainConfig
 
-    if source := settings.get("finetune_from"):
+    config = TrainConfig.parse(settings)
+    if source := config.system.finetune_from:
         parent = load_checkpoint(source)
         options = ModelInputs(parent.features, parent.normalize_text).data_options(settings["data"])
         settings = {**settings, "data": options}
     options, problems = settings["data"], Problems(collect=True)
-    loader = configured(LoaderConfig, "loader", settings["loader"])
+    loader = config.data.loader
     only_test = options.get("train", True) is None and options.get("test") is not None
     names = ("test",) if only_test else ("train", "val", "test")
     corpus = load_corpus(
         options,
         cache_dir=scratch,
         splits=names,
-        feature_kind=settings["features"]["kind"],
+        feature_kind=config.features.kind,
         problems=problems,
     )
     inputs = _model_inputs(settings, corpus, problems)
@@ -110,10 +111,10 @@ def _model_inputs(
     try:
         config, trained = SystemConfig.parse(settings), replace(corpus, train=first)
         normalized = settings["data"].get("normalize_text", False)
-        if config.finetune is None:
+        if config.finetune_from is None:
             lang = new_lang(config, trained, None, normalized)
         else:
-            source = Source(config.finetune)
+            source = Source(config)
             settings, features = {"model": source.spec}, source.system.features
             lang = source.lang(trained, None, normalized)
     except InputError as error:

@@ -6,12 +6,13 @@ example:
       data=kaldi data.train=DIR out=combined.ckpt
 """
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from lfmmi.cli.hydra.launch import launch
-from lfmmi.cli.hydra.targets import instantiated
 from lfmmi.errors import InputError
+from lfmmi.files.outputs import Outputs, is_checkpoint, named_paths
 
 
 def main(argv: list[str]) -> int:
@@ -22,8 +23,18 @@ def _combine(settings: dict[str, Any]) -> None:
     if not isinstance(settings["checkpoints"], list) or not settings["checkpoints"]:
         raise InputError("checkpoints must be a list, such as checkpoints=[a.ckpt,b.ckpt].")
     first, *others = map(str, settings["checkpoints"])
+    out = Path(settings["out"])
+    outputs = Outputs(
+        "checkpoint",
+        inputs=named_paths({**settings, "out": None}),
+        overwrite=settings.get("overwrite", False),
+        option="overwrite=true",
+        is_own=is_checkpoint,
+    )
+    outputs.check(out)
 
     from lfmmi.models.checkpoint import load_checkpoint, read_checkpoint, save_checkpoint
+    from lfmmi.runs.targets import trainer_arguments
     from lfmmi.runs.trainer import make_trainer
     from lfmmi.training.combine import combine
     from lfmmi.training.config import DataConfig
@@ -32,8 +43,10 @@ def _combine(settings: dict[str, Any]) -> None:
     system = load_checkpoint(first)
     for path in others:  # A fault in one should not wait for the features.
         read_checkpoint(path)
-    system.model.to(make_trainer(instantiated(settings)["trainer"]).strategy.root_device)
+    system.model.to(make_trainer(trainer_arguments(settings)).strategy.root_device)
     data = data_for(system, DataConfig.parse(settings), ["train"])
     kept = combine(system, others, data.train_subset_dataloader())
-    save_checkpoint(system, Path(settings["out"]))
+    system.provenance = replace(system.provenance, metrics={})  # They were the first model's.
+    with outputs.writing(out):
+        save_checkpoint(system, out)
     print(f"{settings['out']} is the average of: {' '.join(map(str, [first, *kept]))}")

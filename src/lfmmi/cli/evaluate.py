@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any
 
 from lfmmi.cli.hydra.launch import launch
-from lfmmi.cli.hydra.targets import instantiated
 
 
 def main(argv: list[str], conf: Path | None = None) -> int:
@@ -20,6 +19,5 @@ def main(argv: list[str], conf: Path | None = None) -> int:
 
 def _evaluate(settings: dict[str, Any]) -> None:
     from lfmmi.runs.evaluate import evaluate
-    from lfmmi.runs.trainer import make_trainer
 
-    evaluate(make_trainer(instantiated(settings)["trainer"]), settings)
+    evaluate(settings)

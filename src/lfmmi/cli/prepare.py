@@ -21,16 +21,11 @@ def main(argv: list[str]) -> int:
 def _prepare(settings: dict[str, Any]) -> None:
     import torch
 
-    from lfmmi.cli.hydra.targets import instantiated
-    from lfmmi.runs.devices import with_device_defaults
-    from lfmmi.runs.train import prepare
-    from lfmmi.training.config import TrainConfig
+    from lfmmi.runs.config import TrainConfig
+    from lfmmi.runs.prepare import prepare
     from lfmmi.training.hardware import uses_cuda
 
-    settings = with_device_defaults(settings)
-    # A logger would start a run of its own, and the trainer's devices need not be here.
-    idle: dict[str, Any] = {key: {} for key in settings.keys() & {"trainer", "callbacks", "logger"}}
-    config = TrainConfig.parse(instantiated(settings | idle), settings)
+    config = TrainConfig.parse(settings)
     device = torch.device("cpu")
     if uses_cuda(settings["trainer"].get("accelerator")):
         task = int(os.environ.get("LOCAL_RANK", os.environ.get("SLURM_LOCALID", 0)))

@@ -13,13 +13,13 @@ examples:
 import logging
 import os
 import sys
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 from lfmmi.cli.exit_status import report_errors
-from lfmmi.cli.hydra.config import import_modules
 from lfmmi.cli.hydra.launch import launch
+from lfmmi.cli.hydra.own_files import config_files
+from lfmmi.cli.imports import import_modules
 
 
 def main(argv: list[str], conf: Path | None = None) -> int:
@@ -29,36 +29,30 @@ def main(argv: list[str], conf: Path | None = None) -> int:
 def _train(settings: dict[str, Any]) -> float | None:
     from hydra.core.hydra_config import HydraConfig
 
-    from lfmmi.cli.hydra.overrides import task_overrides
-
-    typed = [each.lstrip("+").partition("=")[0] for each in task_overrides(HydraConfig.get())]
-    return _run(settings, typed, tested=True)
-
-
-def _run(settings: dict[str, Any], typed: list[str], *, tested: bool) -> float | None:
-    """`typed` has the keys that the command line set."""
     from lfmmi.cli.allocator import keep_freed_memory
-    from lfmmi.cli.hydra.targets import instantiated
-    from lfmmi.runs.devices import with_device_defaults
+    from lfmmi.runs.config import TrainConfig
     from lfmmi.runs.train import train
-    from lfmmi.training.config import TrainConfig
 
     keep_freed_memory()
-    settings = with_device_defaults(settings)
-    config = TrainConfig.parse(instantiated(settings) | {"typed": typed}, settings)
-    return train(config, partial(_run_member, [*typed, "decode.method"]), tested=tested)
+    sources = list(config_files(HydraConfig.get()))
+    return train(TrainConfig.parse(settings), _member_main, sources)
 
 
-def _run_member(typed: list[str], settings: dict[str, Any], index: int, threads: int) -> None:
-    """The main function of a process that trains one member of an ensemble."""
+def _member_main(settings: dict[str, Any], index: int, threads: int) -> None:
+    """Set up the new process of an ensemble's member as a command's, and train it there."""
     import torch
 
+    from lfmmi.cli.allocator import keep_freed_memory
+    from lfmmi.runs.config import TrainConfig
+    from lfmmi.runs.train import train_member
+
     def run() -> None:
-        if index:  # The first speaks for all, as rank 0 does.
+        if index:  # Only the first member reports, as only rank 0 does.
             logging.getLogger("lfmmi").handlers[0].setLevel(logging.ERROR)
             sys.stdout = open(os.devnull, "w")  # noqa: SIM115
         import_modules(settings)
-        _run(settings, typed, tested=False)
+        train_member(TrainConfig.parse(settings))
 
+    keep_freed_memory()
     torch.set_num_threads(threads)
     sys.exit(report_errors(run))

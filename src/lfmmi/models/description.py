@@ -12,6 +12,7 @@ from lfmmi.audio.features import FeatureConfig
 from lfmmi.files.text import read_lines
 from lfmmi.graphs.graph import Graph
 from lfmmi.lang.lang import Lang
+from lfmmi.lang.word_style import WordStyle
 from lfmmi.lm.load import read_word_lm
 from lfmmi.lm.ngram import ArpaLm
 from lfmmi.models.provenance import Provenance, portable_name
@@ -70,7 +71,8 @@ class Description:
         """A shallow copy whose `word_lm` is the model that `decode.lm` names, if it names one."""
         held = copy.copy(self)
         if path := self.decode.get("lm"):
-            held.word_lm = read_word_lm(path, order=self.decode.get("lm_order", 3))
+            style = None if self.lang is None else WordStyle.of_lang(self.lang)
+            held.word_lm = read_word_lm(path, order=self.decode.get("lm_order", 3), style=style)
             held.decode = self.decode | {"lm": None}
             if self.decode.get("method", "auto") == "auto":
                 held.decode["method"] = "graph"

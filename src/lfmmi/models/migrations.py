@@ -11,6 +11,15 @@ from lfmmi.models.table import portable_spec
 
 FORMAT = 2
 
+# What a run that 976bd8c stopped did not save. It had one optimiser, and saved only between a
+# batch and the validation that follows it.
+_PROGRESS_OF_976BD8C = {
+    "optimizer": "AdamW",
+    "validated": False,
+    "epoch_ended": False,
+    "should_stop": False,
+}
+
 
 def migrate(checkpoint: dict[str, Any]) -> None:
     """Rewrite a checkpoint's contents in place. One of today's format stays as it is."""
@@ -30,6 +39,8 @@ def _from_format_1(checkpoint: dict[str, Any]) -> None:
     decode = description["decode"]
     if (decode.get("beam"), decode.get("min_active"), decode.get("lattice_beam")) == (8, 4, 0):
         decode["widen_beams"] = True
+    if "progress" in checkpoint:
+        checkpoint["progress"] = _PROGRESS_OF_976BD8C | checkpoint["progress"]
 
 
 # _MIGRATIONS[n] turns format n into format n + 1.

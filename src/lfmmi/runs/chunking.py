@@ -1,7 +1,6 @@
 """Turning a run's training utterances into chunks, as the `chunks.*` settings ask."""
 
 import math
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -11,21 +10,22 @@ from torch import Tensor
 from lfmmi.batch import Batch
 from lfmmi.data.batching.aligners import Aligner, KaldiAligner, ModelAligner
 from lfmmi.data.batching.chunks import chunk_split
-from lfmmi.data.corpus import Corpus
+from lfmmi.data.corpus import Split
 from lfmmi.errors import InputError
 from lfmmi.models.base import Model
 from lfmmi.models.checkpoint import System, load_checkpoint
-from lfmmi.training.config import TrainConfig
+from lfmmi.runs.config import TrainConfig
 from lfmmi.training.state_cache import file_digest
 
 
-def chunked(corpus: Corpus, system: System, config: TrainConfig, device: torch.device) -> Corpus:
-    """Return the corpus to train on. Validation and test utterances stay whole."""
+def training_chunks(
+    train: Split, system: System, config: TrainConfig, device: torch.device
+) -> Split:
     if not system.model.trains_on_chunks:
         raise InputError(
             "Only chain models train on chunks. Use model=chain, or drop chunks.frames."
         )
-    assert corpus.train is not None and config.chunks is not None
+    assert config.chunks is not None
     data = config.data
     aligner: Aligner
     if config.aligner is None:
@@ -34,8 +34,8 @@ def chunked(corpus: Corpus, system: System, config: TrainConfig, device: torch.d
         aligner = _model_aligner(
             config.aligner, system, data.cache_dir, device, data.loader.prepare_jobs
         )
-    train = chunk_split(
-        corpus.train,
+    return chunk_split(
+        train,
         aligner,
         config.chunks,
         features=system.features,
@@ -45,7 +45,6 @@ def chunked(corpus: Corpus, system: System, config: TrainConfig, device: torch.d
         jobs=data.loader.prepare_jobs,
         max_skipped=data.loader.max_skipped,
     )
-    return replace(corpus, train=train)
 
 
 def _model_aligner(

@@ -1,55 +1,61 @@
-"""The defaults that depend on whether a run has a GPU."""
+"""What depends on a run's device: the default precision and batches, and compiling."""
 
-from collections.abc import Mapping
-from pathlib import Path
-from typing import Any
+from dataclasses import replace
 
-import pytorch_lightning as pl
 import torch
+from torch import nn
 
 from lfmmi.data.batching.config import LoaderConfig
-from lfmmi.runs.folder import stored_settings
+from lfmmi.kernels.selfcheck import check_backend
+from lfmmi.models.base import Model
+from lfmmi.models.checkpoint import System
+from lfmmi.runs.config import TrainConfig
+from lfmmi.runs.folder import RunFolder
 from lfmmi.training.hardware import uses_cuda
 
 _GPU_MAX_FRAMES = 20_000
-_GPU_MEMORY = 15e9  # A smaller GPU keeps the CPU's batches.
+_MIN_GPU_MEMORY = 15e9  # A smaller GPU keeps the CPU's batches.
 
 
-def with_device_defaults(settings: Mapping[str, Any]) -> dict[str, Any]:
+def with_device_defaults(config: TrainConfig) -> TrainConfig:
     """Fill in the precision and the batch size, where they are not given.
 
     A run keeps those of its first start, wherever it is resumed or reviewed.
     """
-    if not {"trainer", "run_dir"} <= settings.keys():
-        return dict(settings)  # `TrainConfig` says what is missing.
-    trainer, loader = dict(settings["trainer"]), dict(settings.get("loader") or {})
-    stored = stored_settings(Path(str(settings["run_dir"])))
-    if stored is not None:
-        fast = (stored.get("trainer") or {}).get("precision") == "auto"
+    trainer = dict(config.settings["trainer"])
+    loader = dict(config.settings.get("loader") or {})
+    if (stored := RunFolder(config.run_dir).stored_settings()) is not None:
+        mixed_precision = stored["trainer"].get("precision") == "auto"
         frames = (stored.get("loader") or {}).get("default_max_frames")
     else:
-        fast = uses_cuda(trainer.get("accelerator"))
-        roomy = fast and torch.cuda.get_device_properties(0).total_memory > _GPU_MEMORY
-        frames = _GPU_MAX_FRAMES if roomy else None
+        mixed_precision = on_gpu = uses_cuda(trainer.get("accelerator"))
+        is_large = on_gpu and torch.cuda.get_device_properties(0).total_memory > _MIN_GPU_MEMORY
+        frames = _GPU_MAX_FRAMES if is_large else None
     if trainer.get("precision") is None:
-        trainer["precision"] = "auto" if fast else "32-true"
-    if frames not in (None, LoaderConfig.default_max_frames):
-        loader.setdefault("default_max_frames", frames)
-    return {**settings, "trainer": trainer, "loader": loader}
+        trainer["precision"] = "auto" if mixed_precision else "32-true"
+    data = config.data
+    if frames not in (None, LoaderConfig.default_max_frames) and "default_max_frames" not in loader:
+        loader["default_max_frames"] = frames
+        data = replace(data, loader=replace(data.loader, default_max_frames=frames))
+    settings = {**config.settings, "trainer": trainer, "loader": loader}
+    return replace(config, data=data, settings=settings)
 
 
-class TensorFloat32(pl.Callback):
-    """Lets training steps multiply float32 matrices in TF32. Validation does not."""
+def ready_for_device(system: System, device: torch.device, compiled: bool) -> None:
+    """Check the GPU's kernels against the reference, and compile the encoder if asked."""
+    if device.type == "cuda" and "backend" in system.spec:
+        check_backend(system.spec["backend"], device)
+    if compiled:
+        _compile(system.model)
 
-    def __init__(self) -> None:
-        self._outside = torch.get_float32_matmul_precision()
 
-    def on_train_batch_start(self, *_: Any) -> None:
-        if self._outside == "highest":
-            torch.set_float32_matmul_precision("high")
+def _compile(model: Model) -> None:
+    """Compile the encoder's repeated blocks, or all of an encoder that has none.
 
-    def on_train_batch_end(self, *_: Any) -> None:
-        torch.set_float32_matmul_precision(self._outside)
-
-    def on_exception(self, *_: Any) -> None:
-        self.on_train_batch_end()
+    The blocks share their compiled code, and do most of the work. Inductor fails on the strides
+    of the subsampling convolutions before them when the number of frames varies.
+    """
+    encoder = model.encoder if model.takes_audio else model
+    stacks = (child for child in encoder.children() if isinstance(child, nn.ModuleList))
+    for part in [block for stack in stacks for block in stack] or [encoder]:
+        part.compile(dynamic=True)

@@ -1,11 +1,15 @@
-"""The work of `lfmmi evaluate`, apart from the command so that its `--help` loads no torch."""
+"""The work of `lfmmi evaluate`."""
+
+from __future__ import annotations
 
 import logging
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import pytorch_lightning as pl
 
-from lfmmi.data.corpus import Split
+from lfmmi.data.corpus import Corpus, Split
 from lfmmi.errors import InputError
 from lfmmi.evaluation.comparisons import compare_results, describe
 from lfmmi.evaluation.folder import (
@@ -17,15 +21,17 @@ from lfmmi.evaluation.folder import (
 )
 from lfmmi.evaluation.passes.runner import Evaluation
 from lfmmi.evaluation.passes.sweep import make_grid
-from lfmmi.evaluation.records import Header
+from lfmmi.evaluation.records import Header, Result
 from lfmmi.evaluation.results import write_results
 from lfmmi.evaluation.tables import print_table
 from lfmmi.files.outputs import Outputs, named_paths
 from lfmmi.graphs.graph import Graph
 from lfmmi.graphs.openfst import write_graphs
 from lfmmi.models.checkpoint import System, load_checkpoint, read_checkpoint
-from lfmmi.recognizer.searches import Search, make_search
+from lfmmi.recognizer.searches import Search, make_search, merge_settings
 from lfmmi.runs.ranks import running
+from lfmmi.runs.targets import trainer_arguments
+from lfmmi.runs.trainer import make_trainer
 from lfmmi.support.progress import progress
 from lfmmi.support.settings import as_list
 from lfmmi.training.config import DataConfig, Settings
@@ -35,78 +41,130 @@ from lfmmi.training.preparation import data_for, with_corpus_files
 logger = logging.getLogger(__name__)
 
 
-def evaluate(trainer: pl.Trainer, settings: Settings) -> None:
-    """Evaluate each checkpoint on each data set, and leave the results in `out_dir`."""
-    with running(trainer):
-        _evaluate(trainer, settings)
+@dataclass(frozen=True)
+class EvaluateConfig:
+    """The settings of `lfmmi evaluate`. `conf/evaluate.yaml` explains them.
 
+    Attributes:
+        decode: those that override each checkpoint's own.
+        extras: the keys of `OPTIONAL_FILES` that are asked for.
+    """
 
-def _evaluate(trainer: pl.Trainer, settings: Settings) -> None:
-    out_dir = Path(settings["out_dir"])
-    paths = [str(path) for path in as_list(settings["checkpoint"])]
-    splits = as_list(settings["splits"])
-    if not paths or not splits or not set(map(str, splits)) <= {"train", "val", "test"}:
-        raise InputError("Give at least one checkpoint, and splits from [train,val,test].")
-    grid = make_grid(settings["sweep"])
-    for path in paths[1:]:  # A fault in one should not cost the passes of those before it.
-        read_checkpoint(path)
-    config, results = DataConfig.parse(settings), []
-    outputs = evaluation_outputs(named_paths(settings), settings["overwrite"])
-    for index, path in enumerate(paths):
-        system = load_checkpoint(path)
-        data = data_for(system, config, [*splits, *(["val"] if grid else [])])
-        corpus = data.corpus
-        names = [name for name in ("train", "val") if name in splits]
-        names += corpus.tests if "test" in splits else []
-        if "test" in splits and not corpus.tests:
-            raise InputError("There is no test set. Set data.test.")
-        if (grid or "val" in splits) and corpus.val is None:
-            raise InputError("There is no validation data. Set data.val, or data.train.")
-        headers = [Header(None, checkpoint, name) for checkpoint in paths for name in names]
-        folders = result_dirs(out_dir, headers)[index * len(names) :]
-        module = SpeechModule(system)
-        evaluation = Evaluation(trainer, module, data, path, outputs)
-        overrides = with_corpus_files(settings["decode"], corpus)
-        module.search = make_search(
-            system, system.network, overrides, lattices=settings["lattices"]
+    checkpoints: list[str]
+    out_dir: Path
+    splits: list[str]
+    data: DataConfig
+    decode: Settings
+    sweep: Settings
+    extras: list[str]
+    report_audio: bool
+
+    @classmethod
+    def parse(cls, settings: Settings) -> EvaluateConfig:
+        checkpoints = [str(path) for path in as_list(settings["checkpoint"])]
+        splits = [str(name) for name in as_list(settings["splits"])]
+        if not checkpoints or not splits or not set(splits) <= {"train", "val", "test"}:
+            raise InputError("Give at least one checkpoint, and splits from [train,val,test].")
+        # Both raise on a bad setting, which should not have to wait for the data.
+        merge_settings({}, settings["decode"])
+        make_grid(settings["sweep"])
+        return cls(
+            checkpoints=checkpoints,
+            out_dir=Path(settings["out_dir"]),
+            splits=splits,
+            data=DataConfig.parse(settings),
+            decode=settings["decode"],
+            sweep=settings["sweep"],
+            extras=[name for name in OPTIONAL_FILES if settings.get(name)],
+            report_audio=settings.get("report_audio", True),
         )
-        own = _applicable(settings, module.search, path) if len(paths) > 1 else settings
-        if own["lattices"] and module.search.method != "graph":
-            raise InputError(f"lattices=true needs graph decoding. {module.search.describe()}")
+
+
+def evaluate(settings: Settings) -> None:
+    """Evaluate each checkpoint on each data set, and leave the results in `out_dir`."""
+    trainer = make_trainer(trainer_arguments(settings))
+    with running(trainer):
+        config = EvaluateConfig.parse(settings)
+        for path in config.checkpoints[1:]:  # A bad one should not waste the passes before it.
+            read_checkpoint(path)
+        outputs = evaluation_outputs(named_paths(settings), settings.get("overwrite", False))
+        results = []
+        for index in range(len(config.checkpoints)):
+            results += _evaluate_checkpoint(trainer, config, index, outputs)
         if trainer.is_global_zero:
-            options = [option for option in OPTIONAL_FILES if own[option]]
-            outputs.add_inputs(named_paths(module.search.settings()))
-            check_folders(outputs, out_dir, headers, options)
-            for folder in folders[: len(names)]:
-                clear_folder(outputs, folder, options)
-        if own["sweep"]:
-            evaluation.sweep(make_grid(own["sweep"]), folders[0] / "sweep.json")
-        for name, folder in zip(names, folders, strict=False):
-            if own["save_graphs"] and trainer.is_global_zero:
-                _save_graphs(system, corpus.splits()[name], folder, outputs)
-            wanted = (folder if own[key] else None for key in ("save_outputs", "lattices"))
-            results.append(evaluation.run(name, *wanted, audio=settings.get("report_audio", True)))
+            rows = write_results(results, config.out_dir, outputs)
+            print_table(rows)
+            for paragraph in describe(compare_results(results, rows, "best"), rows):
+                print(f"\n{paragraph}")
+            logger.info("The results are in %s", config.out_dir)
+
+
+def _evaluate_checkpoint(
+    trainer: pl.Trainer, config: EvaluateConfig, index: int, outputs: Outputs
+) -> list[Result]:
+    path = config.checkpoints[index]
+    system = load_checkpoint(path)
+    data = data_for(system, config.data, [*config.splits, *(["val"] if config.sweep else [])])
+    names = _split_names(config, data.corpus)
+    headers = [Header(None, file, name) for file in config.checkpoints for name in names]
+    folders = result_dirs(config.out_dir, headers)[index * len(names) : (index + 1) * len(names)]
+
+    module = SpeechModule(system)
+    overrides = with_corpus_files(config.decode, data.corpus)
+    search = make_search(system, system.network, overrides, lattices="lattices" in config.extras)
+    module.search = search
+    if len(config.checkpoints) > 1:
+        config = _applicable(config, system, search, path)
+    if "lattices" in config.extras and search.method != "graph":
+        raise InputError(f"lattices=true needs graph decoding. {search.describe()}")
     if trainer.is_global_zero:
-        rows = write_results(results, out_dir, outputs)
-        print_table(rows)
-        for paragraph in describe(compare_results(results, rows, "best"), rows):
-            print(f"\n{paragraph}")
-        logger.info("The results are in %s", out_dir)
+        outputs.add_inputs(named_paths(search.settings()))
+        for split in data.corpus.splits().values():
+            outputs.add_inputs(split.transcript_files or ())
+        check_folders(outputs, config.out_dir, headers, config.extras)
+        for folder in folders:
+            clear_folder(outputs, folder, config.extras)
+
+    evaluation = Evaluation(trainer, module, data, path, outputs)
+    if config.sweep:
+        evaluation.sweep(make_grid(config.sweep), folders[0] / "sweep.json")
+    results = []
+    for name, folder in zip(names, folders, strict=True):
+        if "save_graphs" in config.extras and trainer.is_global_zero:
+            _save_graphs(system, data.corpus.splits()[name], folder, outputs)
+        outputs_dir = folder if "save_outputs" in config.extras else None
+        lattices_dir = folder if "lattices" in config.extras else None
+        results.append(evaluation.run(name, outputs_dir, lattices_dir, audio=config.report_audio))
+    return results
 
 
-def _applicable(settings: Settings, search: Search, path: str) -> Settings:
+def _split_names(config: EvaluateConfig, corpus: Corpus) -> list[str]:
+    if (config.sweep or "val" in config.splits) and corpus.val is None:
+        raise InputError("There is no validation data. Set data.val, or data.train.")
+    names = [name for name in ("train", "val") if name in config.splits]
+    if "test" in config.splits:
+        if not corpus.tests:
+            raise InputError("There is no test set. Set data.test.")
+        names += corpus.tests
+    return names
+
+
+def _applicable(
+    config: EvaluateConfig, system: System, search: Search[Any], path: str
+) -> EvaluateConfig:
     """The settings that suit one of several checkpoints, which may be of different kinds."""
-    system, model = search.description, search.network.model
+    sweep = {key: values for key, values in config.sweep.items() if key in search.settings()}
     possible = {
+        "sweep": bool(sweep),
         "lattices": search.method == "graph",
-        "save_outputs": model.takes_audio and model.scores_classes,
+        "save_outputs": system.model.takes_audio and system.model.scores_classes,
         "save_graphs": system.lang is not None and system.denominator is not None,
     }
-    dropped = {key: False for key, works in possible.items() if settings[key] and not works}
-    sweep = {key: each for key, each in settings["sweep"].items() if key in search.settings()}
-    if idle := [*dropped, *(f"sweep.{key}" for key in settings["sweep"] if key not in sweep)]:
-        logger.warning("%s goes without %s. %s", path, ", ".join(idle), search.describe())
-    return {**settings, **dropped, "sweep": sweep}
+    dropped = [name for name in config.extras if not possible[name] and name != "sweep"]
+    dropped += [f"sweep.{key}" for key in config.sweep if key not in sweep]
+    if dropped:
+        logger.warning("%s goes without %s. %s", path, ", ".join(dropped), search.describe())
+    return replace(config, sweep=sweep, extras=[name for name in config.extras if possible[name]])
 
 
 def _save_graphs(system: System, split: Split, folder: Path, outputs: Outputs) -> None:

@@ -1,6 +1,5 @@
 """Lightning's Trainer: built from the `trainer.*` settings."""
 
-import inspect
 import logging
 import re
 import sys
@@ -14,11 +13,11 @@ from pytorch_lightning.plugins import CheckpointIO, ClusterEnvironment
 from pytorch_lightning.utilities.exceptions import MisconfigurationException
 
 from lfmmi.errors import InputError
-from lfmmi.runs.devices import TensorFloat32
 from lfmmi.runs.ranks import check_ranks, cluster_environment, following_launcher
-from lfmmi.support.settings import suggestion
 from lfmmi.training import compat
 from lfmmi.training.callbacks.checkpoints import CheckpointFiles
+from lfmmi.training.callbacks.tf32 import TensorFloat32
+from lfmmi.training.config import check_keys
 from lfmmi.training.hardware import has_fast_bf16, usable_accelerator
 from lfmmi.training.trainer import prepare_trainer
 
@@ -38,9 +37,7 @@ _ADVICE = (
 
 def make_trainer(settings: Mapping[str, Any]) -> pl.Trainer:
     """Callbacks, loggers and plugins are objects: one, a list, or a mapping of names."""
-    known = inspect.signature(pl.Trainer).parameters
-    for key in settings.keys() - known:
-        raise InputError(f"There is no setting trainer.{key}. {suggestion(key, known, 'trainer.')}")
+    check_keys("trainer", settings, pl.Trainer)
     _quieten()
     callbacks = listed(settings.get("callbacks"), pl.Callback, "callbacks")
     own_bar = any(isinstance(callback, ProgressBar) for callback in callbacks)

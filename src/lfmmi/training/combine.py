@@ -21,13 +21,12 @@ logger = logging.getLogger(__name__)
 
 def combine(system: System, others: Sequence[StrPath], batches: Iterable[Batch]) -> list[StrPath]:
     """`average_weights` with the checkpoints `others`. Return those that were kept."""
-    description = system.describe()
 
     def weights() -> Iterator[dict[str, Tensor]]:
         with progress("Combining", len(others), "checkpoints") as advance:
             for path in others:
                 checkpoint = read_checkpoint(path)
-                if changed := model_changes(description, checkpoint["lfmmi"]):
+                if changed := model_changes(checkpoint["lfmmi"], system):
                     raise InputError(
                         f"{path}: another model ({'; '.join(changed[:5])}). "
                         "Combine one run's checkpoints."
@@ -64,8 +63,10 @@ def average_weights(
     model.load_state_dict(average)
     recompute_batch_statistics(model, subset)
     logger.info(
-        "Combined %d of %d checkpoints: the objective on the training subset is %.4g a frame.",
-        *(sum(kept) + 1, len(kept) + 1, quality()[1]),
+        "Combined %d of %d checkpoints: the objective on the training subset is %.4g per frame.",
+        sum(kept) + 1,
+        len(kept) + 1,
+        quality()[1],
     )
     return kept
 

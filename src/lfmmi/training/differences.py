@@ -4,20 +4,20 @@ from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
 
-import torch
+import numpy as np
 from torch import Tensor
 
-from lfmmi.audio.features import FeatureConfig
-from lfmmi.models.table import with_defaults
+from lfmmi.models.checkpoint import System, to_arrays
+from lfmmi.models.description import restored_fields
+from lfmmi.models.table import portable_spec, with_defaults
 
-# What decides the meaning of the weights. The rest of a description only concerns decoding.
-_DEFINING_PARTS = ("model", "features", "num_classes", "lang", "denominator")
+_MAX_LINE = 200
 
 
-def model_changes(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
-    """How two checkpoints' descriptions differ in what their weights mean."""
-    old, new = map(_with_new_options, (old, new))
-    return [line for part in _DEFINING_PARTS for line in differences(old[part], new[part], part)]
+def model_changes(stored: Mapping[str, Any], system: System) -> list[str]:
+    """How a checkpoint's description and a system differ in what their weights mean."""
+    fields = restored_fields(to_arrays(dict(stored)))
+    return differences(_meaning(fields), _meaning(vars(system)))
 
 
 def differences(old: Any, new: Any, key: str = "") -> list[str]:
@@ -25,22 +25,32 @@ def differences(old: Any, new: Any, key: str = "") -> list[str]:
     if isinstance(old, Mapping) and isinstance(new, Mapping):
         return [
             line
-            for name in old | new  # type: ignore[operator]
+            for name in {**old, **new}
             for line in differences(old.get(name), new.get(name), f"{key}.{name}".lstrip("."))
         ]
-    if isinstance(old, Tensor) and isinstance(new, Tensor):
-        return [] if torch.equal(old, new) else [f"{key} differs"]
+    if isinstance(old, Tensor | np.ndarray) or isinstance(new, Tensor | np.ndarray):
+        return [] if np.array_equal(old, new) else [f"{key} differs"]
     if isinstance(old, list | tuple) and isinstance(new, list | tuple):
-        if len(old) == len(new) and all(isinstance(each, Mapping) for each in old):
+        if len(old) == len(new) and all(isinstance(item, Mapping) for item in old):
             return differences(dict(enumerate(old)), dict(enumerate(new)), key)
         same = len(old) == len(new) and not any(map(differences, old, new))
     else:
-        same = not isinstance(old, Tensor) and not isinstance(new, Tensor) and old == new
-    change = f"{key}: {old!r} -> {new!r}"
-    return [] if same else [change if len(change) < 200 else f"{key} differs"]
+        same = old == new
+    return [] if same else [describe_change(key, old, new)]
 
 
-def _with_new_options(description: Mapping[str, Any]) -> dict[str, Any]:
-    """An option that came after a checkpoint was written has its default there."""
-    model, features = description["model"], FeatureConfig(**description["features"])
-    return {**description, "model": with_defaults(model), "features": asdict(features)}
+def describe_change(key: str, old: Any, new: Any) -> str:
+    line = f"{key}: {old!r} -> {new!r}"
+    return line if len(line) < _MAX_LINE else f"{key} differs"
+
+
+def _meaning(fields: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of a `Description`'s fields that do not merely concern decoding, as plain values."""
+    lang, denominator = fields["lang"], fields["denominator"]
+    return {
+        "model": portable_spec(with_defaults(fields["spec"])),
+        "features": asdict(fields["features"]),
+        "num_classes": fields["num_classes"],
+        "lang": None if lang is None else lang.state_dict(),
+        "denominator": None if denominator is None else denominator.state_dict(),
+    }

@@ -19,11 +19,12 @@ from lfmmi.lang.units.phones import Phones
 from lfmmi.lm.mix import mix_lms
 from lfmmi.lm.ngram import ArpaLm
 from lfmmi.models.checkpoint import System, load_checkpoint
+from lfmmi.models.table import portable_spec, with_overrides
 from lfmmi.recognizer.searches import DecodeConfig, merge_settings
 from lfmmi.support.settings import configured
 from lfmmi.text.normalize import normalize_text
 from lfmmi.text.words import Compounds, in_case, is_tag, split_words
-from lfmmi.training.config import FinetuneConfig, Settings
+from lfmmi.training.config import SystemConfig
 from lfmmi.training.differences import differences
 from lfmmi.training.state_cache import cached_state, file_digest, text_digest
 
@@ -37,21 +38,26 @@ _NEW_UNIT_HANDICAP = 5.0
 class Source:
     """The system that a run goes on from, and what the run's settings change in it."""
 
-    def __init__(self, config: FinetuneConfig) -> None:
-        self.system = system = load_checkpoint(config.checkpoint)
-        self._chosen, self._lm_weight = config.chosen, config.lm_weight
-        self._name = f"finetune_from={config.checkpoint}"
+    def __init__(self, config: SystemConfig) -> None:
+        assert config.finetune_from is not None
+        self.system = system = load_checkpoint(config.finetune_from)
+        self._config, self._lang = config, system.lang
+        self._name = f"finetune_from={config.finetune_from}"
         features = asdict(system.features)
-        wanted = {k: v for k, v in self._chosen["features"].items() if v not in ("auto", None)}
+        wanted = {
+            key: value for key, value in config.features.items() if value not in ("auto", None)
+        }
         if changed := differences(features, features | wanted, "features"):
             raise InputError(
                 f"{self._name} keeps its features ({'; '.join(changed)}). Drop those settings."
             )
-        self.spec = _merged(system.spec, self._chosen["model"])
-        self._changes = differences(system.spec, self.spec, "model")
+        chosen = dict(config.model)
+        if not chosen.get("encoder"):  # A language model has none.
+            chosen.pop("encoder", None)
+        self.spec = with_overrides(system.spec, chosen)
+        self._changes = differences(system.spec, portable_spec(self.spec), "model")
         if any(line.partition(":")[0].endswith((".kind", ".name")) for line in self._changes):
             raise self._does_not_fit()
-        self._lang = system.lang
 
     def texts(self, corpus: Corpus, compounds: Compounds | None) -> list[str]:
         """The training transcripts, in the one case that the model writes, if it has only one."""
@@ -77,8 +83,8 @@ class Source:
                     f"{corpus.num_classes}. Make them with its tree, or use init_from."
                 )
             return None
-        old, options = self._lang, self._chosen["lang"]
-        used = {k: options[k] for k in _LANG_SETTINGS.get(old.kind, ()) if k in options}
+        old, options = self._lang, self._config.lang
+        used = {key: options[key] for key in _LANG_SETTINGS.get(old.kind, ()) if key in options}
         if idle := [f"lang.{key}" for key in options if key not in used]:
             logger.warning("%s keeps its %s. Ignoring %s.", self._name, old.kind, ", ".join(idle))
         config = configured(LangConfig, "lang", used)
@@ -104,37 +110,40 @@ class Source:
             return Lang.from_state_dict(extended())
         assert corpus.train is not None
         texts = text_digest(corpus.train.texts)
-        sources = [old.fingerprint, texts, repr((config, normalized)), file_digest(path)]
+        sources = [old.fingerprint, texts, config, normalized, file_digest(path)]
         return Lang.from_state_dict(cached_state(cache_dir, "extended-lang", sources, extended))
 
     def decode(self) -> DecodeConfig:
         """Its decoding settings under the run's. A stored graph would lack the new words."""
-        chosen = dict(self._chosen["decode"])
+        chosen, unused = dict(self._config.decode), dict(self.system.left_out)
         if self._lang is not None and (graph := self.system.decode.get("graph")):
-            if not (chosen.get("lm") or "graph" in chosen):
-                logger.warning(
-                    "%s decoded with %s, which may lack the new words and is not used. Give "
-                    "its LM as decode.lm, or the graph again as decode.graph.",
-                    *(self._name, graph),
-                )
+            unused["graph"] = graph
             chosen.setdefault("graph", None)
+        given = self._config.decode.keys()
+        for key, name in unused.items():
+            if not given & ({"lm", "graph"} if key in ("lm", "graph") else {key}):
+                logger.warning(
+                    "%s decoded with %s, which this run uses only if given as decode.%s.",
+                    self._name,
+                    name,
+                    key,
+                )
         return merge_settings(self.system.decode, chosen)
 
-    def mixed_lm(self, new: ArpaLm, lang: Lang | None) -> ArpaLm:
-        old = self.system.word_lm
-        return (
-            new if old is None else mix_lms(old, new, self._lm_weight, lang.case if lang else None)
-        )
+    def mixed_lm(self, new: ArpaLm, lang: Lang) -> ArpaLm:
+        if (old := self.system.word_lm) is None:
+            return new
+        return mix_lms(old, new, self._config.finetune_lm_weight, lang.case)
 
     def copy_weights(self, system: System) -> None:
-        """Give them to `system`, which was built from `spec` and `lang`."""
+        """Give its weights to `system`, which was built from `spec` and `lang`."""
         weights, wanted = self.system.model.state_dict(), system.model.state_dict()
         if self._lang and system.lang and system.num_classes != self.system.num_classes:
             columns = torch.from_numpy(moved_columns(self._lang, system.lang))
             for name in weights.keys() & wanted.keys():
                 if weights[name].shape != wanted[name].shape:
                     weights[name] = _widened(name, weights[name], columns, system.num_classes)
-        if {k: w.shape for k, w in weights.items()} != {k: w.shape for k, w in wanted.items()}:
+        if _shapes(weights) != _shapes(wanted):
             raise self._does_not_fit()
         if self._changes:
             logger.warning("The model differs from %s: %s.", self._name, "; ".join(self._changes))
@@ -156,8 +165,5 @@ def _widened(name: str, weight: Tensor, columns: Tensor, classes: int) -> Tensor
     return mean.expand(classes, *mean.shape).index_copy(0, columns, weight)
 
 
-def _merged(old: Settings, new: Settings) -> dict[str, Any]:
-    if "members" in old and new.get("kind") != old["kind"]:  # An ensemble's settings are theirs.
-        return {**old, "members": [_merged(each, new) for each in old["members"]]}
-    inner = {k: _merged(old[k], v) for k, v in new.items() if k == "encoder" and k in old}
-    return {**old, **new, **inner}
+def _shapes(weights: dict[str, Tensor]) -> dict[str, torch.Size]:
+    return {name: weight.shape for name, weight in weights.items()}

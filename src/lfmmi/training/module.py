@@ -6,6 +6,7 @@ import logging
 import sys
 from collections import Counter
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, Self
 
@@ -64,6 +65,7 @@ class SpeechModule(pl.LightningModule):
 
     Attributes:
         model: the network and its criterion.
+        checkpoint_system: what checkpoints describe, if not `system`. It has the same `model`.
         wants_to_stop: this rank's vote, which travels with the update's sums.
         any_rank_stops: the outcome, once the update is made.
     """
@@ -77,6 +79,7 @@ class SpeechModule(pl.LightningModule):
     ) -> None:
         super().__init__()
         self.system, self.model = system, system.model
+        self.checkpoint_system: System | None = None
         self._optim, self._scheduler = optim or OptimConfig(), scheduler or SchedulerConfig()
         self._keep_epochs = keep_epochs
         self._guard = NonFiniteGuard(self._optim.max_bad_steps)
@@ -118,18 +121,20 @@ class SpeechModule(pl.LightningModule):
         """
         if keep_epochs is not None:
             check_integer("keep_epochs", keep_epochs, 0)
-        sections = {"model": model or {}, "lang": lang or {}, "decode": decode or {}}
-        sections["optim"] = optim or {}
-        given = sections | {"model.encoder": sections["model"].get("encoder") or {}}
-        start = {
-            "init_from": init_from,
-            "finetune_from": finetune_from,
-            "finetune_lm_weight": finetune_lm_weight,
-            "typed": [f"{name}.{key}" for name, section in given.items() for key in section],
-        }
-        config = SystemConfig.parse(sections | start)
+        config = SystemConfig.parse(
+            {
+                "model": model or {},
+                "lang": lang or {},
+                "decode": decode or {},
+                "optim": optim or {},
+                "init_from": init_from,
+                "finetune_from": finetune_from,
+                "finetune_lm_weight": finetune_lm_weight,
+            }
+        )
         updates, schedule = OptimConfig.parse(optim or {}), SchedulerConfig.parse(scheduler or {})
-        system = new_system(config, data)
+        # Any checkpoint of one's own Trainer may be the last, so each holds `decode.lm`.
+        system = new_system(config, data).with_own_lm()
         bind_data(data, system)
         return cls(system, config.optim_for(updates, system.spec), schedule, keep_epochs, **kwargs)
 
@@ -173,6 +178,11 @@ class SpeechModule(pl.LightningModule):
     def search(self) -> Search[Any]:
         return make_search(self.system, self.system.network)
 
+    def record(self, **provenance: Any) -> None:
+        """Set fields of the `Provenance` that checkpoints carry."""
+        for system in filter(None, (self.system, self.checkpoint_system)):
+            system.provenance = replace(system.provenance, **provenance)
+
     def setup(self, stage: str) -> None:
         trainer = self.trainer
         prepare_trainer(trainer)
@@ -183,8 +193,10 @@ class SpeechModule(pl.LightningModule):
         if stage == "fit":
             if trainer.global_step == 0:
                 data.restart(reshuffle=not trainer.overfit_batches)  # type: ignore[attr-defined]
-            # Those of an earlier fit, perhaps of another module, make way.
-            others = [each for each in trainer.callbacks if not isinstance(each, _CALLBACKS)]  # type: ignore[attr-defined]
+            self._record_training_data(data)
+            # Ours from an earlier fit, perhaps of another module, are replaced.
+            callbacks = trainer.callbacks  # type: ignore[attr-defined]
+            others = [callback for callback in callbacks if not isinstance(callback, _CALLBACKS)]
             # First, so that the others see this step's learning rate.
             trainer.callbacks = [*self._training_callbacks(data), *others]  # type: ignore[attr-defined]
 
@@ -204,7 +216,7 @@ class SpeechModule(pl.LightningModule):
         with naming_on_failure(batch):
             objective = self(batch)
         self._update.add(batch, objective)
-        return objective.loss * (not batch.filler)
+        return objective.loss * (0 if batch.filler else 1)  # DDP needs every rank's backward pass.
 
     def backward(self, loss: Tensor, *args: Any, **kwargs: Any) -> None:
         trainer, batch = self.trainer, self._update.last_batch
@@ -291,12 +303,12 @@ class SpeechModule(pl.LightningModule):
         if self.search.method == "none":
             raise InputError("trainer.predict needs a search, and decode.method is none.")
         with naming_on_failure(batch), torch.autocast(self.device.type, enabled=False):
-            texts = [each.text for each in self.search(self.model.infer(batch))]
+            texts = [found.text for found in self.search(self.model.infer(batch))]
         return {} if batch.filler else dict(zip(batch.ids, texts, strict=True))
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint.pop("loops", None)  # See `DataPosition`.
-        checkpoint["lfmmi"] = self._description
+        checkpoint["lfmmi"] = (self.checkpoint_system or self.system).describe()
         checkpoint["training"] = {
             "optim": self._optim.own_settings(),
             "scheduler": self._scheduler.own_settings(),
@@ -305,7 +317,7 @@ class SpeechModule(pl.LightningModule):
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         migrate(checkpoint)  # A Trainer of one's own reads the file itself.
-        if changed := model_changes(checkpoint["lfmmi"], self._description):
+        if changed := model_changes(checkpoint["lfmmi"], self.system):
             raise InputError(
                 f"The checkpoint is of another model ({'; '.join(changed[:8])}). Use "
                 "SpeechModule.load_from_checkpoint, or the settings and data that it was made with."
@@ -314,9 +326,16 @@ class SpeechModule(pl.LightningModule):
         self.model.load_state_dict(model_weights(checkpoint), strict=self.strict_loading)
         bind_data(self.trainer.datamodule, self.system)  # type: ignore[attr-defined]
 
-    @cached_property
-    def _description(self) -> dict[str, Any]:
-        return self.system.describe()
+    def _record_training_data(self, data: SpeechDataModule) -> None:
+        train = data.corpus.train
+        self.record(metrics={})
+        if train is not None and train.frame_weights is None:  # Chunks overlap, and would miscount.
+            left_out = len(data.skipped("train")) - len(train.skipped)
+            hours = data.training_frames * data.features.frame_shift / 3600
+            self.record(
+                train_utterances=len(train) - left_out,
+                train_hours=hours if self.model.takes_audio else None,
+            )
 
     def _training_callbacks(self, data: SpeechDataModule) -> list[pl.Callback]:
         self._guard = NonFiniteGuard(self._optim.max_bad_steps)
@@ -333,7 +352,7 @@ class SpeechModule(pl.LightningModule):
         return callbacks
 
     def _gradients(self) -> list[Tensor]:
-        return [each.grad for each in self.parameters() if each.grad is not None]
+        return [parameter.grad for parameter in self.parameters() if parameter.grad is not None]
 
     def _start_evaluation(self, loaders: Any) -> None:
         self._split_metrics = [
@@ -351,7 +370,7 @@ class SpeechModule(pl.LightningModule):
         if search is not None and not self.trainer.testing:
             search = search.words_only()
         threads = torch.get_num_threads()
-        if self.device.type != "cpu":  # Launchers leave torch one thread, and the search uses its.
+        if self.device.type != "cpu":  # Launchers give torch one thread, and the search follows it.
             threads = max(threads, cores_per_rank(self.trainer.num_devices))
         with torch_threads(threads):
             scored = score_batch(self.model, batch, search)
@@ -378,9 +397,10 @@ class SpeechModule(pl.LightningModule):
 
     def _write(self, metrics: dict[str, float], step: int) -> None:
         """Within a fit, `self.log` would not count the latest update in the step."""
-        for each in self.loggers if self.trainer.is_global_zero else []:
-            each.log_metrics(metrics, step)
-            each.save()
+        if self.trainer.is_global_zero:
+            for run_logger in self.loggers:
+                run_logger.log_metrics(metrics, step)
+                run_logger.save()
 
 
 def _per_frame(stats: UpdateStats) -> dict[str, float]:

@@ -16,7 +16,7 @@ from torch.optim import AdamW, Optimizer
 from torch.optim.lr_scheduler import ReduceLROnPlateau
 
 from lfmmi.errors import InputError
-from lfmmi.models.encoders.base import pretrained_parameters
+from lfmmi.models.encoders.base import Encoder
 from lfmmi.support.settings import configured, suggestion
 
 
@@ -79,12 +79,12 @@ class OptimConfig(_Target):
     def parse(cls, settings: Mapping[str, Any]) -> OptimConfig:
         return cls._parse("optim", settings, AdamW)
 
-    def optimizer(self, module: nn.Module, encoder: nn.Module | None, fused: bool) -> Optimizer:
+    def optimizer(self, module: nn.Module, encoder: Encoder | None, fused: bool) -> Optimizer:
         """Only matrices decay. The encoder has groups of its own if it has a rate of its own."""
         trained = [parameter for parameter in module.parameters() if parameter.requires_grad]
         parts = [(trained, self.lr)]
         if encoder is not None and self.encoder_lr_scale != 1:
-            inside = set(pretrained_parameters(encoder))
+            inside = set(encoder.pretrained_parameters())
             parts = [
                 ([p for p in trained if p not in inside], self.lr),
                 ([p for p in trained if p in inside], self.lr * self.encoder_lr_scale),

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import logging
-import re
-from collections.abc import Sequence
-from dataclasses import asdict, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -21,14 +20,13 @@ from lfmmi.errors import InputError
 from lfmmi.graphs.graph import Graph
 from lfmmi.lang.config import LangConfig
 from lfmmi.lang.lang import Lang
-from lfmmi.lang.word_style import WordStyle
 from lfmmi.lm.estimate import estimate_lm
-from lfmmi.lm.load import read_word_lm
 from lfmmi.lm.ngram import ArpaLm
-from lfmmi.models.checkpoint import System, load_checkpoint
+from lfmmi.models.checkpoint import System, load_checkpoint, model_weights
 from lfmmi.models.encoders.base import Encoder
-from lfmmi.models.table import model_class
-from lfmmi.recognizer.searches import FILE_SETTINGS, DecodeConfig
+from lfmmi.models.provenance import Provenance, portable_name
+from lfmmi.models.table import defining_options, is_ensemble, is_pretrained, model_class
+from lfmmi.recognizer.searches import FILE_SETTINGS, merge_settings
 from lfmmi.support.settings import configured
 from lfmmi.text.normalize import normalize_text
 from lfmmi.training.config import DataConfig, Settings, SystemConfig
@@ -38,9 +36,6 @@ from lfmmi.training.hardware import has_fast_bf16
 from lfmmi.training.state_cache import cached_state, file_digest, text_digest
 
 logger = logging.getLogger(__name__)
-
-# An encoder's options that leave the meaning of its weights as it is.
-_TRAINING_OPTIONS = ("dropout", "frozen", "gradient_checkpointing", "input_dropout", "time_mask")
 
 
 def load_data(
@@ -86,8 +81,8 @@ def model_inputs(system: System) -> ModelInputs:
     )
 
 
-def _frozen_layers(encoder: torch.nn.Module) -> FrozenLayers | None:
-    if not isinstance(encoder, Encoder) or (digest := encoder.frozen_hash()) is None:
+def _frozen_layers(encoder: Encoder) -> FrozenLayers | None:
+    if (digest := encoder.frozen_hash()) is None:
         return None
     on_host = partial(_is_on_host, encoder)
     return FrozenLayers(digest, encoder.frozen_outputs, has_fast_bf16("cpu"), on_host=on_host)
@@ -98,45 +93,44 @@ def _is_on_host(module: torch.nn.Module) -> bool:
 
 
 def new_system(config: SystemConfig, data: SpeechDataModule) -> System:
-    """Build the units, graphs, word LM and initial model of a run."""
-    spec, decode, parent = config.model, config.decode, None
-    if config.finetune is not None:
-        parent = Source(config.finetune)
-        data.bind(ModelInputs(parent.system.features, parent.system.normalize_text))
-        spec, decode = parent.spec, parent.decode()
-    corpus = data.corpus
+    """Build the units, graphs, word LM and initial model of a run.
+
+    The word LM is that of the transcripts. `decode.lm` stays a file: see `System.with_own_lm`.
+    """
+    source = None if config.finetune_from is None else Source(config)
+    if source is None:
+        spec, decode = config.model, merge_settings({}, config.decode)
+    else:
+        data.bind(ModelInputs(source.system.features, source.system.normalize_text))
+        spec, decode = source.spec, source.decode()
+    corpus, cache_dir, normalized = data.corpus, data.cache_dir, data.inputs.normalize_text
     if corpus.train is None:
         raise InputError("A new model needs training data. Give it as `train`.")
     cls = model_class(spec)
     if cls.takes_audio and corpus.train.is_text:
         raise InputError("This data is plain text, with no audio. Use model=lm.")
-    cache_dir, init_from = data.cache_dir, config.init_from
     # Before the graphs, which can take minutes.
-    source = None if init_from is None else load_checkpoint(init_from)
-    normalized = data.inputs.normalize_text
-    texts: Sequence[str]
-    if parent:
-        lang = parent.lang(corpus, cache_dir, normalized)
-        texts = parent.texts(corpus, lang.units.compounds if lang else None)
+    decode_settings = with_corpus_files(asdict(decode), corpus)
+    encoder_source = None if config.init_from is None else load_checkpoint(config.init_from)
+
+    if source is None:
+        lang = new_lang(config, corpus, cache_dir, normalized)
     else:
-        lang, texts = new_lang(config, corpus, cache_dir, normalized), corpus.train.texts
-        if lang is not None and lang.units.compounds.words:
-            texts = list(map(lang.units.compounds.join, texts))
+        lang = source.lang(corpus, cache_dir, normalized)
     denominator = corpus.denominator
     if lang is not None and cls.supervision == "numerators":
         state = cached_state(
             cache_dir, "denominator", [lang.fingerprint], lambda: lang.denominator().state_dict()
         )
         denominator = Graph.from_state_dict(state)
-    decode = DecodeConfig(**with_corpus_files(asdict(decode), corpus))
     word_lm = None
-    if decode.lm is not None or (lang is not None and "graph" in cls.searches):
-        word_lm = _word_lm(decode, texts, lang, cache_dir)
-    if parent and word_lm and decode.lm is None:
-        word_lm = parent.mixed_lm(word_lm, lang)
-    if decode.lm is not None and decode.graph is None and decode.method in ("auto", "graph"):
-        # From here on the LM is the checkpoint's own, not a file.
-        decode = replace(decode, lm=None, method="graph")
+    if lang is not None and "graph" in cls.searches:
+        compounds = lang.units.compounds
+        texts = _joined_texts(corpus, lang) if source is None else source.texts(corpus, compounds)
+        word_lm = _transcripts_lm(texts, decode.lm_order, cache_dir)
+        if source is not None and decode.lm is None:
+            word_lm = source.mixed_lm(word_lm, lang)
+
     torch.manual_seed(data.seed)
     system = System(
         spec=dict(spec),
@@ -145,15 +139,64 @@ def new_system(config: SystemConfig, data: SpeechDataModule) -> System:
         lang=lang,
         denominator=denominator,
         word_lm=word_lm,
-        decode=asdict(decode),
+        decode=decode_settings,
         normalize_text=normalized,
+        provenance=_provenance(config, data),
+        cache_dir=cache_dir,
     )
-    system.cache_dir = cache_dir
-    if source is not None and init_from is not None:
-        _copy_encoder(source, system, init_from)
-    if parent:
-        parent.copy_weights(system)
+    if encoder_source is not None:
+        _copy_encoder(encoder_source, system, str(config.init_from))
+    if source is not None:
+        source.copy_weights(system)
     return system
+
+
+def restored_system(
+    checkpoint: Mapping[str, Any], config: SystemConfig, data: SpeechDataModule
+) -> System:
+    """The system of a run's own checkpoint, to train on.
+
+    Only what does not touch its weights follows today's settings: the backend and the search.
+    """
+    description = dict(checkpoint["lfmmi"])
+    if "backend" in description["model"] and "backend" in config.model:
+        description["model"] = description["model"] | {"backend": config.model["backend"]}
+    system = System.from_description(description)
+    # Lightning would restore them only after a frozen encoder's outputs have been cached.
+    system.model.load_state_dict(model_weights(checkpoint))
+    system.cache_dir, system.left_out = data.cache_dir, {}
+    system.provenance = _provenance(config, data)
+    bind_data(data, system)
+    decode = merge_settings(system.decode if config.finetune_from else {}, config.decode)
+    system.decode = with_corpus_files(asdict(decode), data.corpus)
+    # A fine-tuned model's LM is mixed with its source's, which need not exist any more.
+    if system.lang and system.word_lm is not None and config.finetune_from is None:
+        texts = _joined_texts(data.corpus, system.lang)
+        system.word_lm = _transcripts_lm(texts, decode.lm_order, data.cache_dir)
+    return system
+
+
+def _joined_texts(corpus: Corpus, lang: Lang) -> Sequence[str]:
+    """The training transcripts, with the lexicon's compounds as single words."""
+    assert corpus.train is not None
+    compounds = lang.units.compounds
+    return list(map(compounds.join, corpus.train.texts)) if compounds.words else corpus.train.texts
+
+
+def _transcripts_lm(texts: Sequence[str], order: int, cache_dir: Path) -> ArpaLm:
+    def estimate() -> dict[str, Any]:
+        return estimate_lm(texts, order).state_dict()
+
+    state = cached_state(cache_dir, "word-lm", [text_digest(texts), order], estimate)
+    return ArpaLm.from_state_dict(state)
+
+
+def _provenance(config: SystemConfig, data: SpeechDataModule) -> Provenance:
+    parent = config.finetune_from or config.init_from
+    encoder = config.model.get("encoder") or {}
+    if parent is None and is_pretrained(encoder) and encoder.get("name"):
+        parent = f"hf:{encoder['name']}"
+    return Provenance(seed=data.seed, parent=None if parent is None else portable_name(parent))
 
 
 def new_lang(
@@ -190,9 +233,7 @@ def new_lang(
         lang = build()
     else:
         files = map(file_digest, (lang_config.lexicon, lang_config.sentencepiece_model))
-        sources = [text_digest(texts), repr((lang_config, mmi)), *files]
-        if matches_anew(texts, normalized):
-            sources.append(f"words 2 {normalized}")
+        sources = [text_digest(texts), lang_config, mmi, normalized, *files]
         state = cached_state(cache_dir, "lang", sources, lambda: build().state_dict())
         lang = Lang.from_state_dict(state)
     if cls.searches and "graph" not in cls.searches and not lang.spells_words:
@@ -201,14 +242,6 @@ def new_lang(
             "Set lang.units=characters."
         )
     return lang
-
-
-def matches_anew(texts: Sequence[str], normalized: bool) -> bool:
-    """Whether the first release may have made other units of this text.
-
-    It spelt tags out, and matched neither other spellings nor a lexicon's normalised words.
-    """
-    return normalized or any(not text.isascii() or re.search(r"[<\[{!]", text) for text in texts)
 
 
 def with_corpus_files(decode: Settings, corpus: Corpus) -> dict[str, Any]:
@@ -221,7 +254,7 @@ def with_corpus_files(decode: Settings, corpus: Corpus) -> dict[str, Any]:
     files = {
         key: str(Path(str(decode[key])).absolute())
         for key in FILE_SETTINGS
-        if decode.get(key) and not str(decode[key]).startswith("hf:")
+        if isinstance(decode.get(key), str | Path) and not str(decode[key]).startswith("hf:")
     }
     return decode | files
 
@@ -240,36 +273,22 @@ def log_size(system: System, data: SpeechDataModule) -> None:
         logger.info("%s", line)
 
 
-def _word_lm(
-    decode: DecodeConfig, texts: Sequence[str], lang: Lang | None, cache_dir: Path
-) -> ArpaLm:
-    if decode.lm is not None:
-        style = None if lang is None else WordStyle.of_lang(lang)
-        return read_word_lm(decode.lm, order=decode.lm_order, style=style)
-    sources = [text_digest(texts), str(decode.lm_order)]
-    make = partial(estimate_lm, texts, decode.lm_order)
-    state = cached_state(cache_dir, "word-lm", sources, lambda: make().state_dict())
-    return ArpaLm.from_state_dict(state)
-
-
 def _copy_encoder(source: System, system: System, path: str) -> None:
     if not (source.model.takes_audio and system.model.takes_audio):
         raise InputError("init_from copies an encoder, which a language model does not have.")
-    if "members" in source.spec["encoder"].keys() - system.spec["encoder"].keys():
+    if is_ensemble(source.spec["encoder"]) and not is_ensemble(system.spec["encoder"]):
         raise InputError(
             f"init_from={path} is an ensemble. Give one of its run's member-*/final.ckpt, or use "
             "finetune_from."
         )
-    theirs, ours = (
-        {
-            "features": asdict(each.features),
-            "model.encoder": each.spec["encoder"] | dict.fromkeys(_TRAINING_OPTIONS),
-        }
-        for each in (source, system)
-    )
-    if changed := differences(theirs, ours):
+    if changed := differences(_encoder_settings(source), _encoder_settings(system)):
         raise InputError(
             f"init_from={path}: its encoder is not this run's ({'; '.join(changed)}). "
             "Give this run the same settings."
         )
     system.model.encoder.load_state_dict(source.model.encoder.state_dict())
+
+
+def _encoder_settings(system: System) -> dict[str, Any]:
+    encoder = defining_options(system.spec["encoder"])
+    return {"features": asdict(system.features), "model.encoder": encoder}

@@ -1,64 +1,68 @@
 """A disk cache of the units, graphs and word LMs that a run would otherwise rebuild at each start.
 
-An entry is named by a digest of all that it was made from. One process makes it while the others
-wait, and all of them then read it, so that every rank and every restart has the same bits.
+An entry is named by a digest of all that it was made from. It also keeps the warnings of its
+making, such as the words that the lexicon lacks, so that every start gives them.
 """
-
-from __future__ import annotations
 
 import hashlib
 import logging
 import os
 import zipfile
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
 from logging.handlers import BufferingHandler
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from lfmmi.errors import check_format
-from lfmmi.files.cache import locked
+from lfmmi.errors import InputError
+from lfmmi.files.cache import cache_key, get_or_make
+from lfmmi.files.digest import content_digest
+from lfmmi.files.text import StrPath
 from lfmmi.models.checkpoint import to_arrays, to_tensors, write_checkpoint
-from lfmmi.version import RELEASE
 
 logger = logging.getLogger(__name__)
 
-VERSION = 1
+_MAX_WARNINGS = 1000
 
 
 def cached_state(
-    cache_dir: str | Path, name: str, sources: Iterable[str], make: Callable[[], dict[str, Any]]
+    cache_dir: StrPath, name: str, sources: Iterable[object], make: Callable[[], dict[str, Any]]
 ) -> dict[str, Any]:
     """Return `make()`, a dict of plain values and arrays, or what it gave for these sources."""
-    path = Path(cache_dir, "lang", f"{name}-{text_digest([RELEASE, *sources])}.pt")
-    if (entry := read_entry(path)) is None:
-        with locked(path):
-            if (entry := read_entry(path)) is None:
-                if path.exists():
-                    logger.warning("%s is damaged, and is being made again.", path)
-                with _collected_warnings() as warnings:
-                    state = make()
-                entry = {"version": VERSION, "state": to_tensors(state), "warnings": warnings}
-                write_checkpoint(entry, path)
-                return state
-    for warning in entry["warnings"]:  # Such as the words that the lexicon lacks.
-        logger.warning("%s", warning)
-    return to_arrays(entry["state"])
+
+    def make_entry() -> dict[str, Any]:
+        handler = BufferingHandler(_MAX_WARNINGS)
+        handler.setLevel(logging.WARNING)
+        logging.getLogger("lfmmi").addHandler(handler)
+        try:
+            state = make()
+        finally:
+            logging.getLogger("lfmmi").removeHandler(handler)
+        return {"state": state, "warnings": [record.getMessage() for record in handler.buffer]}
+
+    def load_entry(path: Path) -> dict[str, Any]:
+        entry = read_entry(path)
+        for warning in entry["warnings"]:
+            logger.warning("%s", warning)
+        return entry
+
+    entry = get_or_make(
+        Path(cache_dir, "lang", f"{name}-{cache_key(sources)}.pt"),
+        make=make_entry,
+        save=lambda entry, path: write_checkpoint(to_tensors(entry), path),
+        load=load_entry,
+    )
+    state: dict[str, Any] = entry["state"]
+    return state
 
 
-def read_entry(path: Path) -> dict[str, Any] | None:
-    """None if the file is missing or damaged."""
-    try:
-        with zipfile.ZipFile(path) as archive:
-            if archive.testzip():
-                return None
-        entry = torch.load(path, map_location="cpu", weights_only=True)
-        found = int(entry["version"])
-    except Exception:  # A damaged archive or pickle can fail in any way.
-        return None
-    check_format(path, found, VERSION, "Upgrade lfmmi, or delete the file.")
+def read_entry(path: Path) -> dict[str, Any]:
+    """Raises if the file is damaged."""
+    with zipfile.ZipFile(path) as archive:
+        if archive.testzip():  # torch does not verify the checksums.
+            raise zipfile.BadZipFile(path)
+    entry: dict[str, Any] = to_arrays(torch.load(path, map_location="cpu", weights_only=True))
     return entry
 
 
@@ -69,26 +73,12 @@ def text_digest(texts: Iterable[str]) -> str:
     return digest.hexdigest()[:32]
 
 
-def file_digest(path: str | None) -> str:
-    """Of a file, or a folder's files. What cannot be read is left for its reader to report."""
+def file_digest(path: StrPath | None) -> str:
+    """Of a file, or a folder's files. Empty for a pipe, and for what cannot be read."""
     if path and os.path.isdir(path):
-        files = sorted(each for each in Path(path).glob("*") if each.is_file())
-        return text_digest(f"{each.name} {file_digest(str(each))}" for each in files)
+        files = sorted(file for file in Path(path).glob("*") if file.is_file())
+        return text_digest(f"{file.name} {file_digest(file)}" for file in files)
     try:
-        with open(path or "", "rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
-    except (OSError, ValueError):
+        return content_digest(path) if path and os.path.isfile(path) else ""
+    except InputError:  # Its reader will report it.
         return ""
-
-
-@contextmanager
-def _collected_warnings() -> Iterator[list[str]]:
-    """Yield a list that is filled at the end of the block."""
-    handler, messages = BufferingHandler(1000), list[str]()
-    handler.setLevel(logging.WARNING)
-    logging.getLogger("lfmmi").addHandler(handler)
-    try:
-        yield messages
-    finally:
-        logging.getLogger("lfmmi").removeHandler(handler)
-    messages += [record.getMessage() for record in handler.buffer]

@@ -17,7 +17,6 @@ from lfmmi.cli.hydra.app import Hydra, hydra_app
 from lfmmi.cli.hydra.folders import current
 from lfmmi.cli.hydra.overrides import OPEN_SECTIONS
 from lfmmi.cli.hydra.shipped import conf_dir
-from lfmmi.cli.imports import import_modules as import_modules
 from lfmmi.errors import InputError
 from lfmmi.support.settings import suggestion
 

@@ -19,7 +19,7 @@ from lfmmi.training.update import all_reduce
 
 logger = logging.getLogger(__name__)
 
-_EPOCH_FILES = "epoch-[0-9]*.ckpt"
+EPOCH_FILES = "epoch-[0-9]*.ckpt"
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class CheckpointFiles(CheckpointIO):
 
     def load_checkpoint(self, path: Any, *args: Any, **kwargs: Any) -> dict[str, Any]:
         checkpoint = read_checkpoint(path)
-        return resumable(checkpoint) if Path(path).match(_EPOCH_FILES) else checkpoint
+        return resumable(checkpoint) if Path(path).match(EPOCH_FILES) else checkpoint
 
     def remove_checkpoint(self, path: Any) -> None:
         Path(path).unlink(missing_ok=True)
@@ -62,13 +62,17 @@ def resumable(checkpoint: dict[str, Any]) -> dict[str, Any]:
         "batches": checkpoint["global_step"],
         "validated": True,
         "epoch_ended": True,
+        "should_stop": False,
+        "skipped_steps": 0,
+        "bad_steps_in_a_row": 0,
+        "dropped_utterances": [],
     }
     # Without "callbacks", Lightning would not show the checkpoint to any of them.
     empty: dict[str, Any] = {"optimizer_states": [], "lr_schedulers": [], "callbacks": {}}
     return {**empty, "progress": progress, **checkpoint}
 
 
-def is_sound(path: Path) -> bool:
+def is_intact(path: Path) -> bool:
     """Whether a checkpoint is undamaged. A damaged one is named in a warning."""
     try:
         read_checkpoint(path)
@@ -106,15 +110,17 @@ class Checkpointer(pl.callbacks.Checkpoint):
     def earlier_epochs(self, epoch: int) -> list[Path]:
         """The kept checkpoints from before this epoch, counted from 1; the latest first."""
         numbers = range(epoch - 1, max(0, epoch - self.config.keep_epochs), -1)
-        return [path for path in map(self._epoch_path, numbers) if path.exists() and is_sound(path)]
+        return [
+            path for path in map(self._epoch_path, numbers) if path.exists() and is_intact(path)
+        ]
 
-    def newest_sound(self) -> Path:
+    def newest_intact(self) -> Path:
         """`last.ckpt`, or if that is damaged, the latest epoch's checkpoint that is not."""
-        paths = [self.last, *sorted(self.directory.glob(_EPOCH_FILES), reverse=True)]
-        if found := next(filter(is_sound, paths), None):
+        paths = [self.last, *sorted(self.directory.glob(EPOCH_FILES), reverse=True)]
+        if found := next(filter(is_intact, paths), None):
             return found
         raise InputError(
-            f"{self.last}: damaged, and no epoch's checkpoint is sound. Restore a copy, or delete "
+            f"{self.last}: damaged, and no epoch's checkpoint is intact. Restore a copy, or delete "
             "it to train from the start."
         )
 
@@ -123,11 +129,8 @@ class Checkpointer(pl.callbacks.Checkpoint):
         self._deadline = time.monotonic() + self._seconds
         self._saved_step = trainer.global_step or -1
 
-    def on_save_checkpoint(self, trainer: pl.Trainer, _: Any, checkpoint: dict[str, Any]) -> None:
-        checkpoint.setdefault("progress", {})["should_stop"] = trainer.should_stop
-
     def on_load_checkpoint(self, trainer: pl.Trainer, _: Any, checkpoint: dict[str, Any]) -> None:
-        trainer.should_stop = checkpoint["progress"].get("should_stop", False)
+        trainer.should_stop = checkpoint["progress"]["should_stop"]
 
     def on_train_batch_start(self, trainer: pl.Trainer, *_: Any) -> None:
         self._step_before = trainer.global_step

@@ -86,7 +86,8 @@ class NonFiniteGuard(pl.Callback):
     def on_load_checkpoint(
         self, trainer: pl.Trainer, module: pl.LightningModule, checkpoint: dict[str, Any]
     ) -> None:
-        if "skipped_steps" in (progress := checkpoint.get("progress", {})):
+        if trainer.state.fn == "fit":
+            progress = checkpoint["progress"]
             self.skipped_steps = progress["skipped_steps"]
             self._bad_steps_in_a_row = progress["bad_steps_in_a_row"]
             self.dropped_utterances = set(progress["dropped_utterances"])

@@ -61,6 +61,7 @@ class DataPosition(pl.Callback):
             batches=trainer.fit_loop.total_batch_idx + 1,
             validated=self._validated,
             epoch_ended=self._epoch_ended,
+            should_stop=trainer.should_stop,
         )
 
     def on_load_checkpoint(
@@ -74,10 +75,11 @@ class DataPosition(pl.Callback):
             self._data.load_state_dict(progress["data"])
         else:  # An epoch's checkpoint has no state of the sampler.
             self._data.set_epoch(epochs)
-        self._validated = progress.get("validated", False)
-        self._epoch_ended = not steps and progress.get("epoch_ended", False)
+        self._validated = progress["validated"]
+        self._epoch_ended = not steps and progress["epoch_ended"]
         if not self._epoch_ended:
             self._resume_after = steps
-            epochs -= not steps  # The sampler moves on at an epoch's last batch.
+            if not steps:
+                epochs -= 1  # The sampler moves on at an epoch's last batch.
         compat.restore_loops(trainer, epochs, progress["batches"], not self._epoch_ended)
         compat.set_global_step(trainer, checkpoint["global_step"])

@@ -10,10 +10,9 @@ from collections.abc import Callable
 from typing import Any
 
 import pytorch_lightning as pl
-from torch import nn
 
 from lfmmi.errors import InputError
-from lfmmi.models.encoders.base import pretrained_parameters
+from lfmmi.models.encoders.base import Encoder
 
 
 class LearningRateSchedule(pl.Callback):
@@ -59,7 +58,7 @@ class LearningRateSchedule(pl.Callback):
         self, trainer: pl.Trainer, module: pl.LightningModule, checkpoint: dict[str, Any]
     ) -> None:
         if states := checkpoint.get("optimizer_states"):
-            name = checkpoint["progress"].get("optimizer", "AdamW")
+            name = checkpoint["progress"]["optimizer"]
             self._stored = {"class": name, "groups": len(states[0]["param_groups"])}
 
     def _applies(self, trainer: pl.Trainer) -> bool:
@@ -73,10 +72,10 @@ class LearningRateSchedule(pl.Callback):
 class EncoderFreeze(pl.Callback):
     """Keeps the encoder's parameters as they are for the first `fraction` of training."""
 
-    def __init__(self, encoder: nn.Module, fraction: float) -> None:
+    def __init__(self, encoder: Encoder, fraction: float) -> None:
         self.frozen = False
         self._fraction = fraction
-        self._parameters = [p for p in pretrained_parameters(encoder) if p.requires_grad]
+        self._parameters = [p for p in encoder.pretrained_parameters() if p.requires_grad]
 
     def on_fit_start(self, trainer: pl.Trainer, *_: Any) -> None:
         _require_an_end(trainer, "optim.freeze_encoder")

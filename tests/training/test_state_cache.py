@@ -1,13 +1,10 @@
 """The cache of units, denominators and word LMs."""
 
-from pathlib import Path
 from unittest import mock
 
 import numpy as np
 import pytest
-import torch
 
-from lfmmi import InputError
 from lfmmi.cli.hydra.config import compose
 from lfmmi.data.corpus import Corpus, Split
 from lfmmi.data.datamodule import SpeechDataModule
@@ -15,10 +12,8 @@ from lfmmi.lang.lang import Lang
 from lfmmi.training import preparation
 from lfmmi.training.config import SystemConfig
 from lfmmi.training.differences import differences
-from lfmmi.training.state_cache import cached_state, read_entry
+from lfmmi.training.state_cache import cached_state
 from tests.commands import SMALL_ENCODER
-
-pytestmark = pytest.mark.xdist_group("cluster-resume")
 
 
 def described(folder, *overrides, texts=("a b", "b a", "a c"), cache="cache"):
@@ -62,7 +57,7 @@ def test_a_change_meets_no_stale_entry(folder, change):
     assert not differences(after, described(folder, *overrides, **options, cache="fresh"))
 
 
-def test_a_damaged_entry_is_remade_and_a_newer_one_refused(tmp_path):
+def test_a_damaged_entry_is_remade(tmp_path):
     def get(value):
         return cached_state(tmp_path, "x", ["source"], lambda: {"value": value})["value"]
 
@@ -70,12 +65,3 @@ def test_a_damaged_entry_is_remade_and_a_newer_one_refused(tmp_path):
     (path,) = tmp_path.glob("lang/*.pt")
     path.write_bytes(path.read_bytes()[:-40])
     assert (get(3), get(4)) == (3, 3)
-    torch.save({"version": 99}, path)
-    with pytest.raises(InputError, match="Upgrade lfmmi"):
-        get(5)
-
-
-def test_the_first_format_opens():
-    entry = read_entry(Path(__file__).parents[1] / "fixtures/cluster/lang-v1.pt")
-    assert {"A", "B"} < set(Lang.from_state_dict(entry["state"]).tokens)
-    assert "lacks 1" in entry["warnings"][0]

@@ -1,0 +1,86 @@
+"""The evaluation that ends a run. Its figures also go into final.ckpt."""
+
+from collections.abc import Iterable, Sequence
+
+import pytorch_lightning as pl
+
+from lfmmi.data.datamodule import SpeechDataModule
+from lfmmi.evaluation.folder import REPORT_FILE, check_folders, evaluation_outputs
+from lfmmi.evaluation.passes.runner import Evaluation
+from lfmmi.evaluation.records import Header, Result, read_records
+from lfmmi.evaluation.results import find_records, write_results
+from lfmmi.evaluation.summary import compute_metrics
+from lfmmi.evaluation.tables import print_table
+from lfmmi.files.text import StrPath
+from lfmmi.models.checkpoint import System, load_checkpoint, read_checkpoint, write_checkpoint
+from lfmmi.recognizer.searches import make_search
+from lfmmi.runs.config import TrainConfig
+from lfmmi.runs.folder import RunFolder
+from lfmmi.runs.prepare import set_memory_budget
+from lfmmi.training.module import SpeechModule
+from lfmmi.training.preparation import bind_data, with_corpus_files
+
+_RECORDED_METRICS = ("wer", "cer", "log_prob", "word_ppl", "utterances", "words")
+
+
+class FinalTest:
+    """Every rank must make the same calls."""
+
+    def __init__(
+        self, trainer: pl.Trainer, config: TrainConfig, folder: RunFolder, inputs: Iterable[StrPath]
+    ) -> None:
+        self._trainer, self._config, self._folder = trainer, config, folder
+        self._outputs = evaluation_outputs(inputs, config.overwrite)
+        self._report = folder.path / REPORT_FILE  # The last file that a run writes.
+
+    def check_outputs(self, data: SpeechDataModule) -> None:
+        """Before training, refuse if the results would replace a file that they may not."""
+        if self._trainer.is_global_zero and data.corpus.tests:
+            for split in data.corpus.splits().values():
+                self._outputs.add_inputs(split.transcript_files or ())
+            headers = [Header(None, str(self._folder.final), name) for name in data.corpus.tests]
+            check_folders(self._outputs, self._folder.path, headers)
+
+    def is_done(self) -> bool:
+        return self._outputs.owns(self._report)
+
+    def forget(self) -> None:
+        """Mark the results as those of an earlier final.ckpt."""
+        self._outputs.remove(self._report)
+
+    def show(self) -> None:
+        if self._trainer.is_global_zero:
+            results = map(read_records, find_records(self._folder.path))
+            print_table([compute_metrics(result) for result in results])
+
+    def run(self, module: SpeechModule, data: SpeechDataModule) -> None:
+        """Test the module, whose system is that of final.ckpt."""
+        bind_data(data, module.system)
+        set_memory_budget(module.system, self._config)
+        evaluation = Evaluation(self._trainer, module, data, str(self._folder.final), self._outputs)
+        audio = self._config.report_audio
+        results = [evaluation.run(name, audio=audio) for name in data.corpus.tests]
+        if results and self._trainer.is_global_zero:
+            self._record_metrics(module.system, results)
+            print_table(write_results(results, self._folder.path, self._outputs))
+
+    def run_stored(self, data: SpeechDataModule) -> None:
+        """`run` for a final.ckpt that an earlier start saved."""
+        system = load_checkpoint(self._folder.final)
+        module = SpeechModule(system)
+        decode = with_corpus_files(self._config.system.decode, data.corpus)
+        files = {key: decode[key] for key in system.left_out.keys() & decode.keys()}
+        module.search = make_search(system, system.network, files)
+        self.run(module, data)
+
+    def _record_metrics(self, system: System, results: Sequence[Result]) -> None:
+        metrics = {}
+        for result in results:
+            found = compute_metrics(result)
+            names = [name for name in _RECORDED_METRICS if found.get(name) is not None]
+            metrics[result.header.data] = {name: found[name] for name in names}
+        # A run that is fine-tuned from this one would take a rewritten file for another model.
+        if metrics != system.provenance.metrics:
+            checkpoint = read_checkpoint(self._folder.final)
+            checkpoint["lfmmi"]["provenance"]["metrics"] = metrics
+            write_checkpoint(checkpoint, self._folder.final)
