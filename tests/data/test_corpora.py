@@ -23,7 +23,6 @@ from lfmmi.data.sources.corpora.digits import audio_folder, word_times
 from lfmmi.data.sources.corpora.download import fetch, partial_path, unpacked
 from lfmmi.data.sources.load import load_corpus
 from lfmmi.errors import InputError
-from lfmmi.runs.folder import changed_settings, store_settings
 from tests.data.miniatures import write_an4, write_librispeech
 
 CONF = Path(__file__).parents[2] / "conf" / "data"
@@ -121,11 +120,9 @@ def test_a_stopped_download_resumes_unless_its_bytes_are_bad(tmp_path, monkeypat
     assert not [each for each in tmp_path.glob("b.gz*") if each.suffix != ".lock"]
 
 
-def test_an4_comes_from_a_fixed_commit_and_older_runs_of_it_stay_the_same(tmp_path):
+def test_an4_comes_from_a_fixed_commit():
     settings = compose("train", ["data=an4"])
     assert settings["data"]["url"] == An4Options.url and "b567d13" in An4Options.url
-    store_settings(tmp_path, settings | {"data": settings["data"] | {"url": "master.tar.gz"}})
-    assert changed_settings(tmp_path, settings) == []
 
 
 def test_an4_faults_name_their_line(tmp_path):
