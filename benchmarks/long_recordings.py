@@ -66,7 +66,7 @@ def mismatched(said, others, seed=0):
     """A tenth of the sentences are dropped, and as many foreign ones are put in elsewhere."""
     rng, count = random.Random(seed), len(said) // 10
     missing = rng.sample(said, count)
-    text = [each for each in said if each not in missing]
+    text = [sentence for sentence in said if sentence not in missing]
     for foreign in rng.sample(others, count):
         text.insert(rng.randrange(len(text) + 1), foreign)
     return text, missing
@@ -75,11 +75,11 @@ def mismatched(said, others, seed=0):
 def replaced(said, seed=0):
     """One word in 20 becomes another word of the text. Also return which."""
     rng, text, wrong = random.Random(seed), [], []
-    vocabulary = [word for each in said for word in each.words]
-    for each in said:
-        words = [rng.choice(vocabulary) if rng.random() < 0.05 else word for word in each.words]
-        wrong += [new != old for new, old in zip(words, each.words, strict=True)]
-        text.append(Sentence(words, each.start, each.end))
+    vocabulary = [word for sentence in said for word in sentence.words]
+    for sentence in said:
+        words = [rng.choice(vocabulary) if rng.random() < 0.05 else word for word in sentence.words]
+        wrong += [new != old for new, old in zip(words, sentence.words, strict=True)]
+        text.append(Sentence(words, sentence.start, sentence.end))
     return text, np.array(wrong)
 
 
@@ -91,13 +91,13 @@ def by_text(text, words, unsaid):
     events = [(start, 1, [(start, end, score)]) for _, start, end, score in words]
     events += [(start, 0, [(np.nan,) * 3] * len(skipped.split())) for start, skipped in unsaid]
     rows = [row for *_, rows in sorted(events, key=lambda event: event[:2]) for row in rows]
-    assert len(rows) == sum(len(each.words) for each in text)
+    assert len(rows) == sum(len(sentence.words) for sentence in text)
     return np.array(rows)
 
 
 def inside(text, times):
     """The shares of true words that lie in their own utterance, and of foreign ones with times."""
-    spans = np.array([(each.start, each.end) for each in text for _ in each.words])
+    spans = np.array([(sentence.start, sentence.end) for sentence in text for _ in sentence.words])
     within = (times[:, 0] >= spans[:, 0] - SLACK) & (times[:, 1] <= spans[:, 1] + SLACK)
     is_true = spans[:, 0] >= 0
     return within[is_true].mean(), np.isfinite(times[~is_true, 0]).sum() / max((~is_true).sum(), 1)
@@ -110,10 +110,16 @@ def reported(text, missing, times, extra):
         return max(min(end, sentence.end) - max(start, sentence.start), 0)
 
     speech = [sum(overlap(s, *span) for span in extra) > (s.end - s.start) / 2 for s in missing]
-    parts = np.split(np.isnan(times[:, 0]), np.cumsum([len(each.words) for each in text])[:-1])
-    foreign = [part.mean() > 0.5 for each, part in zip(text, parts, strict=True) if each.start < 0]
-    false = sum(not any(overlap(each, *span) for each in missing) for span in extra)
-    lost = sum(part.sum() for each, part in zip(text, parts, strict=True) if each.start >= 0)
+    parts = np.split(
+        np.isnan(times[:, 0]), np.cumsum([len(sentence.words) for sentence in text])[:-1]
+    )
+    foreign = [
+        part.mean() > 0.5 for sentence, part in zip(text, parts, strict=True) if sentence.start < 0
+    ]
+    false = sum(not any(overlap(sentence, *span) for sentence in missing) for span in extra)
+    lost = sum(
+        part.sum() for sentence, part in zip(text, parts, strict=True) if sentence.start >= 0
+    )
     return (
         f"reported {sum(speech)} of {len(speech)} missing and {sum(foreign)} of {len(foreign)} "
         f"foreign sentences; falsely, {false} stretches of speech and {lost} words"
@@ -161,7 +167,7 @@ def beside_pocketsphinx(audio, said, times):
     from pocketsphinx import Decoder
 
     decoder, offsets = Decoder(lm=None, bestpath=False, loglevel="FATAL"), []
-    parts = np.split(times[:, :2], np.cumsum([len(each.words) for each in said])[:-1])
+    parts = np.split(times[:, :2], np.cumsum([len(sentence.words) for sentence in said])[:-1])
     for sentence, ours in list(zip(said, parts, strict=True))[::4]:
         words = [word.lower() for word in sentence.words]
         if not all(map(decoder.lookup_word, words)):
@@ -170,9 +176,9 @@ def beside_pocketsphinx(audio, said, times):
         decoder.start_utt()
         decoder.process_raw(cut_out(audio, sentence, "int16")[0].tobytes(), full_utt=True)
         decoder.end_utt()
-        found = [each for each in decoder.seg() or () if each.word[0] not in "<[("]
+        found = [segment for segment in decoder.seg() or () if segment.word[0] not in "<[("]
         if len(found) == len(words):
-            theirs = np.array([(each.start_frame, each.end_frame + 1) for each in found]) / 100
+            theirs = np.array([(word.start_frame, word.end_frame + 1) for word in found]) / 100
             offsets += (ours - theirs - sentence.start).ravel().tolist()
     apart = np.nan_to_num(np.abs(offsets), nan=np.inf).round(3)
     shares = ", ".join(f"{(apart <= ms / 1000).mean():.1%} within {ms} ms" for ms in (20, 50, 100))
@@ -184,7 +190,7 @@ def transcribed(recognizer, audio, said):
     for sentence in said:
         samples, rate = cut_out(audio, sentence)
         alone.append(recognizer.transcribe(samples, sample_rate=rate).text)
-    texts = [" ".join(each.words) for each in said]
+    texts = [" ".join(sentence.words) for sentence in said]
     apart = float(WordErrorRate()(alone, texts))
     joined = float(WordErrorRate()([recognizer.transcribe(audio).text], [" ".join(texts)]))
     return f"WER {joined:.2f}% joined, {apart:.2f}% apart"

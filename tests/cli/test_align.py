@@ -59,7 +59,7 @@ def test_the_settings_of_the_text_take_effect(capsys):
     commands.lfmmi(*given, "lang.lexicon=more.dict", "data.normalize_text=true")
     assert aligned_words() == ["won"]
     Path("more.dict").write_text("WON W UH N\n")
-    assert "lacks the phones UH" in commands.refusal(capsys, *given, "lang.lexicon=more.dict")
+    assert "uses 'UH'" in commands.refusal(capsys, *given, "lang.lexicon=more.dict")
     assert "lang.units" in commands.refusal(capsys, *given, "lang.units=bpe")
 
 

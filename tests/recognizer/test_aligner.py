@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from lfmmi.decoding.alignment.forced import align
+from lfmmi.lang.config import LangConfig
 from lfmmi.lang.lang import Lang
 from lfmmi.recognizer.aligner import align_text
 from lfmmi.recognizer.written_text import TextReader
@@ -94,3 +95,10 @@ def test_each_character_of_chinese_gets_a_time(forced):
     assert [word.start for word in found.words] == pytest.approx(starts)
     assert found.space_before[1:] == [False, False, False, True, False]
     assert min(confidences(found)) > 0.9
+
+
+def test_the_unknown_word_vouches_for_no_text():
+    lang = Lang.build(["yes no <unk>"], LangConfig(units="words"), mmi=False)
+    found = aligned(lang, say(lang, "-:9 yes:9 <unk>:9 no:9 -:9"), "yes giraffe no", forced=True)
+    assert [confidence > 0.25 for confidence in confidences(found)] == [True, False, True]
+    assert not list(training_spans(found, -3))

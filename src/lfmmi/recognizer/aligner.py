@@ -5,13 +5,14 @@ from __future__ import annotations
 import logging
 from collections import Counter
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from itertools import islice, pairwise
 from statistics import fmean
 from typing import Any
 
 import numpy as np
 
-from lfmmi.decoding.alignment.confidence import in_context
+from lfmmi.decoding.alignment.confidence import FILLER_SCORE, in_context
 from lfmmi.decoding.alignment.forced import Segment
 from lfmmi.decoding.alignment.long_text import LongAlignment, Placed, align_long
 from lfmmi.errors import InputError
@@ -20,6 +21,7 @@ from lfmmi.formats.results import Alignment, Interval, Mismatch
 from lfmmi.lang.config import LangConfig
 from lfmmi.lang.lang import Lang
 from lfmmi.lang.lexicon import Lexicon
+from lfmmi.lang.phone_sets import PhoneMatcher
 from lfmmi.lang.units.base import UnknownWordError
 from lfmmi.recognizer.written_text import TextReader, WrittenWord
 from lfmmi.text.unspaced import join_with
@@ -41,13 +43,10 @@ def with_pronunciations(lang: Lang, lexicon: StrPath | None, g2p: bool) -> Lang:
         raise InputError(
             f"lang.lexicon and lang.g2p are for phones, and this model has {lang.kind}. Drop them."
         )
-    entries = {} if lexicon is None else Lexicon.read(lexicon).entries
+    entries = {}
+    if lexicon is not None:
+        entries = PhoneMatcher(lang.units, Lexicon.read(lexicon).entries, lexicon).entries()
     units = lang.units.extended(Counter(), LangConfig(g2p=g2p), entries)
-    if new := units.tokens[len(lang.tokens) :]:
-        raise InputError(
-            f"{lexicon}: the model lacks the phones {' '.join(new[:10])}. "
-            f"Use its own: {' '.join(dict.fromkeys(map(lang.units.name, lang.units.ids.values())))}"
-        )
     return Lang(units, lang.hmm, lang.grammar, lang.case)
 
 
@@ -95,6 +94,11 @@ def align_text(
     def seconds(start: int, end: int) -> tuple[float, float]:
         return round(float(frames[start, 0]), 3), round(float(frames[end - 1, 1]), 3)
 
+    for number, placed in enumerate(found.words):
+        if words[placed.index].is_unknown:  # Like a filler, the unknown word fits any speech.
+            found.words[number] = replace(
+                placed, score=min(placed.score, FILLER_SCORE), reading=None
+            )
     indices = [placed.index for placed in found.words]
     placed_words = [words[index] for index in indices]
     confidences = in_context([placed.score for placed in found.words])

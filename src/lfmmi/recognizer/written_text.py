@@ -32,6 +32,7 @@ class WrittenWord:
 
     Attributes:
         spoken: the words of each of `model.readings`.
+        is_unknown: whether an unknown word, such as `<unk>`, gives its only reading.
         with_marks: the label, with any punctuation that stands apart from it.
         space_before: whether the text has a space or a new line before it.
         joined: whether the model, too, writes it with no space before it.
@@ -40,6 +41,7 @@ class WrittenWord:
     label: str
     model: TextWord
     spoken: tuple[str, ...]
+    is_unknown: bool
     with_marks: str = ""
     line: int = 0
     space_before: bool = True
@@ -154,7 +156,8 @@ class TextReader:
         digits = sum(map(str.isdigit, label)) or int(bool(SYMBOL.search(label)))
         needs_filler = not ways or (digits and bare not in spoken)
         letters = max(len(bare) + _LETTERS_PER_DIGIT * digits, 1)
-        return WrittenWord(label, TextWord(ways, letters if needs_filler else 0), spoken)
+        model = TextWord(ways, letters if needs_filler else 0)
+        return WrittenWord(label, model, spoken, is_unknown=bool(ways) and not by_sound)
 
     def _parts(self, token: Token) -> Iterator[list[str]]:
         """The texts that each numeral, symbol and run of letters in a word may be read as."""
