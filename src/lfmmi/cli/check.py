@@ -19,14 +19,16 @@ from typing import TYPE_CHECKING, Any
 
 from lfmmi.cli.hydra.launch import launch_for_status
 from lfmmi.errors import InputError
-from lfmmi.support.settings import configured
 
 if TYPE_CHECKING:
     from lfmmi.data.corpus import Corpus, Problems
     from lfmmi.data.inspection import Findings
     from lfmmi.data.model_inputs import ModelInputs
+    from lfmmi.training.config import SystemConfig
+    from lfmmi.training.finetuning import Source
 
-_BINS, _BAR = 10, 40
+_HISTOGRAM_BINS = 10
+_BAR_WIDTH = 40
 
 
 def main(argv: list[str]) -> int:
@@ -51,26 +53,27 @@ def _check(settings: Mapping[str, Any], scratch: Path) -> tuple[int, int]:
     from lfmmi.data.inspection import Findings, inspect_split
     from lfmmi.data.model_inputs import ModelInputs
     from lfmmi.data.sources.load import load_corpus
-    from lfmmi.models.checkpoint import load_checkpoint
     from lfmmi.runs.config import TrainConfig
+    from lfmmi.training.finetuning import Source
 
     config = TrainConfig.parse(settings)
-    if source := config.system.finetune_from:
-        parent = load_checkpoint(source)
-        options = ModelInputs(parent.features, parent.normalize_text).data_options(settings["data"])
-        settings = {**settings, "data": options}
-    options, problems = settings["data"], Problems(collect=True)
-    loader = config.data.loader
+    loader, problems = config.data.loader, Problems(collect=True)
+    source = None if config.system.finetune_from is None else Source(config.system)
+    if source is None:
+        requested = ModelInputs(config.features)
+    else:
+        requested = ModelInputs(source.system.features, source.system.normalize_text)
+    options = requested.data_options(config.data.options)
+    requested = replace(requested, normalize_text=options.get("normalize_text", False))
     only_test = options.get("train", True) is None and options.get("test") is not None
-    names = ("test",) if only_test else ("train", "val", "test")
     corpus = load_corpus(
         options,
         cache_dir=scratch,
-        splits=names,
-        feature_kind=config.features.kind,
+        splits=("test",) if only_test else ("train", "val", "test"),
+        feature_kind=requested.features.kind,
         problems=problems,
     )
-    inputs = _model_inputs(settings, corpus, problems)
+    inputs = _model_inputs(requested, config.system, source, corpus, problems)
     if inputs is not None and inputs.lang is not None:
         corpus = corpus.with_compounds(inputs.lang.units.compounds)
     for error in problems.errors:
@@ -90,51 +93,48 @@ def _check(settings: Mapping[str, Any], scratch: Path) -> tuple[int, int]:
 
 
 def _model_inputs(
-    settings: Mapping[str, Any], corpus: Corpus, problems: Problems
+    requested: ModelInputs,
+    config: SystemConfig,
+    source: Source | None,
+    corpus: Corpus,
+    problems: Problems,
 ) -> ModelInputs | None:
-    """What training would build. Without its units, the audio is still worth checking."""
-    from lfmmi.audio.features import FeatureConfig
+    """Add what depends on the corpus and the model. Without units, the audio is still checked."""
     from lfmmi.data.inputs.feature_defaults import resolve_features
-    from lfmmi.data.model_inputs import ModelInputs
     from lfmmi.models.table import build_encoder, model_class
-    from lfmmi.training.config import SystemConfig
-    from lfmmi.training.finetuning import Source
     from lfmmi.training.preparation import new_lang
 
     first = next(filter(len, corpus.splits().values()), None)
     if first is None:
         return None
-    features = configured(FeatureConfig, "features", settings["features"])
-    lang = None
-    if first.is_text:
-        settings = {**settings, "model": {"kind": "lm"}}
+    if first.is_text and model_class(config.model if source is None else source.spec).takes_audio:
+        config, source = replace(config, model={"kind": "lm"}), None
+    # With no training set, the units are made from a test set.
+    corpus, lang = replace(corpus, train=first), None
     try:
-        config, trained = SystemConfig.parse(settings), replace(corpus, train=first)
-        normalized = settings["data"].get("normalize_text", False)
-        if config.finetune_from is None:
-            lang = new_lang(config, trained, None, normalized)
+        if source is None:
+            lang = new_lang(config, corpus, None, requested.normalize_text)
         else:
-            source = Source(config)
-            settings, features = {"model": source.spec}, source.system.features
-            lang = source.lang(trained, None, normalized)
+            lang = source.lang(corpus, None, requested.normalize_text)
     except InputError as error:
         problems.error(str(error))
     try:
-        features = resolve_features(features, first)
+        features = resolve_features(requested.features, first)
     except InputError as error:
         problems.error(str(error))
         return None
-    subsampling = 1
-    cls = model_class(settings["model"])
-    if cls.takes_audio and cls.needs_frame_per_token:
-        encoder, _ = build_encoder(settings["model"].get("encoder") or {}, features.dims or 1)
+    spec = config.model if source is None else source.spec
+    model, subsampling = model_class(spec), 1
+    if model.takes_audio:
+        encoder, _ = build_encoder(spec.get("encoder") or {}, features.dims or 1)
         subsampling = encoder.subsampling
-    return ModelInputs(
+    return replace(
+        requested,
         features=features,
         lang=lang,
-        supervision=cls.supervision,
+        supervision=model.supervision,
         subsampling=subsampling,
-        min_frames=cls.needs_frame_per_token,
+        min_frames=model.needs_frame_per_token,
     )
 
 
@@ -162,9 +162,9 @@ def _report(found: Findings, inputs: ModelInputs | None) -> Iterator[str]:
 
 def _histogram(lengths: list[int]) -> Iterator[str]:
     low, high = min(lengths), max(lengths)
-    width = (high - low) // _BINS + 1
+    width = (high - low) // _HISTOGRAM_BINS + 1
     counts = Counter((length - low) // width for length in lengths)
     for number in range(max(counts) + 1):
         start, count = low + number * width, counts[number]
-        bar = "#" * -(-_BAR * count // max(counts.values()))
+        bar = "#" * -(-_BAR_WIDTH * count // max(counts.values()))
         yield f"  {start:>6} - {min(start + width - 1, high):<6} {count:>8} {bar}".rstrip()
