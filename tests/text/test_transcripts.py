@@ -72,6 +72,7 @@ ANNOTATED = {
     "two turns": "**Ana:** One two.\n\n**Ben:** Three four!",
     "lower case": "ana: One\nben: two.\nana: Three four!",
     "roles": "SPEAKER_00: One two.\n>> Three\nSpeaker 2:\nfour!",
+    "dictation": "00:00:01 Speaker 1\nOne two.\n00:00:04 Speaker 2\nThree four!",
     "chinese names": "张三\uff1aOne two.\n李四\uff1aThree four!",
     "name and time": "Ana Lima  0:03\nOne two.\n\nBen  12:07\nThree four!",
     "time and name": "[00:00:01] Ana: One two.\n(00:15) Ben: Three [00:16] four!",
@@ -117,6 +118,10 @@ def test_only_the_spoken_words_are_read(tmp_path, kind, newline):
 )
 def test_prose_loses_no_word(prose):
     assert spoken_text(prose) == prose
+
+
+def test_a_long_run_of_spaces_is_read_at_once():
+    assert spoken_text("A" + " " * 500_000 + "b").split() == ["A", "b"]
 
 
 def test_words_stay_on_their_lines():

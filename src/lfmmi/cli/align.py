@@ -24,6 +24,7 @@ from lfmmi.cli.hydra.launch import launch_for_status
 from lfmmi.cli.hydra.overrides import quoted
 from lfmmi.errors import InputError
 from lfmmi.files.outputs import Outputs, named_paths
+from lfmmi.files.text import StrPath
 from lfmmi.support.settings import check_flag, check_integer, check_number
 
 if TYPE_CHECKING:
@@ -145,7 +146,7 @@ def _normalized(text: str, settings: dict[str, Any]) -> str:
     return "\n".join(normalize_text(line, str(settings["language"])) for line in text.split("\n"))
 
 
-def _files_of(split: Split) -> Iterator[str]:
+def _files_of(split: Split) -> Iterator[StrPath]:
     """The recordings, transcripts and manifests that a data set was read from."""
     from lfmmi.audio.reading import AudioFile
 

@@ -37,15 +37,17 @@ _MAX_NOTE_WORDS = 4
 
 # Before it may stand a dash, or the >> of television; after it a remark, as in "Ana (softly):".
 _LABEL = re.compile(
-    r"(?:>>+|[-\u2013\u2014])?\s*[*_]*"
+    r"(?:>>+|[-\u2013\u2014])?\s*[*_]{0,2}"
     r"(?P<name>[^\W\d_][\w .'\u2019#&\u0300-\u0e4e-]{0,39}?|\[\w+\])"
-    r"\s*(?:\([^()]{0,40}\))?[*_]*\s*(?::[*_]*(?:\s+|$)|\uff1a\s*|:(?=[^\W\d_]))"
+    r"\s*(?:\([^()]{0,40}\))?[*_]{0,2}\s*(?::[*_]{0,2}(?:\s+|$)|\uff1a\s*|:(?=[^\W\d_]))"
 )
 _ROLE = re.compile(
-    r"(speaker|spk|sprecher|locuteur|hablante|participant|voice|[sp]|说话人|話者)[ _#]*[0-9]+|"
+    r"(speaker|interviewer|spk|sprecher|locuteur|hablante|participant|voice|[sp]|说话人|話者)"
+    r"[ _#]*[0-9]+|"
     r"speaker[ _][a-z]|(unknown )?speaker|interviewe[re]|moderator|narrator|respondent|\[\w+\]",
     re.IGNORECASE,
 )
+_NUMBERED_SPEAKER = re.compile(r"speaker[ _]?[0-9]+", re.IGNORECASE)  # It needs no colon.
 # These are read aloud, however often they begin a line.
 _HEADING = re.compile(
     r"(note|warning|caution|important|remember|example|tip|chapter|part|book|section|step|rule|"
@@ -134,7 +136,7 @@ def _without_speakers(lines: list[str]) -> list[str]:
     is_dialogue = names_recur or sentences == spoken_lines > 1
     # A name in lower case, or of another shape, shows only by taking turns with others.
     takes_turns = len(labels) == spoken_lines > len(turns) > 1
-    lines = list(lines)
+    lines = ["" if _NUMBERED_SPEAKER.fullmatch(line) else line for line in lines]
     for index, label in labels.items():
         name, rest = label["name"], lines[index][label.end() :]
         stands_out = name in names and name.isupper() and (" " not in name or not rest.isupper())

@@ -62,6 +62,8 @@ def subtitle_lines(lines: list[str], name: str) -> list[tuple[int, str]] | None:
 def _cues(lines: list[str], kind: str, name: str) -> list[tuple[int, Any]]:
     """Each of pysubs2's events, after the index of the line that has its times."""
     import pysubs2
+    from pysubs2.formats.subrip import SubripFormat
+    from pysubs2.formats.webvtt import WebVTTFormat
 
     # It takes any number that ends a cue for the next cue's. An empty tag keeps a spoken one.
     text = re.sub(r"(?m)^\d+$(?!\n.*-->)", r"\g<0>{}", "\n".join(lines))
@@ -72,7 +74,7 @@ def _cues(lines: list[str], kind: str, name: str) -> list[tuple[int, Any]]:
     if kind == "ass":
         starts = [i for i, line in enumerate(lines) if line.startswith(("Dialogue:", "Comment:"))]
     else:
-        time = pysubs2.formats.get_format_class(kind).TIMESTAMP
+        time = WebVTTFormat.TIMESTAMP if kind == "vtt" else SubripFormat.TIMESTAMP
         starts = [i for i, line in enumerate(lines) if len(time.findall(line)) == 2]
         for index in sorted({i for i, line in enumerate(lines) if "-->" in line} - {*starts}):
             if lines[index][0].isdigit():

@@ -23,7 +23,9 @@ def read_transcript(path: StrPath) -> str:
 
 def spoken_text(text: str, name: str = "The text") -> str:
     """The text without its times, markup, speaker labels and notes. Errors call it by `name`."""
-    lines = [line.strip() for line in re.split(r"\r\n|\r|\n", text.replace("\ufeff", ""))]
+    # The patterns would take quadratic time over a long run of spaces.
+    text = re.sub(r"([^\S\r\n]{2})[^\S\r\n]+", r"\1", text.replace("\ufeff", ""))
+    lines = [line.strip() for line in re.split(r"\r\n|\r|\n", text)]
     timed = subtitle_lines(lines, name)
     if timed is None:
         timed = label_lines(lines, name)

@@ -136,7 +136,7 @@ def _arranged(lang: Lang) -> _Denominator:
     blocks, block = np.unique(position[src] * size + position[dst] // _WIDTH, return_inverse=True)
     places = block * _WIDTH + position[dst] % _WIDTH
     weights = _aligned_rows(len(blocks), _WIDTH)
-    weights.flat = np.bincount(places, probability[enters], weights.size)
+    weights[:] = np.bincount(places, probability[enters], weights.size).reshape(weights.shape)
 
     def boundary(log_weights: Float32s) -> Float32s:
         return np.pad(np.exp(log_weights - log_weights.max()), (0, size - graph.num_states))[order]
