@@ -4,6 +4,8 @@ defaults:
   - override /data: an4
   - override /model: chain
 
+features:
+  normalize: mean  # Of the whole utterance, so the model does not stream.
 loader:
   max_frames: 5000
 decode:

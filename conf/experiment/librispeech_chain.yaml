@@ -12,6 +12,7 @@ lang:
   context: biphone
 features:
   dims: 80
+  normalize: mean  # Of the whole utterance, so the model does not stream.
 loader:
   max_frames: 40000
   workers: 4

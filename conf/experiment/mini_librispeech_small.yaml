@@ -14,6 +14,8 @@ lang:
   context: biphone
   biphone_min_count: 300  # This and the next keep the heads and the denominator cheap.
   phone_lm_extra_states: 200
+features:
+  normalize: mean  # Of the whole utterance, so the model does not stream.
 augment:
   speeds: [0.9, 0.95, 1.0, 1.05, 1.1]
   time_masks_per_second: 1.5

@@ -73,7 +73,8 @@ def test_random_options(seed):
 
 def test_the_energy_replaces_the_first_cepstrum():
     def features(kind, dims, **options):
-        return Extractor(FeatureConfig(kind, dims, options=options))(sound(4000), 16000)
+        config = FeatureConfig(kind, dims, normalize="mean", options=options)
+        return Extractor(config)(sound(4000), 16000)
 
     found = features("mfcc", 13, use_energy=True)
     np.testing.assert_array_equal(found[:, 1:], features("mfcc", 13)[:, 1:])

@@ -42,7 +42,7 @@ def test_filterbanks_can_be_kaldis():
 
 @pytest.mark.parametrize("kind", ["fbank", "mfcc"])
 def test_features_are_repeatable_centred_and_blind_to_gain(kind):
-    extract = Extractor(FeatureConfig(kind, sample_rate=RATE))
+    extract = Extractor(FeatureConfig(kind, sample_rate=RATE, normalize="mean"))
     found = extract(noise(0.5), RATE)
     assert found.shape == (50, 40) and np.abs(found.mean(0)).max() < 1e-4
     assert np.array_equal(found, extract(torch.from_numpy(noise(0.5)), RATE))

@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike, NDArray
 from lfmmi.audio import waveform
 from lfmmi.audio.filterbank import WINDOW_SECONDS, Filterbank, FilterbankOptions, MfccOptions
 from lfmmi.audio.resampling import resample
+from lfmmi.audio.running_mean import RunningMean
 from lfmmi.audio.samples import MAX_SAMPLE_RATE, MIN_SAMPLE_RATE, Samples
 from lfmmi.errors import InputError
 from lfmmi.support.arrays import as_array
@@ -35,6 +36,15 @@ MAX_DEFAULT_RATE = 16_000
 _INT16_SCALE = 32768
 _KEPT_DITHER_SAMPLES = 1 << 19
 _NOT_COMPUTED = ("auto", "stored", "none")
+_NORMALIZATIONS = (
+    "auto",
+    "running_mean",
+    "mean",
+    "mean_variance",
+    "none",
+    "corpus_mean",
+    "corpus_mean_variance",
+)
 _WAVEFORM = {
     "dims": waveform.DIMS,
     "sample_rate": waveform.SAMPLE_RATE,
@@ -53,8 +63,9 @@ class FeatureConfig:
             stored if the corpus was loaded with them, else fbank. Plain text resolves to "none".
             "waveform" is the samples, laid out as `lfmmi.audio.waveform` says, and has no settings.
         sample_rate: other audio is resampled. By default the corpus's, up to 16 kHz.
-        normalize: "mean" or "mean_variance" of each utterance, or "none". "auto" is "mean", unless
-            the corpus normalises, as with `cmvn.scp`: then "corpus_mean" or "corpus_mean_variance".
+        normalize: "running_mean", which can stream; "mean" or "mean_variance" of each utterance;
+            or "none". "auto" is "running_mean" for fbank and otherwise "mean", unless the corpus
+            normalises, as with `cmvn.scp`: then "corpus_mean" or "corpus_mean_variance".
         dither: noise in 16-bit steps, the same for every call, so digital silence has a level.
         options: further arguments of the kind. For fbank and mfcc, see `FilterbankOptions`.
     """
@@ -70,11 +81,12 @@ class FeatureConfig:
     def __post_init__(self) -> None:
         if self.kind not in _NOT_COMPUTED:
             FEATURES[self.kind]  # Refuses an unknown kind.
-        check_choice(
-            "features.normalize",
-            self.normalize,
-            ("auto", "mean", "mean_variance", "none", "corpus_mean", "corpus_mean_variance"),
-        )
+        check_choice("features.normalize", self.normalize, _NORMALIZATIONS)
+        if self.normalize == "running_mean" and self.kind not in ("auto", "fbank"):
+            raise InputError(
+                "features.normalize=running_mean is for log filterbanks, not for "
+                f"features.kind={self.kind}. Set features.kind=fbank or features.normalize=auto."
+            )
         if self.dims is not None:
             check_integer("features.dims", self.dims, 0 if self.kind == "none" else 1, 100_000)
         if self.sample_rate is not None:
@@ -86,6 +98,8 @@ class FeatureConfig:
         if not isinstance(self.options, dict):
             raise InputError(f"features.options is {self.options!r}. Give a mapping.")
         if self.kind == "waveform":
+            if self.normalize == "mean":  # A recipe's. Pretrained encoders normalise their input.
+                object.__setattr__(self, "normalize", "none")
             for key, value in _WAVEFORM.items():
                 if getattr(self, key) not in (value, getattr(FeatureConfig(), key)):
                     raise InputError(f"features.kind=waveform takes no features.{key}. Unset it.")
@@ -104,10 +118,11 @@ class Extractor:
             )
         self.sample_rate = config.sample_rate or MAX_DEFAULT_RATE
         self.dims = config.dims or DEFAULT_DIMS
+        kind = "fbank" if config.kind == "auto" else config.kind
         self.config = replace(
             config,
-            kind="fbank" if config.kind == "auto" else config.kind,
-            normalize="mean" if config.normalize == "auto" else config.normalize,
+            kind=kind,
+            normalize=default_normalize(kind) if config.normalize == "auto" else config.normalize,
             dims=self.dims,
             sample_rate=self.sample_rate,
         )
@@ -160,8 +175,16 @@ def register_features(kind: str, build: Callable[[FeatureConfig], TensorTransfor
     FEATURES.register(kind, build)
 
 
+def default_normalize(kind: str) -> str:
+    """What `features.normalize=auto` means for a kind, if the corpus does not normalise."""
+    return "running_mean" if kind == "fbank" else "mean"
+
+
 def normalize(features: Matrix, how: str) -> Matrix:
     """Normalise one utterance's (frames, dims) matrix."""
+    if how == "running_mean":
+        with np.errstate(invalid="ignore", over="ignore"):
+            return RunningMean(features.shape[1])(features)
     if how not in ("mean", "mean_variance") or not len(features):
         return features
     with np.errstate(invalid="ignore", over="ignore"):

@@ -16,6 +16,7 @@ from lfmmi.lang.lang import Lang
 from lfmmi.losses.objective import Objective
 from lfmmi.models import network
 from lfmmi.models.encoders.base import Encoder, as_encoder, call_after_step
+from lfmmi.models.encoders.context import declared_context
 
 if TYPE_CHECKING:
     from lfmmi.decoding import Hypothesis
@@ -124,6 +125,11 @@ class Model(nn.Module, ABC):
     def subsampling(self) -> int:
         """Input frames to one output frame."""
         return self.encoder.subsampling if self.takes_audio else 1
+
+    @property
+    def input_context(self) -> tuple[int, int] | None:
+        """The encoder's `context`. Override it if `infer` mixes frames after the encoder."""
+        return declared_context(self.encoder) if self.takes_audio else None
 
     @property
     def output_names(self) -> list[str]:

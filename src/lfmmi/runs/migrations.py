@@ -26,6 +26,11 @@ def _from_format_0(stored: Settings, current: Settings) -> Settings:
     # Any key could be added with a +, and was ignored.
     settings = {key: value for key, value in stored.items() if key in current}
     settings.pop("report_audio", None)
+    features = settings.get("features", {})
+    now = current.get("features", {}).get("normalize")
+    if features.get("normalize", "auto") == "auto" and now == "mean":
+        # `auto` was the utterance's mean, which recipes now ask for by name.
+        settings["features"] = {**features, "normalize": "mean"}
     if settings.get("finetune_from"):
         # These held the shipped defaults too, which cannot be told from the user's choices.
         for name in ("model", "lang", "decode"):

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 from statistics import median_high
 
-from lfmmi.audio.features import DEFAULT_DIMS, MAX_DEFAULT_RATE, FeatureConfig
+from lfmmi.audio.features import DEFAULT_DIMS, MAX_DEFAULT_RATE, FeatureConfig, default_normalize
 from lfmmi.audio.reading import load_utterance
 from lfmmi.data.corpus import Split
 from lfmmi.errors import InputError
@@ -35,7 +35,7 @@ def resolve_features(config: FeatureConfig, split: Split) -> FeatureConfig:
     normalize = config.normalize
     if normalize == "auto":
         by_corpus = kind == "stored" and split.normalized
-        normalize = f"corpus_{split.normalized}" if by_corpus else "mean"
+        normalize = f"corpus_{split.normalized}" if by_corpus else default_normalize(kind)
     return replace(config, kind=kind, dims=dims, sample_rate=rate, normalize=normalize)
 
 

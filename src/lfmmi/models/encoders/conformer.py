@@ -1,5 +1,7 @@
 """The Conformer of Gulati et al. (2020), with rotary positions."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -42,12 +44,12 @@ class Attention(nn.Module):
         self.output = nn.Linear(dim, dim)
 
     def forward(self, rows: Tensor, packing: Packing, visible: Tensor) -> Tensor:
-        """(rows, dim) to (rows, dim), attending to the `visible` (batch, frames) frames."""
+        """(rows, dim) to (rows, dim), attending to the `visible` (batch, 1 or frames, frames)."""
         projected = packing.unpack(self.project(self.norm(rows)))
         parts = projected.unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
         queries, keys = rotate(parts[:2])
         mixed = functional.scaled_dot_product_attention(
-            queries, keys, parts[2], attn_mask=visible[:, None, None]
+            queries, keys, parts[2], attn_mask=visible[:, None]
         )
         return self.output(packing.pack(mixed.transpose(1, 2).flatten(2)))
 
@@ -70,16 +72,20 @@ def rotate(vectors: Tensor) -> Tensor:
 class Convolution(nn.Module):
     """Layer normalisation replaces the paper's batch normalisation: it needs no statistics."""
 
-    def __init__(self, dim: int, kernel_size: int) -> None:
+    def __init__(self, dim: int, kernel_size: int, causal: bool) -> None:
         super().__init__()
+        self.causal_padding = kernel_size - 1 if causal else 0
+        padding = 0 if causal else kernel_size // 2
         self.before = nn.Sequential(nn.LayerNorm(dim), nn.Linear(dim, 2 * dim), nn.GLU())
-        self.depthwise = nn.Conv1d(dim, dim, kernel_size, padding=kernel_size // 2, groups=dim)
+        self.depthwise = nn.Conv1d(dim, dim, kernel_size, padding=padding, groups=dim)
         self.after = nn.Sequential(nn.LayerNorm(dim), nn.SiLU(), nn.Linear(dim, dim))
 
     def forward(self, rows: Tensor, packing: Packing) -> Tensor:
         """(rows, dim) to (rows, dim)."""
-        mixed = self.depthwise(packing.unpack(self.before(rows)).transpose(1, 2))
-        return self.after(packing.pack(mixed.transpose(1, 2)))
+        channels = packing.unpack(self.before(rows)).transpose(1, 2)
+        if self.causal_padding:
+            channels = functional.pad(channels, (self.causal_padding, 0))
+        return self.after(packing.pack(self.depthwise(channels).transpose(1, 2)))
 
 
 def _feedforward(dim: int, hidden: int) -> nn.Module:
@@ -89,17 +95,34 @@ def _feedforward(dim: int, hidden: int) -> nn.Module:
 
 
 class Block(nn.Module):
-    def __init__(self, dim: int, heads: int, hidden: int, kernel_size: int, dropout: float) -> None:
+    """`window` is how many frames it attends to before and after each, or None for all."""
+
+    def __init__(
+        self,
+        dim: int,
+        heads: int,
+        hidden: int,
+        kernel_size: int,
+        dropout: float,
+        window: tuple[int, int] | None = None,
+    ) -> None:
         super().__init__()
+        self.window = window
         self.first = _feedforward(dim, hidden)
         self.attention = Attention(dim, heads)
-        self.convolution = Convolution(dim, kernel_size)
+        self.convolution = Convolution(dim, kernel_size, causal=window is not None)
         self.second = _feedforward(dim, hidden)
         self.norm = nn.LayerNorm(dim)
         self.dropout = nn.Dropout(dropout)
 
     def forward(self, rows: Tensor, packing: Packing, visible: Tensor) -> Tensor:
-        """(rows, dim) to (rows, dim)."""
+        """(rows, dim) to (rows, dim), attending to the `visible` (batch, frames) frames."""
+        visible = visible[:, None]
+        if self.window is not None:
+            times = torch.arange(visible.shape[2], device=visible.device)
+            ahead = times - times[:, None]
+            near = (ahead >= -self.window[0]) & (ahead <= self.window[1])
+            visible = (visible & near) | (ahead == 0)  # Padding too must attend to something.
         rows = rows.add(self.dropout(self.first(rows)), alpha=0.5)
         rows = rows + self.dropout(self.attention(rows, packing, visible))
         rows = rows + self.dropout(self.convolution(rows, packing))
@@ -107,7 +130,7 @@ class Block(nn.Module):
 
 
 class Conformer(Encoder):
-    """Attention and convolution blocks. Every frame sees its whole utterance.
+    """Attention and convolution blocks. By default, every frame sees its whole utterance.
 
     Args:
         input_dim: features a frame.
@@ -117,6 +140,10 @@ class Conformer(Encoder):
         kernel_size: the output frames that their convolution spans, an odd number.
         channels: the width of the two convolutions that subsample.
         subsampling: 3 or 4.
+        look_back: limits the context, so that the model streams. Each block attends to so many
+            earlier output frames, and its convolution looks only back.
+        look_ahead: with `look_back`, the later output frames that the blocks attend to in all.
+            They share them evenly. Streaming waits for this many frames.
     """
 
     def __init__(
@@ -131,6 +158,8 @@ class Conformer(Encoder):
         channels: int = 32,
         dropout: float = 0.1,
         subsampling: int = 3,
+        look_back: int | None = None,
+        look_ahead: int | None = None,
     ) -> None:
         super().__init__()
         if min(dim, layers, heads, feedforward_dim, kernel_size, channels) < 1:
@@ -146,6 +175,18 @@ class Conformer(Encoder):
             raise InputError(f"model.encoder.subsampling is {subsampling}. Give 3 or 4.")
         if not 0 <= dropout < 1:
             raise InputError(f"model.encoder.dropout is {dropout}. Give a rate from 0 to below 1.")
+        windows: Sequence[tuple[int, int] | None] = [None] * layers
+        self.context = None
+        if look_back is not None or look_ahead is not None:
+            if look_back is None or look_ahead is None or min(look_back, look_ahead) < 0:
+                raise InputError(
+                    "A limited context needs both model.encoder.look_back and look_ahead, "
+                    "each 0 or more. For whole utterances, set both to null."
+                )
+            windows = [(look_back, (look_ahead + layer) // layers) for layer in range(layers)]
+            back = layers * (look_back + kernel_size - 1)
+            # The subsampler reads `subsampling - 1` frames before an output frame's own.
+            self.context = (back + 1) * subsampling - 1, look_ahead * subsampling
         self.subsampling = subsampling
         self.output_dim = dim
         self.input_norm = FrameNorm(input_dim, affine=False)
@@ -156,7 +197,7 @@ class Conformer(Encoder):
             nn.Dropout(dropout),
         )
         self.blocks = nn.ModuleList(
-            Block(dim, heads, feedforward_dim, kernel_size, dropout) for _ in range(layers)
+            Block(dim, heads, feedforward_dim, kernel_size, dropout, window) for window in windows
         )
 
     def forward(self, features: Tensor, lengths: Tensor) -> Tensor:

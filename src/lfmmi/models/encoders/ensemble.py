@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from lfmmi.errors import InputError
 from lfmmi.models.encoders.base import Encoder
+from lfmmi.models.encoders.context import declared_context
 
 
 class Ensemble(Encoder):
@@ -20,6 +21,10 @@ class Ensemble(Encoder):
         self._encoders = list(members)  # The same, for the type checker.
         self.subsampling = members[0].subsampling
         self.output_dim = sum(member.output_dim for member in members)
+        contexts = [context for member in members if (context := declared_context(member))]
+        self.context = None
+        if len(contexts) == len(members):
+            self.context = max(left for left, _ in contexts), max(right for _, right in contexts)
 
     def forward(self, features: Tensor, lengths: Tensor) -> Tensor:
         """(batch, frames, input_dim) and (batch,) to (batch, output frames, output_dim)."""

@@ -1,6 +1,7 @@
 """The factorised time-delay network of Povey et al. (2018), behind two small convolutions."""
 
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import Literal
 
 import torch
@@ -41,13 +42,23 @@ class SemiOrthogonal(nn.Module):
 
 
 class Block(nn.Module):
-    """Looks `stride` frames back into the bottleneck, and `stride` frames ahead out of it."""
+    """Looks `stride` frames back into the bottleneck, and `stride` frames ahead out of it.
+
+    A `causal` block looks back both times.
+    """
 
     def __init__(
-        self, dim: int, bottleneck: int, stride: int, dropout: float, utterance_mean: bool = False
+        self,
+        dim: int,
+        bottleneck: int,
+        stride: int,
+        dropout: float,
+        utterance_mean: bool = False,
+        causal: bool = False,
     ) -> None:
         super().__init__()
         self.stride = stride
+        self.second_offset = -stride if causal else stride
         taps = 2 if stride else 1
         self.narrow = SemiOrthogonal(bottleneck, taps * dim)
         self.widen = nn.Linear(taps * bottleneck, dim)
@@ -69,7 +80,7 @@ class Block(nn.Module):
         if self.adapt is not None:
             narrow = narrow + packing.repeat(self.adapt(packing.mean(narrow)))
         if self.stride:
-            narrow = torch.cat([narrow, packing.shift(narrow, self.stride)], dim=1)
+            narrow = torch.cat([narrow, packing.shift(narrow, self.second_offset)], dim=1)
         wide = self.norm(self.widen(narrow).relu_())
         if self.training and self.dropout:
             wide = fast_dropout(wide, self.dropout)
@@ -94,6 +105,8 @@ class Tdnnf(Encoder):
         dim: the blocks' width.
         bottleneck: their inner width.
         strides: for each block, how many output frames it looks back and ahead.
+        look_ahead: a limit on the output frames that the blocks look ahead in all. The blocks
+            that would pass it look only back. Streaming waits for this many frames.
         channels: the width of the two convolutions, which subsample.
         front_end: "full_rate" convolves every input frame and then subsamples. "subsampled"
             stacks the frames around each output frame and convolves along frequency: less work.
@@ -109,6 +122,7 @@ class Tdnnf(Encoder):
         dim: int = 256,
         bottleneck: int = 64,
         strides: Sequence[int] = (1, 1, 1, 2, 2, 2),
+        look_ahead: int | None = None,
         channels: int = 32,
         dropout: float = 0.15,
         subsampling: int = 3,
@@ -122,6 +136,8 @@ class Tdnnf(Encoder):
                 "model.encoder needs 0 < bottleneck <= dim, positive channels and subsampling, "
                 "and no negative stride."
             )
+        if look_ahead is not None and look_ahead < 0:
+            raise InputError(f"model.encoder.look_ahead is {look_ahead}. Give 0 or more, or null.")
         if not 0 <= dropout < 1:
             raise InputError(f"model.encoder.dropout is {dropout}. Give a rate from 0 to below 1.")
         self.subsampling = subsampling
@@ -138,9 +154,18 @@ class Tdnnf(Encoder):
         self.second = nn.Conv2d(channels, channels, (step, 3), stride=(step, 2), padding=(0, 1))
         self.project = nn.Linear(channels * ((input_dim + 3) // 4), dim)
         self.norm = FrameNorm(dim)
-        self.blocks = nn.ModuleList(
-            Block(dim, bottleneck, stride, dropout, utterance_mean) for stride in strides
-        )
+        limit = sum(strides) if look_ahead is None else look_ahead
+        blocks = [
+            Block(dim, bottleneck, stride, dropout, utterance_mean, causal=reach > limit)
+            for stride, reach in zip(strides, accumulate(strides), strict=True)
+        ]
+        self.blocks = nn.ModuleList(blocks)
+        ahead = sum(max(block.second_offset, 0) for block in blocks)
+        back = 2 * sum(strides) - ahead
+        front = _OVERLAP if front_end == "subsampled" else 1
+        self.context = None
+        if not utterance_mean:
+            self.context = front + back * subsampling, front + ahead * subsampling
 
     def forward(self, features: Tensor, lengths: Tensor) -> Tensor:
         """(batch, frames, input_dim) and (batch,) to (batch, output frames, dim)."""

@@ -1,0 +1,12 @@
+# @package _global_
+# mini_librispeech_small, with nothing that waits for the end of an utterance.
+defaults:
+  - mini_librispeech_small
+
+features:
+  normalize: running_mean
+model:
+  encoder:
+    strides: [1, 1, 1, 1, 1, 2, 2, 2, 2, 2]
+    look_ahead: 9  # 270 ms, and the convolutions in front take 28 ms more.
+    utterance_mean: false
