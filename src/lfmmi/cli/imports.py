@@ -1,5 +1,6 @@
 """Importing the user's own modules, and importing large libraries quickly."""
 
+import atexit
 import gc
 import importlib
 import os
@@ -38,7 +39,7 @@ def import_modules(settings: dict[str, Any], folder: str | None = None) -> None:
 def without_collecting_garbage() -> Iterator[None]:
     """For a command's start, which makes a million objects that all live to its end.
 
-    The collector would search them again and again as they are made, and once more at the exit.
+    The collector would search them again and again as they are made.
     """
     if "torch" in sys.modules or not gc.isenabled():  # Part of a longer program.
         yield
@@ -49,3 +50,4 @@ def without_collecting_garbage() -> Iterator[None]:
     finally:
         gc.freeze()
         gc.enable()
+        atexit.register(gc.unfreeze)  # Or libraries built with nanobind report them as leaks.

@@ -31,8 +31,9 @@ from lfmmi.decoding.tokens.readers import Fusion
 from lfmmi.decoding.tokens.top import topk
 from lfmmi.support.arrays import Floats, Ints
 
-# Frames whose best labels are found together: enough to spread the cost, in bounded memory.
-_BLOCK = 100
+# Frames are ranked in blocks of about so many scores: enough to spread the calls' cost, and few
+# enough to stay in the cache.
+_BLOCK_SCORES = 1 << 18
 
 
 @without_gradients()
@@ -141,8 +142,9 @@ class _Beams:
         is_wanted = np.arange(1, self.beam + 1)[:, None] * np.arange(count - 1) <= self.beam
         places, ranks = is_wanted.nonzero()
         plan = self._plan(places)
-        for first in range(0, len(self._scores), _BLOCK):
-            labels, gains = self._ranked_labels(slice(first, first + _BLOCK), count, ranks)
+        block = max(1, _BLOCK_SCORES // (self.batch * self.classes))
+        for first in range(0, len(self._scores), block):
+            labels, gains = self._ranked_labels(slice(first, first + block), count, ranks)
             for offset in range(len(labels)):
                 self._step(first + offset, plan, labels[offset], gains[offset])
         return self.total
