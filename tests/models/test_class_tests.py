@@ -22,10 +22,14 @@ CLASSES = {
 A_MODEL = re.compile(r"(^|[._])(model|encoder)$")
 # Reading a stored file that is older than the declaration.
 MIGRATIONS = ["first.get('model') != 'lm'"]
+# The keys that only one kind's description has, and so tell the kind just as well.
+TELLING_KEYS = {"members", "predictor", "architecture", "ctc_topology"}
 
 
 def asks(node):
     match node:
+        case ast.Constant(value=str(value)):
+            return value in TELLING_KEYS
         case ast.alias(name=name) | ast.Attribute(attr=name):
             return name in CLASSES
         case ast.Call(func=ast.Name("hasattr"), args=[subject, *_]):
@@ -47,7 +51,7 @@ def class_tests(text):
 
 def test_no_code_outside_models_asks_for_a_class_or_kind():
     paths = [path for path in SOURCE.rglob("*.py") if SOURCE / "models" not in path.parents]
-    found = [(path.name, each) for path in paths for each in class_tests(path.read_text())]
+    found = [(path.name, code) for path in paths for code in class_tests(path.read_text())]
     assert len(paths) > 100
     assert [pair for pair in found if pair[1] not in MIGRATIONS] == []
 
@@ -59,6 +63,8 @@ def test_no_code_outside_models_asks_for_a_class_or_kind():
         "isinstance(model, models.CtcModel)",
         "system.spec['kind'] in ('chain', 'ctc')",
         "header.model == 'lm'",
+        "'members' in old",
+        "encoder.get('members')",
         "hasattr(self.model, 'join')",
         "getattr(system.model, 'encoder', None)",
         "type(model).__name__ == name",

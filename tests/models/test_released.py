@@ -5,11 +5,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
+import lfmmi
 from lfmmi.models.checkpoint import load_checkpoint, save_checkpoint
 from lfmmi.models.migrations import FORMAT
 from lfmmi.recognizer.searches import search_config
-from tests.fixtures.checkpoints.make import KINDS, answers
+from tests.fixtures.checkpoints.make import AUDIO, KINDS, answers
 
 FOLDER = Path(__file__).parents[1] / "fixtures" / "checkpoints"
 STORED = sorted(FOLDER.glob("format-*/*.ckpt"))
@@ -42,3 +44,13 @@ def test_format_1_loses_its_ties_to_the_machine_that_trained_it():
     assert system.provenance.version is None
     assert search_config(system, {"method": "graph"}).lattice_beam == 0
     assert search_config(system, {"method": "graph", "nbest": 2}).lattice_beam == 8
+
+
+def test_a_file_that_format_1_names_is_still_used_or_its_setting_is_named(tmp_path):
+    contents, names = torch.load(FOLDER / "format-1/chain.ckpt"), tmp_path / "names.txt"
+    contents["lfmmi"]["decode"]["phrases"] = str(names)
+    torch.save(contents, tmp_path / "old.ckpt")
+    with pytest.raises(lfmmi.InputError, match=r"names it as decode\.phrases"):
+        lfmmi.load(tmp_path / "old.ckpt").transcribe(AUDIO)
+    names.write_text("BC :300\n")
+    assert "BC" in lfmmi.load(tmp_path / "old.ckpt").transcribe(AUDIO).text

@@ -58,11 +58,6 @@ class Encoder(nn.Module):
         )
 
 
-def pretrained_parameters(encoder: nn.Module) -> Iterator[nn.Parameter]:
-    """An encoder may be any module that has `subsampling` and `output_dim`."""
-    return encoder.pretrained_parameters() if isinstance(encoder, Encoder) else encoder.parameters()
-
-
 def as_encoder(module: nn.Module) -> Encoder:
     """Give `Encoder`'s defaults to any module that has `subsampling` and `output_dim`, in place."""
     if not isinstance(module, Encoder):

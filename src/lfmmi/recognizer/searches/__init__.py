@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from lfmmi.errors import InputError
 from lfmmi.models.description import Description
 from lfmmi.models.network import Network
 from lfmmi.recognizer.searches.base import Search, SearchConfig
@@ -37,15 +38,32 @@ def make_search(
 
 
 def build_search(description: Description, network: Network, config: SearchConfig) -> Search[Any]:
-    """Read the files that the search needs. Only its own code is imported."""
+    """Read the files that the search needs."""
+    try:
+        return _search_class(config)(description, network, config)
+    except InputError as error:
+        # A checkpoint of format 1 may name files, which its user has never heard of.
+        for key in FILE_SETTINGS:
+            path = description.decode.get(key)
+            is_stored = description.provenance.version is None and isinstance(path, str)
+            if is_stored and str(error).startswith(f"{path}:"):
+                raise InputError(
+                    f"{error} The checkpoint names it as decode.{key}: set that to where the file "
+                    "is now, or to null."
+                ) from None
+        raise
+
+
+def _search_class(config: SearchConfig) -> type[Search[Any]]:
+    """Only the code of the search that is used is imported."""
     if isinstance(config, GraphConfig):
         from lfmmi.recognizer.searches.graph import GraphSearch
 
-        return GraphSearch(description, network, config)
+        return GraphSearch
     if isinstance(config, BeamConfig):
         from lfmmi.recognizer.searches.beam import BeamSearch
 
-        return BeamSearch(description, network, config)
+        return BeamSearch
     if isinstance(config, GreedyConfig):
-        return GreedySearch(description, network, config)
-    return Search(description, network, config)
+        return GreedySearch
+    return Search
