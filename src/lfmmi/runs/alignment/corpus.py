@@ -21,6 +21,7 @@ logger = logging.getLogger(__name__)
 # A text belongs to its audio if so many of the words that got times have this confidence.
 _MIN_FITTING_SHARE = 0.25
 _MIN_FITTING_SCORE = math.log(0.25)
+_MIN_WORDS_TO_JUDGE = 5  # A weak model may doubt all of a few words that are right.
 
 
 def utterances_to_align(split: Split) -> list[Utterance]:
@@ -90,8 +91,10 @@ def _misfit(alignment: Alignment) -> str | None:
     advice = "Check that the two belong together"
     if alignment.mismatches and not alignment.words:
         return f"No word of its text was found. {advice}."
+    if alignment.forced or len(alignment.words) < _MIN_WORDS_TO_JUDGE:
+        return None
     fitting = sum((word.score or 0.0) >= _MIN_FITTING_SCORE for word in alignment.words)
-    if alignment.forced or fitting >= _MIN_FITTING_SHARE * len(alignment.words):
+    if fitting >= _MIN_FITTING_SHARE * len(alignment.words):
         return None
     return (
         f"Only {fitting} of the {len(alignment.words)} words that got times fit the audio. "
