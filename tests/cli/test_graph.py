@@ -1,3 +1,7 @@
+import math
+import shutil
+from pathlib import Path
+
 import pytest
 
 from lfmmi.audio.features import FeatureConfig
@@ -55,3 +59,31 @@ def test_mistakes_are_named(lang, tmp_path):
     with pytest.raises(InputError, match="also an input"):
         main(["final.ckpt", "./final.ckpt"])
     assert not (tmp_path / "graph").exists()
+
+
+def test_word_lists_take_the_models_case_and_count_once(lang, tmp_path):
+    (tmp_path / "words").write_text("z\nZ\nx\n")
+    (tmp_path / "more").write_text("y\nx\n")
+    graph = build("--words", "words", "--add-words", "more")
+    assert graph.words == ["Z", "X", "Y"]
+    found = GraphDecoder(graph).decode(say(lang, "b:2 b:2", 30))
+    assert (found.text, found.graph_cost) == ("Z", pytest.approx(2 * math.log(3)))
+
+
+def test_only_a_graph_is_replaced_unless_told(lang, tmp_path):
+    for name in ("graph_format1.npz", "graph_format2.npz", "graph_format3.graph"):
+        shutil.copyfile(Path(__file__).parents[1] / "fixtures/lang" / name, "graph")
+        assert build("--words", "words").words == ["Z"]
+    (tmp_path / "graph").write_text("my notes")
+    with pytest.raises(InputError, match=r"graph: exists.*--overwrite"):
+        build()
+    assert (tmp_path / "graph").read_text() == "my notes"
+    assert sorted(build("--overwrite").words) == ["Y", "Z"]
+    (tmp_path / "dict").mkdir()
+    shutil.copyfile("new.dict", "dict/lexicon.txt")
+    for output, options in [
+        ("words", ["--words", "words"]),
+        ("dict/lexicon.txt", ["--lexicon", "dict"]),
+    ]:
+        with pytest.raises(InputError, match="also an input"):
+            main(["final.ckpt", output, "--overwrite", *options])

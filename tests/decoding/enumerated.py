@@ -56,3 +56,41 @@ def sentences(graph, scores, lm_weight=1.0, insertion_penalty=0.0):
 
     walk(0, 0, (), (), 0.0, 0.0)
     return best
+
+
+def parses(lang, words, tokens):
+    """Every sequence of words that the tokens can be read as."""
+    if not tokens:
+        yield ()
+    if tokens[:1] == (lang.units.silence,):
+        yield from parses(lang, words, tokens[1:])
+    for word in words:
+        for spelling in lang.units.spellings(word):
+            if tokens[: len(spelling.tokens)] == spelling.tokens:
+                for rest in parses(lang, words, tokens[len(spelling.tokens) :]):
+                    yield (word, *rest)
+
+
+def read_arpa_table(path):
+    """Each n-gram's log10 probability and back-off weight."""
+    table, order = {}, 0
+    for fields in map(str.split, path.read_text().splitlines()):
+        if fields and fields[0].endswith("-grams:"):
+            order += 1
+        elif order and len(fields) > order:
+            table[tuple(fields[1 : order + 1])] = float(fields[0]), float([*fields, 0][order + 1])
+    return table
+
+
+def arpa_log_prob(table, words):
+    """A sentence's natural log-probability, by the definition of back-off."""
+
+    def log10_prob(ngram):
+        if ngram in table:
+            return table[ngram][0] if table[ngram][0] > -99 else -math.inf
+        if len(ngram) == 1:
+            return -math.inf
+        return table.get(ngram[:-1], (0, 0))[1] + log10_prob(ngram[1:])
+
+    sentence = ("<s>", *words, "</s>")
+    return math.log(10) * sum(log10_prob(sentence[:end]) for end in range(2, len(sentence) + 1))

@@ -1,5 +1,4 @@
 import math
-from dataclasses import replace
 from itertools import product
 from pathlib import Path
 
@@ -9,7 +8,6 @@ import pytest
 from lfmmi.decoding.graph import store as graph_store
 from lfmmi.decoding.graph.builder import build_decoding_graph
 from lfmmi.decoding.graph.decoder import GraphDecoder
-from lfmmi.decoding.graph.grammar import word_list_lm
 from lfmmi.decoding.graph.kaldi import read_kaldi_graph
 from lfmmi.decoding.graph.store import DecodingGraph
 from lfmmi.errors import InputError
@@ -19,6 +17,7 @@ from lfmmi.lang.config import LangConfig
 from lfmmi.lang.lang import Lang
 from lfmmi.lm.estimate import estimate_lm
 from lfmmi.lm.ngram import ArpaLm
+from tests.decoding.enumerated import arpa_log_prob, parses, read_arpa_table
 from tests.decoding.spoken import say
 from tests.lang.languages import lexicon_lang, paths, tokens_of, write_lexicon
 
@@ -54,40 +53,6 @@ def decode(lang, lm, scores, **options):
     return GraphDecoder(build_decoding_graph(lang, lm), **options).decode(scores)
 
 
-def parses(lang, tokens):
-    """Every sequence of words that the tokens can be read as."""
-    if not tokens:
-        yield ()
-    if tokens[:1] == (lang.units.silence,):
-        yield from parses(lang, tokens[1:])
-    for word in WORDS:
-        for spelling in lang.units.spellings(word):
-            if tokens[: len(spelling.tokens)] == spelling.tokens:
-                for rest in parses(lang, tokens[len(spelling.tokens) :]):
-                    yield (word, *rest)
-
-
-def best_lm_path(lm, words):
-    """The best log-probability when backing off is allowed even where an n-gram is listed."""
-    table = {
-        tuple(lm.vocabulary[index] for index in ids): (log_prob, backoff)
-        for n in range(1, lm.order + 1)
-        for ids, log_prob, backoff in zip(*lm.ngrams(n), strict=True)
-    }
-
-    def best(history, rest):
-        if not rest:
-            return 0.0
-        options = [-math.inf]
-        if (ngram := (*history, rest[0])) in table:
-            options.append(table[ngram][0] + best(ngram[1 - lm.order :], rest[1:]))
-        if history and (rest[0] != "</s>" or ngram not in table):
-            options.append(table.get(history, (0, 0))[1] + best(history[1:], rest))
-        return max(options)
-
-    return best(("<s>",), (*words, "</s>"))
-
-
 @pytest.mark.parametrize("context", ["monophone", "biphone"])
 @pytest.mark.parametrize("shape", ["chain", "ctc", "ctc-grouped"])
 @pytest.mark.parametrize("pruned", [False, True])
@@ -98,13 +63,15 @@ def test_an_unpruned_search_equals_enumeration(tmp_path, monkeypatch, shape, con
     lang = lexicon_lang(tmp_path, WORDS, text, topology=shape.split("-")[0], context=context)
     (tmp_path / "lm.arpa").write_text(PRUNED)
     lm = ArpaLm.read(tmp_path / "lm.arpa") if pruned else estimate_lm(text, 3)
-    graph = build_decoding_graph(lang, lm)
+    if not pruned:
+        lm.write(tmp_path / "lm.arpa")
+    arpa, graph = read_arpa_table(tmp_path / "lm.arpa"), build_decoding_graph(lang, lm)
     readings = [
         (columns, words)
         for columns in paths(lang.denominator(), 6)
-        for words in parses(lang, tokens_of(lang, columns))
+        for words in parses(lang, WORDS, tokens_of(lang, columns))
     ]
-    log_probs = {words: best_lm_path(lm, words) for words in {words for _, words in readings}}
+    log_probs = {words: arpa_log_prob(arpa, words) for words in {words for _, words in readings}}
     readings = [(columns, words) for columns, words in readings if log_probs[words] > -math.inf]
     columns = np.array([columns for columns, _ in readings])
     lm_scores, sizes = np.array([(log_probs[words], len(words)) for _, words in readings]).T
@@ -112,7 +79,9 @@ def test_an_unpruned_search_equals_enumeration(tmp_path, monkeypatch, shape, con
     for weight, penalty, _ in product([1.0, 0.4], [0.0, 1.5, -3.0], range(8)):
         scores = 4 * random.normal(size=(6, lang.num_classes))
         totals = scores[np.arange(6), columns].sum(1) + weight * lm_scores - penalty * sizes
-        decoder = GraphDecoder(graph, beam=1000, lm_weight=weight, insertion_penalty=penalty)
+        decoder = GraphDecoder(
+            graph, beam=1000, max_active=10**6, lm_weight=weight, insertion_penalty=penalty
+        )
         found = decoder.decode(scores)
         assert found.reached_final
         assert found.graph_cost + found.acoustic_cost == pytest.approx(-totals.max(), abs=1e-3)
@@ -156,14 +125,14 @@ def test_the_graphs_cost_is_the_lms(tmp_path):
 def test_word_frames(tmp_path, units, topology, spoken, spans):
     config = LangConfig(units=units, lexicon=write_lexicon(tmp_path, WORDS))
     lang = Lang.build(["Z Y"], config, mmi=topology == "chain")
-    found = decode(lang, word_list_lm("YZ"), say(lang, spoken))
+    found = decode(lang, ArpaLm.uniform("YZ"), say(lang, spoken))
     assert (found.text, found.spans) == ("Z Y Z", spans)
 
 
 @pytest.mark.parametrize("units", ["characters", "bpe"])
 def test_characters_and_pieces_spell_new_words_in_the_models_case(units):
     lang = Lang.build(["a cat sat", "the <hunk>"], LangConfig(units=units), mmi=False)
-    graph = build_decoding_graph(lang, word_list_lm(["HATS", "AT", "<unk>", "DOG"]))
+    graph = build_decoding_graph(lang, ArpaLm.uniform(["HATS", "AT", "<unk>", "DOG"]))
     assert graph.missing_words == ["<unk>", "dog"]
     spoken = " ".join(f"{lang.tokens[token]}:2 -:1" for token in lang.encode("at hats at"))
     assert GraphDecoder(graph).decode(say(lang, spoken)).text == "at hats at"
@@ -181,7 +150,7 @@ def test_a_large_ctc_vocabulary_does_not_square_the_graph():
 def test_pronunciation_probabilities_choose_between_homophones(tmp_path):
     (tmp_path / "lexiconp.txt").write_text("P 0.1 a\nP 1.0 b\nQ 1.0 a\nQ 0.1 b\n")
     lang = Lang.build(["P Q"], LangConfig(lexicon=tmp_path))
-    assert decode(lang, word_list_lm("PQ"), say(lang, "a:2 b:2")).text == "Q P"
+    assert decode(lang, ArpaLm.uniform("PQ"), say(lang, "a:2 b:2")).text == "Q P"
 
 
 def test_an4s_lm_works_and_reports_its_coverage(shared, caplog):
@@ -195,7 +164,7 @@ def test_an4s_lm_works_and_reports_its_coverage(shared, caplog):
 
 def test_awkward_scores(tmp_path):
     lang = lexicon_lang(tmp_path)
-    decoder = GraphDecoder(build_decoding_graph(lang, word_list_lm("Z")), beam=5, max_active=2)
+    decoder = GraphDecoder(build_decoding_graph(lang, ArpaLm.uniform("Z")), beam=5, max_active=6)
     scores = say(lang, "b:2 b:2", 30)
     assert decoder.decode(scores[:0]).words == []
     assert decoder.decode(np.where(scores < -1, -np.inf, scores)).text == "Z"
@@ -204,11 +173,8 @@ def test_awkward_scores(tmp_path):
     assert math.isnan(decoder.decode(scores).acoustic_cost)
     with pytest.raises(InputError, match="reads 6 classes and the model gives 5"):
         decoder.decode(scores[:, :5])
-    for options in ({"beam": 0}, {"max_active": 1}, {"lm_weight": -1}):
-        with pytest.raises(InputError, match=next(iter(options))):
-            GraphDecoder(decoder.graph, **options)
     with pytest.raises(InputError, match="All the LM's words are OOV"):
-        build_decoding_graph(lang, word_list_lm(["NOTHING"]))
+        build_decoding_graph(lang, ArpaLm.uniform(["NOTHING"]))
 
 
 def test_kaldis_graph_gives_kaldis_words_and_costs(shared):
@@ -242,9 +208,9 @@ def test_a_wrong_words_file_is_named(shared, tmp_path, text, message):
         read_kaldi_graph(root / "graph/HCLG.fst", root / "final.mdl", tmp_path / "words.txt")
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", ["1.npz", "2.npz", "3.graph"])
 def test_each_format_opens_and_suits_only_its_model(tmp_path, version):
-    graph = DecodingGraph.load(FIXTURES / f"graph_format{version}.npz")
+    graph = DecodingGraph.load(FIXTURES / f"graph_format{version}")
     lang = lexicon_lang(tmp_path)
     graph.check_model(lang.num_classes, lang)
     found = GraphDecoder(graph).decode(say(lang, "SIL:1 b:2 b:1 b:1 a:3"))
@@ -254,9 +220,11 @@ def test_each_format_opens_and_suits_only_its_model(tmp_path, version):
 
 
 def test_newer_and_damaged_graphs_are_refused(tmp_path, monkeypatch):
-    graph, path = DecodingGraph.load(FIXTURES / "graph_format1.npz"), tmp_path / "graph"
+    graph, path = DecodingGraph.load(FIXTURES / "graph_format3.graph"), tmp_path / "graph"
     with pytest.raises(InputError, match="ilabel is out of range"):
-        replace(graph, num_classes=2)
+        DecodingGraph.from_state_dict(graph.state_dict() | {"num_classes": 2}, graph.lm)
+    with pytest.raises(InputError, match="does not match its LM"):
+        DecodingGraph.from_state_dict(graph.state_dict(), ArpaLm.uniform("A"))
     graph.save(path)
     data = path.read_bytes()
     for damaged in (b"", b"text", data[: len(data) // 2], data.replace(b'"Z"', b'"W"')):
@@ -264,7 +232,7 @@ def test_newer_and_damaged_graphs_are_refused(tmp_path, monkeypatch):
         with pytest.raises(InputError, match="graph: not a decoding graph"):
             DecodingGraph.load(path)
     with monkeypatch.context() as patch:
-        patch.setattr(graph_store, "FORMAT", 3)
+        patch.setattr(graph_store, "FORMAT", 4)
         graph.save(path)
     with pytest.raises(InputError, match="Upgrade"):
         DecodingGraph.load(path)

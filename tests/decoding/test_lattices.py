@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from lfmmi.decoding.graph import decoder as graph_decoder
-from lfmmi.decoding.graph import token_passing
+from lfmmi.decoding.graph import trellis
 from lfmmi.decoding.graph.decoder import GraphDecoder
 from lfmmi.decoding.graph.kaldi import read_kaldi_graph
 from lfmmi.decoding.lattices.archive import write_lattices
@@ -77,8 +77,8 @@ def test_chunks_threads_and_small_buffers_change_nothing(monkeypatch):
     decoder = GraphDecoder(graph, beam=6, max_active=10, lattice_beam=4)
     wanted = decoder.lattice(scores).nbest(30)
     assert len(wanted) == 30
-    monkeypatch.setattr(token_passing, "_FIRST_LINKS", 1)
-    monkeypatch.setattr(token_passing, "_FIRST_SLOTS", 4)
+    monkeypatch.setattr(trellis, "_FIRST_LINKS", 1)
+    monkeypatch.setattr(trellis, "_FIRST_SLOTS", 4)
     stream = decoder.stream()
     for end in range(7, 67, 7):
         partial = stream.advance(scores[end - 7 : end]).lattice()

@@ -59,7 +59,7 @@ def test_lms_graphs_and_phrases_match_other_spellings(tmp_path, listed, given):
     graph = build_decoding_graph(build(tmp_path, [listed], "phones"), estimate_lm([given]))
     assert len(graph.words) == 1 and not graph.missing_words
     (tmp_path / "phrases").write_text(given)
-    assert read_phrases(tmp_path / "phrases", 1.0, [listed]) == {(listed,): 1.0}
+    assert read_phrases(tmp_path / "phrases", 1.0, Vocabulary({listed}).respell) == {(listed,): 1.0}
 
 
 @pytest.mark.parametrize(("first", "second"), FORMS)

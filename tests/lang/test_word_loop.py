@@ -7,6 +7,7 @@ import torch
 from lfmmi.decoding.alignment.forced import align
 from lfmmi.decoding.graph.builder import build_decoding_graph
 from lfmmi.decoding.graph.decoder import GraphDecoder
+from lfmmi.decoding.graph.speller import Speller
 from lfmmi.errors import InputError
 from lfmmi.lang import estimate_lm
 from lfmmi.lang.config import LangConfig
@@ -125,7 +126,9 @@ def test_subwords_loop_over_the_training_words():
 def test_a_lexicon_given_for_decoding_keeps_a_homophones_own_phones(tmp_path):
     lang = lexicon_lang(tmp_path, HOMOPHONES, SPOKEN, homophone_min_count=2)
     again = write_lexicon(tmp_path, HOMOPHONES, "again.txt")
-    graph = build_decoding_graph(lang, estimate_lm(["O", "O", "OH", "NO"]), lexicon=again)
+    graph = build_decoding_graph(
+        lang, estimate_lm(["O", "O", "OH", "NO"]), speller=Speller(lang, again)
+    )
     scores = torch.zeros(2, lang.num_classes)
     scores[[0, 1], [2 * (token - 1) for token in lang.encode("O OH")]] = 9
     assert GraphDecoder(graph).decode(scores).words == ["O", "OH"]

@@ -6,7 +6,7 @@ import torch
 from lfmmi.decoding.alignment.forced import align
 from lfmmi.decoding.graph.builder import build_decoding_graph
 from lfmmi.decoding.graph.decoder import GraphDecoder
-from lfmmi.decoding.graph.phrases import spell_new_words
+from lfmmi.decoding.graph.speller import Speller
 from lfmmi.errors import InputError
 from lfmmi.lang import Lang, LangConfig, estimate_lm
 from tests.lang.languages import lexicon_lang, write_lexicon
@@ -48,10 +48,12 @@ def test_new_words_start_with_the_copy_whoever_pronounces_them(lang, tmp_path):
     extended = lang.units.extended(Counter(), LangConfig(), {"BAB": {("b", "a", "b"): 1.0}})
     assert extended.tokens == lang.tokens
     assert extended.spellings("BAB")[0].tokens == tuple(restored.encode("BAB")) == expected
-    assert spell_new_words(["BAB"], lang, "phrases.txt")[0][0].tokens == expected
+    assert Speller(lang).spell_or_guess(["BAB"], "phrases.txt")["BAB"][0].tokens == expected
 
     more = write_lexicon(tmp_path, {"BAB": ["b a b"], "CAB": ["c a b"]}, "more.txt")
-    graph = build_decoding_graph(lang, estimate_lm(["BAB"] + ["CAB"] * 9), lexicon=more)
+    graph = build_decoding_graph(
+        lang, estimate_lm(["BAB"] + ["CAB"] * 9), speller=Speller(lang, more)
+    )
     assert GraphDecoder(graph).decode(scores_of(restored, "BAB")).words == ["BAB"]
 
 

@@ -109,7 +109,7 @@ def test_a_graph_may_have_any_name_but_replaces_only_a_graph(capsys):
     assert heard(search(graph="HCLG.fst"), "a", "b").text == "ab"
     estimate_lm(TEXTS).write("lm.arpa")
     for output in ("lm.arpa", save("other", CTC), "."):
-        assert "not a decoding graph" in commands.refusal(capsys, "graph", "ctc", output)
+        assert f"error: {output}: " in commands.refusal(capsys, "graph", "ctc", output)
 
 
 def test_a_search_that_gives_up_says_so(caplog):

@@ -43,14 +43,14 @@ def test_it_works_after_a_fork():
 
 def test_threads_each_get_their_own_phrases_and_vocabulary():
     shared, audio = recognizer(method="graph"), say("CAB")
-    calls = [{}, {"phrases": ["cab"]}, {"vocabulary": ("CAB",)}, {"vocabulary": ["CB", "BA"]}]
+    calls = [{}, {"phrases": ["cab"]}, {"vocabulary": ("CAB",)}, {"vocabulary": ["CA", "B"]}]
 
     def heard(options):
         return shared.transcribe(audio, sample_rate=RATE, **options).text
 
     with ThreadPoolExecutor(4) as pool:
         texts = list(pool.map(heard, calls * 8))
-    assert texts[0] != "CAB" and texts[1:4] == ["CAB", "CAB", "CB"]
+    assert texts[0] != "CAB" and texts[1:4] == ["CAB", "CAB", "CA B"]
     assert texts == texts[:4] * 8
 
 

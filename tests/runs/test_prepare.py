@@ -14,8 +14,7 @@ QUICK = [*SMALL_ENCODER, *BRIEF, "trainer.limit_train_batches=1"]
 MAKERS = [
     "lfmmi.data.shards.write_shard",
     "lfmmi.training.state_cache.write_checkpoint",
-    "lfmmi.decoding.graph.store.DecodingGraph.save",
-    "lfmmi.recognizer.searches.graph.build_decoding_graph",
+    "lfmmi.decoding.graph.builder.build_look_ahead",
 ]
 
 
@@ -26,7 +25,8 @@ def train_making_nothing(*settings):
         lfmmi("train", *settings)
 
 
-def test_training_makes_nothing_that_prepare_has_made(tmp_path, capsys):
+def test_training_makes_nothing_that_prepare_has_made(tmp_path, capsys, monkeypatch):
+    monkeypatch.setenv("LFMMI_CACHE_DIR", str(tmp_path / "user"))
     settings = ["data.train_utterances=8", "data.test_utterances=2", *QUICK]
     with chdir(tmp_path):
         lfmmi("prepare", *settings)
@@ -35,7 +35,7 @@ def test_training_makes_nothing_that_prepare_has_made(tmp_path, capsys):
         # As an interruption, and a damaged disk, would leave it.
         made = {path: path.read_bytes() for path in run.glob("cache/*/*.shard")}
         next(iter(made)).unlink()
-        (graph,) = run.glob("cache/lang/*.npz")
+        (graph,) = tmp_path.glob("user/*/graph-*")
         graph.write_bytes(graph.read_bytes()[:-100])
         lfmmi("prepare", *settings)
         assert capsys.readouterr().err.count("is damaged") == 1
@@ -43,7 +43,7 @@ def test_training_makes_nothing_that_prepare_has_made(tmp_path, capsys):
         train_making_nothing(*settings)
         assert (run / "final.ckpt").exists()
         lfmmi("prepare", *settings, "decode.lm_order=1", f"cache_dir={run}/cache")
-        assert len(list(run.glob("cache/lang/*.npz"))) == 2
+        assert len(list(tmp_path.glob("user/*/graph-*"))) == 2
 
 
 @pytest.mark.slow

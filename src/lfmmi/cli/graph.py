@@ -1,4 +1,4 @@
-"""Build a decoding graph for a chain or CTC model. Decode with it by decode.graph=FILE.
+"""Store a chain or CTC model's decoding graph and LM in one file, for decode.graph=FILE.
 
 examples:
   lfmmi graph run/final.ckpt big.graph --lm lm.arpa.gz
@@ -7,14 +7,13 @@ examples:
 """
 
 import argparse
-import logging
-import zipfile
+import sys
 from pathlib import Path
 
-from lfmmi.cli.arguments import add_imports, command_parser
+from lfmmi.cli.arguments import add_imports, add_overwrite, command_parser
 from lfmmi.errors import InputError
-
-logger = logging.getLogger(__name__)
+from lfmmi.files.atomic import is_stream
+from lfmmi.files.outputs import Outputs
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -27,27 +26,36 @@ def _parser() -> argparse.ArgumentParser:
     add = parser.add_argument
     add("--add-words", metavar="FILE", help="a word a line, to add to the LM")
     add("--lexicon", metavar="PATH", help="pronunciations that add to or replace the model's")
+    add_overwrite(parser)
     add_imports(parser)
     return parser
 
 
 def main(argv: list[str]) -> None:
     args = _parser().parse_args(argv)
-    inputs = filter(None, [args.checkpoint, args.lm, args.words, args.add_words, args.lexicon])
-    if Path(args.output).resolve() in [Path(each).resolve() for each in inputs]:
-        raise InputError(f"{args.output}: is also an input. Give the graph another name.")
-    if Path(args.output).exists() and not _is_graph(args.output):
-        raise InputError(
-            f"{args.output}: exists, and is not a decoding graph. The second argument is the file "
-            "to write; an LM goes after --lm."
-        )
+    outputs = Outputs(
+        "graph",
+        inputs=[
+            args.checkpoint,
+            args.lm,
+            args.words,
+            args.add_words,
+            *_lexicon_files(args.lexicon),
+        ],
+        overwrite=args.overwrite,
+        is_own=_is_graph_file,
+    )
+    outputs.check(args.output)
 
     from lfmmi.cli.imports import import_modules
     from lfmmi.decoding.graph.builder import build_decoding_graph
-    from lfmmi.decoding.graph.grammar import word_list_lm
+    from lfmmi.decoding.graph.speller import Speller
     from lfmmi.lang.lexicon import read_word_list
+    from lfmmi.lang.word_style import WordStyle
     from lfmmi.lm.load import read_word_lm
+    from lfmmi.lm.ngram import ArpaLm
     from lfmmi.models.checkpoint import load_checkpoint
+    from lfmmi.text.words import words_in_case
 
     import_modules(vars(args))
     system = load_checkpoint(args.checkpoint)
@@ -61,24 +69,33 @@ def main(argv: list[str]) -> None:
             f"{args.checkpoint}: the model was trained on imported graphs, so it has no lexicon. "
             "Decode with Kaldi's graph: decode.graph=HCLG.fst decode.transition_model=final.mdl."
         )
+    speller = Speller(system.lang, args.lexicon)
     word_lm = system.word_lm
     if args.lm:
-        word_lm = read_word_lm(args.lm)
+        style = WordStyle.of_lang(system.lang, speller.lexicon_words)
+        word_lm = read_word_lm(args.lm, style=style)
     elif args.words:
-        word_lm = word_list_lm(read_word_list(args.words))
+        # In one case first, or a word that is listed in two would be twice as likely.
+        words = words_in_case(
+            read_word_list(args.words), system.lang.case, known=system.lang.units.ids
+        )
+        word_lm = ArpaLm.uniform(words)
     if word_lm is None:
         raise InputError(f"{args.checkpoint}: holds no word LM. Give --lm or --words.")
     added = read_word_list(args.add_words) if args.add_words else []
-    logger.info("Building the graph of an LM of %d words.", len(word_lm.words))
-    graph = build_decoding_graph(system.lang, word_lm, lexicon=args.lexicon, add_words=added)
-    graph.save(args.output)
-    size = f"{len(graph.words):,} words, {graph.num_states:,} states, {graph.num_arcs:,} arcs"
-    print(f"{args.output}: {size}")
+    graph = build_decoding_graph(system.lang, word_lm, speller=speller, add_words=added)
+    with outputs.writing(args.output):
+        graph.save(args.output)
+    size = f"{len(graph.words):,} words, {sum(word_lm.counts):,} n-grams"
+    print(f"{args.output}: {size}", file=sys.stderr if is_stream(args.output) else sys.stdout)
 
 
-def _is_graph(path: str) -> bool:
-    try:
-        with zipfile.ZipFile(path) as archive:
-            return "final_cost.npy" in archive.namelist()
-    except (OSError, zipfile.BadZipFile):
-        return Path(path).is_file() and not Path(path).stat().st_size  # As mktemp leaves one.
+def _lexicon_files(path: str | None) -> list[Path]:
+    """A lexicon may be one of Kaldi's folders."""
+    return [] if path is None else [Path(path), *Path(path).glob("*")]
+
+
+def _is_graph_file(path: Path) -> bool:
+    from lfmmi.decoding.graph.store import is_graph_file
+
+    return is_graph_file(path)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import copy
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
-from pathlib import Path
 from typing import Any, Self
 
 from lfmmi.audio.features import FeatureConfig
@@ -42,7 +41,6 @@ class Description:
         decode: the default `decode.*` settings.
         normalize_text: whether the training transcripts were normalised.
         left_out: the `decode.*` files that training had and storing dropped, by their names.
-        cache_dir: where a run keeps its decoding graph. It is not stored.
     """
 
     spec: dict[str, Any]
@@ -56,7 +54,6 @@ class Description:
     traits: Traits = field(kw_only=True)
     provenance: Provenance = field(default_factory=Provenance, kw_only=True)
     left_out: dict[str, str] = field(default_factory=dict, kw_only=True)
-    cache_dir: Path | None = field(default=None, kw_only=True)
 
     @property
     def subsampling(self) -> int:

@@ -23,6 +23,7 @@ from lfmmi.lang.lang import Lang
 from lfmmi.models.description import Description
 from lfmmi.models.network import Network, ScoreBatch, ScoreFunction
 from lfmmi.recognizer.searches import Search, build_search, search_config
+from lfmmi.recognizer.searches.graph_config import GraphConfig
 from lfmmi.support.arrays import Floats
 from lfmmi.support.progress import logged_progress, progress
 from lfmmi.text.normalize import normalize_text
@@ -77,6 +78,7 @@ class Recognizer:
             key: os.fspath(value) if isinstance(value, os.PathLike) else value
             for key, value in (decode or {}).items()
         }
+        self._overrides = overrides
         self._search_config = search_config(description, overrides)
         self._search: Search[Any] | None = None
         self._last_reader: tuple[tuple[Any, ...], TextReader] | None = None
@@ -98,6 +100,21 @@ class Recognizer:
             self._search = build_search(self.description, self._network, self._search_config)
         return self._search
 
+    @cached_property
+    def _search_for_lists(self) -> Search[Any]:
+        """A call's own words choose graph decoding, as `decode.phrases` does, unless the user
+        has chosen another search.
+        """
+        chosen = {"method", "token_lm"} & self._overrides.keys()
+        can_use_graph = "graph" in self.description.traits.searches and self.description.lang
+        if self._search_config.name == "graph" or chosen or not can_use_graph:
+            return self.load_search()
+        from lfmmi.recognizer.searches.graph import GraphSearch
+
+        config = search_config(self.description, self._overrides | {"method": "graph"}, warn=False)
+        assert isinstance(config, GraphConfig)
+        return GraphSearch(self.description, self._network, config, only_for_calls=True)
+
     def transcribe(
         self,
         audio: AudioLike,
@@ -114,11 +131,14 @@ class Recognizer:
             phrases: words and phrases to favour, in this call alone.
             vocabulary: the only words and phrases that this call may write.
         """
-        search = self.load_search()
-        if phrases is not None or vocabulary is not None:
-            search = search.for_call(
-                _string_list("phrases", phrases), _string_list("vocabulary", vocabulary)
-            )
+        phrases, vocabulary = (
+            _string_list("phrases", phrases),
+            _string_list("vocabulary", vocabulary),
+        )
+        if phrases or vocabulary is not None:
+            search = self._search_for_lists.for_call(phrases, vocabulary)
+        else:
+            search = self.load_search()
         recording = Recording(audio, sample_rate, channel)
         results: list[Transcription] = []
         words: list[Interval] = []

@@ -142,7 +142,6 @@ def new_system(config: SystemConfig, data: SpeechDataModule) -> System:
         decode=decode_settings,
         normalize_text=normalized,
         provenance=_provenance(config, data),
-        cache_dir=cache_dir,
     )
     if encoder_source is not None:
         _copy_encoder(encoder_source, system, str(config.init_from))
@@ -164,7 +163,7 @@ def restored_system(
     system = System.from_description(description)
     # Lightning would restore them only after a frozen encoder's outputs have been cached.
     system.model.load_state_dict(model_weights(checkpoint))
-    system.cache_dir, system.left_out = data.cache_dir, {}
+    system.left_out = {}
     system.provenance = _provenance(config, data)
     bind_data(data, system)
     decode = merge_settings(system.decode if config.finetune_from else {}, config.decode)

@@ -15,6 +15,11 @@ ARC = np.dtype([("dst", "<u4"), ("cost", "<f4"), ("input", "<u4"), ("word", "<u4
 LABEL_BITS = 22
 LABEL_MASK = (1 << LABEL_BITS) - 1
 MAX_HEIGHT = (1 << 32 - LABEL_BITS) - 1
+# `word` is 0, a word's label, or a branch of the lexicon tree with one of these two bits. A leaf is
+# a branch that ends a word.
+LEAF, INNER = 1 << 29, 1 << 30
+BRANCH_MASK = LEAF - 1
+_ARCS_PER_CHECK = 1 << 15  # So that the parts stay in the processor's cache.
 
 
 class ArcTable(NamedTuple):
@@ -35,25 +40,34 @@ class ArcTable(NamedTuple):
             in_range = values.min(initial=0) >= 0 and values.max(initial=0) < limit
             if values.shape != fst.cost.shape or not in_range:
                 raise InputError(f"The decoding graph's {name} is out of range. Build it again.")
-        # One plain sort of (state, emits, position) is several times faster than an argsort.
-        order = fst.src.astype(np.int64) << 32
-        order |= np.arange(fst.num_arcs, dtype=np.uint32) | (fst.ilabel > 0) * np.uint32(1 << 31)
-        order.sort()
-        order &= (1 << 31) - 1
-        arcs = np.empty(fst.num_arcs, ARC)
-        arcs["dst"], arcs["cost"], arcs["word"] = fst.dst[order], fst.cost[order], fst.olabel[order]
-        arcs["input"] = (_heights(fst)[fst.dst] << LABEL_BITS | fst.ilabel.astype(np.uint32))[order]
         first = np.zeros(fst.num_states + 1, np.uint32)
         first[1:] = np.cumsum(np.bincount(fst.src, minlength=fst.num_states))
-        return cls(fst.start, first, arcs, fst.final_cost.astype(np.float32))
+        table = cls(fst.start, first, _sorted_arcs(fst), fst.final_cost.astype(np.float32))
+        table._set_heights()
+        return table
 
-    def to_fst(self) -> Fst:
+    def with_arcs(self, added: Fst) -> ArcTable:
+        """A copy with more arcs, and perhaps more states. An old state may gain only epsilons."""
+        first = np.pad(self.first, (0, added.num_states + 1 - len(self.first)), "edge")
+        # As plain bytes, which numpy copies many times faster than it does records.
+        old, new = self.arcs.view("V16"), _sorted_arcs(added).view("V16")
+        arcs = np.insert(old, first[np.sort(added.src)].astype(np.int64), new).view(ARC)
+        first[1:] += np.bincount(added.src, minlength=added.num_states).cumsum(dtype=np.uint32)
+        table = ArcTable(self.start, first, arcs, added.final_cost)
+        table._set_heights()
+        return table
+
+    def to_fst(self, positions: NDArray[Any] | None = None) -> Fst:
+        """All the arcs, or those at `positions`."""
         src = np.repeat(np.arange(len(self.final_cost), dtype=np.int32), np.diff(self.first))
-        dst, word = self.arcs["dst"].view(np.int32), self.arcs["word"].view(np.int32)
-        label = (self.arcs["input"] & LABEL_MASK).view(np.int32)
-        return Fst(self.start, src, dst, label, word, self.arcs["cost"], self.final_cost)
+        arcs = self.arcs
+        if positions is not None:
+            src, arcs = src[positions], arcs.take(positions)
+        dst, word = arcs["dst"].view(np.int32), arcs["word"].view(np.int32)
+        label = (arcs["input"] & LABEL_MASK).view(np.int32)
+        return Fst(self.start, src, dst, label, word, arcs["cost"], self.final_cost)
 
-    def check(self, num_classes: int, num_words: int) -> None:
+    def check(self, num_classes: int, num_words: int, num_branches: int = 0) -> None:
         """The search indexes with these numbers unchecked."""
         start, first, arcs, final_cost = self
         wrong = {
@@ -61,21 +75,46 @@ class ArcTable(NamedTuple):
             "index": first.shape != (len(final_cost) + 1,)
             or first[-1] != len(arcs)
             or (first[1:] < first[:-1]).any(),
-            "dst": arcs["dst"].max(initial=0) >= len(final_cost),
-            "ilabel": any(
-                (part["input"] & LABEL_MASK).max(initial=0) > num_classes
-                for part in np.array_split(arcs, 64)  # In parts, to need no second copy.
-            ),
-            "olabel": arcs["word"].max(initial=0) > num_words,
+            "dst": False,
+            "ilabel": False,
+            "olabel": False,
         }
+        for begin in range(0, len(arcs), _ARCS_PER_CHECK):
+            part = arcs[begin : begin + _ARCS_PER_CHECK]
+            word = part["word"].copy()
+            in_range = np.where(word < LEAF, word <= num_words, word & BRANCH_MASK < num_branches)
+            wrong["dst"] |= part["dst"].max() >= len(final_cost)
+            wrong["ilabel"] |= (part["input"] & LABEL_MASK).max() > num_classes
+            wrong["olabel"] |= not in_range.all()
         for name in filter(wrong.get, wrong):
             raise InputError(f"The decoding graph's {name} is out of range. Build it again.")
 
+    def _set_heights(self) -> None:
+        labels = self.arcs["input"] & LABEL_MASK
+        epsilons = np.flatnonzero(labels == 0).astype(np.uint32)
+        src = self.first.searchsorted(epsilons, "right") - 1
+        heights = _heights(src, self.arcs["dst"][epsilons], len(self.final_cost))
+        heights <<= LABEL_BITS
+        labels |= heights.take(self.arcs["dst"])
+        self.arcs["input"] = labels
 
-def _heights(fst: Fst) -> NDArray[np.uint32]:
-    """(states,) the most epsilon arcs that can be taken in a row from each state."""
-    src, dst = fst.src[fst.ilabel == 0], fst.dst[fst.ilabel == 0]
-    height = np.zeros(fst.num_states, np.uint32)
+
+def _sorted_arcs(fst: Fst) -> NDArray[Any]:
+    """(arcs,) of `ARC`, by state, with epsilons first and no heights."""
+    # One plain sort of (state, emits, position) is several times faster than an argsort.
+    order = fst.src.astype(np.int64) << 32
+    order |= np.arange(fst.num_arcs, dtype=np.uint32) | (fst.ilabel > 0) * np.uint32(1 << 31)
+    order.sort()
+    order &= (1 << 31) - 1
+    arcs = np.empty(fst.num_arcs, ARC)
+    arcs["dst"], arcs["cost"] = fst.dst[order], fst.cost[order]
+    arcs["input"], arcs["word"] = fst.ilabel[order], fst.olabel[order]
+    return arcs
+
+
+def _heights(src: NDArray[Any], dst: NDArray[Any], num_states: int) -> NDArray[np.uint32]:
+    """(states,) the most of these epsilon arcs that can be taken in a row from each state."""
+    height = np.zeros(num_states, np.uint32)
     for level in range(1, MAX_HEIGHT + 2):
         if not len(src):
             return height

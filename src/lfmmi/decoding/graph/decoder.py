@@ -12,8 +12,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lfmmi.decoding.graph.determinize import determinize
+from lfmmi.decoding.graph.phrases import PhraseTrie
 from lfmmi.decoding.graph.store import DecodingGraph
-from lfmmi.decoding.graph.token_passing import Links, PhraseTrie, TokenPassing
+from lfmmi.decoding.graph.token_passing import Settings
+from lfmmi.decoding.graph.trellis import Links, Trellis
 from lfmmi.decoding.lattices.lattice import Lattice, LatticePath, within_beam, without_gaps
 from lfmmi.errors import InputError
 from lfmmi.graphs.fst_operations import ranges
@@ -24,16 +26,22 @@ Scores = NDArray[Any]
 
 _MIN_SCORE = -1e6  # Replaces -inf, which would turn into NaN when costs are subtracted.
 MAX_ARCS_PER_FRAME = 500  # Before pruning. A lattice that needs more gets a narrower beam.
-_NO_PHRASES = PhraseTrie.empty()
+# A graph with its LM compiled in follows a word from each order of back-off, side by side. Where
+# the LM is applied in the search, one token does that work. It counts as this many, so that
+# `max_active` means about the same accuracy with either kind of graph.
+HYPOTHESES_PER_TOKEN = 4
+_NO_PHRASES = PhraseTrie.build({}, {})
 
 
 class GraphDecoder:
     """Ranks paths by `acoustic cost + lm_weight * LM cost + insertion_penalty * words`.
 
+    It holds only settings, which `GraphConfig` has checked. Each `Stream` has its own state.
+
     Args:
         beam: how far a hypothesis may fall behind the best, in nats.
         max_active: the most hypotheses that a frame keeps, which bounds the time.
-        min_active: the fewest that it keeps, whatever the beam, if `max_active` allows.
+        min_active: the fewest tokens that it keeps, whatever the beam, if `max_active` allows.
         lattice_beam: how far a lattice's word sequences may be behind the best. At 0 it has one.
     """
 
@@ -49,20 +57,6 @@ class GraphDecoder:
         insertion_penalty: float = 0.0,
         phrases: PhraseTrie | None = None,
     ) -> None:
-        if not (beam > 0 and isinstance(max_active, int) and 1 < max_active < 2**31):
-            raise InputError(
-                f"beam is {beam} and max_active is {max_active}. "
-                "Give a positive beam, and a whole number of at least 2."
-            )
-        if not (isinstance(min_active, int) and min_active >= 0):
-            raise InputError(f"min_active is {min_active}. Give a whole number, at least 0.")
-        if not 0 <= lattice_beam < math.inf:
-            raise InputError(f"lattice_beam is {lattice_beam}. Give a finite number, at least 0.")
-        if not (0 <= lm_weight < math.inf and math.isfinite(insertion_penalty)):
-            raise InputError(
-                f"lm_weight is {lm_weight} and insertion_penalty is {insertion_penalty}. "
-                "Give finite numbers, and a weight of at least 0."
-            )
         self.graph = graph
         self.beam = beam
         self.max_active = max_active
@@ -95,16 +89,18 @@ class Stream:
     def __init__(self, decoder: GraphDecoder, lattice_beam: float) -> None:
         self._decoder, self._lattice_beam = decoder, lattice_beam
         self._frames, self._finite = 0, True
-        self._search = TokenPassing(
-            decoder.graph.table,
-            decoder.phrases,
-            beam=decoder.beam,
-            max_active=decoder.max_active,
-            min_active=decoder.min_active,
-            lattice_beam=lattice_beam,
-            lm_weight=decoder.lm_weight,
-            insertion_penalty=decoder.insertion_penalty,
+        max_active = decoder.max_active
+        if decoder.graph.lm is not None:
+            max_active = max(max_active // HYPOTHESES_PER_TOKEN, 2)
+        settings = Settings(
+            beam=np.float32(decoder.beam),
+            max_active=max_active,
+            min_active=min(decoder.min_active, max_active - 1),
+            lattice_beam=np.float32(lattice_beam),
+            lm_weight=np.float32(decoder.lm_weight),
+            insertion_penalty=np.float32(decoder.insertion_penalty),
         )
+        self._trellis = Trellis(decoder.graph, decoder.phrases, settings)
 
     def advance(self, scores: Scores) -> Stream:
         """Read the next (frames, classes) scores."""
@@ -116,7 +112,7 @@ class Stream:
             logger.warning("An utterance's scores hold NaN or +inf, so it has no words.")
             self._finite = False
         if self._finite:
-            self._search.advance(scores.clip(_MIN_SCORE, -_MIN_SCORE, dtype=np.float32))
+            self._trellis.advance(scores.clip(_MIN_SCORE, -_MIN_SCORE, dtype=np.float32))
             self._frames += len(scores)
         return self
 
@@ -125,7 +121,7 @@ class Stream:
         if not self._finite:
             return Lattice.empty(math.nan)
         beam, max_arcs = self._lattice_beam, MAX_ARCS_PER_FRAME * (self._frames + 100)
-        if beam and (found := self._search.links()) is not None:
+        if beam and (found := self._trellis.links()) is not None:
             links, reached_final = found
             while beam:
                 if (words := determinize(links, beam, max_arcs)) is not None:
@@ -133,55 +129,50 @@ class Stream:
                 beam = 0.7 * beam if beam > 0.5 else 0
                 kept = within_beam(links.src, links.dst, links.slack, beam)
                 links = Links(*(values[kept] for values in links))
-        if (path := self._search.best_path()) is None:
+        if (found := self._trellis.best_path()) is None:
             return Lattice.empty(math.inf)
-        states, begin, end = np.arange(len(path.frames)), path.frames[:-1], path.frames[1:]
-        arcs = (states[:-1], states[1:], path.word, *path.costs, begin, end)
-        return self._lattice_of(arcs, path.columns, 0.0, path.reached_final)
+        links, reached_final = found
+        sizes = np.diff(np.flatnonzero(links.word), prepend=-1)
+        states = np.arange(len(sizes) + 1)
+        return self._lattice_of(links, states[:-1], states[1:], sizes, 0.0, reached_final)
 
     def _word_lattice(
         self, links: Links, states: Any, bounds: Any, runs: Any, beam: float, reached_final: bool
     ) -> Lattice:
+        """The arcs from `determinize` that lie on a path within the beam."""
         begin, end = bounds
         sums = np.append(0, np.cumsum(links.slack[runs[: end.max()]]))
         kept = within_beam(states[0], states[1], sums[end] - sums[begin], beam)
-        size = (end - begin)[kept]
-        run = runs[ranges(begin[kept][::-1], size[::-1])[::-1]]
-        last = np.cumsum(size) - 1
-        first = last + 1 - size
-        column = links.column[run]
-        frames = np.append(0, np.cumsum(column >= 0))
-        costs = (links.graph_cost, links.acoustic_cost, links.phrase_cost)
-        arcs = (
-            *without_gaps(states[:, kept]),
-            links.word[run[last]],
-            *(np.add.reduceat(cost[run], first) for cost in costs),
-            frames[first],
-            frames[last + 1],
-        )
-        return self._lattice_of(arcs, column[column >= 0], beam, reached_final)
+        sizes = (end - begin)[kept]
+        in_order = runs[ranges(begin[kept][::-1], sizes[::-1])[::-1]]
+        links = Links(*(values[in_order] for values in links))
+        src, dst = without_gaps(states[:, kept])
+        return self._lattice_of(links, src, dst, sizes, beam, reached_final)
 
     def _lattice_of(
-        self, arcs: tuple[Any, ...], columns: NDArray[Any], beam: float, reached_final: bool
+        self, links: Links, src: Any, dst: Any, sizes: Any, beam: float, reached_final: bool
     ) -> Lattice:
-        """`arcs` are the fields of `Lattice` from `src` to `end`, with labels for words."""
+        """Each arc is the next `sizes[arc]` links, of which the last bears its word."""
         decoder, graph = self._decoder, self._decoder.graph
-        src, dst, labels, graph_cost, acoustic_cost, phrase_cost, begin, end = arcs
-        names = [graph.words[label - 1] if label > 0 else "" for label in labels.tolist()]
+        last = np.cumsum(sizes) - 1
+        first = last + 1 - sizes
+        emits = links.column >= 0
+        frames = np.append(0, np.cumsum(emits))
+        names = [graph.words[label - 1] if label > 0 else "" for label in links.word[last].tolist()]
         return Lattice(
-            src,
-            dst,
-            np.array(names, object),
-            graph_cost,
-            acoustic_cost,
-            phrase_cost,
-            begin,
-            end,
-            columns.astype(np.min_scalar_type(graph.num_classes)),
-            beam,
-            reached_final,
-            graph.topology,
-            graph.fillers,
-            decoder.lm_weight,
-            decoder.insertion_penalty,
+            src=src,
+            dst=dst,
+            word=np.array(names, object),
+            graph_cost=np.add.reduceat(links.graph_cost, first),
+            acoustic_cost=np.add.reduceat(links.acoustic_cost, first),
+            phrase_cost=np.add.reduceat(links.phrase_cost, first),
+            begin=frames[first],
+            end=frames[last + 1],
+            columns=links.column[emits].astype(np.min_scalar_type(graph.num_classes)),
+            beam=beam,
+            reached_final=reached_final,
+            topology=graph.topology,
+            fillers=graph.fillers,
+            lm_weight=decoder.lm_weight,
+            insertion_penalty=decoder.insertion_penalty,
         )

@@ -23,7 +23,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from lfmmi.decoding.graph.token_passing import Links
+from lfmmi.decoding.graph.trellis import Links
 from lfmmi.support.jit import kernel
 
 Array = NDArray[Any]

@@ -40,9 +40,11 @@ def read_kaldi_graph(hclg: StrPath, transition_model: StrPath, words: StrPath) -
     )
     names = [symbols[label] for label in used[1:].tolist()]
     try:
-        return DecodingGraph(ArcTable.from_fst(relabelled), names, model.num_pdfs, "kaldi")
+        table = ArcTable.from_fst(relabelled)
+        table.check(model.num_pdfs, len(names))
     except InputError as error:
         raise InputError(f"{hclg}: {error}") from None
+    return DecodingGraph(table, names, model.num_pdfs, "kaldi")
 
 
 def _read_symbols(path: StrPath) -> dict[int, str]:

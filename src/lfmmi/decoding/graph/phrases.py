@@ -1,94 +1,106 @@
-"""Words and phrases that the search favours."""
+"""Words and phrases that the search favours: reading them, and the trie that rewards them."""
 
 from __future__ import annotations
 
-import logging
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from lfmmi.decoding.graph.token_passing import PhraseTrie
 from lfmmi.errors import InputError
 from lfmmi.files.text import StrPath, read_lines
-from lfmmi.lang.lang import Lang
-from lfmmi.lang.units.base import Spelling
-from lfmmi.lang.units.phones import Phones
-from lfmmi.lang.units.word_position import token_ids
-from lfmmi.text.words import Vocabulary, in_case, split_words
+from lfmmi.text.words import split_words
 
-logger = logging.getLogger(__name__)
-
-Phrases = Mapping[tuple[str, ...], float]  # The reward for each word of each, in nats.
+Array = NDArray[Any]
+Phrase = tuple[str, ...]
+Phrases = dict[Phrase, float]  # The reward for each word of each, in nats.
+Respell = Callable[[str], str]  # Gives a word as the search writes it.
 
 _MAX_WEIGHT = 1000.0
 
 
-def read_phrases(path: StrPath, weight: float, vocabulary: Sequence[str]) -> Phrases:
-    """Read a phrase a line. One that ends like `NEW YORK :2.5` has a weight of its own.
-
-    Words are spelt as in the vocabulary, and new ones are put in its case, if it has only one.
+class PhraseTrie(NamedTuple):
+    """An Aho-Corasick automaton over words. Going from node p to node q costs
+    `credit[p] - credit[q] - reward[q]`, and the end of the sentence leads to node 0.
     """
-    if not abs(weight) <= _MAX_WEIGHT:
-        raise InputError(f"phrase_weight is {weight}. Give a number of nats, such as 5.")
-    known = Vocabulary(dict.fromkeys(vocabulary))
-    phrases: dict[tuple[str, ...], float] = {}
-    for number, line in read_lines(path):
-        words, own = split_words(line), weight
-        if words and words[-1].startswith(":"):
-            try:
-                own = float(words.pop()[1:])
-            except ValueError:
-                own = math.nan
-        if not (words and abs(own) <= _MAX_WEIGHT):
-            raise InputError(
-                f"{path}:{number}: expected words, and perhaps a weight of at most "
-                f"{_MAX_WEIGHT:.0f}, as in 'NEW YORK :2.5', not {line[:80]!r}."
-            )
-        phrase = tuple(known.find(word) or in_case(word, known.case) for word in words)
-        if phrases.setdefault(phrase, own) != own:
-            raise InputError(f"{path}:{number}: {line[:80]!r} has two weights. Keep one line.")
-    if not phrases:
+
+    keys: Array  # (nodes,) int64, increasing: parent << 32 | word. -1 for node 0.
+    suffix: Array  # (nodes,) uint32, the longest proper suffix that is a node.
+    credit: Array  # (nodes,) float32, lent to an unfinished phrase to keep it in the beam.
+    reward: Array  # (nodes,) float32, earned by the phrases that end here.
+
+    @classmethod
+    def build(cls, phrases: Phrases, labels: Mapping[str, int]) -> PhraseTrie:
+        """Each whole occurrence of a phrase earns its weight for each word, overlapping or not.
+
+        A phrase with a word that has no label is left out.
+        """
+        weights = {
+            tuple(labels[word] for word in words): weight
+            for words, weight in phrases.items()
+            if all(word in labels for word in words)
+        }
+        prefixes = {(), *(phrase[: end + 1] for phrase in weights for end in range(len(phrase)))}
+        ordered = sorted(prefixes, key=lambda prefix: (len(prefix), prefix))
+        nodes = {prefix: node for node, prefix in enumerate(ordered)}
+        keys, suffix = np.full(len(nodes), -1), np.zeros(len(nodes), np.uint32)
+        credit, reward = np.zeros((2, len(nodes)), np.float32)
+        for node, prefix in enumerate(ordered[1:], 1):
+            keys[node] = nodes[prefix[:-1]] << 32 | prefix[-1]
+            endings = (prefix[start:] for start in range(1, len(prefix) + 1))
+            suffix[node] = next(nodes[ending] for ending in endings if ending in nodes)
+            reward[node] = weights.get(prefix, 0) * len(prefix) + reward[suffix[node]]
+        for phrase, weight in weights.items():
+            for size in range(1, len(phrase)):
+                credit[nodes[phrase[:size]]] = max(credit[nodes[phrase[:size]]], size * weight)
+        return cls(keys, suffix, credit, reward)
+
+    def cost(self, old: Array, new: Array | int) -> Array:
+        return self.credit[old] - self.credit[new] - self.reward[new]
+
+
+def read_phrases(path: StrPath, weight: float, respell: Respell) -> Phrases:
+    """Read a phrase a line. One that ends like `NEW YORK :2.5` has a weight of its own."""
+    lines = ((f"{path}:{number}", line) for number, line in read_lines(path))
+    if not (phrases := _parse_phrases(lines, weight, respell)):
         raise InputError(f"{path}: lists no phrases. Give one a line.")
     return phrases
 
 
-def spell_new_words(words: list[str], lang: Lang, path: StrPath) -> list[Sequence[Spelling]]:
-    """Each word's spellings. If the model has phones and no G2P, one is trained on its lexicon."""
-    units = lang.units
-    found = {word: units.own_spellings(word) for word in words}
-    units.log_guesses(words, str(path))
-    missing = [word for word in words if not found[word]]
-    if missing and isinstance(units, Phones) and units.g2p is None:
-        logger.warning(
-            "%s: the lexicon lacks %d words, such as %s. G2P will guess them.",
-            *(path, len(missing), ", ".join(missing[:5])),
-        )
-        g2p = units.train_g2p()
-        for word in missing:
-            tokens = token_ids(g2p.pronounce(word), units.ids)
-            found[word] = (Spelling(tokens),) if tokens else ()
-    if missing := [word for word in words if not found[word]]:
-        raise InputError(
-            f"{path}: OOV for the model's {units.kind}: {', '.join(map(repr, missing[:10]))}. "
-            "Write words as the training transcripts do, and a weight as in 'NEW YORK :2.5'."
-        )
-    return list(found.values())
+def listed_phrases(entries: Iterable[str], weight: float, respell: Respell) -> Phrases:
+    """As `read_phrases`, from a list."""
+    lines = ((f"phrases[{index}]", entry) for index, entry in enumerate(entries))
+    return _parse_phrases(lines, weight, respell)
 
 
-def phrase_trie(phrases: Phrases, vocabulary: Sequence[str]) -> PhraseTrie:
-    """Each whole occurrence of a phrase earns its weight for each word, overlapping or not."""
-    labels = {word: label for label, word in enumerate(vocabulary, 1)}
-    weights = {tuple(map(labels.__getitem__, words)): each for words, each in phrases.items()}
-    prefixes = {phrase[:size] for phrase in weights for size in range(len(phrase) + 1)}
-    nodes = {prefix: n for n, prefix in enumerate(sorted(prefixes, key=lambda p: (len(p), p)))}
-    keys, suffix = np.full(len(nodes), -1), np.zeros(len(nodes), np.uint32)
-    credit, reward = np.zeros((2, len(nodes)), np.float32)
-    for prefix, node in list(nodes.items())[1:]:
-        keys[node] = nodes[prefix[:-1]] << 32 | prefix[-1]
-        suffix[node] = next(nodes[p] for n in range(len(prefix)) if (p := prefix[n + 1 :]) in nodes)
-        reward[node] = weights.get(prefix, 0) * len(prefix) + reward[suffix[node]]
-    for phrase, weight in weights.items():
-        for size in range(1, len(phrase)):
-            credit[nodes[phrase[:size]]] = max(credit[nodes[phrase[:size]]], size * weight)
-    return PhraseTrie(keys, suffix, credit, reward)
+def listed_vocabulary(entries: Iterable[str], respell: Respell) -> list[Phrase]:
+    """The distinct words and phrases of the `vocabulary=` of a call."""
+    phrases = []
+    for index, entry in enumerate(entries):
+        if not (words := split_words(entry)):
+            raise InputError(f"vocabulary[{index}]: expected words, not {entry[:80]!r}.")
+        phrases.append(tuple(map(respell, words)))
+    if not phrases:
+        raise InputError("vocabulary is empty. Give words or phrases, or None for the LM's words.")
+    return list(dict.fromkeys(phrases))
+
+
+def _parse_phrases(lines: Iterable[tuple[str, str]], default: float, respell: Respell) -> Phrases:
+    phrases: Phrases = {}
+    for place, line in lines:
+        words, weight = split_words(line), default
+        if words and words[-1].startswith(":"):
+            try:
+                weight = float(words.pop()[1:])
+            except ValueError:
+                weight = math.nan
+        if not (words and abs(weight) <= _MAX_WEIGHT):
+            raise InputError(
+                f"{place}: expected words, and perhaps a weight of at most "
+                f"{_MAX_WEIGHT:.0f}, as in 'NEW YORK :2.5', not {line[:80]!r}."
+            )
+        if phrases.setdefault(tuple(map(respell, words)), weight) != weight:
+            raise InputError(f"{place}: {line[:80]!r} has two weights. Keep one.")
+    return phrases

@@ -13,6 +13,7 @@ from lfmmi.errors import InputError
 from lfmmi.models.description import Description
 from lfmmi.recognizer.searches.base import SearchConfig
 from lfmmi.recognizer.searches.config import DecodeConfig
+from lfmmi.recognizer.searches.graph_config import WIDENED_BEAMS
 from lfmmi.support.settings import configured
 
 logger = logging.getLogger(__name__)
@@ -27,7 +28,6 @@ _NEEDED_SEARCH = {
     "token_lm": "beam",
 }
 _WORD_LM_FILES = ("lm", "graph", "transition_model", "words")
-_WIDENED_BEAMS = ("beam", "min_active", "lattice_beam")
 
 
 def search_config(
@@ -98,10 +98,9 @@ def _widened(settings: DecodeConfig, overrides: Mapping[str, Any], lattices: boo
     """Apply `widen_beams`: beams that find the best path may be too narrow to find its rivals."""
     wants_nbest = settings.nbest and settings.method == "graph"
     if lattices or wants_nbest or settings.rescore_lm or settings.phrases:
-        defaults = {key: getattr(DecodeConfig, key) for key in _WIDENED_BEAMS}
-        beams = {key: overrides.get(key, default) for key, default in defaults.items()}
-        return replace(settings, widen_beams=False, **beams)
-    if overrides.keys() & set(_WIDENED_BEAMS):  # Stored with a fine-tuned model, they must stand.
+        chosen = {key: overrides[key] for key in WIDENED_BEAMS if key in overrides}
+        return replace(settings.widened(), **chosen)
+    if overrides.keys() & set(WIDENED_BEAMS):  # Stored with a fine-tuned model, they must stand.
         return replace(settings, widen_beams=overrides.get("widen_beams", False))
     return settings
 

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import ClassVar
+from dataclasses import dataclass, replace
+from typing import ClassVar, Self
 
 from lfmmi.errors import InputError
 from lfmmi.lm.load import has_arpa_name
@@ -12,6 +12,7 @@ from lfmmi.recognizer.searches.base import SearchConfig
 from lfmmi.support.settings import check_finite, check_integer, check_number
 
 BEAMS = ("beam", "max_active", "min_active", "lattice_beam")
+WIDENED_BEAMS = ("beam", "min_active", "lattice_beam")
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,11 @@ class GraphConfig(SearchConfig):
             check_finite("decode.spelling_cost", self.spelling_cost, 0)
         if self.graph is not None and self.lm is not None:
             raise InputError("decode.graph has its own LM. Drop decode.lm, or decode.graph.")
+
+    def widened(self) -> Self:
+        """With the default beams, as `widen_beams` asks for when a path's rivals matter."""
+        defaults = {key: getattr(GraphConfig, key) for key in WIDENED_BEAMS}
+        return replace(self, widen_beams=False, **defaults)
 
     def active_keys(self, description: Description) -> list[str]:
         files = ["lm", "graph"]

@@ -37,7 +37,11 @@ _SHARED_SOURCES = {
     ),
     "lfmmi.lm": ("lm/automaton.py",),
     "lfmmi.lang.g2p": ("lm/automaton.py",),
-    "lfmmi.decoding.graph": ("lm/automaton.py",),
+    "lfmmi.decoding.graph": (
+        "lm/automaton.py",
+        "decoding/graph/arc_table.py",
+        "decoding/graph/look_ahead.py",
+    ),
     "lfmmi.kernels": (
         "kernels/cpu/buffers.py",
         "kernels/cpu/hmm_layout.py",
