@@ -245,3 +245,20 @@ def test_mini_librispeech_is_downloaded_with_its_lexicon_and_lm(server, tmp_path
     assert [len(split) for split in corpus.splits().values()] == [2, 1, 3]
     assert corpus.lexicon.exists() and corpus.word_lm.exists()
     assert corpus.val.audio[0].load()[1] == 16000
+
+
+def test_a_download_spares_what_the_user_put_in_its_folder(server, tmp_path):
+    folder, url = server
+    downloads, parts = tmp_path / "downloads", ["train-clean-5", "dev-clean-2"]
+    write_librispeech(tmp_path / "source", parts)
+    shutil.copytree(tmp_path / "source" / "lm", folder / "11")
+    for part in parts:  # The server has neither.
+        pack(downloads / f"{part}.tar.gz", tmp_path / "source" / part, f"LibriSpeech/{part}")
+    (notes := downloads / "LibriSpeech/dev-clean-2/notes.txt").parent.mkdir(parents=True)
+    notes.write_text("mine")
+    with pytest.raises(InputError, match=r"dev-clean-2: exists.*data\.root"):
+        load("mini_librispeech", tmp_path, url=url, download_dir=downloads)
+    assert notes.read_text() == "mine"
+    shutil.rmtree(notes.parent)
+    assert len(load("mini_librispeech", tmp_path, url=url, download_dir=downloads).train) == 2
+    assert all((downloads / f"{part}.tar.gz").exists() for part in parts)

@@ -13,12 +13,13 @@ import tempfile
 import urllib.request
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any
 
 from lfmmi.data.sources.request import as_path
 from lfmmi.errors import InputError
+from lfmmi.files.atomic import atomic_path
 from lfmmi.files.cache import locked
 from lfmmi.support.progress import progress
 
@@ -78,27 +79,48 @@ def fetch_unpacked(url: str, folder: Path) -> Path:
     """Download a tar archive and unpack it as `folder`, which appears only when it is whole."""
     with locked(folder):
         if not folder.exists():
-            with unpacked(fetch(url, folder.with_name(f"{folder.name}.tar.gz"))) as contents:
+            with fetched_contents(url, folder.with_name(f"{folder.name}.tar.gz")) as contents:
                 contents.rename(folder)
     return folder
 
 
+def fetched_contents(
+    url: str, archive: Path, md5: str | None = None
+) -> AbstractContextManager[Path]:
+    """`unpacked`, for the archive at `url`.
+
+    A file at `archive` is the user's or Lhotse's, and is never changed. It is used if it is whole,
+    and otherwise the download goes on from a copy of it.
+    """
+    ours = archive.with_name(f"lfmmi-download-{archive.name}")
+    if archive.is_file() and not ours.exists():
+        if not _damage(archive, md5, gzipped=True):
+            return unpacked(archive, keep=True)
+        if not partial_path(ours).exists():
+            with atomic_path(partial_path(ours)) as copy:
+                shutil.copyfile(archive, copy)
+    return unpacked(fetch(url, ours, md5))
+
+
 @contextmanager
-def unpacked(archive: Path) -> Iterator[Path]:
+def unpacked(archive: Path, *, keep: bool = False) -> Iterator[Path]:
     """Yield a temporary folder of a downloaded archive's contents.
 
-    The archive is deleted once it is used, or if it is damaged. A full disk leaves it in place.
+    Unless it is to be kept, the archive is deleted once it is used, or if it is damaged. A full
+    disk leaves it in place.
     """
     try:
         with tempfile.TemporaryDirectory(dir=archive.parent) as scratch:
             _extract(archive, Path(scratch, "all"))
             yield Path(scratch, "all")
     except (tarfile.TarError, EOFError, OSError, zlib.error) as error:
-        if getattr(error, "errno", None) not in (errno.ENOSPC, errno.EDQUOT, errno.EACCES):
+        is_intact = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EACCES)
+        if not keep and not is_intact:
             archive.unlink()
         said = str(error).partition("\n")[0]
         raise InputError(f"{archive}: cannot be unpacked ({said}). {BY_HAND}") from None
-    archive.unlink()
+    if not keep:
+        archive.unlink()
 
 
 def _extract(archive: Path, folder: Path) -> None:

@@ -3,7 +3,6 @@
 import hashlib
 import logging
 import os
-import shutil
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,9 +16,8 @@ from lfmmi.data.joining import join_splits
 from lfmmi.data.sources.corpora.download import (
     download_folder,
     fetch,
+    fetched_contents,
     listed_checksums,
-    partial_path,
-    unpacked,
 )
 from lfmmi.data.sources.kaldi.directory import find_files, read_split
 from lfmmi.data.sources.kaldi.options import KaldiOptions
@@ -119,31 +117,33 @@ def _download(given: LibriSpeechOptions, parts: list[str]) -> Path:
     folder = download_folder(given.download_dir)
     root = folder / "LibriSpeech"
 
-    def fetch_checked(resource: int, path: Path) -> Path:
-        if path.exists():
-            return path
+    def checksum(resource: int, name: str) -> str | None:
         # Another server may hold other archives under these names, and then has its own list.
         official = "openslr" in (urlsplit(given.url).hostname or "")
-        md5 = _MD5.get(path.name.removesuffix(".tar.gz")) if official else None
-        md5 = md5 or listed_checksums(f"{given.url}/{resource}/md5sum.txt").get(path.name)
-        return fetch(f"{given.url}/{resource}/{path.name}", path, md5)
+        md5 = _MD5.get(name.removesuffix(".tar.gz")) if official else None
+        return md5 or listed_checksums(f"{given.url}/{resource}/md5sum.txt").get(name)
 
     with locked(root):
         # Lhotse marks a finished part in the same way, so the two can share their downloads.
         for part in parts:
             if (root / part / ".completed").exists():
                 continue
-            archive = folder / f"{part}.tar.gz"
-            if archive.exists():  # Lhotse leaves a stopped download under its final name.
-                archive.replace(partial_path(archive))
-            with unpacked(fetch_checked(31 if part in _MINI else 12, archive)) as contents:
+            if os.path.lexists(root / part):  # Ours appear whole, with their mark.
+                raise InputError(
+                    f"{root / part}: exists, and is not a finished download. If it is complete, "
+                    f"give data.root={root}. Otherwise delete it, and run again."
+                )
+            resource, name = 31 if part in _MINI else 12, f"{part}.tar.gz"
+            url = f"{given.url}/{resource}/{name}"
+            with fetched_contents(url, folder / name, checksum(resource, name)) as contents:
                 (contents / "LibriSpeech" / part / ".completed").touch()
-                shutil.rmtree(root / part, ignore_errors=True)
                 root.mkdir(exist_ok=True)
                 for path in (contents / "LibriSpeech").iterdir():
-                    path.replace(root / path.name)
+                    if not os.path.lexists(root / path.name):  # Every part has a README.TXT.
+                        path.rename(root / path.name)
     for name in (LEXICON, given.lm):
-        fetch_checked(11, root / "lm" / name)
+        if not (root / "lm" / name).exists():
+            fetch(f"{given.url}/11/{name}", root / "lm" / name, checksum(11, name))
     return root
 
 
