@@ -5,7 +5,7 @@ from typing import Any
 
 from lfmmi.models.encoders.hub import load_ctc_model, read_config
 from lfmmi.models.hf_vocabulary import read_vocabulary
-from lfmmi.models.table import with_defaults
+from lfmmi.models.table import portable_spec, with_defaults
 
 PREFIX = "hf:"
 # Its scores are so peaked that a narrow search finds the same words. What needs their rivals too,
@@ -34,7 +34,7 @@ def read_hf_ctc(source: str) -> tuple[dict[str, Any], dict[str, Any]]:
         weights[f"head.{key}"] = weight[columns]
     encoder = {"kind": "pretrained", "name": name, "config": config}
     description = {
-        "model": with_defaults({"kind": "ctc", "encoder": encoder}),
+        "model": portable_spec(with_defaults({"kind": "ctc", "encoder": encoder})),
         "features": {"kind": "waveform"},
         "num_classes": lang.num_classes,
         "decode": dict(DECODE),
