@@ -115,7 +115,7 @@ def test_a_run_that_an_earlier_release_stopped_resumes(server, tmp_path, name, o
     done = server.train(tmp_path, *overrides)
     assert first_update(done) == 7 and "Since the run was stopped" not in done.console()
     with (fixture / "uninterrupted.csv").open() as file:
-        theirs = list(csv.DictReader(file))
+        theirs = [row for row in csv.DictReader(file) if not row.get("test/log_prob")]
     for ours, row in zip(table(tmp_path)[:-1], theirs, strict=True):
         expected = {key: float(value) for key, value in row.items() if value}
         # Muon works in bfloat16 only on the CPUs that have it.

@@ -139,6 +139,12 @@ def test_only_the_final_checkpoint_holds_the_lm_and_the_results():
     assert record.version == RELEASE and not last.provenance.metrics
 
 
+def test_combining_with_the_final_checkpoint_keeps_its_lm():
+    lfmmi("combine", "checkpoints=[run/checkpoints/last.ckpt,run/final.ckpt]", *DATA, "out=a.ckpt")
+    combined = load_checkpoint("a.ckpt")
+    assert "c" in combined.word_lm.words and not combined.left_out
+
+
 def test_a_run_s_products_hold_no_absolute_path():
     here = Path.cwd()
     Path("phrases").write_text("a b\n")

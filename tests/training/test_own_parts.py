@@ -184,7 +184,7 @@ def test_a_missing_extra_is_named(train, capsys, monkeypatch):
 
 @pytest.mark.parametrize(("feature", "precision"), [("avx512bf16", "bf16-mixed"), ("", "32-true")])
 def test_automatic_precision_follows_the_cpu(monkeypatch, feature, precision):
-    monkeypatch.setattr(trainers, "cpu_has", lambda name: name == feature)
+    monkeypatch.setattr("lfmmi.training.hardware.cpu_has", lambda name: name == feature)
     assert trainers.make_trainer({"accelerator": "cpu", "precision": "auto"}).precision == precision
 
 

@@ -42,7 +42,15 @@ def _combine(settings: dict[str, Any]) -> None:
 
     system = load_checkpoint(first)
     for path in others:  # A fault in one should not wait for the features.
-        read_checkpoint(path)
+        description = read_checkpoint(path)["lfmmi"]
+        # Of a run's checkpoints, only final.ckpt holds its decode.lm.
+        if (
+            "lm" in system.left_out
+            and description["word_lm"]
+            and "lm" not in description["left_out"]
+        ):
+            system.word_lm = load_checkpoint(path).word_lm
+            del system.left_out["lm"]
     system.model.to(make_trainer(trainer_arguments(settings)).strategy.root_device)
     data = data_for(system, DataConfig.parse(settings), ["train"])
     kept = combine(system, others, data.train_subset_dataloader())

@@ -107,7 +107,9 @@ class RunRecord:
         for key in old | new:
             before, now = old.get(key), new.get(key)
             chooses_utterances = key.startswith("data.") and key not in (*_FILES, "data.cmvn")
-            if key in by_content or (chooses_utterances and "data.train" in by_content):
+            # Naming a lexicon is itself a choice, even if it is the corpus's own.
+            names_a_file = key in by_content and None not in (before, now)
+            if names_a_file or (chooses_utterances and "data.train" in by_content):
                 continue
             if before != now and not (is_within(key, *names, "data") and _has_moved(before, now)):
                 changes.append(Change(key, describe_change(key, before, now)))

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from lfmmi.data.corpus import Corpus
 from lfmmi.errors import InputError
+from lfmmi.files.atomic import is_stream
 from lfmmi.lang.config import LangConfig
 from lfmmi.lang.extension import extend_lang, moved_columns
 from lfmmi.lang.lang import Lang
@@ -106,7 +107,7 @@ class Source:
                 old, self.texts(corpus, compounds), config, entries, compounds
             ).state_dict()
 
-        if cache_dir is None:
+        if cache_dir is None or (path and is_stream(path)):
             return Lang.from_state_dict(extended())
         assert corpus.train is not None
         texts = text_digest(corpus.train.texts)

@@ -182,6 +182,7 @@ class SpeechModule(pl.LightningModule):
         """Set fields of the `Provenance` that checkpoints carry."""
         for system in filter(None, (self.system, self.checkpoint_system)):
             system.provenance = replace(system.provenance, **provenance)
+        vars(self).pop("_description", None)
 
     def setup(self, stage: str) -> None:
         trainer = self.trainer
@@ -308,7 +309,7 @@ class SpeechModule(pl.LightningModule):
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint.pop("loops", None)  # See `DataPosition`.
-        checkpoint["lfmmi"] = (self.checkpoint_system or self.system).describe()
+        checkpoint["lfmmi"] = self._description
         checkpoint["training"] = {
             "optim": self._optim.own_settings(),
             "scheduler": self._scheduler.own_settings(),
@@ -325,6 +326,10 @@ class SpeechModule(pl.LightningModule):
         # `setup` has bound a frozen encoder's cache to the weights that these replace.
         self.model.load_state_dict(model_weights(checkpoint), strict=self.strict_loading)
         bind_data(self.trainer.datamodule, self.system)  # type: ignore[attr-defined]
+
+    @cached_property
+    def _description(self) -> dict[str, Any]:
+        return (self.checkpoint_system or self.system).describe()
 
     def _record_training_data(self, data: SpeechDataModule) -> None:
         train = data.corpus.train
