@@ -62,6 +62,10 @@ def test_an_evaluation_of_version_1_is_replaced(tmp_path, fixtures):
     check_folders(evaluation_outputs(), tmp_path, HEADERS, ["lattices"])
     with pytest.raises(InputError, match=r"den\.fst: exists"):
         check_folders(evaluation_outputs(), tmp_path, HEADERS, ["save_graphs"])
+    for name in ("outputs.ark", "outputs.scp"):
+        (tmp_path / name).touch()
+    clear_folder(evaluation_outputs(), tmp_path)
+    assert not list(tmp_path.glob("outputs.*"))
     write_results([result()], tmp_path)
     assert len(read_records(tmp_path / "records.jsonl").records) == 120
 

@@ -32,6 +32,7 @@ OPTIONAL_FILES = {
     "save_graphs": ("den.fst", "num.ark", "num.scp"),
 }
 
+_FOR_KALDI = {"lattices", "save_graphs"}
 _CLIP_NAME = re.compile(r"[0-9a-f]{16}\.mp3")
 # How the reports of every release start.
 _REPORT_HEAD = re.compile(
@@ -98,7 +99,7 @@ def clear_folder(outputs: Outputs, folder: Path, options: Iterable[str] = ()) ->
     for name in (*OPTIONAL_FILES["sweep"], *OPTIONAL_FILES["save_outputs"]):
         outputs.remove(folder / name)
     # Lattices and graphs are kept, since users go on to work with them in Kaldi.
-    for option in sorted({"lattices", "save_graphs"} - set(options)):
+    for option in sorted(_FOR_KALDI - set(options)):
         names = OPTIONAL_FILES[option]
         if outputs.owns(folder / names[0]):
             logger.warning("%s: %s are not from this evaluation.", folder, " and ".join(names))
@@ -132,10 +133,11 @@ def belongs_to_evaluation(path: Path) -> bool:
         return True
     if isinstance(listed := header.get("files"), list):
         return path.name in listed
-    # Version 1 lists no files. Optional ones have Kaldi's names, so only a whole set is ours.
-    for group in OPTIONAL_FILES.values():
+    # Version 1 lists no files. Those with Kaldi's names are ours only as a whole set.
+    for option, group in OPTIONAL_FILES.items():
         if path.name in group:
-            return all(path.with_name(name).exists() for name in group)
+            is_whole = all(path.with_name(name).exists() for name in group)
+            return is_whole or option not in _FOR_KALDI
     return path.name in RESULT_FILES
 
 
