@@ -1,14 +1,15 @@
-"""Decode a Hugging Face CTC model's scores with an LM, beside pyctcdecode with KenLM.
+"""Decode a Hugging Face CTC model's scores with an LM, beside two decoders that use KenLM.
 
-    pip install kenlm pygtrie && pip install --no-deps pyctcdecode
+    pip install flashlight-text kenlm pygtrie && pip install --no-deps pyctcdecode
     python -m benchmarks.hf_decoding hf:facebook/wav2vec2-base-960h LM.arpa.gz PART OUT --every 4
 
-PART is a part of LibriSpeech, or a Kaldi directory. OUT keeps the scores and the graph. Both
-decoders read the same scores on one thread. `--tune` tries a grid of settings for each instead:
-give it other speakers than the test's.
+PART is a part of LibriSpeech, or a Kaldi directory. OUT keeps the scores and the graph. All the
+decoders read the same scores on one thread, and a peer that is not installed is left out. `--tune`
+tries a grid of settings for each instead: give it other speakers than the test's.
 """
 
 import argparse
+import importlib.util
 import itertools
 import re
 import statistics
@@ -23,6 +24,7 @@ import torch
 from lfmmi.audio.waveform import to_frames
 from lfmmi.batch import Batch
 from lfmmi.decoding.graph.builder import build_decoding_graph
+from lfmmi.decoding.graph.store import DecodingGraph
 from lfmmi.files.text import read_lines
 from lfmmi.lm.ngram import ArpaLm
 from lfmmi.lm.texts import transcript_files
@@ -36,6 +38,9 @@ Decoder = Callable[[torch.Tensor], str]  # From (frames, classes) log-probabilit
 PEER = {"alpha": 0.5, "beta": 1.5, "unk_score_offset": -4.0}
 PEER_GRID = {"alpha": [0.3, 0.5, 0.7], "beta": [0.0, 1.5], "unk_score_offset": [-10.0, -4.0]}
 PEER_WIDTHS = (100, 16)  # Its default, and a quick one, at which it is tuned.
+FLASHLIGHT = {"lm_weight": 0.6, "word_score": 0.0}  # Its LM scores are in log10.
+FLASHLIGHT_GRID = {"lm_weight": [0.3, 0.6, 1.0, 1.5], "word_score": [-1.0, 0.0, 1.0]}
+FLASHLIGHT_BEAMS = ((50, 50.0), (10, 15.0))  # torchaudio's default, and a quick one for tuning.
 OUR_GRID = {"lm_weight": [0.25, 0.5, 0.7], "insertion_penalty": [-1.5, 0.0]}
 WIDE = {"beam": 15.0, "min_active": 200, "lattice_beam": 8.0}  # What `nbest` brings.
 BEAM_GRID = {"beam": [6.0, 8.0, 10.0, 15.0], "min_active": [0, 4, 200]}
@@ -62,7 +67,7 @@ def network_scores(system: System, audio: Path, folder: Path, bf16: bool) -> tor
         frames = torch.from_numpy(to_frames(soundfile.read(audio, dtype="float32")[0]))
         with torch.autocast("cpu", enabled=bf16):
             torch.save(system.model.infer(Batch.of_one(frames)).scores[0], path)
-    return torch.load(path)
+    return torch.load(path).float().contiguous()
 
 
 @torch.no_grad()
@@ -96,6 +101,41 @@ def peer(system: System, path: Path) -> Any:
 def peer_decoder(decoder: Any, width: int, **settings: float) -> Decoder:
     decoder.reset_params(**settings)
     return lambda scores: decoder.decode(scores.numpy(), beam_width=width)
+
+
+def flashlight_decoders(system: System, path: Path, words: list[str]) -> Callable[..., Decoder]:
+    """Return what makes flashlight-text's lexicon decoder from its settings."""
+    from flashlight.lib.text import decoder as flashlight
+    from flashlight.lib.text.decoder.kenlm import KenLM
+    from flashlight.lib.text.dictionary import Dictionary
+
+    lang, names = system.lang, [*words, "<unk>"]
+    separator, dictionary = lang.units.separator, Dictionary(names)
+    lm, trie = KenLM(str(path), dictionary), flashlight.Trie(lang.num_classes, separator)
+    for index, word in enumerate(words):
+        trie.insert([*lang.encode(word), separator], index, lm.score(lm.start(False), index)[1])
+    trie.smear(flashlight.SmearingMode.MAX)
+
+    def make(beam_size: int, beam_threshold: float, **weights: float) -> Decoder:
+        options = flashlight.LexiconDecoderOptions(
+            beam_size=beam_size,
+            beam_size_token=min(beam_size, lang.num_classes),
+            beam_threshold=beam_threshold,
+            unk_score=-float("inf"),
+            sil_score=0.0,
+            log_add=False,
+            criterion_type=flashlight.CriterionType.CTC,
+            **weights,
+        )
+        search = flashlight.LexiconDecoder(options, trie, lm, separator, 0, len(words), [], False)
+
+        def decode(scores: torch.Tensor) -> str:
+            best = search.decode(scores.data_ptr(), *scores.shape)[0]
+            return " ".join(names[index] for index in best.words if index >= 0)
+
+        return decode
+
+    return make
 
 
 def prepare_lms(system: System, source: Path, out: Path) -> None:
@@ -159,25 +199,36 @@ def main() -> None:
         return make_search(system, system.network, settings)
 
     graph = str(args.out / "lm.graph")
-    theirs = timed("Loading KenLM and pyctcdecode", peer, system, args.out / "lm.arpa")
     ours = timed("Loading the graph", lambda: search(graph=graph))
     print("| Decoder | WER % | Errors | CPU seconds |\n|---|--:|--:|--:|")
     row("Greedy", our_decoder(search()))
     row("lfmmi", our_decoder(ours))
+    row("lfmmi, `spelling_cost=null`", our_decoder(search(graph=graph, spelling_cost=None)))
     row("lfmmi, `lattice_beam=8`", our_decoder(ours.varied(lattice_beam=8.0)))
     row("lfmmi, the usual beams and lattices", our_decoder(ours.varied(**WIDE)))
-    if not args.tune:
-        for width in PEER_WIDTHS:
-            row(f"pyctcdecode, beam of {width}", peer_decoder(theirs, width, **PEER))
-        return
-    for point in grid(BEAM_GRID):
-        row(f"lfmmi, {point}", our_decoder(ours.varied(**point)))
-    for cost in SPELLING_COSTS:
-        ours = search(graph=graph, spelling_cost=cost)
-        for point in grid(OUR_GRID):
-            row(f"lfmmi, spelling_cost {cost}, {point}", our_decoder(ours.varied(**point)))
-    for point in grid(PEER_GRID):
-        row(f"pyctcdecode, {point}", peer_decoder(theirs, PEER_WIDTHS[1], **point))
+    if args.tune:
+        for point in grid(BEAM_GRID):
+            row(f"lfmmi, {point}", our_decoder(ours.varied(**point)))
+        for cost in SPELLING_COSTS:
+            ours = search(graph=graph, spelling_cost=cost)
+            for point in grid(OUR_GRID):
+                row(f"lfmmi, spelling_cost {cost}, {point}", our_decoder(ours.varied(**point)))
+    if importlib.util.find_spec("flashlight"):
+        make = flashlight_decoders(system, args.out / "lm.arpa", DecodingGraph.load(graph).words)
+        if args.tune:
+            for point in grid(FLASHLIGHT_GRID):
+                row(f"flashlight-text, {point}", make(*FLASHLIGHT_BEAMS[1], **point))
+        else:
+            for beams in FLASHLIGHT_BEAMS:
+                row(f"flashlight-text, beam of {beams[0]}", make(*beams, **FLASHLIGHT))
+    if importlib.util.find_spec("pyctcdecode"):
+        theirs = peer(system, args.out / "lm.arpa")
+        if args.tune:
+            for point in grid(PEER_GRID):
+                row(f"pyctcdecode, {point}", peer_decoder(theirs, PEER_WIDTHS[1], **point))
+        else:
+            for width in PEER_WIDTHS:
+                row(f"pyctcdecode, beam of {width}", peer_decoder(theirs, width, **PEER))
 
 
 if __name__ == "__main__":
