@@ -50,7 +50,9 @@ def time_starts(args):
         size = "" if lm is None else f"{cache_megabytes() - before:.0f} MB"
         name = "The checkpoint's" if lm is None else Path(lm).name
         later = f"{seconds:.2f} s, {peak:.0f} MB"
-        print(f"| {name} | {first} | {later} | {seconds / torch_seconds:.2f} | {size} |", flush=True)
+        print(
+            f"| {name} | {first} | {later} | {seconds / torch_seconds:.2f} | {size} |", flush=True
+        )
 
 
 def time_phrases(args):
@@ -75,7 +77,9 @@ def time_phrases(args):
         for pair, word in zip(pairs, NEW_WORDS, strict=False):
             pair[1] = word + ending
         extra.append(seconds_for(phrases=[" ".join(pair) for pair in pairs]) - seconds_for())
-    print(f"100 phrases, with {len(known):,} words: a median of {1000 * np.median(extra):.0f} ms more")
+    print(
+        f"100 phrases, with {len(known):,} words: a median of {1000 * np.median(extra):.0f} ms more"
+    )
 
 
 def main():

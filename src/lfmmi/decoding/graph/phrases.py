@@ -30,6 +30,9 @@ class PhraseTrie(NamedTuple):
     suffix: Array  # (nodes,) uint32, the longest proper suffix that is a node.
     credit: Array  # (nodes,) float32, lent to an unfinished phrase to keep it in the beam.
     reward: Array  # (nodes,) float32, earned by the phrases that end here.
+    # These two spare most words the search for their node.
+    max_gain: Array  # (nodes,) float32. No step from the node costs less than minus this.
+    is_listed: Array  # (labels,) bool, whether a word is in any phrase. Later labels are in none.
 
     @classmethod
     def build(cls, phrases: Phrases, labels: Mapping[str, int]) -> PhraseTrie:
@@ -55,7 +58,12 @@ class PhraseTrie(NamedTuple):
         for phrase, weight in weights.items():
             for size in range(1, len(phrase)):
                 credit[nodes[phrase[:size]]] = max(credit[nodes[phrase[:size]]], size * weight)
-        return cls(keys, suffix, credit, reward)
+        best_next = np.zeros(len(nodes), np.float32)
+        np.maximum.at(best_next, keys[1:] >> 32, (credit + reward)[1:])
+        for node in range(1, len(nodes)):
+            best_next[node] = max(best_next[node], best_next[suffix[node]])
+        is_listed = np.bincount(keys[1:] & 0xFFFFFFFF) > 0
+        return cls(keys, suffix, credit, reward, best_next - credit, is_listed)
 
     def cost(self, old: Array, new: Array | int) -> Array:
         return self.credit[old] - self.credit[new] - self.reward[new]

@@ -143,7 +143,7 @@ def pass_tokens(
                 begin, end = first[source.state], first[source.state + np.uint32(1)]
                 if listed + (end - begin) > len(candidates):
                     return frame, True
-                cell_of_branch_0, paid = 0, zero
+                cell_of_branch_0, paid, max_gain = 0, zero, phrases.max_gain[node]
                 if source.branch:
                     row = find_row(lm, look_ahead, row_cache, lm_state, source.branch)
                     first_cell, paid = np.int64(row.first_cell), row.paid
@@ -164,6 +164,8 @@ def pass_tokens(
                     total += penalty if is_word else zero
                     after = node
                     if has_phrases and is_word:
+                        if not total - max_gain < limit:
+                            continue
                         after = _next_node(phrases, node, _word_label(look_ahead, arc.word))
                         total += phrases.credit[node] - phrases.credit[after]
                         total -= phrases.reward[after]
@@ -338,6 +340,8 @@ def _take_highest(
 
 @helper
 def _next_node(phrases: PhraseTrie, node: Any, word: Any) -> Any:
+    if word >= len(phrases.is_listed) or not phrases.is_listed[word]:
+        return np.uint32(0)
     while True:
         key, low, high = np.int64(node) << 32 | np.int64(word), 0, len(phrases.keys)
         while high - low > 1:
