@@ -17,11 +17,13 @@ if TYPE_CHECKING:
     from lfmmi.losses.likelihood import best_path, log_likelihood
     from lfmmi.losses.objective import Objective
     from lfmmi.recognizer.recognizer import Recognizer, load
+    from lfmmi.recognizer.stream.endpoints import Endpoints
 
 __all__ = [
     "ChainLoss",
     "CtcLoss",
     "Denominator",
+    "Endpoints",
     "Graph",
     "GraphBatch",
     "InputError",
@@ -41,6 +43,7 @@ _HOMES = {
     "ChainLoss": "losses.chain",
     "CtcLoss": "losses.ctc",
     "Denominator": "losses.denominator",
+    "Endpoints": "recognizer.stream.endpoints",
     "Graph": "graphs.graph",
     "GraphBatch": "graphs.batch",
     "InputError": "errors",

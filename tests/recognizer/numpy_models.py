@@ -58,9 +58,9 @@ class NoRepeats:
 
 def recognizer(kind="ctc", **decode):
     lang = Lang.build(TEXTS, LangConfig(), mmi=False)
-    network, traits = ctc_function(lang), Traits(subsampling=1)
+    network, traits = ctc_function(lang), Traits(subsampling=1, context=(0, 0))
     if kind == "transducer":
         network = Network(network, NoRepeats())
-        traits = Traits(1, ("beam", "greedy"), ("merge", "force_final_blank"), scores_classes=False)
+        traits = Traits(1, ("beam", "greedy"), ("merge", "force_final_blank"), False, (0, 0))
     parts = FEATURES, lang.num_classes, lang, None, estimate_lm(TEXTS), {}, False
     return Recognizer(Description({"kind": kind}, *parts, traits=traits), network, decode)

@@ -128,8 +128,14 @@ class Extractor:
         )
         self.min_samples = max(WINDOW_SECONDS, config.frame_shift) * self.sample_rate
         self._transform: Transform = FEATURES[self.config.kind](self.config)
+        self.filterbank = self._transform if isinstance(self._transform, Filterbank) else None
         if self.config.kind not in _BUILT_IN:
             self._transform = partial(_on_tensors, self._transform)
+
+    @property
+    def can_stream(self) -> bool:
+        """Whether a frame is known to depend on no later audio than its own."""
+        return self.filterbank is not None and self.config.normalize in ("running_mean", "none")
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A registered transform may be a lambda, so a spawned worker builds its own.
@@ -147,9 +153,7 @@ class Extractor:
         wave = resample(wave.astype(np.float32, copy=False), sample_rate, self.sample_rate)
         if len(wave) < self.min_samples:
             return np.zeros((0, self.dims), np.float32)
-        scaled = wave * np.float32(_INT16_SCALE)
-        if self.config.dither:
-            scaled += np.float32(self.config.dither) * _dither(len(scaled))
+        scaled = self.scaled(wave, _dither(len(wave)))
         with np.errstate(invalid="ignore", over="ignore"):  # Callers check for NaN and infinity.
             features = self._transform(scaled)
         if features.shape[1:] != (self.dims,):
@@ -158,6 +162,12 @@ class Extractor:
                 f"but features.dims is {self.dims}."
             )
         return normalize(features, self.config.normalize)
+
+    def scaled(self, wave: Samples, noise: Samples) -> Samples:
+        """(samples,) in [-1, 1] on the scale of 16-bit integers, dithered with Gaussian `noise`."""
+        scaled = wave * np.float32(_INT16_SCALE)
+        scaled += np.float32(self.config.dither) * noise
+        return scaled
 
 
 def _unpickled(module: str, settings: dict[str, Any]) -> Extractor:
@@ -194,17 +204,22 @@ def normalize(features: Matrix, how: str) -> Matrix:
     return centred
 
 
+def dither_generator() -> np.random.Generator:
+    """Every utterance and every stream draws the same noise."""
+    return np.random.default_rng(0)
+
+
 def _dither(samples: int) -> Samples:
     """(samples,) Gaussian noise: always the start of one fixed sequence."""
     if samples <= _KEPT_DITHER_SAMPLES:
         return _kept_dither()[:samples]
-    return np.random.default_rng(0).standard_normal(samples, np.float32)
+    return dither_generator().standard_normal(samples, np.float32)
 
 
 @cache
 def _kept_dither() -> Samples:
     """Drawing the noise anew would take about as long as the filterbank itself."""
-    return np.random.default_rng(0).standard_normal(_KEPT_DITHER_SAMPLES, np.float32)
+    return dither_generator().standard_normal(_KEPT_DITHER_SAMPLES, np.float32)
 
 
 def _on_tensors(transform: TensorTransform, samples: Samples) -> Matrix:

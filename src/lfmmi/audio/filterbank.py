@@ -114,12 +114,20 @@ class Framing:
         """The number of samples that so many frames cover."""
         return (frames - 1) * self.shift + self.length
 
-    def padded(self, samples: Samples) -> Samples:
-        """A whole utterance's samples, from the start of its first frame to the end of its last."""
-        covered = self.span(self.count(len(samples)))
-        before = _mirrored(samples, np.arange(-self.lead, 0))
-        after = _mirrored(samples, np.arange(len(samples), covered - self.lead))
-        return np.concatenate([before, samples[max(-self.lead, 0) :], after])[:covered]
+    def count_complete(self, samples: int) -> int:
+        """The number of frames that so many samples settle, if more samples may follow."""
+        return min(1 + (samples + self.lead - self.length) // self.shift, self.count(samples))
+
+    def stretch(self, latest: Samples, total: int, first: int, end: int) -> Samples:
+        """The samples of frames `first` up to `end`, from the `latest` of the audio's `total`."""
+        start = first * self.shift - self.lead
+        stop, offset = start + self.span(end - first), total - len(latest)
+        inside = latest[max(start, 0) - offset : stop - offset]
+        if start >= 0 and stop <= total:
+            return inside
+        before = latest[_mirrored(np.arange(start, 0), total) - offset]
+        after = latest[_mirrored(np.arange(max(start, total), stop), total) - offset]
+        return np.concatenate([before, inside, after])
 
 
 class Filterbank:
@@ -147,7 +155,7 @@ class Filterbank:
         framing, count = self.framing, self.framing.count(len(samples))
         if not count:
             return np.zeros((0, self.dims), np.float32)
-        padded = framing.padded(samples)
+        padded = framing.stretch(samples, len(samples), 0, count)
         blocks = [
             self.of_stretch(padded[first * framing.shift :][: framing.span(_BLOCK_FRAMES)])
             for first in range(0, count, _BLOCK_FRAMES)
@@ -186,10 +194,10 @@ class Filterbank:
         return np.column_stack([np.log(energy), others])
 
 
-def _mirrored(samples: Samples, positions: Ints) -> Samples:
-    """The samples at positions outside the audio, which is reflected as often as it takes."""
-    folded = positions % (2 * len(samples))
-    return samples[np.minimum(folded, 2 * len(samples) - 1 - folded)]
+def _mirrored(positions: Ints, length: int) -> Ints:
+    """Where positions outside the audio fall within it. It is reflected as often as it takes."""
+    folded = positions % (2 * length)
+    return np.minimum(folded, 2 * length - 1 - folded)
 
 
 def _mel(hertz: Floats | float) -> Floats:

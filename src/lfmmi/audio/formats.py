@@ -40,7 +40,7 @@ AUDIO_SUFFIXES = (*_SOUND.split(), *_VIDEO.split(), *_RAW_FORMATS)
 
 HEAD_BYTES = 512
 _WAV_MAGIC = (b"RIFF", b"RIFX", b"RF64")
-_MAGIC = (*_WAV_MAGIC, b".snd", b"NIST_1A", b"FORM", b"fLaC", b"OggS", b"ID3", b"#!AMR", b"caff")
+MAGIC = (*_WAV_MAGIC, b".snd", b"NIST_1A", b"FORM", b"fLaC", b"OggS", b"ID3", b"#!AMR", b"caff")
 
 
 def open_arguments(name: str, head: bytes) -> dict[str, Any]:
@@ -54,7 +54,7 @@ def open_arguments(name: str, head: bytes) -> dict[str, Any]:
     arguments: dict[str, Any] = {"container_options": options}
     if av.__version__.startswith("18."):  # It refuses tags that are not UTF-8. Later ones do not.
         arguments["metadata_errors"] = "replace"
-    suffix = "" if head.startswith(_MAGIC) else os.path.splitext(name)[1].lower()
+    suffix = "" if head.startswith(MAGIC) else os.path.splitext(name)[1].lower()
     if suffix in _AMBIGUOUS_SUFFIXES:
         raise InputError(
             f"{name}: raw audio has no header to give its encoding and sample rate. Convert it "

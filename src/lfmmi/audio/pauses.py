@@ -29,8 +29,8 @@ _SHORTEST_PIECE = 50
 _MIN_PAUSE = 4
 _MIN_DIGITAL_SILENCE = 6  # A long recording is cut at so many blocks of zeros.
 _LONG_SILENCE = 18
-_KEPT_MARGIN = 4  # Of a silence that is dropped, at each end.
-_STEADY_BLOCKS = 10  # Sound is steady if its energy hardly changes for so long.
+KEPT_MARGIN = 4  # Of a silence that is dropped, at each end.
+STEADY_BLOCKS = 10  # Sound is steady if its energy hardly changes for so long.
 _LOUDNESS_REACH = 60  # A block is quiet compared with the loudest within this distance.
 _VOICE_BLOCKS = 80  # The voice is compared over so long on each side of a pause.
 
@@ -40,7 +40,7 @@ _SCORE_PER_DB = 2
 _MIN_SCORE_TO_CUT = 30
 
 # Ratios of energy.
-_QUIET_RATIO = 0.01
+QUIET_RATIO = 0.01
 _MAX_STEADY_RATIO = 2.0
 
 _BANDS, _HIGHEST_HERTZ = 8, 8000
@@ -103,7 +103,7 @@ def speech_spans(energy: Energies, levels: Samples) -> Iterator[tuple[float, flo
 
     A short recording stays whole, as in an evaluation, unless it holds long digital silence.
     """
-    if len(energy) < _STEADY_BLOCKS:
+    if len(energy) < STEADY_BLOCKS:
         yield 0, len(energy)
         return
     long = len(energy) > LONGEST_PIECE
@@ -111,7 +111,7 @@ def speech_spans(energy: Energies, levels: Samples) -> Iterator[tuple[float, flo
     for start, end in runs(energy == 0, _MIN_DIGITAL_SILENCE if long else _LONG_SILENCE):
         kept[start:end] = False
     nearby = sliding_window_view(np.pad(energy, _LOUDNESS_REACH), 2 * _LOUDNESS_REACH + 1)
-    quiet = energy <= _QUIET_RATIO * nearby.max(1)
+    quiet = energy <= QUIET_RATIO * nearby.max(1)
     if long:
         _drop_long_pauses(energy, quiet, kept)
     for start, end in runs(kept, 1):
@@ -119,24 +119,24 @@ def speech_spans(energy: Energies, levels: Samples) -> Iterator[tuple[float, flo
         inside = [
             start + change
             for change in changes
-            if _STEADY_BLOCKS <= change <= end - start - _STEADY_BLOCKS
+            if STEADY_BLOCKS <= change <= end - start - STEADY_BLOCKS
         ]
         for first, last in pairwise([start, *inside, end]):
             cuts = _pause_cuts(quiet, levels, math.ceil(first), int(last)) if long else []
             for left, right in pairwise([first, *cuts, last]):
                 blocks = energy[math.ceil(left) : int(right)]
-                if right - left < _STEADY_BLOCKS or not _is_steady(blocks):
+                if right - left < STEADY_BLOCKS or not is_steady(blocks):
                     yield from _short_enough(energy, left, right)
 
 
 def _drop_long_pauses(energy: Energies, quiet: Mask, kept: Mask) -> None:
     """Clear long, steady stretches in `kept`. Quiet is not enough: a second speaker can be so."""
-    for start, end in runs(_is_steady(sliding_window_view(energy, _STEADY_BLOCKS)), 1):
-        end += _STEADY_BLOCKS - 1
+    for start, end in runs(is_steady(sliding_window_view(energy, STEADY_BLOCKS)), 1):
+        end += STEADY_BLOCKS - 1
         # A held vowel is steady too, but neither quiet nor so long.
         if end - start > _LONG_SILENCE * (1 if quiet[start:end].all() else 2):
-            first = start + _KEPT_MARGIN if start > 0 else start
-            last = end - _KEPT_MARGIN if end < len(kept) else end
+            first = start + KEPT_MARGIN if start > 0 else start
+            last = end - KEPT_MARGIN if end < len(kept) else end
             kept[first:last] = False
 
 
@@ -171,13 +171,18 @@ def _pause_cuts(quiet: Mask, levels: Samples, start: int, end: int) -> list[int]
 def _short_enough(energy: Energies, start: float, end: float) -> Iterator[tuple[float, float]]:
     """Divide a long span that has no pause, at the quietest place in each piece's second half."""
     while end - start > LONGEST_PIECE:
-        middle = int(start) + LONGEST_PIECE // 2
-        windows = sliding_window_view(energy[middle : int(start) + LONGEST_PIECE], _KEPT_MARGIN)
-        cut = middle + int(windows.sum(1).argmin()) + _KEPT_MARGIN // 2
+        cut = quietest_cut(energy, int(start) + LONGEST_PIECE // 2, int(start) + LONGEST_PIECE)
         yield start, cut
         start = cut
     yield start, end
 
 
-def _is_steady(energy: Energies) -> Mask:
+def quietest_cut(energy: Energies, first: int, end: int) -> int:
+    """The block in the middle of the quietest few from `first` up to `end`."""
+    windows = sliding_window_view(energy[first:end], KEPT_MARGIN)
+    return first + int(windows.sum(1).argmin()) + KEPT_MARGIN // 2
+
+
+def is_steady(energy: Energies) -> Mask:
+    """Whether the energy hardly changes along the last axis."""
     return energy.max(-1) <= _MAX_STEADY_RATIO * energy.min(-1)

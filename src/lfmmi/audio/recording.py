@@ -1,15 +1,17 @@
-"""A file or an array as audio, in pieces short enough to decode."""
+"""A file, its bytes or an array as audio, in pieces short enough to decode."""
 
 from __future__ import annotations
 
 import io
 import os
 from collections.abc import Iterator
+from typing import Any, BinaryIO, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from lfmmi.audio.ffmpeg import decode_blocks
+from lfmmi.audio.formats import MAGIC
 from lfmmi.audio.pauses import (
     BLOCK_SECONDS,
     LONGEST_PIECE,
@@ -18,12 +20,11 @@ from lfmmi.audio.pauses import (
     speech_spans,
 )
 from lfmmi.audio.reading import check_exists, opened
-from lfmmi.audio.samples import MAX_SAMPLE_RATE, MIN_SAMPLE_RATE, Samples, mono
+from lfmmi.audio.samples import MAX_SAMPLE_RATE, MIN_SAMPLE_RATE, Samples, as_floats, mono
 from lfmmi.errors import InputError
 from lfmmi.files.text import StrPath
-from lfmmi.support.arrays import as_array
 
-AudioLike = StrPath | ArrayLike  # A tensor is an ArrayLike too.
+AudioLike = StrPath | bytes | BinaryIO | ArrayLike  # A tensor is an ArrayLike too.
 
 
 # Up to so much decoded audio is kept: 8 minutes of mono at 16 kHz.
@@ -54,8 +55,17 @@ class Recording:
             if not os.path.isfile(audio):  # A pipe can be read only once.
                 with opened(audio) as file:
                     self._piped = file.read()
+        elif isinstance(audio, bytes | bytearray) or hasattr(audio, "read"):
+            if isinstance(name := getattr(audio, "name", None), str):
+                self.name = name
+            self._piped = _contents(audio)
+            if sample_rate is not None and not self._piped.startswith(MAGIC):
+                raise InputError(
+                    "Bytes are an audio file's, which states its own rate, so drop sample_rate. "
+                    'For raw 16-bit samples, give numpy.frombuffer(data, "<i2").'
+                )
         else:
-            self._array, self.rate = _checked_array(audio, sample_rate)
+            self._array, self.rate = _checked_array(cast(ArrayLike, audio), sample_rate)
         energies, levels, kept, self.length = [], [], [], 0
         for chunk in self._chunks():
             self.length += len(chunk)
@@ -123,31 +133,23 @@ class Recording:
                 yield block
 
 
-def _checked_array(audio: AudioLike, sample_rate: int | None) -> tuple[Samples, int]:
+def _contents(audio: Any) -> bytes:
+    """Bytes, or the rest of an open file."""
+    if isinstance(audio, io.TextIOBase):
+        raise InputError('The audio file is open as text. Open it with mode "rb".')
+    return bytes(audio.read() if hasattr(audio, "read") else audio)
+
+
+def _checked_array(audio: ArrayLike, sample_rate: int | None) -> tuple[Samples, int]:
     """(samples, channels) floats, and their rate."""
-    try:
-        array = as_array(audio)
-    except ValueError:  # Arrays of different lengths.
-        array = None
-    if array is None or array.dtype.kind in "OSU":
-        raise InputError("Audio is one file's path, or one array of samples. Give one per call.")
+    samples = as_floats(audio)
     if (
         not isinstance(sample_rate, int | float | np.number)
         or not MIN_SAMPLE_RATE <= sample_rate <= MAX_SAMPLE_RATE
     ):
         raise InputError("An array needs its rate in Hz, such as sample_rate=16000.")
-    if array.ndim not in (1, 2) or not (array.dtype.kind == "f" or array.dtype in ("i2", "i4")):
-        raise InputError(
-            f"Audio must be one or two dimensions of float, int16 or int32, not {array.shape} of "
-            f"{array.dtype}."
-        )
-    samples = array.astype(np.float32, copy=False)
-    if array.dtype.kind == "i":
-        samples /= -float(np.iinfo(array.dtype).min)
     if samples.ndim == 1 or not samples.size:
         samples = samples.reshape(-1, 1)
     elif samples.shape[0] <= samples.shape[1]:
         samples = samples.T  # Libraries disagree on the order, but channels are always fewer.
-    if not np.isfinite(samples).all():
-        raise InputError("The audio holds NaN or infinite samples.")
     return samples, int(sample_rate)

@@ -27,15 +27,33 @@ _MAX_RATIO_TERM = 1000  # The usual rates stay exact.
 
 def resample(samples: Samples, rate: int, new_rate: int) -> Samples:
     """(samples,) at `rate` to (samples,) at `new_rate`. Beyond its ends, the audio is silent."""
-    down, up = _ratio(rate, new_rate)
-    if down == up or not len(samples):
-        return samples
-    lowpass = polyphase_filter(down, up)
-    length = int(_output_lengths(np.array(len(samples)), down, up))
-    periods = len(samples) // lowpass.period + 1
-    padded = np.zeros(periods * lowpass.period + 2 * lowpass.context, np.float32)
-    padded[lowpass.context : lowpass.context + len(samples)] = samples
-    return lowpass.apply(padded)[:length]
+    return ResamplingStream(rate, new_rate).accept(samples, last=True)
+
+
+class ResamplingStream:
+    """Resamples audio that arrives bit by bit."""
+
+    def __init__(self, rate: int, new_rate: int) -> None:
+        self._down, self._up = down, up = _ratio(rate, new_rate)
+        self._lowpass = None if down == up else polyphase_filter(down, up)
+        self._held = np.zeros(self._lowpass.context if self._lowpass else 0, np.float32)
+        self._num_in = self._num_out = 0
+
+    def accept(self, samples: Samples, *, last: bool = False) -> Samples:
+        """The output that the next (samples,) settle. `last` ends the audio."""
+        if (lowpass := self._lowpass) is None:
+            return samples
+        self._num_in += len(samples)
+        silence = np.zeros(lowpass.period + lowpass.context if last else 0, np.float32)
+        held = np.concatenate([self._held, samples, silence])
+        output = lowpass.apply(held)
+        periods = len(output) // lowpass.weights.columns
+        self._held = held[periods * lowpass.period :]
+        if last:
+            length = int(_output_lengths(np.array(self._num_in), self._down, self._up))
+            output = output[: max(length - self._num_out, 0)]
+        self._num_out += len(output)
+        return output
 
 
 def resampled_lengths(lengths: NDArray[np.int64], rates: Ints, new_rate: int) -> NDArray[np.int64]:

@@ -1,6 +1,6 @@
 """What recognition and alignment return."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 
@@ -15,6 +15,12 @@ class Interval:
     start: float
     end: float
     score: float | None = None
+
+
+def placed(interval: Interval, offset: float, limit: float) -> Interval:
+    """Move it `offset` seconds later, to end by `limit`, and round to milliseconds."""
+    start, end = (round(min(offset + time, limit), 3) for time in (interval.start, interval.end))
+    return replace(interval, start=start, end=end)
 
 
 @dataclass(frozen=True)

@@ -62,6 +62,7 @@ class System(Description):
             searches=tuple(self.model.searches),
             beam_settings=tuple(self.model.beam_settings),
             scores_classes=self.model.scores_classes,
+            context=self.model.input_context,
         )
 
     @property

@@ -28,6 +28,7 @@ class Traits:
     searches: tuple[str, ...] = ("greedy", "beam", "graph")
     beam_settings: tuple[str, ...] = ()
     scores_classes: bool = True
+    context: tuple[int, int] | None = None  # `Model.input_context`
 
 
 @dataclass(eq=False)

@@ -35,6 +35,8 @@ def _from_format_1(checkpoint: dict[str, Any]) -> None:
     # It may name `decode.*` files by their paths. They stay, since they may still be there.
     description["left_out"] = {}
     description["model"] = portable_spec(description["model"])
+    if description["features"]["normalize"] == "auto":  # Only a hand-built system leaves it open.
+        description["features"]["normalize"] = "mean"
     # A model fine-tuned from an `hf:` one was known by these values alone.
     decode = description["decode"]
     if (decode.get("beam"), decode.get("min_active"), decode.get("lattice_beam")) == (8, 4, 0):

@@ -53,6 +53,14 @@ class Network:
     def model(self) -> Any:
         raise InputError("This needs the torch model. Load the checkpoint instead.")
 
+    @property
+    def transducer(self) -> TransducerScorer | None:
+        return self._transducer
+
+    def as_native(self, scores: Any) -> Any:
+        """Scores as the kind of array that `transducer` takes."""
+        return scores
+
     def scores(self, features: Floats) -> Floats:
         """(frames, dims) to (output frames, classes)."""
         return self._function(features)

@@ -17,7 +17,7 @@ from lfmmi.support.arrays import Floats, as_array
 from lfmmi.support.forks import avoid_inherited_threads
 
 if TYPE_CHECKING:
-    from lfmmi.decoding import Hypothesis
+    from lfmmi.decoding import Hypothesis, TransducerScorer
     from lfmmi.decoding.alignment.forced import Segment
     from lfmmi.lang.lang import Lang
 
@@ -41,19 +41,26 @@ class TorchNetwork(Network):
     def model(self) -> Model:
         return self._model
 
+    @property
+    def transducer(self) -> TransducerScorer | None:
+        return self._model.transducer_scorer()
+
+    def as_native(self, scores: Any) -> Tensor:
+        return torch.as_tensor(scores, device=self.device)
+
     @torch.no_grad()
     def greedy_search(self, scores: Any, lengths: Any) -> list[Hypothesis]:
-        return self._model.greedy_search(self._tensor(scores), torch.as_tensor(lengths))
+        return self._model.greedy_search(self.as_native(scores), torch.as_tensor(lengths))
 
     @torch.no_grad()
     def beam_search(self, scores: Any, lengths: Any, **options: Any) -> list[list[Hypothesis]]:
-        return self._model.beam_search(self._tensor(scores), torch.as_tensor(lengths), **options)
+        return self._model.beam_search(self.as_native(scores), torch.as_tensor(lengths), **options)
 
     @torch.no_grad()
     def align_text(
         self, lang: Lang, scores: Floats, text: str
     ) -> tuple[list[Segment], list[Segment]]:
-        return self._model.align_text(lang, self._tensor(scores), text)
+        return self._model.align_text(lang, self.as_native(scores), text)
 
     @torch.no_grad()
     def text_log_prob(self, lang: Lang, features: Floats, text: str) -> float:
@@ -77,6 +84,3 @@ class TorchNetwork(Network):
     def _batch(self, features: Floats) -> Batch:
         avoid_inherited_threads()
         return Batch.of_one(torch.as_tensor(features)).to(self.device)
-
-    def _tensor(self, scores: Any) -> Tensor:
-        return torch.as_tensor(scores, device=self.device)

@@ -6,7 +6,6 @@ import logging
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
-from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -18,12 +17,13 @@ from lfmmi.audio.recording import AudioLike, Recording
 from lfmmi.audio.samples import Samples
 from lfmmi.errors import InputError
 from lfmmi.files.text import StrPath
-from lfmmi.formats.results import Alignment, Interval, Transcription
+from lfmmi.formats.results import Alignment, Interval, Transcription, placed
 from lfmmi.lang.lang import Lang
 from lfmmi.models.description import Description
-from lfmmi.models.network import Network, ScoreBatch, ScoreFunction
+from lfmmi.models.network import Network, ScoreFunction
 from lfmmi.recognizer.searches import Search, build_search, search_config
 from lfmmi.recognizer.searches.graph_config import GraphConfig
+from lfmmi.recognizer.stream.endpoints import Endpoints
 from lfmmi.support.arrays import Floats
 from lfmmi.support.progress import logged_progress, progress
 from lfmmi.text.normalize import normalize_text
@@ -35,6 +35,7 @@ if TYPE_CHECKING:
 
     from lfmmi.batch import Batch
     from lfmmi.models.base import Model
+    from lfmmi.recognizer.stream.stream import Stream
     from lfmmi.recognizer.written_text import TextReader
 
 logger = logging.getLogger(__name__)
@@ -57,9 +58,9 @@ def load(checkpoint: StrPath, *, device: str | torch.device = "cpu", **decode: A
 class Recognizer:
     """What `lfmmi.load` returns. Threads may share one.
 
-    `audio` is a file's path, or samples with their `sample_rate`: floats in [-1, 1], int16 or
-    int32, as (samples,) or with an axis of channels, which are averaged unless `channel`
-    names one, from 0. Any rate will do.
+    `audio` is a file's path, its bytes or the open file; or samples with their `sample_rate`:
+    floats in [-1, 1], int16 or int32, as (samples,) or with an axis of channels, which are averaged
+    unless `channel` names one, from 0. Any rate will do.
 
     Args:
         network: a `Network`, or just its function from features (frames, dims) to scores.
@@ -115,6 +116,15 @@ class Recognizer:
         assert isinstance(config, GraphConfig)
         return GraphSearch(self.description, self._network, config, only_for_calls=True)
 
+    def _search_for_call(
+        self, phrases: Sequence[str] | None, vocabulary: Sequence[str] | None
+    ) -> Search[Any]:
+        phrases = _string_list("phrases", phrases)
+        vocabulary = _string_list("vocabulary", vocabulary)
+        if phrases or vocabulary is not None:
+            return self._search_for_lists.for_call(phrases, vocabulary)
+        return self.load_search()
+
     def transcribe(
         self,
         audio: AudioLike,
@@ -131,20 +141,13 @@ class Recognizer:
             phrases: words and phrases to favour, in this call alone.
             vocabulary: the only words and phrases that this call may write.
         """
-        phrases, vocabulary = (
-            _string_list("phrases", phrases),
-            _string_list("vocabulary", vocabulary),
-        )
-        if phrases or vocabulary is not None:
-            search = self._search_for_lists.for_call(phrases, vocabulary)
-        else:
-            search = self.load_search()
+        search = self._search_for_call(phrases, vocabulary)
         recording = Recording(audio, sample_rate, channel)
         results: list[Transcription] = []
         words: list[Interval] = []
         for start, end, scores in self._scores(recording, recording.pieces(), progress_bar):
-            (result,) = search(ScoreBatch(scores[None], np.array([len(scores)])))
-            words += [_placed(word, start, end) for word in result.words]
+            result = search.decode_one(scores)
+            words += [placed(word, start, end) for word in result.words]
             results.append(result)
             if not result.finished and len(scores):
                 logger.warning(
@@ -159,6 +162,32 @@ class Recognizer:
             alternatives = _best_combinations([result.alternatives for result in results], count)
         text = _joined(result.text for result in results)
         return Transcription(text, words, alternatives, all(result.finished for result in results))
+
+    def stream(
+        self,
+        sample_rate: int = 16_000,
+        *,
+        phrases: Sequence[str] | None = None,
+        vocabulary: Sequence[str] | None = None,
+        nbest: int | None = None,
+        endpoints: Endpoints | None = None,
+        step: float = 0.2,
+    ) -> Stream:
+        """Start recognising audio that arrives bit by bit. Streams share the model and the LM.
+
+        Args:
+            phrases, vocabulary: as in `transcribe`, for this stream alone.
+            nbest: how many `alternatives` each sentence has, instead of `decode.nbest`.
+            endpoints: the delays that end a sentence.
+            step: the seconds of audio from one run of the network to the next. A shorter step
+                gives words sooner, and costs more.
+        """
+        from lfmmi.recognizer.stream.stream import Stream  # Transcribing starts sooner without it.
+
+        search = self._search_for_call(phrases, vocabulary)
+        if nbest is not None:
+            search = search.with_nbest(nbest)
+        return Stream(self._extractor, search, sample_rate, endpoints or Endpoints(), step)
 
     def align(
         self,
@@ -307,9 +336,3 @@ def _best_combinations(
                 scores[text] = max(scores.get(text, -np.inf), start_score + end_score)
         best = sorted(scores.items(), key=lambda item: -item[1])[:count]
     return best
-
-
-def _placed(interval: Interval, offset: float, limit: float) -> Interval:
-    """Move it `offset` seconds later, to end by `limit`, and round to milliseconds."""
-    start, end = (round(min(offset + time, limit), 3) for time in (interval.start, interval.end))
-    return replace(interval, start=start, end=end)

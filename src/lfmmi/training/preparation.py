@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -112,6 +112,8 @@ def new_system(config: SystemConfig, data: SpeechDataModule) -> System:
     # Before the graphs, which can take minutes.
     decode_settings = with_corpus_files(asdict(decode), corpus)
     encoder_source = None if config.init_from is None else load_checkpoint(config.init_from)
+    if encoder_source is not None and source is None:
+        _follow_normalization(encoder_source.features, config, data)
 
     if source is None:
         lang = new_lang(config, corpus, cache_dir, normalized)
@@ -270,6 +272,15 @@ def log_size(system: System, data: SpeechDataModule) -> None:
     batch, frames = data.largest_batch().features.shape[:2]
     if line := model.describe_memory(batch, -(-frames // system.subsampling)):
         logger.info("%s", line)
+
+
+def _follow_normalization(
+    features: FeatureConfig, config: SystemConfig, data: SpeechDataModule
+) -> None:
+    """A copied encoder keeps the utterance's mean, if it had that and the run leaves it open."""
+    is_open = config.features.get("normalize", "auto") == "auto"
+    if is_open and (features.normalize, data.features.normalize) == ("mean", "running_mean"):
+        data.bind(replace(data.inputs, features=replace(data.features, normalize="mean")))
 
 
 def _copy_encoder(source: System, system: System, path: str) -> None:

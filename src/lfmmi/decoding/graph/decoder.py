@@ -19,6 +19,7 @@ from lfmmi.decoding.graph.trellis import Links, Trellis
 from lfmmi.decoding.lattices.lattice import Lattice, LatticePath, within_beam, without_gaps
 from lfmmi.errors import InputError
 from lfmmi.graphs.fst_operations import ranges
+from lfmmi.support.arrays import Ints
 
 logger = logging.getLogger(__name__)
 
@@ -70,8 +71,9 @@ class GraphDecoder:
         """The best path for (frames, classes) scores. With NaN in them, the costs are NaN."""
         return Stream(self, 0.0).advance(scores).lattice().best()
 
-    def stream(self) -> Stream:
-        return Stream(self, self.lattice_beam)
+    def stream(self, *, compact: bool = False) -> Stream:
+        """`compact` saves memory by pruning more often, for when many are open at once."""
+        return Stream(self, self.lattice_beam, compact)
 
     def lattice(self, scores: Scores) -> Lattice:
         return self.stream().advance(scores).lattice()
@@ -86,7 +88,7 @@ class GraphDecoder:
 class Stream:
     """An utterance that is decoded a chunk of frames at a time, with the same result as whole."""
 
-    def __init__(self, decoder: GraphDecoder, lattice_beam: float) -> None:
+    def __init__(self, decoder: GraphDecoder, lattice_beam: float, compact: bool = False) -> None:
         self._decoder, self._lattice_beam = decoder, lattice_beam
         self._frames, self._finite = 0, True
         max_active = decoder.max_active
@@ -100,7 +102,7 @@ class Stream:
             lm_weight=np.float32(decoder.lm_weight),
             insertion_penalty=np.float32(decoder.insertion_penalty),
         )
-        self._trellis = Trellis(decoder.graph, decoder.phrases, settings)
+        self._trellis = Trellis(decoder.graph, decoder.phrases, settings, compact)
 
     def advance(self, scores: Scores) -> Stream:
         """Read the next (frames, classes) scores."""
@@ -115,6 +117,14 @@ class Stream:
             self._trellis.advance(scores.clip(_MIN_SCORE, -_MIN_SCORE, dtype=np.float32))
             self._frames += len(scores)
         return self
+
+    def leading_path(self) -> tuple[Ints, Ints]:
+        """The best path so far, wherever it ends: (links,) word labels or 0, and columns or -1."""
+        return self._trellis.leading_path()
+
+    def end_cost(self) -> float:
+        """How far the best whole sentence is behind that path. Infinite if there is none."""
+        return self._trellis.end_cost()
 
     def lattice(self) -> Lattice:
         """The lattice if the utterance ended here. More frames may still follow."""

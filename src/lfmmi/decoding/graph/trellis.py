@@ -14,7 +14,9 @@ happen, or on how the frames are cut into chunks. One runs whenever the buffers 
 
 from __future__ import annotations
 
+import threading
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,7 +30,8 @@ from lfmmi.support.jit import kernel
 
 Array = NDArray[Any]
 
-_FIRST_LINKS, _FIRST_SLOTS = 1 << 17, 1 << 13
+_FIRST_LINKS, _FIRST_COMPACT_LINKS, _FIRST_SLOTS = 1 << 17, 1 << 15, 1 << 13
+_per_thread = threading.local()
 
 
 class Links(NamedTuple):
@@ -57,16 +60,20 @@ class _Endings(NamedTuple):
 class Trellis:
     """`advance` takes any number of frames. Reading paths changes no later result."""
 
-    def __init__(self, graph: DecodingGraph, phrases: PhraseTrie, settings: Settings) -> None:
+    def __init__(
+        self, graph: DecodingGraph, phrases: PhraseTrie, settings: Settings, compact: bool = False
+    ) -> None:
         self._graph, self._phrases, self._settings = graph, phrases, settings
         # The buffers grow as needed. Large ones would cost a narrow search more than its arcs do.
         slots = min(_FIRST_SLOTS, 128 << settings.min_active.bit_length())
-        links = min(_FIRST_LINKS, 16 * slots)
+        links = min(_FIRST_COMPACT_LINKS if compact else _FIRST_LINKS, 16 * slots)
         self._links = np.empty(links, LINK)
         self._tokens = np.empty(links + 1, TOKEN)  # All but the first have a link.
         self._costs = np.empty(links + 1, np.float32)
         self._slots = np.empty(slots, np.uint32)
-        self._row_cache = RowCache.make(1 if graph.lm is None else 8 * slots, graph.max_children)
+        self._cached_rows = 1 if graph.lm is None else 8 * slots
+        # Each token's best link, among the first `_num_indexed` links.
+        self._best_links, self._num_indexed = np.empty(0, np.uint32), 0
         root_branch = max(len(graph.look_ahead.branches) - 1, 0)
         self._tokens[0] = (graph.table.start, graph.automaton.start, 0, root_branch)
         self._costs[0] = 0
@@ -81,16 +88,32 @@ class Trellis:
 
     def best_path(self) -> tuple[Links, bool] | None:
         """As `links`, for only the best path and for far less work."""
-        live, count, used = self._sizes.tolist()
+        live, count, _ = self._sizes.tolist()
         if live == count:
             return None
         endings = self._endings(self._tokens, self._costs, live, count)
         best = [endings.slack.argmin()]
         endings = _Endings(*(values[best] for values in endings[:-1]), endings.reached_final)
-        back, path = np.empty((2, count), np.int64)
-        first = _trace_back(self._costs, self._links[:used], endings.tokens[0], back, path)
-        links = self._links[path[first:]]
+        links = self._path_to(endings.tokens[0])
         return self._described(self._tokens, self._costs, links, endings, count)
+
+    def leading_path(self) -> tuple[Array, Array]:
+        """The `word` and `column` of each link on the best path to any live token."""
+        live, count, _ = self._sizes.tolist()
+        token = live + self._costs[live:count].argmin() if live < count else 0
+        return self._labels(self._graph.table.arcs[self._path_to(token)["arc"]])
+
+    def end_cost(self) -> float:
+        """What that path would lose by having to finish a sentence here."""
+        live, count, _ = self._sizes.tolist()
+        if live == count:
+            return np.inf
+        endings = self._endings(self._tokens, self._costs, live, count)
+        if not endings.reached_final:
+            return np.inf
+        best = endings.slack.argmin()
+        to_end = self._settings.lm_weight * endings.graph_cost[best] + endings.phrase_cost[best]
+        return float(self._costs[endings.tokens[best]] + to_end - self._costs[live:count].min())
 
     def links(self) -> tuple[Links, bool] | None:
         """The paths so far, and whether they end in final states. None if there is no path."""
@@ -108,6 +131,27 @@ class Trellis:
         live, count, used = sizes
         endings = self._endings(tokens, costs, live, count)
         return self._described(tokens, costs, links[:used], endings, count)
+
+    def _path_to(self, token: Any) -> Array:
+        """The links of the best path to a token. Only links that are new since the last call are
+        searched, unless a sweep has renumbered them.
+        """
+        _, count, used = self._sizes.tolist()
+        if len(self._best_links) < count:
+            self._best_links, self._num_indexed = np.empty(len(self._tokens), np.uint32), 0
+        path, links = np.empty(count, np.uint32), self._links[:used]
+        first = _trace_back(
+            self._costs, links, self._num_indexed, self._best_links, int(token), path
+        )
+        self._num_indexed = used
+        return links[path[first:]]
+
+    def _labels(self, arcs: Array) -> tuple[Array, Array]:
+        """The word that each arc writes, or 0, and the column that it reads, or -1."""
+        word, tables = np.where(arcs["word"] < INNER, arcs["word"], 0), self._graph.look_ahead
+        leaves = tables.branches["first_leaf"][word[word >= LEAF] & BRANCH_MASK]
+        word[word >= LEAF] = tables.leaf_words[leaves]
+        return word, (arcs["input"] & LABEL_MASK).astype(np.int32) - 1
 
     def _run(self, frames: Array, frame: int) -> None:
         graph = self._graph
@@ -129,7 +173,7 @@ class Trellis:
                 self._links,
                 self._sizes,
                 self._slots,
-                self._row_cache,
+                _row_cache(graph, self._cached_rows),
                 np.empty(len(self._slots), CANDIDATE),
                 sources,
                 waiting,
@@ -155,6 +199,7 @@ class Trellis:
         extra[self._sizes[0] :] = 0
         beam = self._settings.lattice_beam
         _prune(self._tokens, self._costs, self._links, self._sizes, extra, beam)
+        self._num_indexed = 0
 
     def _endings(self, tokens: Array, costs: Array, live: int, count: int) -> _Endings:
         last = np.arange(live, count)
@@ -176,9 +221,7 @@ class Trellis:
     ) -> tuple[Links, bool]:
         """Look up what each link reads and writes, and add a link from each ending to the end."""
         src, dst, arcs = links["src"], links["dst"], self._graph.table.arcs[links["arc"]]
-        word, tables = np.where(arcs["word"] < INNER, arcs["word"], 0), self._graph.look_ahead
-        leaves = tables.branches["first_leaf"][word[word >= LEAF] & BRANCH_MASK]
-        word[word >= LEAF] = tables.leaf_words[leaves]
+        word, column = self._labels(arcs)
         phrase_cost = self._phrases.cost(tokens["node"][src], tokens["node"][dst]) * (word > 0)
 
         def joined(body: Array, end: Any, dtype: type) -> Array:
@@ -189,7 +232,7 @@ class Trellis:
             dst=joined(dst, end_token, np.int32),
             slack=joined(links["cost"] - costs[dst], endings.slack, np.float64),
             word=joined(word, -1, np.int32),
-            column=joined(arcs["input"] & LABEL_MASK, 0, np.int32) - 1,
+            column=joined(column, -1, np.int32),
             graph_cost=joined(arcs["cost"] + links["lm"], endings.graph_cost, np.float64),
             acoustic_cost=joined(links["score"], 0, np.float64),
             phrase_cost=joined(phrase_cost, endings.phrase_cost, np.float64),
@@ -197,23 +240,33 @@ class Trellis:
         return described, endings.reached_final
 
 
+def _row_cache(graph: DecodingGraph, num_rows: int) -> RowCache:
+    """This thread's, which all its searches of the graph share. It never changes a result."""
+    caches = vars(_per_thread).setdefault("row_caches", WeakKeyDictionary())
+    if graph not in caches or len(caches[graph].rows) < num_rows:
+        caches[graph] = RowCache.make(num_rows, graph.max_children)
+    cache: RowCache = caches[graph]
+    return cache
+
+
 @kernel
-def _trace_back(costs: Array, links: Array, token: int, back: Array, path: Array) -> int:
+def _trace_back(
+    costs: Array, links: Array, num_indexed: int, best_links: Array, token: int, path: Array
+) -> int:
     """Fill the end of `path` with the links of the best path to `token`. Return where they begin.
 
     Args:
-        back: (tokens,) room for each token's best link. Of equals, the first counts.
+        best_links: (tokens,) each token's best link, which is brought up to date for the links
+            from `num_indexed` on. Of equals, the first counts.
     """
-    for index in range(len(back)):
-        back[index] = -1
-    for index in range(len(links) - 1, -1, -1):
+    for index in range(len(links) - 1, num_indexed - 1, -1):
         if links[index].cost == costs[links[index].dst]:
-            back[links[index].dst] = index
+            best_links[links[index].dst] = index
     first = len(path)
-    while back[token] >= 0:
+    while token:
         first -= 1
-        path[first] = back[token]
-        token = np.int64(links[back[token]].src)  # type: ignore[assignment]
+        path[first] = best_links[token]
+        token = np.int64(links[best_links[token]].src)  # type: ignore[assignment]
     return first
 
 

@@ -18,6 +18,10 @@ class Encoder(nn.Module):
     utterance's output depends on neither its padding nor its companions.
 
     Attributes:
+        context: set it to `(left, right)` to let the model stream. With `s` for `subsampling`,
+            output frame `t` then depends only on input frames `t * s - left` to
+            `(t + 1) * s - 1 + right`, and not on `t` itself. A stream waits for `right` frames.
+            If it is unset or None, the encoder needs whole utterances.
         is_pretrained: whether fine-tuning should give it a gentle learning rate.
         training_options: the options that leave the meaning of its weights as it is.
     """
@@ -27,6 +31,7 @@ class Encoder(nn.Module):
 
     subsampling: int
     output_dim: int
+    context: tuple[int, int] | None  # A default here would hide a subclass's layer of this name.
 
     def output_lengths(self, lengths: Tensor) -> Tensor:
         """(batch,) frames in, (batch,) frames out. Override it if `forward` gives fewer."""

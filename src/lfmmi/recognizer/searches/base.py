@@ -13,11 +13,12 @@ from lfmmi.errors import InputError
 from lfmmi.formats.results import Interval, Transcription
 from lfmmi.models.description import Description
 from lfmmi.models.network import Network, ScoreBatch
-from lfmmi.support.arrays import Ints, as_array
+from lfmmi.support.arrays import Floats, Ints, as_array
 from lfmmi.support.settings import check_integer
 
 if TYPE_CHECKING:
     from lfmmi.models.base import Outputs
+    from lfmmi.recognizer.searches.sentence import Sentence
 
 
 @dataclass(frozen=True)
@@ -91,6 +92,12 @@ class Search(Generic[Config]):
             'Load a chain or CTC model with method="graph".'
         )
 
+    def with_nbest(self, nbest: int) -> Self:
+        """The same search, giving so many alternatives."""
+        other = copy.copy(self)
+        other.config = replace(self.config, nbest=nbest)
+        return other
+
     def words_only(self) -> Self:
         """A search with the same words, which may be quicker for giving nothing else."""
         return self
@@ -98,6 +105,15 @@ class Search(Generic[Config]):
     def __call__(self, outputs: ScoreBatch | Outputs) -> list[Transcription]:
         """Decode each utterance, with times from its start. Scores that hold NaN give no words."""
         return self._decode(outputs.scores, finite_lengths(outputs))
+
+    def decode_one(self, scores: Floats) -> Transcription:
+        """Decode one utterance's (frames, dims)."""
+        (result,) = self(ScoreBatch(scores[None], np.array([len(scores)])))
+        return result
+
+    def start_sentence(self, *, is_first: bool) -> Sentence:
+        """A search of a stream's first sentence, or a later one, whose scores are yet to come."""
+        raise InputError("decode.method is none, which gives no words. Choose a search.")
 
     def sweep(
         self, outputs: ScoreBatch | Outputs, grid: Sequence[Mapping[str, float]]

@@ -20,6 +20,7 @@ from lfmmi.models.description import Description
 from lfmmi.models.network import Network, ScoreBatch
 from lfmmi.recognizer.searches.base import Search, finite_lengths
 from lfmmi.recognizer.searches.graph_config import BEAMS, GraphConfig
+from lfmmi.recognizer.searches.graph_sentence import GraphSentence
 from lfmmi.recognizer.searches.graph_words import GraphWords
 from lfmmi.recognizer.searches.tokens import unspellable_words
 from lfmmi.support.arrays import Floats, Ints, as_array
@@ -81,6 +82,27 @@ class GraphSearch(Search[GraphConfig]):
             other.config = self.config.widened()
         return other
 
+    def with_nbest(self, nbest: int) -> Self:
+        other = super().with_nbest(nbest)
+        if other.config.widen_beams:
+            other.config = other.config.widened()
+        return other
+
+    def start_sentence(self, *, is_first: bool) -> GraphSentence:
+        return GraphSentence(self, self._decoder(), is_first)
+
+    def transcription_of(self, lattice: Lattice) -> Transcription:
+        """Rescore a lattice of this search's decoder, and read its words."""
+        return self._transcription(self._weighted(*self._rescored(lattice)))
+
+    def penalized(self, scores: Any) -> Floats:
+        """(..., classes) as the decoder reads them: with `silence_penalty`.
+
+        It is in the scores, not the graph, so that a stored graph takes it and rescoring keeps it.
+        """
+        scores = as_array(scores).astype(np.float32, copy=False)
+        return scores - self._penalties if self.config.silence_penalty else scores
+
     def words_only(self) -> Self:
         return self if self._rescoring_lm else self.varied(lattice_beam=0.0)
 
@@ -113,20 +135,17 @@ class GraphSearch(Search[GraphConfig]):
         settings = {key: getattr(self.config, key) for key in keys}
         return GraphDecoder(self._graph, phrases=self._phrases, **settings)
 
-    def _silence_starts(self) -> list[int]:
-        """The columns that a pause's first frame reads. Only the chain topology has such."""
-        lang = self.description.lang
-        if lang is None or lang.topology != "chain" or lang.units.separator:
-            return []
-        return [column for column in self._graph.fillers if column % 2 == 0]
+    @property
+    def _penalties(self) -> Floats:
+        """(classes,) for the columns that a pause's first frame reads. Only chain has such."""
+        lang, penalties = self.description.lang, np.zeros(self._graph.num_classes, np.float32)
+        if lang is not None and lang.topology == "chain" and not lang.units.separator:
+            starts = [column for column in self._graph.fillers if column % 2 == 0]
+            penalties[starts] = self.config.silence_penalty
+        return penalties
 
     def _lattices(self, scores: Any, lengths: Ints) -> list[_Rescored]:
-        scores = as_array(scores).astype(np.float32, copy=False)
-        if self.config.silence_penalty:
-            # In the scores, not the graph: a stored graph takes it, and rescoring keeps it.
-            scores = scores.copy()
-            scores[:, :, self._silence_starts()] -= self.config.silence_penalty
-        rows = zip(scores, lengths.tolist(), strict=True)
+        rows = zip(self.penalized(scores), lengths.tolist(), strict=True)
         lattices = self._decoder().lattices(
             [row[:length] for row, length in rows], self.network.threads
         )
@@ -135,13 +154,16 @@ class GraphSearch(Search[GraphConfig]):
         if beam < self.config.lattice_beam and not self._has_warned:
             logger.info("Lattices that would be too large get a narrower beam, such as %.1f.", beam)
             self._has_warned = True
+        return [self._rescored(lattice) for lattice in lattices]
+
+    def _rescored(self, lattice: Lattice) -> _Rescored:
         if self._spells_words:
             assert self.description.lang is not None
-            lattices = [spell_words(lattice, self.description.lang) for lattice in lattices]
+            lattice = spell_words(lattice, self.description.lang)
         if self._rescoring_lm is None:
-            return [(lattice, None) for lattice in lattices]
+            return lattice, None
         self._rescoring_lm.to(self.network.device)
-        return [rescore(lattice, self._rescoring_lm) for lattice in lattices]
+        return rescore(lattice, self._rescoring_lm)
 
     def _weighted(self, lattice: Lattice, costs: Floats | None) -> Lattice:
         if costs is not None:

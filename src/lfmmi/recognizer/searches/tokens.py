@@ -16,6 +16,7 @@ from lfmmi.text.unspaced import split_unspaced
 
 if TYPE_CHECKING:
     from lfmmi.decoding import Hypothesis
+    from lfmmi.recognizer.searches.sentence import Sentence
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,11 @@ class TokenSearch(Search[Config]):
 
     def unknown_words(self, words: Iterable[str]) -> set[str]:
         return unspellable_words(self._lang, words)
+
+    def start_sentence(self, *, is_first: bool) -> Sentence:
+        from lfmmi.recognizer.searches.token_sentence import TokenSentence
+
+        return TokenSentence(self, self._lang)
 
     def _transcription(self, hypotheses: list[Hypothesis]) -> Transcription:
         if not hypotheses:

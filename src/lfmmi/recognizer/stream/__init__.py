@@ -1,0 +1,1 @@
+"""Recognising audio as it arrives. `stream.Stream` is what `Recognizer.stream` returns."""
