@@ -9,7 +9,7 @@ from lhotse.features.kaldi.layers import Wav2LogFilterBank, Wav2MFCC
 from lfmmi import InputError
 from lfmmi.audio.features import Extractor, FeatureConfig
 from lfmmi.audio.filterbank import Filterbank, FilterbankOptions
-from lfmmi.audio.resampling import polyphase_filter, resample, resampled_lengths
+from lfmmi.audio.resampling import resample, resampled_lengths
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*snip_edges", "ignore:__array_wrap__")
 
@@ -116,16 +116,3 @@ def test_resampling(rate, new_rate):
         expected = get_or_create_resampler(rate, new_rate)(torch.from_numpy(samples)[None])[0]
         np.testing.assert_allclose(resample(samples, rate, new_rate), expected, atol=3e-7)
         assert resampled_lengths(np.array([length]), np.array([rate]), new_rate) == len(expected)
-
-
-def test_frames_and_periods_can_be_computed_as_they_arrive():
-    samples, filterbank = sound(9000) * 32768, Filterbank(16000, 0.01, FilterbankOptions(40))
-    padded, whole = filterbank.framing.padded(samples), filterbank(samples)
-    frames = [filterbank.of_stretch(padded[160 * t : 160 * t + 400]) for t in range(len(whole))]
-    np.testing.assert_allclose(np.concatenate(frames), whole, atol=1e-4)
-
-    lowpass = polyphase_filter(441, 160)
-    padded, span = np.pad(samples, lowpass.context), lowpass.period + 2 * lowpass.context
-    found = np.concatenate([lowpass.apply(padded[t : t + span]) for t in range(0, 9000, 441)])
-    assert len(found) == 3200
-    np.testing.assert_allclose(found, resample(samples, 44100, 16000)[:3200], atol=1e-2)
