@@ -1,7 +1,11 @@
 """What recognition and alignment return."""
 
+import math
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
+
+from lfmmi.text.unspaced import needs_space
 
 
 @dataclass(frozen=True)
@@ -15,12 +19,6 @@ class Interval:
     start: float
     end: float
     score: float | None = None
-
-
-def placed(interval: Interval, offset: float, limit: float) -> Interval:
-    """Move it `offset` seconds later, to end by `limit`, and round to milliseconds."""
-    start, end = (round(min(offset + time, limit), 3) for time in (interval.start, interval.end))
-    return replace(interval, start=start, end=end)
 
 
 @dataclass(frozen=True)
@@ -76,3 +74,54 @@ class Alignment:
     space_before: list[bool] = field(default_factory=list)
     joined: list[bool] = field(default_factory=list)
     forced: bool = False
+
+
+def placed(result: Transcription, start: float, end: float) -> Transcription:
+    """The result for the audio from `start` to `end` seconds, with the whole recording's times.
+
+    They are rounded to milliseconds. A search's lattice is left behind.
+    """
+
+    def moved(time: float) -> float:
+        return round(min(start + time, end), 3)
+
+    words = [replace(word, start=moved(word.start), end=moved(word.end)) for word in result.words]
+    return Transcription(result.text, words, result.alternatives, result.finished)
+
+
+def joined(results: Sequence[Transcription], nbest: int | None) -> Transcription:
+    """Consecutive results as one. If there are several, it has alternatives only with `nbest`."""
+    alternatives = results[0].alternatives if len(results) == 1 else []
+    if len(results) > 1 and nbest:
+        alternatives = _best_combinations([result.alternatives for result in results], nbest)
+    return Transcription(
+        _joined_text(result.text for result in results),
+        [word for result in results for word in result.words],
+        alternatives,
+        all(result.finished for result in results),
+    )
+
+
+def _joined_text(texts: Iterable[str]) -> str:
+    """The texts of consecutive results, with spaces between them if the script has spaces."""
+    parts: list[str] = []
+    for text in filter(None, texts):
+        if parts and needs_space(parts[-1][-1], text[0]):
+            parts.append(" ")
+        parts.append(text)
+    return "".join(parts)
+
+
+def _best_combinations(
+    pieces: list[list[tuple[str, float]]], count: int
+) -> list[tuple[str, float]]:
+    """The best texts, with their scores, that take one alternative from each piece."""
+    best = [("", 0.0)]
+    for alternatives in filter(None, pieces):
+        scores: dict[str, float] = {}
+        for start, start_score in best:
+            for end, end_score in alternatives:
+                text = _joined_text([start, end])
+                scores[text] = max(scores.get(text, -math.inf), start_score + end_score)
+        best = sorted(scores.items(), key=lambda item: -item[1])[:count]
+    return best

@@ -9,15 +9,13 @@ from contextlib import nullcontext
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from lfmmi.audio.features import Extractor
 from lfmmi.audio.reading import file_stamp
 from lfmmi.audio.recording import AudioLike, Recording
 from lfmmi.audio.samples import Samples
 from lfmmi.errors import InputError
 from lfmmi.files.text import StrPath
-from lfmmi.formats.results import Alignment, Interval, Transcription, placed
+from lfmmi.formats.results import Alignment, Transcription, joined, placed
 from lfmmi.lang.lang import Lang
 from lfmmi.models.description import Description
 from lfmmi.models.network import Network, ScoreFunction
@@ -27,7 +25,6 @@ from lfmmi.recognizer.stream.endpoints import Endpoints
 from lfmmi.support.arrays import Floats
 from lfmmi.support.progress import logged_progress, progress
 from lfmmi.text.normalize import normalize_text
-from lfmmi.text.unspaced import needs_space
 from lfmmi.text.words import split_words
 
 if TYPE_CHECKING:
@@ -144,11 +141,9 @@ class Recognizer:
         search = self._search_for_call(phrases, vocabulary)
         recording = Recording(audio, sample_rate, channel)
         results: list[Transcription] = []
-        words: list[Interval] = []
         for start, end, scores in self._scores(recording, recording.pieces(), progress_bar):
             result = search.decode_one(scores)
-            words += [placed(word, start, end) for word in result.words]
-            results.append(result)
+            results.append(placed(result, start, end))
             if not result.finished and len(scores):
                 logger.warning(
                     "%s: the search found no whole sentence from %.2f to %.2f s, so its words may "
@@ -157,11 +152,7 @@ class Recognizer:
                     start,
                     end,
                 )
-        alternatives = results[0].alternatives if len(results) == 1 else []
-        if len(results) > 1 and (count := self._search_config.nbest):
-            alternatives = _best_combinations([result.alternatives for result in results], count)
-        text = _joined(result.text for result in results)
-        return Transcription(text, words, alternatives, all(result.finished for result in results))
+        return joined(results, self._search_config.nbest)
 
     def stream(
         self,
@@ -311,28 +302,3 @@ def _string_list(name: str, values: Iterable[str] | None) -> list[str] | None:
         if all(isinstance(value, str) for value in strings):
             return strings
     raise InputError(f'{name} must be a list of strings, such as ["NEW YORK"].')
-
-
-def _joined(texts: Iterable[str]) -> str:
-    """The texts of a recording's pieces, with spaces between them if the script has spaces."""
-    parts: list[str] = []
-    for text in filter(None, texts):
-        if parts and needs_space(parts[-1][-1], text[0]):
-            parts.append(" ")
-        parts.append(text)
-    return "".join(parts)
-
-
-def _best_combinations(
-    pieces: list[list[tuple[str, float]]], count: int
-) -> list[tuple[str, float]]:
-    """The best texts, with their scores, that take one alternative from each piece."""
-    best = [("", 0.0)]
-    for alternatives in filter(None, pieces):
-        scores: dict[str, float] = {}
-        for start, start_score in best:
-            for end, end_score in alternatives:
-                text = _joined([start, end])
-                scores[text] = max(scores.get(text, -np.inf), start_score + end_score)
-        best = sorted(scores.items(), key=lambda item: -item[1])[:count]
-    return best

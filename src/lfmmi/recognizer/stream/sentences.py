@@ -5,8 +5,6 @@ from __future__ import annotations
 from itertools import pairwise
 from typing import Any
 
-import numpy as np
-
 from lfmmi.audio.feature_stream import FeatureStream
 from lfmmi.audio.features import Extractor
 from lfmmi.audio.pause_cutter import PauseCutter
@@ -96,7 +94,7 @@ class LiveSentences:
 
     def _placed(self, result: Transcription) -> Transcription:
         start = self._first_frame * self._frame_seconds
-        return _placed_sentence(result, start, self._num_samples / self._rate)
+        return placed(result, start, self._num_samples / self._rate)
 
 
 class WholeSentences:
@@ -115,11 +113,5 @@ class WholeSentences:
         for start, piece in self._cutter.accept(samples, last=last):
             scores = self._search.network.scores(self._extractor(piece, self._rate))
             end = start + len(piece) / self._rate
-            sentences.append(_placed_sentence(self._search.decode_one(scores), start, end))
+            sentences.append(placed(self._search.decode_one(scores), start, end))
         return sentences
-
-
-def _placed_sentence(result: Transcription, start: float, end: float) -> Transcription:
-    """With the stream's times, and without a lattice, which a caller would pile up unawares."""
-    words = [placed(word, start, end) for word in result.words]
-    return Transcription(result.text, words, result.alternatives, result.finished)
