@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol
 
+import torch
 from torch import Tensor, nn
 
 from lfmmi.batch import Batch
@@ -114,7 +115,8 @@ class Model(nn.Module, ABC):
         encoder = as_encoder(self.encoder)  # A subclass may have set it itself.
         lengths = encoder.output_lengths(batch.lengths)
         encoded = encoder(batch.features, batch.lengths)
-        _check_output(encoder, encoded, batch.features.shape[1], lengths)
+        if not torch.compiler.is_exporting():  # The lengths are then unknown.
+            _check_output(encoder, encoded, batch.features.shape[1], lengths)
         return encoded, lengths
 
     def after_step(self, step: int) -> None:

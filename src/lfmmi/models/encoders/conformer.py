@@ -202,7 +202,7 @@ class Conformer(Encoder):
 
     def forward(self, features: Tensor, lengths: Tensor) -> Tensor:
         """(batch, frames, input_dim) and (batch,) to (batch, output frames, dim)."""
-        wanted = -(-features.shape[1] // self.subsampling)
+        wanted = (features.shape[1] + self.subsampling - 1) // self.subsampling
         if not wanted:  # A convolution needs a frame, if only of padding.
             features = functional.pad(features, (0, 0, 0, 1))
         inputs = Packing(lengths, features.shape[1], features.device)

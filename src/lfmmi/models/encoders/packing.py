@@ -11,13 +11,19 @@ from torch.nn import functional
 
 
 class Packing:
-    """The rows of a (batch, frames) grid that lie within `lengths` (batch,), a host tensor."""
+    """The rows of a (batch, frames) grid that lie within `lengths` (batch,), a host tensor.
+
+    An exported network takes one utterance with no padding, so there every frame is a row.
+    """
 
     def __init__(self, lengths: Tensor, frames: int, device: torch.device) -> None:
+        self._grid = (len(lengths), frames)
+        self._exporting = torch.compiler.is_exporting()
+        if self._exporting:
+            return
         utterance, time = (torch.arange(frames) < lengths[:, None]).nonzero(as_tuple=True)
         table = torch.stack([utterance * frames + time, time, lengths[utterance] - 1 - time])
         self._rows, self._before, self._after = table.to(device, non_blocking=True)
-        self._grid = (len(lengths), frames)
         self._lengths = lengths.to(device, non_blocking=True)
         self._edges: dict[int, Tensor] = {}
 
@@ -35,12 +41,18 @@ class Packing:
 
     def shift(self, rows: Tensor, offset: int) -> Tensor:
         """Give each of (rows, dims) the frame `offset` later in its utterance, or zeros."""
+        if self._exporting and offset > 0:
+            return functional.pad(rows, (0, 0, 0, offset))[offset:]
+        if self._exporting:
+            return functional.pad(rows, (0, 0, -offset, 0))[:offset]
         if rows.is_cpu and not torch.compiler.is_compiling():
             return _Shift.apply(rows, offset, self._edge(offset), self._edge(-offset))
         return torch.where(self._has_frame(offset)[:, None], rows.roll(-offset, 0), 0)
 
     def mean(self, rows: Tensor) -> Tensor:
         """(rows, dims) to each utterance's mean, (batch, dims). Zeros if it has no frames."""
+        if self._exporting:
+            return rows.mean(0, keepdim=True)
         return self.unpack(rows).sum(1) / self._lengths.clamp(min=1)[:, None].to(rows.dtype)
 
     def repeat(self, values: Tensor) -> Tensor:
@@ -48,7 +60,7 @@ class Packing:
         return self.pack(values[:, None].expand(-1, self._grid[1], -1))
 
     def _is_full(self) -> bool:
-        return len(self._rows) == self._grid[0] * self._grid[1]
+        return self._exporting or len(self._rows) == self._grid[0] * self._grid[1]
 
     def _has_frame(self, offset: int) -> Tensor:
         """(rows,) whether the utterance has a frame `offset` later."""
@@ -78,8 +90,19 @@ class FrameNorm(nn.BatchNorm1d):
     """Batch normalisation of (rows, dims), which a batch of a single frame does not break."""
 
     def forward(self, rows: Tensor) -> Tensor:
+        if torch.compiler.is_exporting():
+            return self._scale_and_shift(rows)
         if len(rows) > 1:
             return super().forward(rows)
         return functional.batch_norm(
             rows, self.running_mean, self.running_var, self.weight, self.bias, eps=self.eps
         )
+
+    def _scale_and_shift(self, rows: Tensor) -> Tensor:
+        """ONNX Runtime's own batch normalisation is made for images, and is slow on rows."""
+        assert self.running_mean is not None and self.running_var is not None
+        scale = (self.running_var + self.eps).rsqrt()
+        if self.affine:
+            scale = scale * self.weight
+        shift = -self.running_mean * scale
+        return rows * scale + (shift + self.bias if self.affine else shift)

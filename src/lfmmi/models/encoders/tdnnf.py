@@ -72,7 +72,7 @@ class Block(nn.Module):
         """(rows, dim) to (rows, dim)."""
         if self.stride:
             # Projecting before shifting moves the narrow rows instead of the wide ones.
-            taps = torch.cat(self.narrow.weight.chunk(2, dim=1))
+            taps = self.narrow.weight.unflatten(1, (2, -1)).transpose(0, 1).flatten(0, 1)
             past, present = functional.linear(rows, taps).chunk(2, dim=1)
             narrow = present + packing.shift(past, -self.stride)
         else:
@@ -169,7 +169,7 @@ class Tdnnf(Encoder):
 
     def forward(self, features: Tensor, lengths: Tensor) -> Tensor:
         """(batch, frames, input_dim) and (batch,) to (batch, output frames, dim)."""
-        frames = -(-features.shape[1] // self.subsampling)
+        frames = (features.shape[1] + self.subsampling - 1) // self.subsampling
         inputs = Packing(lengths, features.shape[1], features.device)
         image = inputs.unpack(self.input_norm(inputs.pack(features)))
         packing = Packing(output_lengths(lengths, self.subsampling), frames, features.device)
@@ -188,7 +188,7 @@ class Tdnnf(Encoder):
         What an output frame reads past its utterance's end is zeros, whether the batch or this
         padding supplied them.
         """
-        missing = max(frames, 1) * self.subsampling - image.shape[1]
+        missing = torch.sym_max(frames, 1) * self.subsampling - image.shape[1]
         if self.front_end == "subsampled":
             image = functional.pad(image, (0, 0, _OVERLAP, _OVERLAP + missing))
             windows = image.unfold(1, self.subsampling + 2 * _OVERLAP, self.subsampling)

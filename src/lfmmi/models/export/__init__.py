@@ -1,0 +1,1 @@
+"""Turning a torch model into ONNX networks. `models.exported` reads them, without torch."""
