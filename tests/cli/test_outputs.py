@@ -29,6 +29,9 @@ WRITERS = {
     "lm": Case("lm words.txt --out out/lm.arpa", "words.txt", ["out/lm.arpa"]),
     "graph": Case("graph model.ckpt out/graph --lm words.txt", "words.txt", ["out/graph"]),
     "transcribe": Case("transcribe model.ckpt a.flac --out-dir out", "a.flac", ["out/a.txt"]),
+    "export": Case(
+        "export model.ckpt out --lm words.txt", "words.txt", ["out/README.md", "out/lfmmi.json"]
+    ),
     "score": Case("score --ref data/text --hyp hyp.txt --out out", "data/text", EVALUATION[:2]),
     "align": Case(
         "align checkpoint=model.ckpt audio=a.flac text_file=words.txt out_dir=out",

@@ -9,157 +9,27 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Iterator, Mapping
-from dataclasses import asdict
-from typing import TYPE_CHECKING, Any
 
 from lfmmi.cli.arguments import add_imports, command_parser
 from lfmmi.cli.imports import import_modules
 
-if TYPE_CHECKING:
-    from lfmmi.models.description import Description
-
-_MAX_LISTED = 12
-
 
 def main(argv: list[str]) -> int:
     parser = command_parser("info", __doc__)
-    parser.add_argument("model", help="a checkpoint, or hf:NAME")
+    parser.add_argument("model", help="a checkpoint, an exported folder, or hf:NAME")
     parser.add_argument("--json", action="store_true", help="print one object, with every option")
     add_imports(parser)
     args = parser.parse_args(argv)
 
-    from lfmmi.models.checkpoint import load_checkpoint
+    from lfmmi.models.loading import open_model
+    from lfmmi.recognizer.model_card import fact_rows, model_facts
 
     import_modules(vars(args))
-    system = load_checkpoint(args.model)
-    facts = {
-        "kind": system.spec["kind"],
-        "parameters": sum(parameter.numel() for parameter in system.model.parameters()),
-        "file_bytes": os.path.getsize(args.model) if os.path.isfile(args.model) else None,
-        **_facts(system),
-    }
+    file_bytes = os.path.getsize(args.model) if os.path.isfile(args.model) else None
+    facts = model_facts(open_model(args.model), file_bytes)
     if args.json:
         print(json.dumps(facts, indent=2, ensure_ascii=False))
     else:
-        for label, text in _rows(facts):
-            print(f"{label:<12}{_printable(text)}")
+        for label, text in fact_rows(facts):
+            print(f"{label:<12}{text}")
     return 0
-
-
-def _facts(description: Description) -> dict[str, Any]:
-    from lfmmi.recognizer.searches import search_config
-
-    lang, lm = description.lang, description.word_lm
-    takes_audio = "encoder" in description.spec
-    units = None
-    if lang is not None:
-        units = {"kind": lang.kind, "topology": lang.topology, "tokens": lang.tokens[1:]}
-    config = search_config(description, {}, warn=False)
-    return {
-        "model": description.spec,
-        "features": asdict(description.features) if takes_audio else None,
-        "frame_seconds": round(description.frame_seconds, 6) if takes_audio else None,
-        "classes": description.num_classes,
-        "units": units,
-        "vocabulary": {
-            "lexicon_words": len(lang.units.words) if lang else 0,
-            "case": lang.case if lang else None,
-            "normalize_text": description.normalize_text,
-        },
-        "lm": lm and {"order": lm.order, "words": len(lm.words), "ngrams": sum(lm.counts)},
-        "decode": {
-            "method": config.name,
-            **{key: getattr(config, key) for key in config.active_keys(description)},
-        },
-        "left_out": description.left_out,
-        "provenance": asdict(description.provenance),
-    }
-
-
-def _rows(facts: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
-    encoder = facts["model"].get("encoder")
-    kind = facts["kind"]
-    if encoder:
-        kind += f", on {_encoder_name(encoder)}"
-    yield "Kind", kind
-    size = f"{facts['parameters']:,} parameters"
-    if facts["file_bytes"] is not None:
-        size += f", in a file of {facts['file_bytes'] / 1e6:,.2f} MB"
-    yield "Size", size
-    if features := facts["features"]:
-        yield "Features", _settings({key: value for key, value in features.items() if value})
-        yield "Outputs", f"{facts['classes']:,} classes, every {facts['frame_seconds'] * 1e3:g} ms"
-    if units := facts["units"]:
-        tokens = units["tokens"]
-        yield "Units", f"{len(tokens):,} {units['kind']}: {_first_few(tokens, ' ')}"
-        yield "Vocabulary", _vocabulary(facts["vocabulary"])
-    else:
-        yield "Units", "the pdfs of imported graphs"
-    if lm := facts["lm"]:
-        yield "LM", f"{lm['order']}-gram, {lm['words']:,} words, {lm['ngrams']:,} n-grams"
-    else:
-        yield "LM", "none"
-    yield "Decoding", _settings(facts["decode"])
-    if facts["left_out"]:
-        yield "Not held", _settings(facts["left_out"])
-    yield from _provenance_rows(facts["provenance"])
-
-
-def _encoder_name(encoder: Mapping[str, Any]) -> str:
-    from lfmmi.models.table import ensemble_members
-
-    if members := ensemble_members(encoder):
-        return f"an ensemble of {len(members)}, each {_encoder_name(members[0])}"
-    return f"{encoder['kind']} {encoder.get('name') or ''}".strip()
-
-
-def _vocabulary(vocabulary: Mapping[str, Any]) -> str:
-    count = vocabulary["lexicon_words"]
-    parts = [f"a lexicon of {count:,} words" if count else "any word that the units spell"]
-    if vocabulary["case"]:
-        parts.append(f"in {vocabulary['case']} case")
-    if vocabulary["normalize_text"]:
-        parts.append("normalised")
-    return ", ".join(parts)
-
-
-def _provenance_rows(provenance: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
-    if provenance["version"] is None:
-        yield "Trained by", "not recorded"
-    elif provenance["seed"] is None:
-        yield "Trained by", f"lfmmi {provenance['version']}"
-    else:
-        yield "Trained by", f"lfmmi {provenance['version']}, with seed {provenance['seed']}"
-    if provenance["parent"]:
-        yield "Parent", provenance["parent"]
-    if provenance["train_utterances"] is not None:
-        amount = f"{provenance['train_utterances']:,} utterances"
-        if provenance["train_hours"]:
-            amount += f", {provenance['train_hours']:,.2f} hours"
-        yield "Data", amount
-    for name, metrics in provenance["metrics"].items():
-        yield "Test", f"{name}: {_settings(metrics)}"
-
-
-def _settings(settings: Mapping[str, Any]) -> str:
-    def shown(value: Any) -> str:
-        if isinstance(value, list):
-            return f"[{_first_few(value, ', ')}]"
-        if isinstance(value, float):
-            return f"{value:.4g}"
-        return value if isinstance(value, str) else json.dumps(value)
-
-    return " ".join(f"{key}={shown(value)}" for key, value in settings.items())
-
-
-def _first_few(items: list[Any], separator: str) -> str:
-    shown = [str(item) for item in items[:_MAX_LISTED]]
-    if len(items) > _MAX_LISTED:
-        shown.append("...")
-    return separator.join(shown)
-
-
-def _printable(text: str) -> str:
-    """A checkpoint's strings come from elsewhere, and must not steer the terminal."""
-    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)

@@ -56,6 +56,7 @@ class Phones(Units):
         self._lines = dict(line.split("\t", 1) for line in lexicon.split("\n"))
         self._vocabulary = Vocabulary(self._lines)
         self.g2p = G2p.from_state_dict(g2p) if g2p else None
+        self.trained_g2p: G2p | None = None  # The result of `train_g2p`, if it is at hand.
         self._guesses: dict[str, tuple[Spelling, ...]] = {}
         if self.g2p:
             self.remedy = (
@@ -127,7 +128,7 @@ class Phones(Units):
         return units
 
     def train_g2p(self) -> G2p:
-        return G2p.train(
+        return self.trained_g2p or G2p.train(
             {
                 word: [[*map(self.name, tokens)] for tokens, _ in self.own_spellings(word)]
                 for word in self._lines

@@ -23,6 +23,7 @@ from lfmmi.errors import InputError
 from lfmmi.lang.word_style import WordStyle
 from lfmmi.lm.load import read_word_lm
 from lfmmi.models.description import Description
+from lfmmi.models.exported import ExportedModel
 from lfmmi.recognizer.searches.graph_config import GraphConfig
 from lfmmi.text.words import in_case
 
@@ -82,6 +83,8 @@ class GraphWords:
     def _graph(self) -> DecodingGraph:
         description, config = self._description, self._config
         if config.graph is None:
+            if config.lm is None and isinstance(description, ExportedModel) and description.graph:
+                return description.graph
             assert self._lang is not None
             word_lm = description.word_lm
             if config.lm is not None:
