@@ -80,13 +80,14 @@ def write_description(
 
 
 def write_manifest(folder: Path, *, parameters: int, int8: bool) -> None:
+    names = [name for name in FILES if name != MANIFEST and (folder / name).exists()]
     manifest = {
         "kind": _KIND,
         "format": FORMAT,
         "lfmmi": RELEASE,
         "parameters": parameters,
         "int8": int8,
-        "sha256": {name: content_digest(folder / name) for name in FILES if (folder / name).exists()},
+        "sha256": {name: content_digest(folder / name) for name in names},
     }
     (folder / MANIFEST).write_text(json.dumps(manifest, indent=2) + "\n", encoding="utf-8")
 

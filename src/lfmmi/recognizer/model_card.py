@@ -46,7 +46,9 @@ def model_card(model: ExportedModel) -> str:
     return _CARD.format(facts="\n".join(f"    {label:<12}{text}" for label, text in rows))
 
 
-def model_facts(description: System | ExportedModel, file_bytes: int | None = None) -> dict[str, Any]:
+def model_facts(
+    description: System | ExportedModel, file_bytes: int | None = None
+) -> dict[str, Any]:
     """Plain values, with every option. `file_bytes` is the size of a checkpoint."""
     if isinstance(description, ExportedModel):
         parameters, export = description.parameters, {"int8": description.int8}

@@ -52,7 +52,9 @@ def _saved(system: System, graphs: Mapping[str, ir.Model], folder: Path) -> Onnx
     paths = {name: folder / f"{name}.onnx" for name in graphs}
     for name, graph in graphs.items():
         weights = [value.const_value for value in graph.graph.initializers.values()]
-        is_large = sum(tensor.nbytes for tensor in weights if tensor is not None) > _MAX_EMBEDDED_BYTES
+        is_large = (
+            sum(tensor.nbytes for tensor in weights if tensor is not None) > _MAX_EMBEDDED_BYTES
+        )
         beside = f"{name}.onnx.data"
         (folder / beside).unlink(missing_ok=True)
         ir.save(graph, paths[name], external_data=beside if is_large else None)

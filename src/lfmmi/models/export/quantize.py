@@ -59,7 +59,9 @@ def _weights(node: ir.Node) -> np.ndarray | None:
     if options.get_int("transA", 0) or factors != (1.0, 1.0):
         return None
     weights = tensor.numpy() if options.get_int("transB", 0) else tensor.numpy().T
-    has_plain_bias = all(bias is not None and bias.shape == weights.shape[:1] for bias in node.inputs[2:])
+    has_plain_bias = all(
+        bias is not None and bias.shape == weights.shape[:1] for bias in node.inputs[2:]
+    )
     return weights if has_plain_bias else None
 
 
