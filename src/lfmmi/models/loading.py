@@ -60,9 +60,9 @@ def _exported_folder(source: str) -> Path | None:
         name = os.path.expanduser(source.removeprefix(_HUB_PREFIX))
         if not os.path.isdir(name):
             return _download(name)
-    if os.path.basename(name) in exported.FILES:
-        if os.path.isfile(os.path.join(os.path.dirname(name), exported.MANIFEST)):
-            raise InputError(f"{source}: is one file of an exported model. Give its folder.")
+    parent, last = os.path.split(name)
+    if last in exported.FILES and os.path.isfile(os.path.join(parent, exported.MANIFEST)):
+        raise InputError(f"{source}: is one file of an exported model. Give its folder.")
     marks = (exported.MANIFEST, exported.DESCRIPTION, "network.onnx")  # Any of them may be lost.
     return Path(name) if any(os.path.exists(os.path.join(name, mark)) for mark in marks) else None
 

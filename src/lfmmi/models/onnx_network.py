@@ -61,29 +61,24 @@ class OnnxTransducer:
         return prediction, tuple(new_state)
 
     def join(self, encoded: Floats, prediction: Floats) -> Floats:
-        """Two (..., dims) that broadcast, to (..., classes)."""
-        rows = np.broadcast_shapes(encoded.shape[:-1], prediction.shape[:-1])
-        flat = [
-            np.broadcast_to(part, (*rows, part.shape[-1])).reshape(-1, part.shape[-1])
-            for part in (encoded, prediction)
-        ]
-        (log_probs,) = self._joiner(*flat)
-        return log_probs.reshape(*rows, log_probs.shape[1])
+        return self._joiner(encoded, prediction)[0]
 
 
 class OnnxNetwork(Network):
-    """Args:
-    files: the "network", and for a transducer its "predictor" and "joiner".
-    start: a transducer's initial state, for one hypothesis.
+    """An export's networks, with the default searches.
+
+    Args:
+        files: the "network", and for a transducer its "predictor" and "joiner".
+        start: a transducer's initial state, for one hypothesis.
     """
 
     def __init__(self, files: Mapping[str, Path], start: Sequence[np.ndarray] = ()) -> None:
         self._session = Session(files["network"])
-        self.transducer = None
+        transducer = None
         if "predictor" in files:
             predictor, joiner = Session(files["predictor"]), Session(files["joiner"])
-            self.transducer = OnnxTransducer(predictor, joiner, start)
-        super().__init__(self._run, self.transducer)
+            transducer = OnnxTransducer(predictor, joiner, start)
+        super().__init__(self._run, transducer)
 
     def _run(self, features: Floats) -> Floats:
         if not len(features):

@@ -28,6 +28,8 @@ from lfmmi.text.words import (
 
 logger = logging.getLogger(__name__)
 
+_MAX_KEPT_GUESSES = 100_000  # A server is asked for new words without end.
+
 
 class Phones(Units):
     """Pronunciations from a lexicon. If that is all in one case, it matches text in any.
@@ -173,10 +175,14 @@ class Phones(Units):
         return self.g2p.headwords(self._lines) if self.g2p else {}
 
     def _guess(self, word: str) -> tuple[Spelling, ...]:
-        if self.g2p and word not in self._guesses:
+        if self.g2p is None:
+            return ()
+        if (guess := self._guesses.get(word)) is None:
+            if len(self._guesses) >= _MAX_KEPT_GUESSES:
+                self._guesses.clear()
             tokens = token_ids(self.g2p.pronounce(word), self.ids)
-            self._guesses[word] = (Spelling(tokens),) if tokens else ()
-        return self._guesses.get(word, ())
+            guess = self._guesses[word] = (Spelling(tokens),) if tokens else ()
+        return guess
 
     def state_dict(self) -> dict[str, Any]:
         lexicon = "\n".join(f"{word}\t{line}" for word, line in self._lines.items())
