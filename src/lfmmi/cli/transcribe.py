@@ -38,7 +38,7 @@ class _Job(NamedTuple):
 
 def _parser() -> argparse.ArgumentParser:
     parser = command_parser("transcribe", __doc__)
-    parser.add_argument("checkpoint", help="a run's final.ckpt, or hf:NAME")
+    parser.add_argument("checkpoint", help="a run's final.ckpt, an exported folder, or hf:NAME")
     parser.add_argument("audio", nargs="+", help="audio or video files, or folders of them")
     parser.add_argument(
         "--format",

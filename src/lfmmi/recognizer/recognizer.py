@@ -18,6 +18,7 @@ from lfmmi.files.text import StrPath
 from lfmmi.formats.results import Alignment, Transcription, joined, placed
 from lfmmi.lang.lang import Lang
 from lfmmi.models.description import Description
+from lfmmi.models.loading import open_acoustic_model
 from lfmmi.models.network import Network, ScoreFunction
 from lfmmi.recognizer.searches import Search, build_search, search_config
 from lfmmi.recognizer.searches.graph_config import GraphConfig
@@ -39,17 +40,12 @@ logger = logging.getLogger(__name__)
 
 
 def load(checkpoint: StrPath, *, device: str | torch.device = "cpu", **decode: Any) -> Recognizer:
-    """Load a checkpoint. Keywords, such as `lm="other.arpa"`, override its `decode.*` settings."""
-    from lfmmi.models.checkpoint import load_checkpoint  # It loads torch.
+    """Load a checkpoint, an exported folder, or `hf:NAME`.
 
-    system = load_checkpoint(checkpoint)
-    if not system.model.takes_audio:
-        raise InputError(f"{checkpoint}: a language model. Give an acoustic model's checkpoint.")
-    try:
-        system.model.to(device)
-    except (AssertionError, RuntimeError) as error:
-        raise InputError(f"The device {device!r} cannot be used ({error}). Try 'cpu'.") from None
-    return Recognizer(system, system.network, decode)
+    Keywords, such as `lm="other.arpa"`, override its `decode.*` settings.
+    """
+    model = open_acoustic_model(checkpoint, device)
+    return Recognizer(model, model.network, decode)
 
 
 class Recognizer:
