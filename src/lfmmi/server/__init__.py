@@ -1,0 +1,1 @@
+"""`lfmmi serve`: Vosk's websocket protocol, and a page of live captions."""
