@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 BLOCKED = ["torch", "pytorch_lightning", "torchmetrics", "lhotse", "hydra", "omegaconf"]
-RUNTIME = ["audio", "decoding", "files", "formats", "lang", "lm", "recognizer", "text"]
+RUNTIME = ["audio", "decoding", "files", "formats", "lang", "lm", "recognizer", "server", "text"]
 # These run a neural LM.
 NEED_TORCH = ["lfmmi.decoding.lattices.neural_rescoring"]
 

@@ -13,6 +13,7 @@ COMMANDS = {
     "evaluate": "decode and score data sets with checkpoints",
     "transcribe": "turn audio files into words and their times",
     "export": "write a model as a folder that runs without torch",
+    "serve": "recognise live audio for websocket clients, and show live captions",
     "info": "show what a model is, and where it came from",
     "align": "find the times of the words and phones of known transcripts",
     "check": "list a data set's problems before training",

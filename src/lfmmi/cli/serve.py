@@ -96,7 +96,7 @@ def main(argv: list[str]) -> int:
     check_integer("--max-connections", args.max_connections, 1)
     check_number("--idle-seconds", args.idle_seconds, 0.1, 1_000_000)
     if find_spec("websockets") is None:
-        raise InputError("Serving needs websockets. Run: pip install websockets")
+        raise InputError("Serving needs websockets. Run: pip install 'websockets>=17.4'")
     if "numpy" not in sys.modules:
         # The streams are what runs in parallel. Threads within each would only compete.
         os.environ.setdefault("OMP_NUM_THREADS", "1")

@@ -10,10 +10,10 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
+from lfmmi.decoding.graph.speller import Speller
 from lfmmi.errors import InputError
 from lfmmi.formats.results import Interval, Transcription
 from lfmmi.lang.lang import Lang
-from lfmmi.recognizer.searches.tokens import unspellable_words
 from lfmmi.text.words import in_case, split_words
 
 MAX_WORDS = 2000
@@ -54,8 +54,8 @@ class PhraseList:
         split = [phrase.split(" ") for phrase in phrases]
         listed = dict.fromkeys(word for words in split for word in words if word != UNKNOWN)
         in_model = {word: in_case(word, lang.case, known=lang.units.ids) for word in listed}
-        unspellable = unspellable_words(lang, set(in_model.values()))
-        self.left_out = [word for word in listed if in_model[word] in unspellable]
+        speller = Speller(lang)
+        self.left_out = [word for word in listed if not _can_spell(speller, in_model[word])]
         for word in self.left_out:
             del in_model[word]
         if not in_model:
@@ -89,3 +89,11 @@ class PhraseList:
             else:
                 rewritten.append(replace(word, label=label))
         return rewritten
+
+
+def _can_spell(speller: Speller, word: str) -> bool:
+    try:
+        speller.spell_or_guess([word], "phrase_list")
+    except InputError:
+        return False
+    return True

@@ -107,9 +107,9 @@ def warm_up(recognizer: Recognizer) -> None:
         session.final_reply()
 
     recognize()
-    # "abba" is for the G2P, and the LM's words are for a model that cannot spell it.
     word_lm = recognizer.description.word_lm
-    words = ["abba", *(word_lm.vocabulary[-3:] if word_lm else [])]
+    word = word_lm.vocabulary[-1] if word_lm else "ab"
+    words = [word, 3 * word[:3]]  # The second is made up, so that the G2P runs.
     for settings in (
         {"max_alternatives": 2},
         {"phrase_list": words},

@@ -130,12 +130,13 @@ class Phones(Units):
         return units
 
     def train_g2p(self) -> G2p:
-        return self.trained_g2p or G2p.train(
-            {
+        if self.trained_g2p is None:
+            pronunciations = {
                 word: [[*map(self.name, tokens)] for tokens, _ in self.own_spellings(word)]
                 for word in self._lines
             }
-        )
+            self.trained_g2p = G2p.train(pronunciations)
+        return self.trained_g2p
 
     def lists(self, word: str) -> bool:
         return self._line(word) is not None
