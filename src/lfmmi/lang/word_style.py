@@ -30,7 +30,8 @@ _TYPICAL_SHARE = 0.02
 
 @dataclass(frozen=True)
 class WordStyle:
-    """
+    """A model's case and punctuation.
+
     Attributes:
         case: "upper" or "lower", or None if the model has both or neither.
         marks: the punctuation that the model writes around words.
@@ -75,7 +76,7 @@ class WordStyle:
         ]
 
     def _has_foreign_mark(self, word: str) -> bool:
-        if word[0] not in _MARKS and word[-1] not in _MARKS:
+        if _MARKS.isdisjoint(word[:1] + word[-1:]):
             return False
         marks = _MARKS.intersection(word)
         return not marks <= self.marks and word not in self.unusual and not is_tag(word)
@@ -105,7 +106,7 @@ def _unusual(words: Iterable[str]) -> frozenset[str]:
 def _marks_of(unusual: Iterable[str], num_words: int) -> frozenset[str]:
     """The marks of a list of words whose transcripts were punctuated, or else none."""
     # Any lexicon may have abbreviations, so a full stop shows nothing.
-    edges = [word[index] for word in unusual for index in (0, -1) if word[index] in _MARKS]
+    edges = [mark for word in unusual for mark in word[:1] + word[-1:] if mark in _MARKS]
     is_punctuated = sum(mark != "." for mark in edges) > _TYPICAL_SHARE * num_words
     return frozenset(edges if is_punctuated else ())
 

@@ -75,7 +75,7 @@ def scan_lines(
             if not _is_word(table, word, data, start, cursor):
                 word = table.slots[_find_slot(table, data, start, cursor)]
             section.ids[row, column] = word
-            known &= word >= 0
+            known &= bool(word >= 0)
         backoff, cursor = 0.0, _skip_spaces(data, cursor)
         if data[cursor] != _NEWLINE:
             backoff, cursor = _number(data, cursor)
@@ -96,7 +96,7 @@ def _find_slot(table: WordTable, data: np.ndarray, start: int, end: int) -> int:
     slot = np.int64(code >> np.uint64(32)) & mask
     while table.slots[slot] >= 0 and not _is_word(table, table.slots[slot], data, start, end):
         slot = (slot + 1) & mask
-    return slot
+    return int(slot)
 
 
 @helper
@@ -134,7 +134,7 @@ def _number(data: np.ndarray, position: int) -> tuple[float, int]:
 @helper
 def _digits(data: np.ndarray, position: int, value: int) -> tuple[int, int]:
     while _ZERO <= data[position] <= _NINE:
-        value = 10 * value + np.int64(data[position]) - _ZERO
+        value = 10 * value + int(data[position] - _ZERO)
         position += 1
     return value, position
 

@@ -93,7 +93,7 @@ def follow(lm: Automaton, state: int, word: int) -> tuple[int, float]:
                 return target, cost + lm.costs[arc]
         history, backoff_cost = back_off(lm, history)
         cost += backoff_cost
-    return lowest, cost + lm.costs[word]
+    return int(lowest), cost + lm.costs[word]
 
 
 @helper
@@ -157,7 +157,7 @@ def read_packed(packed: np.ndarray, bits: int, index: int) -> int:
     )  # Unsigned, so that numba does not test for negative indices.
     cell = position >> np.uint64(5)
     pair = np.int64(packed[cell]) | np.int64(packed[cell + np.uint64(1)]) << 32
-    return (pair >> np.int64(position & np.uint64(31))) & ((1 << bits) - 1)
+    return int(pair >> np.int64(position & np.uint64(31))) & ((1 << bits) - 1)
 
 
 @helper
