@@ -11,7 +11,7 @@ from lfmmi.evaluation.perplexity import caveat
 from lfmmi.evaluation.records import Header, Record, Result
 from lfmmi.evaluation.report.calibration_plot import calibration_svg
 from lfmmi.evaluation.report.markup import Html, muted, page, section, table, tag
-from lfmmi.evaluation.report.posterior_plot import posterior_svg
+from lfmmi.evaluation.report.posterior_plot import MAX_FRAMES, posterior_svg
 from lfmmi.evaluation.summary import Metrics, counted, error_rates, notes, show, summary_table
 from lfmmi.metrics.edits import Errors
 
@@ -260,7 +260,10 @@ def _posteriors(result: Result) -> str:
         for example in result.examples
         if example.id in records
     ]
-    about = muted("Each unit's posterior, from 0 to 1, over the features. A blank is grey.")
+    about = muted(
+        "Each unit's posterior, from 0 to 1, over the features, for at most the first "
+        f"{MAX_FRAMES} output frames. A blank is grey."
+    )
     return section("Posteriors", about, *drawn) if drawn else ""
 
 

@@ -2,6 +2,7 @@
 
 import base64
 import io
+import math
 from html import escape
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from lfmmi.evaluation.examples import Example
 from lfmmi.support.masks import runs
 
+MAX_FRAMES = 120  # With more, the labels and curves are too crowded to read.
 _WIDTH = 1000
 _TOP, _BASE, _BOTTOM = 30, 120, 250  # The y of probability 1, of 0, and of the picture's foot.
 _VISIBLE = 0.05
@@ -21,6 +23,10 @@ def posterior_svg(example: Example) -> str:
     posteriors = np.nan_to_num(np.asarray(example.posteriors, dtype=np.float16)).astype(float)
     if not posteriors.size or not np.size(example.features):
         return ""
+    features = example.features
+    if len(posteriors) > MAX_FRAMES:
+        features = features[: math.ceil(len(features) * MAX_FRAMES / len(posteriors))]
+        posteriors = posteriors[:MAX_FRAMES]
     labels, groups = np.unique(
         example.labels or [str(index) for index in range(posteriors.shape[1])], return_inverse=True
     )
@@ -61,7 +67,7 @@ def posterior_svg(example: Example) -> str:
         f'<svg class="posteriors" viewBox="0 0 {_WIDTH} {_BOTTOM}" role="img" '
         'aria-label="Posteriors over features">'
         f'<image y="{_BASE + 4}" width="{_WIDTH}" height="{_BOTTOM - _BASE - 4}" '
-        f'preserveAspectRatio="none" href="data:image/png;base64,{_picture(example.features)}"/>'
+        f'preserveAspectRatio="none" href="data:image/png;base64,{_picture(features)}"/>'
         f"{''.join(shapes)}</svg>"
     )
 
