@@ -54,3 +54,10 @@ def test_a_file_that_format_1_names_is_still_used_or_its_setting_is_named(tmp_pa
         lfmmi.load(tmp_path / "old.ckpt").transcribe(AUDIO)
     names.write_text("BC :300\n")
     assert "BC" in lfmmi.load(tmp_path / "old.ckpt").transcribe(AUDIO).text
+
+
+def test_format_2_keeps_its_record():
+    system = load_checkpoint(FOLDER / "format-2/phrases.ckpt")
+    assert (system.provenance.version, system.provenance.seed) == ("0.2.0", 0)
+    assert system.provenance.metrics == {"test": {"wer": 50.0}}
+    assert (system.decode["phrases"], system.left_out) == (["BC :30"], {"rescore_lm": "large.arpa"})
