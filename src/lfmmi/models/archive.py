@@ -50,5 +50,5 @@ def _own_path(file: IO[bytes], path: StrPath) -> str:
     return own if os.path.exists(own) else os.fspath(path)
 
 
-def _copy_if_small(storage: torch.UntypedStorage, _device: str) -> torch.UntypedStorage:
+def _copy_if_small(storage: Any, _device: str) -> Any:
     return storage.clone() if storage.nbytes() <= _MAX_COPIED_BYTES else storage

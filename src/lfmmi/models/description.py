@@ -89,8 +89,8 @@ class Description:
         decode = self.decode | dict.fromkeys(external)
         if "graph" in external and self.lang is None:
             decode["method"] = "auto"  # With imported graphs, no search is left.
-        if isinstance(decode.get("phrases"), str):
-            decode["phrases"] = [line for _, line in read_lines(decode["phrases"])]
+        if isinstance(path := decode.get("phrases"), str):
+            decode["phrases"] = [line for _, line in read_lines(path)]
         parts = {"lang": self.lang, "denominator": self.denominator, "word_lm": self.word_lm}
         return {
             "model": self.spec,

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from functools import cache
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 import torch
 from torch import Tensor, nn
@@ -66,13 +66,13 @@ class Encoder(nn.Module):
 def as_encoder(module: nn.Module) -> Encoder:
     """Give `Encoder`'s defaults to any module that has `subsampling` and `output_dim`, in place."""
     if not isinstance(module, Encoder):
-        module.__class__ = _encoder_subclass(type(module))
+        module.__class__ = _encoder_subclass(cast(type, type(module)))
     assert isinstance(module, Encoder)
     return module
 
 
 @cache
-def _encoder_subclass(cls: type[nn.Module]) -> type[Encoder]:
+def _encoder_subclass(cls: type) -> type[Encoder]:
     def reduce(self: Encoder) -> tuple[Any, ...]:  # Pickle cannot find this class by its name.
         return _new_encoder, (cls,), self.__getstate__()
 
@@ -80,7 +80,7 @@ def _encoder_subclass(cls: type[nn.Module]) -> type[Encoder]:
     return type(cls.__name__, bases, {"__reduce__": reduce})
 
 
-def _new_encoder(cls: type[nn.Module]) -> Encoder:
+def _new_encoder(cls: type) -> Encoder:
     return object.__new__(_encoder_subclass(cls))
 
 
