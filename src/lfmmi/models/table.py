@@ -20,6 +20,7 @@ from lfmmi.models.encoders.pretrained import Pretrained
 from lfmmi.models.encoders.tdnnf import Tdnnf
 from lfmmi.models.lm import LanguageModel
 from lfmmi.models.provenance import portable_name
+from lfmmi.models.specs import ensemble_members, is_ensemble
 from lfmmi.models.transducer import TransducerModel
 from lfmmi.support.registry import Registry
 from lfmmi.support.settings import check_choice, configured
@@ -69,38 +70,11 @@ def model_class(description: Mapping[str, Any]) -> type[Model]:
     return MODELS[description.get("kind")]
 
 
-def is_ensemble(encoder: Mapping[str, Any]) -> bool:
-    return encoder.get("kind") == "ensemble"
-
-
-def ensemble_members(encoder: Mapping[str, Any]) -> list[Mapping[str, Any]]:
-    """The descriptions of an ensemble's encoders. Any other encoder has none."""
-    return list(encoder.get("members") or []) if is_ensemble(encoder) else []
-
-
 def is_pretrained(encoder: Mapping[str, Any]) -> bool:
     """Whether an encoder's description is of a pretrained one, or of an ensemble with one."""
     if is_ensemble(encoder):
         return any(map(is_pretrained, ensemble_members(encoder)))
     return bool(encoder) and _encoder_class(encoder).is_pretrained
-
-
-def ensemble_spec(spec: Mapping[str, Any], count: int) -> dict[str, Any]:
-    """The description of a model with `count` encoders like this one's, side by side."""
-    return {**spec, "encoder": {"kind": "ensemble", "members": [spec["encoder"]] * count}}
-
-
-def with_overrides(spec: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
-    """A model's or an encoder's description, changed. An ensemble passes changes to its members."""
-    if is_ensemble(spec) and not is_ensemble(overrides):
-        return {
-            **spec,
-            "members": [with_overrides(member, overrides) for member in spec["members"]],
-        }
-    changed = {**spec, **overrides}
-    if "encoder" in spec and "encoder" in overrides:
-        changed["encoder"] = with_overrides(spec["encoder"], overrides["encoder"])
-    return changed
 
 
 def defining_options(encoder: Mapping[str, Any]) -> dict[str, Any]:

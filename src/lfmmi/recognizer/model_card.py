@@ -8,6 +8,7 @@ from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 from lfmmi.models.exported import ExportedModel
+from lfmmi.models.specs import ensemble_members
 from lfmmi.recognizer.searches import search_config
 
 if TYPE_CHECKING:
@@ -125,7 +126,7 @@ def _rows(facts: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
 
 
 def _encoder_name(encoder: Mapping[str, Any]) -> str:
-    if encoder["kind"] == "ensemble" and (members := encoder.get("members")):
+    if members := ensemble_members(encoder):
         return f"an ensemble of {len(members)}, each {_encoder_name(members[0])}"
     return f"{encoder['kind']} {encoder.get('name') or ''}".strip()
 

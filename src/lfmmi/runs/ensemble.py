@@ -16,7 +16,7 @@ import torch
 from lfmmi.errors import InputError
 from lfmmi.models.base import Model
 from lfmmi.models.checkpoint import System, load_checkpoint, read_checkpoint
-from lfmmi.models.table import ensemble_spec
+from lfmmi.models.specs import ensemble_spec
 from lfmmi.runs.config import TrainConfig
 from lfmmi.runs.folder import RunFolder
 from lfmmi.training.callbacks.checkpoints import is_intact

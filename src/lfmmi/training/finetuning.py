@@ -20,7 +20,8 @@ from lfmmi.lang.units.phones import Phones
 from lfmmi.lm.mix import mix_lms
 from lfmmi.lm.ngram import ArpaLm
 from lfmmi.models.checkpoint import System, load_checkpoint
-from lfmmi.models.table import portable_spec, with_overrides
+from lfmmi.models.specs import with_overrides
+from lfmmi.models.table import portable_spec
 from lfmmi.recognizer.searches import DecodeConfig, merge_settings
 from lfmmi.support.settings import configured
 from lfmmi.text.normalize import normalize_text
