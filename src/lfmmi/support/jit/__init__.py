@@ -15,6 +15,7 @@ from typing import Any
 
 import numba
 from llvmlite import binding
+from numba.core.caching import FunctionCache
 
 from lfmmi.errors import InputError
 
@@ -50,6 +51,18 @@ _SHARED_SOURCES = {
 }
 
 
+class _KernelCache(FunctionCache):
+    """numba's cache, without setting up the compiler before each look-up.
+
+    That takes a third of a short command's time, and imports much of SciPy. A cached kernel needs
+    none of it, having no reference counts, and compiling a new one sets the compiler up anyway.
+    """
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(sig, target_context)
+
+
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile, on first use, a function that Python calls. It releases the GIL."""
     if _CONFIG.DISABLE_JIT:
@@ -59,11 +72,12 @@ def kernel(function: Callable[..., Any]) -> Any:
         )
     # numba notices changes only to the function's own file, but names its cache after the function.
     function.__qualname__ += f"_{_shared_digest(function.__module__)}"
+    compiled: Any = numba.njit(nogil=True, **_OPTIONS)(function)
     try:
-        return numba.njit(nogil=True, cache=True, **_OPTIONS)(function)
+        compiled._cache = _KernelCache(function)
     except RuntimeError:  # Neither the package's folder nor the user's cache is writable.
         _warn_uncached()
-        return numba.njit(nogil=True, **_OPTIONS)(function)
+    return compiled
 
 
 def helper(function: Callable[..., Any]) -> Any:
