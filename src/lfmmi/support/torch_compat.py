@@ -38,3 +38,8 @@ class KeepsDtypes(torch.nn.Module):
 
     def _apply(self, fn: Callable[[Tensor], Tensor], *args: Any, **kwargs: Any) -> Any:
         return super()._apply(lambda tensor: tensor.to(fn(tensor).device), *args, **kwargs)
+
+
+def assume_at_least(size: int, least: int) -> None:
+    """Tell `torch.export` of a bound on a size that it read from a tensor."""
+    torch._check(size >= least)

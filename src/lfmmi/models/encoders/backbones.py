@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -15,8 +16,10 @@ from lfmmi.errors import InputError
 from lfmmi.models.encoders.base import frame_mask
 from lfmmi.models.encoders.hub import build_encoder_module
 from lfmmi.support.hugging_face import import_transformers
+from lfmmi.support.torch_compat import assume_at_least
 
 _FFT, _HOP = 400, 160  # Whisper's, in samples.
+_EPSILON = 1e-7  # Of wav2vec 2.0's normalisation.
 
 
 class Backbone(nn.Module):
@@ -38,6 +41,10 @@ class Backbone(nn.Module):
         self.model = model
         self.dim: int = model.config.hidden_size
         self.num_layers = len(transformer.layers)
+
+    def forward_for_export(self, rows: Tensor, every_layer: bool) -> list[Tensor]:
+        """`forward` of one utterance's (frames, waveform.DIMS), with no loop over its length."""
+        raise NotImplementedError
 
 
 class Wav2Vec2(Backbone):
@@ -75,9 +82,25 @@ class Wav2Vec2(Backbone):
         rows = torch.arange(len(waves), device=last.device)[:, None]
         return [output[rows, times] for output in (*outputs, last)]
 
+    def forward_for_export(self, rows: Tensor, every_layer: bool) -> list[Tensor]:
+        model, wave = self.model, rows[:, :-1].flatten()
+        samples = (wave.shape[0] - rows[-1, -1].long()).clamp(min=self._receptive_field).item()
+        # Tracing must know that no convolution is left empty. The graph serves any length.
+        assume_at_least(samples, self._receptive_field + 4 * FRAME_SAMPLES)
+        wave = functional.pad(wave, (0, self._receptive_field))
+        wave = wave.index_select(0, torch.arange(samples))
+        if self._normalize:
+            wave = wave - wave.mean()
+            wave = wave * (wave.square().mean() + _EPSILON).rsqrt()
+        hidden = _first(model.feature_projection(model.feature_extractor(wave[None]).mT))
+        with _outputs_of(model.encoder.layers[:-1] if every_layer else []) as outputs:
+            last = model.encoder(hidden)[0]
+        times = torch.arange(rows.shape[0]).clamp(max=last.shape[1] - 1)
+        return [output.index_select(1, times) for output in (*outputs, last)]
+
     def _prepared(self, wave: Tensor) -> Tensor:
         wave = functional.pad(wave, (0, max(self._receptive_field - len(wave), 0)))
-        return functional.layer_norm(wave, wave.shape, eps=1e-7) if self._normalize else wave
+        return functional.layer_norm(wave, wave.shape, eps=_EPSILON) if self._normalize else wave
 
 
 class Whisper(Backbone):
@@ -118,6 +141,42 @@ class Whisper(Backbone):
             for output in (*outputs, model.layer_norm(hidden))
         ]
 
+    def forward_for_export(self, rows: Tensor, every_layer: bool) -> list[Tensor]:
+        """The windows are a batch, in which the last is masked to its own length."""
+        model, frames = self.model, rows.shape[0]
+        windows = (torch.full((), frames) + self._window - 1) // self._window
+        size = (frames + windows - 1) // windows
+        count, width = windows.item(), (size + self._padding).clamp(max=self._window).item()
+        assume_at_least(count, 2)  # Tracing treats a size of 1 apart. The graph serves it too.
+        assume_at_least(width, 4)
+        starts = torch.arange(count)[:, None] * size
+        spoken = (frames - starts).minimum(size)
+        lengths = (spoken + self._padding).clamp(max=self._window)
+
+        # Each window's samples, then silence, and both ends mirrored as `torch.stft` does.
+        times = (torch.arange(width * FRAME_SAMPLES + _FFT - _HOP) - _FFT // 2).abs()
+        times = times.minimum(2 * (lengths * FRAME_SAMPLES - 1) - times).clamp(min=0)
+        wave = rows[:, :-1].flatten()
+        waves = wave[(starts * FRAME_SAMPLES + times).clamp(max=wave.shape[0] - 1)]
+        waves = waves * (times < spoken * FRAME_SAMPLES)
+        parts = functional.conv1d(waves[:, None], _fourier_kernels(), stride=_HOP).square()
+        mel = (self.mel_filters.repeat(1, 2) @ parts).clamp(min=1e-10).log10()
+        inside = (torch.arange(mel.shape[2]) < 2 * lengths)[:, None]
+        loudest = mel.masked_fill(~inside, -math.inf).amax((1, 2), keepdim=True)
+        mel = (mel.maximum(loudest - 8) + 4) / 4 * inside
+
+        hidden = functional.gelu(model.conv2(functional.gelu(model.conv1(mel)) * inside)).mT
+        positions = torch.arange(hidden.shape[1])
+        hidden = hidden + model.embed_positions.weight.index_select(0, positions)
+        with _outputs_of(model.layers[:-1] if every_layer else []) as outputs:
+            for layer in model.layers:
+                hidden = _first(layer(hidden, (positions < lengths)[:, None, None]))
+        times = torch.arange(frames)
+        return [
+            output[times // size, times % size][None]
+            for output in (*outputs, model.layer_norm(hidden))
+        ]
+
     def _embedded(self, wave: Tensor, masked: Tensor) -> Tensor:
         """(samples,) and (frames,) to the first layer's input, (frames and padding, dim)."""
         model, frames = self.model, min(len(masked) + self._padding, self._window)
@@ -142,6 +201,13 @@ def build_backbone(
     if config["model_type"] == "whisper":
         return Whisper(model, layers, pad_seconds)
     return Wav2Vec2(model, layers, config.get("do_normalize", True))
+
+
+def _fourier_kernels() -> Tensor:
+    """(2 * bins, 1, _FFT): the real and then the imaginary parts of a Hann-windowed DFT."""
+    window = np.hanning(_FFT + 1)[:-1]
+    basis = np.fft.rfft(np.diag(window), axis=0)
+    return torch.from_numpy(np.concatenate([basis.real, basis.imag])[:, None].astype(np.float32))
 
 
 @contextmanager

@@ -106,9 +106,12 @@ class Pretrained(Encoder):
             features = (layers * self.mix.softmax(0)[:, None]).sum(2)
         keep = frame_mask(lengths, features.shape[1], features.device)
         features = features * (keep & ~masked if self.frozen else keep)[:, :, None]
-        features = functional.pad(features, (0, 0, 0, -features.shape[1] % self.subsampling))
-        stacked = features.unflatten(1, (-1, self.subsampling)).flatten(2)
-        packing = Packing(output_lengths(lengths, self.subsampling), stacked.shape[1], keep.device)
+        frames = (features.shape[1] + self.subsampling - 1) // self.subsampling
+        features = functional.pad(
+            features, (0, 0, 0, frames * self.subsampling - features.shape[1])
+        )
+        stacked = features.unflatten(1, (frames, self.subsampling)).flatten(2)
+        packing = Packing(output_lengths(lengths, self.subsampling), frames, keep.device)
         rows = self.project[:1](packing.pack(stacked))
         if self.training and self._input_dropout:
             # After the normalisation, whose statistics must be those of evaluation.
@@ -146,12 +149,15 @@ class Pretrained(Encoder):
 
     def _run_backbone(self, features: Tensor, lengths: Tensor, masked: Tensor) -> Tensor:
         """(batch, frames, dims) of the last layer, or of every layer side by side."""
-        waves = waveform.from_frames(features, lengths)
         # A frozen network runs without dropout. Its mode is restored afterwards, since Lightning
         # warns of modules that stay in evaluation mode.
         self.backbone.train(self.training and not self.frozen)
         with without_cudnn_attention():
-            outputs = self.backbone(waves, masked, self.mix is not None)
+            if torch.compiler.is_exporting():
+                outputs = self.backbone.forward_for_export(features[0], self.mix is not None)
+            else:
+                waves = waveform.from_frames(features, lengths)
+                outputs = self.backbone(waves, masked, self.mix is not None)
         self.backbone.train(self.training)
         if self.mix is None:
             return outputs[0]
