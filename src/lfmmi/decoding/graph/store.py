@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import zipfile
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -176,11 +175,11 @@ class DecodingGraph:
 
 
 def is_graph_file(path: StrPath) -> bool:
-    """Whether `lfmmi graph` wrote it, in any format. An empty file counts, as mktemp leaves one."""
+    """Whether `lfmmi graph` wrote it, in any format."""
     try:
         if zipfile.is_zipfile(path):
             return is_graph_archive(path)
-        return not os.path.getsize(path) or bool(_read_state(path))
+        return bool(_read_state(path))
     except (OSError, ValueError):
         return False
 

@@ -31,6 +31,7 @@ class LatticePath:
         acoustic_cost: minus the sum of the scores.
         reached_final: False if no whole sentence survived the beam, and this is the best part.
         confidences: each word's posterior probability, where it was asked for.
+        columns: (frames,) the score column that each frame reads.
     """
 
     words: list[str]
@@ -39,6 +40,7 @@ class LatticePath:
     acoustic_cost: float
     reached_final: bool
     confidences: list[float] = field(default_factory=list)
+    columns: Array = field(default_factory=lambda: np.zeros(0, int), compare=False, repr=False)
 
     @property
     def text(self) -> str:
@@ -193,12 +195,14 @@ class Lattice:
         label_frames = [max(end - 1, 0) for end in accumulate(map(len, pieces[:-1]))]
         words = self.word[path[:-1]].tolist()
         graph_cost = self.lm_weight * self.graph_cost[path].sum() + self.phrase_cost[path].sum()
+        columns = np.concatenate(pieces)
         return LatticePath(
             words,
-            self._spans(np.concatenate(pieces), label_frames),
+            self._spans(columns, label_frames),
             float(graph_cost + self.insertion_penalty * len(words)),
             acoustic_cost,
             self.reached_final,
+            columns=columns,
         )
 
     def _spans(self, columns: Array, label_frames: list[int]) -> list[tuple[int, int]]:

@@ -13,7 +13,8 @@ import numpy as np
 
 from lfmmi.decoding.graph.decoder import GraphDecoder
 from lfmmi.decoding.graph.spelling import OOV_WORD, spell_words
-from lfmmi.decoding.lattices.lattice import Lattice
+from lfmmi.decoding.lattices.acoustic_fit import confidence_ceilings
+from lfmmi.decoding.lattices.lattice import Lattice, LatticePath
 from lfmmi.decoding.lattices.rescoring import interpolate, rescore
 from lfmmi.formats.results import Interval, Transcription
 from lfmmi.models.description import Description
@@ -91,9 +92,13 @@ class GraphSearch(Search[GraphConfig]):
     def start_sentence(self, *, is_first: bool) -> GraphSentence:
         return GraphSentence(self, self._decoder(), is_first)
 
-    def transcription_of(self, lattice: Lattice) -> Transcription:
-        """Rescore a lattice of this search's decoder, and read its words."""
-        return self._transcription(self._weighted(*self._rescored(lattice)))
+    def transcription_of(self, lattice: Lattice, scores: Floats) -> Transcription:
+        """Rescore a lattice of this search's decoder, and read its words.
+
+        Args:
+            scores: (frames, classes) what the lattice was decoded from.
+        """
+        return self._transcription(self._weighted(*self._rescored(lattice)), scores)
 
     def penalized(self, scores: Any) -> Floats:
         """(..., classes) as the decoder reads them: with `silence_penalty`.
@@ -123,8 +128,9 @@ class GraphSearch(Search[GraphConfig]):
         return texts
 
     def _decode(self, scores: Any, lengths: Ints) -> list[Transcription]:
-        lattices = self._lattices(scores, lengths)
-        return [self._transcription(self._weighted(*found)) for found in lattices]
+        scores = as_array(scores)
+        results = zip(self._lattices(scores, lengths), scores, strict=True)
+        return [self._transcription(self._weighted(*found), own) for found, own in results]
 
     @property
     def _spells_words(self) -> bool:
@@ -170,11 +176,11 @@ class GraphSearch(Search[GraphConfig]):
             lattice = interpolate(lattice, costs, self.config.rescore_weight)
         return lattice.rescaled(self.config.lm_weight, self.config.insertion_penalty)
 
-    def _transcription(self, lattice: Lattice) -> Transcription:
+    def _transcription(self, lattice: Lattice, scores: Floats) -> Transcription:
         config = self.config
         best = lattice.best(config.confidence_scale if config.lattice_beam else None)
         words = self._intervals(best.words, best.spans)
-        for index, confidence in enumerate(best.confidences):
+        for index, confidence in enumerate(self._confidences(best, scores)):
             word, score = words[index], math.log(max(confidence, 1e-10))
             words[index] = Interval(word.label, word.start, word.end, score)
         others = lattice.nbest(config.nbest) if config.nbest else []
@@ -182,3 +188,12 @@ class GraphSearch(Search[GraphConfig]):
         return LatticeTranscription(
             best.text, words, alternatives, best.reached_final, lattice=lattice
         )
+
+    def _confidences(self, path: LatticePath, scores: Floats) -> list[float]:
+        """Each word's posterior in the lattice, but no more than its fit to the audio allows."""
+        if not path.confidences:
+            return []
+        lang = self.description.lang
+        is_ctc = lang is not None and not lang.mmi
+        ceilings = confidence_ceilings(path, scores, self._graph.fillers, is_ctc=is_ctc)
+        return list(np.minimum(path.confidences, ceilings))

@@ -44,7 +44,8 @@ class GraphSentence(Sentence):
         return Progress(" ".join(words), silent_frames, end_cost)
 
     def result(self) -> Transcription:
-        return self._search.transcription_of(self._stream.lattice())
+        scores = self.scores() if self.num_frames else np.zeros((0, self._graph.num_classes))
+        return self._search.transcription_of(self._stream.lattice(), scores)
 
     def _read(self, scores: Floats) -> None:
         if self._is_between_words and self._graph.fillers:
