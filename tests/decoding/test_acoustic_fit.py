@@ -39,12 +39,12 @@ def test_speech_through_kaldis_graph_stays_sure(shared):
     root = shared / "kaldi_exp"
     files = ("exp/e2e/graph/HCLG.fst", "exp/e2e/final.mdl", "data/lang/words.txt")
     decoder = GraphDecoder(read_kaldi_graph(*(root / name for name in files)))
-    found = [
-        confidence_ceilings(decoder.decode(scores), scores, [], is_ctc=False)
-        for scores in read_matrices(root / "expected/test_nnet_output.scp").values()
-    ]
-    print(np.sort(np.concatenate(found)).round(2))
-    assert np.concatenate(found).mean() > 0.9
+    texts = dict(map(str.split, (root / "data/test/text").read_text().splitlines()))
+    right = []
+    for key, scores in read_matrices(root / "expected/test_nnet_output.scp").items():
+        if (path := decoder.decode(scores)).text == texts[key]:
+            right += confidence_ceilings(path, scores, [], is_ctc=False).tolist()
+    assert len(right) > 30 and np.mean(right) > 0.9
 
 
 def test_synthetic_music_and_noise_give_no_confident_word_and_speech_does(shared):

@@ -3,26 +3,35 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING
+from typing import Any, Protocol
 
 import numpy as np
 
 from lfmmi.decoding.graph.decoder import GraphDecoder
 from lfmmi.decoding.graph.spelling import OOV_WORD
+from lfmmi.decoding.lattices.lattice import Lattice
 from lfmmi.formats.results import Transcription
 from lfmmi.lang.topology import continues
+from lfmmi.models.description import Description
 from lfmmi.recognizer.searches.sentence import Progress, Sentence
 from lfmmi.support.arrays import Floats, Ints
-
-if TYPE_CHECKING:
-    from lfmmi.recognizer.searches.graph import GraphSearch
 
 # Kaldi's graphs do not say which columns are silence. A word ends within so long of its label.
 _LONGEST_WORD_SECONDS = 1.0
 
 
+class _GraphSearch(Protocol):
+    """What a sentence needs of the `GraphSearch` that makes it."""
+
+    description: Description
+
+    def penalized(self, scores: Any) -> Floats: ...
+
+    def transcription_of(self, lattice: Lattice, scores: Floats) -> Transcription: ...
+
+
 class GraphSentence(Sentence):
-    def __init__(self, search: GraphSearch, decoder: GraphDecoder, is_first: bool) -> None:
+    def __init__(self, search: _GraphSearch, decoder: GraphDecoder, is_first: bool) -> None:
         super().__init__()
         self._search, self._graph = search, decoder.graph
         self._stream = decoder.stream(compact=True)
