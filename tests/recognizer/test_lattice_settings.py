@@ -12,10 +12,10 @@ import torch
 import lfmmi
 from lfmmi.audio.features import FeatureConfig
 from lfmmi.decoding.graph.decoder import GraphDecoder
+from lfmmi.formats.results import _best_combinations
 from lfmmi.lm.estimate import estimate_lm
 from lfmmi.models.base import Outputs
 from lfmmi.models.checkpoint import System
-from lfmmi.recognizer.recognizer import _best_combinations
 from lfmmi.recognizer.searches import make_search
 from tests import commands
 from tests.decoding.spoken import say

@@ -6,7 +6,7 @@ from typing import BinaryIO
 # So many bytes after the audio may be tags.
 MAX_TAG_BYTES = 1 << 13
 # Programs that write WAV to a pipe cannot know its size, and put 0 or about 2^31 or 2^32.
-_UNKNOWN_WAV_SIZE = 0x7FFF0000
+UNKNOWN_WAV_SIZE = 0x7FFF0000
 _MAX_WAV_HEADER_BYTES = 1 << 24
 _MAX_OGG_PAGE_BYTES = 1 << 16
 _OGG_HEADER_BYTES = 27  # Its last byte is the number of segment sizes that follow it.
@@ -31,7 +31,7 @@ def wav_has_exact_byte_rate(file: BinaryIO) -> bool:
 def wav_size_fault(file: BinaryIO, size: int) -> str | None:
     """A message if the file, of `size` bytes, holds less or more audio than its header claims."""
     offset, claimed = _wav_data_chunk(file)
-    if not 0 < claimed < _UNKNOWN_WAV_SIZE or peek(file, 0, 4) != b"RIFF":
+    if not 0 < claimed < UNKNOWN_WAV_SIZE or peek(file, 0, 4) != b"RIFF":
         return None
     if claimed > size:  # Not the rest of the file: some writers count the header too.
         return (

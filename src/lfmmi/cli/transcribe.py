@@ -3,6 +3,7 @@
 examples:
   lfmmi transcribe runs/mine/final.ckpt lectures/ --format srt --out-dir subtitles
   lfmmi transcribe runs/mine/final.ckpt talk.wav call.flac --format ctm
+  arecord -f S16_LE -r 16000 | lfmmi transcribe runs/mine/final.ckpt - --stream
 """
 
 from __future__ import annotations
@@ -39,7 +40,9 @@ class _Job(NamedTuple):
 def _parser() -> argparse.ArgumentParser:
     parser = command_parser("transcribe", __doc__)
     parser.add_argument("checkpoint", help="a run's final.ckpt, an exported folder, or hf:NAME")
-    parser.add_argument("audio", nargs="+", help="audio or video files, or folders of them")
+    parser.add_argument(
+        "audio", nargs="+", help="audio or video files, folders of them, or - for standard input"
+    )
     parser.add_argument(
         "--format",
         choices=["text", "json", "ctm", "srt", "vtt"],
@@ -64,6 +67,24 @@ def _parser() -> argparse.ArgumentParser:
         metavar="KEY=VALUE",
         help="override a decode setting, such as lm=FILE.arpa or graph=FILE; may be repeated",
     )
+    parser.add_argument(
+        "--stream",
+        action="store_true",
+        help="print each sentence as it ends, and on a terminal the words so far",
+    )
+    parser.add_argument(
+        "--pause",
+        type=float,
+        metavar="SECONDS",
+        help="with --stream: the silence that ends a sentence, or half of it where the LM expects "
+        "the end (default: 1)",
+    )
+    parser.add_argument(
+        "--sample-rate",
+        type=int,
+        metavar="HZ",
+        help="with --stream: the input is raw 16-bit mono PCM at this rate",
+    )
     parser.add_argument("--device", default="cpu", help="such as cuda (default: cpu)")
     add_overwrite(parser)
     add_imports(parser)
@@ -80,6 +101,7 @@ def _channel(text: str) -> int | str:
 
 def main(argv: list[str]) -> int:
     args = _parser().parse_intermixed_args(argv)
+    _check_stream_options(args)
     with without_collecting_garbage():
         from lfmmi.files.outputs import Outputs, named_paths
         from lfmmi.recognizer.recognizer import load
@@ -93,6 +115,9 @@ def main(argv: list[str]) -> int:
         import_modules(vars(args))
         recognizer = load(args.checkpoint, device=args.device, **settings)
         recognizer.load_search()  # So that a bad LM is reported once, and not for each file.
+    if args.stream:
+        _stream(recognizer, jobs[0], args)
+        return 0
     failures = 0
     with progress("Transcribing", len(jobs), "files") as advance:
         for job in jobs:
@@ -111,6 +136,31 @@ def main(argv: list[str]) -> int:
                     print(text, end="", flush=True)
             advance(1)
     return int(failures > 0)
+
+
+def _check_stream_options(args: argparse.Namespace) -> None:
+    if "-" in args.audio:
+        if len(args.audio) > 1 or args.out_dir or args.channel == "each":
+            raise InputError("Standard input takes no other audio, --out-dir or --channel each.")
+        if sys.stdin is None or sys.stdin.isatty():
+            raise InputError("- reads audio from standard input. Pipe some in, as from arecord.")
+    if not args.stream:
+        if args.pause is not None or args.sample_rate is not None:
+            raise InputError("--pause and --sample-rate are for --stream. Add that, or drop them.")
+    elif len(args.audio) > 1 or os.path.isdir(args.audio[0]) or args.channel == "each":
+        raise InputError("--stream reads one input, as one channel. Run a command for each.")
+    elif args.out_dir or args.format in ("srt", "vtt"):
+        raise InputError("--stream prints text, json or ctm. For files or subtitles, drop it.")
+
+
+def _stream(recognizer: Recognizer, job: _Job, args: argparse.Namespace) -> None:
+    from lfmmi.cli.live import live_sentences
+    from lfmmi.recognizer.stream.endpoints import Endpoints
+
+    endpoints = Endpoints() if args.pause is None else Endpoints(args.pause)
+    sentences = live_sentences(recognizer, job.audio, args.sample_rate, args.channel, endpoints)
+    for sentence in sentences:
+        print(_formatted({args.channel: sentence}, job, args), end="", flush=True)
 
 
 def decode_settings(arguments: list[str]) -> dict[str, Any]:
@@ -150,7 +200,7 @@ def _jobs(args: argparse.Namespace) -> list[_Job]:
     sources: dict[Path, str] = {}
     suffix = ".txt" if args.format == "text" else f".{args.format}"
     for given in args.audio:
-        is_folder = os.path.isdir(given)
+        is_folder = given != "-" and os.path.isdir(given)
         if not (found := recordings_under(given) if is_folder else [given]):
             raise InputError(f"{given}: holds no audio or video file. Check the folder.")
         for path in found:
@@ -183,8 +233,9 @@ def _transcribe(
         channels = list(range(len(no_samples)))
     else:
         channels = [channel]
+    audio = sys.stdin.buffer if path == "-" else path
     return {
-        number: recognizer.transcribe(path, channel=number, progress_bar=progress_bar)
+        number: recognizer.transcribe(audio, channel=number, progress_bar=progress_bar)
         for number in channels
     }
 
