@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from lfmmi import Endpoints, InputError, Recognizer
+from lfmmi.audio.features import Extractor
 from tests.recognizer.numpy_models import RATE, recognizer, say
 
 SEARCHES = [
@@ -81,6 +82,40 @@ def test_the_delay_of_an_endpoint_is_a_setting(method, share, pause):
     assert stream.accept(say("AB CA")[: RATE * 1]) == []
     assert stream.accept(silence(share * pause - 0.15)) == []
     assert texts(stream.accept(silence(0.3))) == ["AB CA"]
+
+
+@pytest.mark.parametrize("level", [0, 1e-3])
+def test_a_steady_background_gives_no_words_and_shifts_no_times(level):
+    model = recognizer()
+    hear = model.load_search().network.scores
+    letter = hear(Extractor(model.description.features)(say("A"), RATE))[13]
+    gullible = Recognizer(
+        replace(model.description, traits=replace(model.description.traits, context=(70, 50))),
+        lambda features: np.where(after_long_silence(features)[:, None], letter, hear(features)),
+    )
+
+    def after_long_silence(features):
+        loud = np.convolve(features.max(1) > 22, np.ones(121))[50 : 50 + len(features)]
+        return loud == 0
+
+    noise = level * np.random.default_rng(0).standard_normal(6 * RATE)
+    samples = np.concatenate([say("BC"), noise, say("CB")])
+    features = Extractor(model.description.features)(samples, RATE)
+    assert after_long_silence(features).any()
+    words = [word for s in sentences_of(gullible.stream(RATE), samples) for word in s.words]
+    assert [word for word in words if word.end > 0.5 and word.start < 5.8] == []
+    assert words[-1].end == pytest.approx(6.8, abs=0.03)
+
+
+def test_a_transducers_partial_words_are_those_of_one_greedy_search():
+    search = recognizer("transducer", method="greedy").load_search()
+    logits = np.random.default_rng(0).normal(0, 2, (30, search.description.num_classes))
+    scores = (logits - 20).astype(np.float32).repeat(2, 0)
+    sentence = search.start_sentence(is_first=True)
+    for chunk in np.split(scores, [1, 8, 9, 31]):
+        sentence.advance(chunk)
+    whole = search.decode_one(scores)
+    assert whole.finished and len(whole.text) > 5 and sentence.progress().text == whole.text
 
 
 def test_an_unlikely_end_waits_longer():

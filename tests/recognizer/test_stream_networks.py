@@ -61,25 +61,10 @@ def test_random_cuts_give_the_scores_of_the_whole(kind, encoder, rate):
 @pytest.mark.parametrize(("kind", "encoder"), MODELS)
 def test_a_short_stream_has_the_offline_words(kind, encoder):
     system, samples = system_of(kind, encoder), say("ABC")
-    model = Recognizer(system, system.network)
+    decode = {"insertion_penalty": -20.0} if kind == "chain" else {}  # Or it would write nothing.
+    model = Recognizer(system, system.network, decode)
     stream = model.stream(RATE)
     sentences = stream.accept(samples) + stream.finish()
     words = [(word.label, word.start) for sentence in sentences for word in sentence.words]
     offline = model.transcribe(samples, sample_rate=RATE)
     assert words and words == [(word.label, word.start) for word in offline.words]
-
-
-@pytest.mark.parametrize(("kind", "encoder"), MODELS[1:])
-def test_partial_words_are_those_of_one_greedy_search(kind, encoder):
-    system = system_of(kind, encoder)
-    search = Recognizer(system, system.network, {"method": "greedy"}).load_search()
-    width = system.network.scores(np.zeros((9, 20), np.float32)).shape[1]
-    scores = np.random.default_rng(0).normal(0, 1, (30, width)).astype(np.float32).repeat(2, 0)
-    with torch.no_grad():  # A random transducer would otherwise never leave its first frame.
-        if kind == "transducer":
-            system.model.head.bias[0] += 0.5
-    sentence = search.start_sentence(is_first=True)
-    for chunk in np.split(scores, [1, 8, 9, 31]):
-        sentence.advance(chunk)
-    whole = search.decode_one(scores)
-    assert whole.finished and whole.text and sentence.progress().text == whole.text

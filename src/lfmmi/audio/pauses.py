@@ -28,7 +28,7 @@ LONGEST_PIECE = 400
 _SHORTEST_PIECE = 50
 _MIN_PAUSE = 4
 _MIN_DIGITAL_SILENCE = 6  # A long recording is cut at so many blocks of zeros.
-_LONG_SILENCE = 18
+LONG_SILENCE = 18
 KEPT_MARGIN = 4  # Of a silence that is dropped, at each end.
 STEADY_BLOCKS = 10  # Sound is steady if its energy hardly changes for so long.
 _LOUDNESS_REACH = 60  # A block is quiet compared with the loudest within this distance.
@@ -56,8 +56,10 @@ _MAX_DEVIATION_DB = 1.6
 
 def block_energies(samples: Samples, size: int) -> Energies:
     """(blocks,) for (samples,). Taking differences leaves out offsets and rumble."""
-    padded = np.pad(samples, (0, -len(samples) % size), mode="reflect") if len(samples) else samples
-    return np.square(np.diff(padded.reshape(-1, size)), dtype=np.float64).mean(1)
+    if missing := -len(samples) % size:
+        samples = np.pad(samples, (0, missing), mode="reflect")
+    blocks = samples.reshape(-1, size)
+    return np.square(blocks[:, 1:] - blocks[:, :-1], dtype=np.float64).sum(1) / (size - 1)
 
 
 def band_levels(samples: Samples, size: int, rate: int) -> Samples:
@@ -108,7 +110,7 @@ def speech_spans(energy: Energies, levels: Samples) -> Iterator[tuple[float, flo
         return
     long = len(energy) > LONGEST_PIECE
     kept = np.ones(len(energy), bool)
-    for start, end in runs(energy == 0, _MIN_DIGITAL_SILENCE if long else _LONG_SILENCE):
+    for start, end in runs(energy == 0, _MIN_DIGITAL_SILENCE if long else LONG_SILENCE):
         kept[start:end] = False
     nearby = sliding_window_view(np.pad(energy, _LOUDNESS_REACH), 2 * _LOUDNESS_REACH + 1)
     quiet = energy <= QUIET_RATIO * nearby.max(1)
@@ -134,7 +136,7 @@ def _drop_long_pauses(energy: Energies, quiet: Mask, kept: Mask) -> None:
     for start, end in runs(is_steady(sliding_window_view(energy, STEADY_BLOCKS)), 1):
         end += STEADY_BLOCKS - 1
         # A held vowel is steady too, but neither quiet nor so long.
-        if end - start > _LONG_SILENCE * (1 if quiet[start:end].all() else 2):
+        if end - start > LONG_SILENCE * (1 if quiet[start:end].all() else 2):
             first = start + KEPT_MARGIN if start > 0 else start
             last = end - KEPT_MARGIN if end < len(kept) else end
             kept[first:last] = False

@@ -2,99 +2,133 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
+from collections.abc import Iterable
+from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
+from lfmmi.audio.background import BackgroundDetector
 from lfmmi.audio.feature_stream import FeatureStream
 from lfmmi.audio.features import Extractor
 from lfmmi.audio.pause_cutter import PauseCutter
 from lfmmi.audio.samples import Samples
 from lfmmi.formats.results import Transcription, placed
 from lfmmi.recognizer.searches.base import Search
+from lfmmi.recognizer.searches.sentence import Progress
 from lfmmi.recognizer.stream.endpoints import Endpoints
 from lfmmi.recognizer.stream.scores import ScoreStream
 from lfmmi.support.arrays import Floats
 
 # The end of a pause may be the start of a word, so the next sentence reads this much of it again.
 _OVERLAP_SECONDS = 0.3
+_NO_PROGRESS = Progress("", 0, None)
 
 
 class LiveSentences:
-    """Searches the scores as they come, and ends a sentence where the best path pauses."""
+    """Searches the scores as they come, and ends a sentence where the best path pauses.
+
+    The middle of a long, steady pause is kept from the search, so a sentence's frames need not be
+    consecutive in the stream.
+    """
 
     def __init__(
-        self, extractor: Extractor, search: Search[Any], sample_rate: int, endpoints: Endpoints
+        self,
+        extractor: Extractor,
+        search: Search[Any],
+        sample_rate: int,
+        endpoints: Endpoints,
+        step: float,
     ) -> None:
         description = search.description
-        assert description.traits.context is not None
+        context = description.traits.context
+        assert context is not None
         self._search, self._endpoints, self._rate = search, endpoints, sample_rate
         self._frame_seconds = description.frame_seconds
         self._features = FeatureStream(extractor, sample_rate)
-        self._scores = ScoreStream(
-            search.network.scores, description.subsampling, description.traits.context
-        )
+        self._scores = ScoreStream(search.network.scores, description.subsampling, context)
+        look_ahead = context[1] * description.features.frame_shift
+        self._background = BackgroundDetector(sample_rate, step + look_ahead)
+        self._num_samples = self._num_frames = 0
+        self._is_first = True
         self._sentence = search.start_sentence(is_first=True)
-        self._first_frame = 0  # The sentence's, in the stream.
-        self._num_samples = 0
-        self.partial = ""
+        self._frames: list[int] = []  # The stream's number for each of the sentence's frames.
+        self._progress = _NO_PROGRESS
+
+    @property
+    def partial(self) -> str:
+        return self._progress.text
 
     def accept(self, samples: Samples, *, last: bool = False) -> list[Transcription]:
         self._num_samples += len(samples)
+        is_background = self._background.is_background(samples)
         scores = self._scores.accept(self._features.accept(samples, last=last), last=last)
         if scores is not None:
-            self._sentence.advance(scores)
+            first, self._num_frames = self._num_frames, self._num_frames + len(scores)
+            if not is_background:
+                self._read(scores, range(first, self._num_frames))
+        if not self._frames:
+            return []
         if last:
-            self.partial = ""
-            return [self._placed(self._sentence.result())] if self._sentence.num_frames else []
-        return [] if scores is None else self._end_if_due()
+            self._progress = _NO_PROGRESS
+            return [self._placed(self._sentence.result())]
+        return self._end_if_due()
+
+    def _read(self, scores: Floats, frames: Iterable[int]) -> None:
+        self._sentence.advance(scores)
+        self._frames += frames
+        self._progress = self._sentence.progress()
 
     def _end_if_due(self) -> list[Transcription]:
-        sentence, endpoints = self._sentence, self._endpoints
-        progress = sentence.progress()
-        self.partial = progress.text
-        seconds = sentence.num_frames * self._frame_seconds
-        silence = progress.silent_frames * self._frame_seconds
-        needed = endpoints.no_speech
-        if progress.text:
-            needed = endpoints.pause_needed(seconds, progress.end_cost)
-        if silence >= needed:
+        sentence, frames, endpoints = self._sentence, self._frames, self._endpoints
+        text, silent_frames, end_cost = self._progress
+        seconds = (self._num_frames - frames[0]) * self._frame_seconds
+        spoken = frames[: len(frames) - silent_frames]
+        silence = (
+            self._num_frames - (spoken[-1] + 1 if spoken else frames[0])
+        ) * self._frame_seconds
+        if silence >= (endpoints.pause_needed(seconds, end_cost) if text else endpoints.no_speech):
             result = sentence.result()
-            overlap = min(progress.silent_frames, round(_OVERLAP_SECONDS / self._frame_seconds))
-            cut = sentence.num_frames - overlap
-            if result.words:  # The best whole sentence need not be the best path so far.
-                cut = max(cut, round(result.words[-1].end / self._frame_seconds))
+            overlap = bisect_left(frames, self._num_frames - self._in_frames(_OVERLAP_SECONDS))
+            # The best whole sentence may end later than the best path so far does.
+            words_end = self._in_frames(result.words[-1].end) if result.words else 0
+            cut = max(overlap, len(spoken), words_end)
         elif seconds >= endpoints.max_sentence:
             cut = self._late_gap(sentence.result())
-            shorter = self._search.start_sentence(is_first=self._first_frame == 0)
+            shorter = self._search.start_sentence(is_first=self._is_first)
             shorter.advance(sentence.scores()[:cut])
             result = shorter.result()
         else:
             return []
         result = self._placed(result)
-        self._restart(sentence.scores()[cut:], cut)
+        self._is_first, self._frames, self._progress = False, [], _NO_PROGRESS
+        self._sentence = self._search.start_sentence(is_first=False)
+        if cut < len(frames):
+            self._read(sentence.scores()[cut:], frames[cut:])
         return [result]
 
     def _late_gap(self, result: Transcription) -> int:
         """The frame in the widest gap between words in the sentence's last quarter, or its end."""
-        frames = self._sentence.num_frames
         gaps = []
         for before, after in pairwise(result.words):
-            end, start = (round(time / self._frame_seconds) for time in (before.end, after.start))
-            if end >= 0.75 * frames:
+            end, start = self._in_frames(before.end), self._in_frames(after.start)
+            if end >= 0.75 * len(self._frames):
                 gaps.append((start - end, (start + end) // 2))
-        return max(gaps, default=(0, frames))[1]
+        return max(gaps, default=(0, len(self._frames)))[1]
 
-    def _restart(self, scores: Floats, skipped_frames: int) -> None:
-        """Begin the next sentence with `scores` (frames, dims), so many frames after this one."""
-        self._first_frame += skipped_frames
-        self._sentence, self.partial = self._search.start_sentence(is_first=False), ""
-        if len(scores):
-            self._sentence.advance(scores)
-            self.partial = self._sentence.progress().text
+    def _in_frames(self, seconds: float) -> int:
+        return round(seconds / self._frame_seconds)
 
     def _placed(self, result: Transcription) -> Transcription:
-        start = self._first_frame * self._frame_seconds
-        return placed(result, start, self._num_samples / self._rate)
+        """With the stream's times in place of the sentence's own."""
+        frames, words = self._frames, []
+        for word in result.words:
+            first = min(self._in_frames(word.start), len(frames) - 1)
+            last = max(self._in_frames(word.end) - 1, first)
+            start, end = frames[first], frames[last] + 1
+            seconds = self._frame_seconds
+            words.append(replace(word, start=start * seconds, end=end * seconds))
+        return placed(replace(result, words=words), 0, self._num_samples / self._rate)
 
 
 class WholeSentences:

@@ -43,8 +43,11 @@ class Stream:
             raise InputError(f"endpoints is {endpoints!r}. Give an lfmmi.Endpoints(pause=...).")
         self.sample_rate = int(sample_rate)
         is_live = extractor.can_stream and search.description.traits.context is not None
-        kind = LiveSentences if is_live else WholeSentences
-        self._sentences = kind(extractor, search, self.sample_rate, endpoints)
+        self._sentences: LiveSentences | WholeSentences
+        if is_live:
+            self._sentences = LiveSentences(extractor, search, self.sample_rate, endpoints, step)
+        else:
+            self._sentences = WholeSentences(extractor, search, self.sample_rate, endpoints)
         self._step = np.empty(round(step * self.sample_rate), np.float32)
         self._filled = 0
         self._odd_byte = b""
