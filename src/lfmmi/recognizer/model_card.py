@@ -29,6 +29,8 @@ tags: [onnx]
 Any test results are the checkpoint's, with the LM and the settings of its run.
 
 ## Use
+{usage}"""
+_USAGE = """\
 It needs lfmmi and ONNX Runtime, but not torch. `MODEL` is this folder, or `hf:NAME` on the Hub.
 
     lfmmi transcribe MODEL talk.wav
@@ -41,10 +43,12 @@ In Python:
 """
 
 
-def model_card(model: ExportedModel) -> str:
+def model_card(model: System | ExportedModel, usage: str = _USAGE) -> str:
     """Markdown. The facts are an indented block, so that no token is taken for markup."""
     rows = fact_rows(model_facts(model))
-    return _CARD.format(facts="\n".join(f"    {label:<12}{text}" for label, text in rows))
+    return _CARD.format(
+        facts="\n".join(f"    {label:<12}{text}" for label, text in rows), usage=usage
+    )
 
 
 def model_facts(

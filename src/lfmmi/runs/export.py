@@ -36,18 +36,21 @@ def export(
 ) -> None:
     """`decode` overrides the checkpoint's `decode.*` settings, as the export's defaults."""
     require_exporter()
+    from lfmmi.runs import sherpa_export  # It needs the extra.
+
     outputs = Outputs(
         "export",
         inputs=[checkpoint, *named_paths(decode)],
         overwrite=overwrite,
         is_own=exported.is_exported_file,
     )
-    names = exported.FILES
+    names = sherpa_export.FILES if for_sherpa else exported.FILES
     outputs.check(*(folder / name for name in names))
     system = _system(checkpoint, decode)
     with tempfile.TemporaryDirectory() as scratch:
         made = Path(scratch)
-        _write_export(system, made, int8)
+        write = sherpa_export.write_for_sherpa if for_sherpa else _write_export
+        write(system, made, int8)
         for name in names:  # The manifest is last, since it vouches for the others.
             if not (made / name).exists():
                 outputs.remove(folder / name)
@@ -79,7 +82,7 @@ def _system(checkpoint: str, decode: Mapping[str, Any]) -> System:
 
 
 def _write_export(system: System, folder: Path, int8: bool) -> None:
-    from lfmmi.models.export.networks import initial_state, write_networks  # Needs the extra.
+    from lfmmi.models.export.networks import initial_state, write_networks
 
     graph = None
     if system.lang and system.word_lm and "graph" in system.traits.searches:

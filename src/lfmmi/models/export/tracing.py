@@ -47,13 +47,18 @@ def trace_model(model: Model, input_dim: int) -> dict[str, ir.Model]:
 
 
 def trace(
-    module: nn.Module, inputs: Mapping[str, Tensor], outputs: Sequence[str], axis: str
+    module: nn.Module, inputs: Mapping[str, Tensor], outputs: Sequence[str], axis: str | None
 ) -> ir.Model:
-    """Export a module whose inputs may have any size along their first axis, named `axis`."""
+    """Export a module, given an example of each input by its name.
+
+    Args:
+        axis: a name for the inputs' first axis, which may then have any size. None fixes it.
+    """
     examples = tuple(inputs.values())
+    varying = [name for name, example in inputs.items() if axis and example.ndim]
     shapes = torch.export.ShapesCollection()
-    for example in examples:
-        shapes[example] = {0: torch.export.Dim.DYNAMIC}
+    for name in varying:
+        shapes[inputs[name]] = {0: torch.export.Dim.DYNAMIC}
     try:
         with _quietly(), torch.no_grad():
             program = torch.export.export(module.eval(), examples, dynamic_shapes=shapes)
@@ -78,8 +83,8 @@ def trace(
         ) from error
     _drop_metadata(graph)
     for value in graph.graph.inputs:
-        assert value.shape is not None
-        value.shape = ir.Shape([axis, *value.shape[1:]])
+        if value.name in varying and value.shape is not None:
+            value.shape = ir.Shape([axis, *value.shape[1:]])
     return graph
 
 
