@@ -48,7 +48,7 @@ RETURNED = {
     "lfmmi.lm.ngram.ArpaLm": ["write"],
     "lfmmi.losses.likelihood.BestPath": ["__new__"],
     **{
-        f"lfmmi.recognizer.recognizer.{name}": ["__init__"]
+        f"lfmmi.formats.results.{name}": ["__init__"]
         for name in ("Alignment", "Interval", "Transcription")
     },
 }

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from lfmmi.errors import InputError
-from lfmmi.losses.transducer import lattice_arcs, transducer_best_path, transducer_objective
+from lfmmi.losses.transducer import lattice_arcs, transducer_objective
 from tests.decoding.toys import random_log_probs, transducer_alignments, transducer_path_score
 
 BACKENDS = ["reference", "cpu"]
@@ -49,18 +49,6 @@ def test_values_and_gradients_equal_enumeration(backend, scale):
         torch.autograd.grad(each, log_probs, upstream) for each in (found.log_prob, expected)
     ]
     torch.testing.assert_close(*gradients, atol=2e-4, rtol=0)
-
-
-@pytest.mark.parametrize("backend", BACKENDS)
-def test_best_path_equals_enumeration(backend):
-    log_probs = joint().detach()
-    path = transducer_best_path(lattice_arcs(log_probs, TARGETS), LENGTHS, COUNTS, backend=backend)
-    for b, paths in enumerate(enumerated(log_probs)):
-        times, spare = max(paths, key=paths.get), 3 - COUNTS[b]
-        assert path.score[b].item() == pytest.approx(paths[times].item(), abs=1e-4)
-        assert path.token_starts[b].tolist() == [*times] + [-1] * spare
-        scores = [log_probs[b, t, n, TARGETS[b, n]].item() for n, t in enumerate(times)]
-        assert path.token_scores[b].tolist() == scores + [0] * spare
 
 
 @pytest.mark.parametrize("backend", BACKENDS)

@@ -1,4 +1,4 @@
-"""The transducer's sum over alignments, and its best alignment, on the graph kernels.
+"""The transducer's sum over alignments, on the graph kernels.
 
 In the lattice, a blank leads from (t, u) to (t + 1, u), and label u leads to (t, u + 1). Either
 adds one to t + u, so the anti-diagonals are the frames of a graph: U + 1 states run for T + U
@@ -9,7 +9,6 @@ Every column is `-inf` outside 0 <= t < T, so a path must end with a blank at th
 from __future__ import annotations
 
 from functools import lru_cache
-from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -20,22 +19,8 @@ from lfmmi.errors import InputError
 from lfmmi.graphs.graph import Graph
 from lfmmi.losses.autograd import entry_point, to_device
 from lfmmi.losses.checks import Lengths, check_scores
-from lfmmi.losses.likelihood import best_path, log_likelihood
+from lfmmi.losses.likelihood import log_likelihood
 from lfmmi.losses.objective import Objective
-
-
-class TransducerPath(NamedTuple):
-    """Each utterance's best alignment.
-
-    Attributes:
-        score: (batch,) `-inf` if there is none.
-        token_starts: (batch, tokens) the frame at which each is emitted; -1 on padding or no path.
-        token_scores: (batch, tokens) its log-probability there; 0 on padding or no path.
-    """
-
-    score: Tensor
-    token_starts: Tensor
-    token_scores: Tensor
 
 
 def lattice_arcs(log_probs: Tensor, targets: Tensor, *, blank: int = 0) -> Tensor:
@@ -71,24 +56,6 @@ def transducer_objective(
     valid = log_prob.isfinite()
     loss = -log_prob.masked_fill(~valid, 0).sum()
     return Objective(loss, log_prob, to_device(frames, arcs.device), valid)
-
-
-@entry_point
-def transducer_best_path(
-    arcs: Tensor, lengths: Lengths, target_lengths: Lengths, *, backend: str = "auto"
-) -> TransducerPath:
-    """Force-align each target. The arguments are those of `transducer_objective`."""
-    scores, frames, tokens = _diagonals(arcs.detach(), lengths, target_lengths)
-    graphs = [_graph(count) for count in tokens.tolist()]
-    path = best_path(scores, frames + tokens, graphs, backend=backend)
-    utterance, step = ((path.labels > 0) & (path.labels % 2 == 1)).nonzero(as_tuple=True)
-    column = path.labels[utterance, step]
-    token = column // 2
-    starts = path.labels.new_full((len(arcs), arcs.shape[2] - 1), -1)
-    starts[utterance, token] = step - token
-    token_scores = scores.new_zeros(starts.shape)
-    token_scores[utterance, token] = scores[utterance, step, column]
-    return TransducerPath(path.score, starts, token_scores)
 
 
 def _diagonals(
