@@ -48,6 +48,7 @@ def test_a_port_in_use_is_reported_before_the_model_is_read(capsys):
     ("flags", "message"),
     [
         (["--port", "70000"], "--port is 70000"),
+        (["--pause", "0"], "pause is 0"),
         (["--threads", "0"], "--threads is 0"),
         (["--idle-seconds", "nan"], "--idle-seconds is nan"),
         (["--max-connections", "9999999999"], "ulimit -n"),

@@ -7,6 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from websockets.frames import Frame, Opcode
 
+from lfmmi import Endpoints
+from lfmmi.lang import Lang, LangConfig
+from lfmmi.server.phrase_list import PhraseList
 from tests.server.clients import (
     EOF,
     RESET,
@@ -145,6 +148,17 @@ def test_a_phrase_list_limits_the_words(address, phrases, said, expected):
     if phrases:
         heard = {word for reply in replies for word in reply.get("partial", "").split()}
         assert heard <= set(" ".join(phrases).split())
+
+
+def test_listed_words_are_found_in_a_script_with_no_spaces():
+    lang = Lang.build(["你好世界再见"], LangConfig(), mmi=False)
+    phrase_list = PhraseList(("你好", "再见", "[unk]"), lang)
+    assert phrase_list.rewritten_text("你好世界再见") == "你好 [unk] 再见"
+
+
+def test_the_pause_that_ends_a_sentence_is_a_setting(start_server):
+    address = start_server(endpoints=Endpoints(pause=8))
+    assert texts(recognize(address, pcm("AB CA", " BC AB"))) == ["AB CA BC AB"]
 
 
 def test_a_search_with_no_confidences_still_fills_them_in(start_server):

@@ -52,6 +52,13 @@ def _parser() -> argparse.ArgumentParser:
         help="override a decode setting, such as lm=FILE.arpa or beam=12; may be repeated",
     )
     parser.add_argument(
+        "--pause",
+        type=float,
+        metavar="SECONDS",
+        help="the silence that ends a sentence, or half of it where the LM expects the end "
+        "(default: 1)",
+    )
+    parser.add_argument(
         "--allow-origin",
         action="append",
         default=[],
@@ -96,16 +103,22 @@ def main(argv: list[str]) -> int:
     check_integer("--max-connections", args.max_connections, 1)
     check_number("--idle-seconds", args.idle_seconds, 0.1, 1_000_000)
     if find_spec("websockets") is None:
-        raise InputError("Serving needs websockets. Run: pip install 'websockets>=17.4'")
+        raise InputError("Serving needs the extra `serve`: pip install 'websockets>=17.4'")
     if "numpy" not in sys.modules:
         # The streams are what runs in parallel. Threads within each would only compete.
         os.environ.setdefault("OMP_NUM_THREADS", "1")
+    from lfmmi.recognizer.stream.endpoints import Endpoints
     from lfmmi.server.server import Server, ServerConfig
     from lfmmi.server.sockets import MAX_HANDSHAKES, bound_socket
 
     _check_open_files(args.max_connections + MAX_HANDSHAKES + _OTHER_OPEN_FILES)
     config = ServerConfig(
-        args.host, args.threads, args.max_connections, args.idle_seconds, args.allow_origin
+        host=args.host,
+        threads=args.threads,
+        max_connections=args.max_connections,
+        idle_seconds=args.idle_seconds,
+        allow_origin=args.allow_origin,
+        endpoints=None if args.pause is None else Endpoints(args.pause),
     )
     with bound_socket(args.host, args.port) as listener:
         server = Server(listener, config)

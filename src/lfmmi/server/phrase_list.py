@@ -14,7 +14,8 @@ from lfmmi.decoding.graph.speller import Speller
 from lfmmi.errors import InputError
 from lfmmi.formats.results import Interval, Transcription
 from lfmmi.lang.lang import Lang
-from lfmmi.text.words import in_case, split_words
+from lfmmi.text.unspaced import join_listed, split_unspaced
+from lfmmi.text.words import Vocabulary, in_case, split_words
 
 MAX_WORDS = 2000
 MAX_WORDS_PER_PHRASE = 100
@@ -60,7 +61,9 @@ class PhraseList:
             del in_model[word]
         if not in_model:
             raise InputError("The model can spell no word of phrase_list.")
-        self._as_listed = {ours.casefold(): theirs for theirs, ours in reversed(in_model.items())}
+        self._as_listed = {ours: theirs for theirs, ours in reversed(in_model.items())}
+        self._listed = Vocabulary(self._as_listed)
+        self._longest_word = max(map(len, self._as_listed))
         whole = [
             " ".join(in_model[word] for word in words)
             for words in split
@@ -71,7 +74,10 @@ class PhraseList:
         self.stream_options = {"phrases" if allows_unknown else "vocabulary": entries}
 
     def rewritten_text(self, text: str) -> str:
-        words = [Interval(word, 0.0, 0.0) for word in text.split()]
+        words = []
+        for run in text.split():  # In a script with no spaces, a run holds many words.
+            labels = join_listed(split_unspaced(run), self._listed.__contains__, self._longest_word)
+            words += [Interval(label, 0.0, 0.0) for label in labels]
         return " ".join(word.label for word in self._rewritten_words(words))
 
     def rewritten(self, sentence: Transcription) -> Transcription:
@@ -83,7 +89,7 @@ class PhraseList:
     def _rewritten_words(self, words: list[Interval]) -> list[Interval]:
         rewritten: list[Interval] = []
         for word in words:
-            label = self._as_listed.get(word.label.casefold(), UNKNOWN)
+            label = self._as_listed.get(self._listed.respell(word.label), UNKNOWN)
             if label == UNKNOWN and rewritten and rewritten[-1].label == UNKNOWN:
                 rewritten[-1] = replace(rewritten[-1], end=word.end)
             else:

@@ -25,6 +25,7 @@ from lfmmi.server.workers import Workers
 
 if TYPE_CHECKING:
     from lfmmi.recognizer.recognizer import Recognizer
+    from lfmmi.recognizer.stream.endpoints import Endpoints
 
 logger = logging.getLogger(__name__)
 
@@ -50,6 +51,7 @@ class ServerConfig:
     max_connections: int
     idle_seconds: float
     allow_origin: Sequence[str] = ()
+    endpoints: Endpoints | None = None
 
 
 class Server:
@@ -79,7 +81,7 @@ class Server:
         workers = Workers(self._config.threads)
 
         async def serve_client(connection: ServerConnection) -> None:
-            session = Session(recognizer)
+            session = Session(recognizer, self._config.endpoints)
             await Client(connection, session, workers, self._config.idle_seconds).serve()
 
         create_connection: Any = partial(Connection, connections=self._connections)

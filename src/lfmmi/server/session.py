@@ -16,6 +16,7 @@ from lfmmi.server.phrase_list import UNKNOWN, PhraseList
 
 if TYPE_CHECKING:
     from lfmmi.recognizer.recognizer import Recognizer
+    from lfmmi.recognizer.stream.endpoints import Endpoints
     from lfmmi.recognizer.stream.stream import Stream
 
 BYTES_PER_SAMPLE = 2
@@ -26,9 +27,9 @@ class Session:
     the next, whose times carry on from there.
     """
 
-    def __init__(self, recognizer: Recognizer) -> None:
+    def __init__(self, recognizer: Recognizer, endpoints: Endpoints | None = None) -> None:
         self.config = Config()
-        self._recognizer = recognizer
+        self._recognizer, self._endpoints = recognizer, endpoints
         self._stream: Stream | None = None
         self._phrase_list: PhraseList | None = None
         self._unsent: list[Transcription] = []
@@ -55,7 +56,10 @@ class Session:
             self._phrase_list = PhraseList(config.phrase_list, self._recognizer.description.lang)
             options = self._phrase_list.stream_options
         self._stream = self._recognizer.stream(
-            sample_rate=config.sample_rate, nbest=config.max_alternatives or None, **options
+            sample_rate=config.sample_rate,
+            nbest=config.max_alternatives or None,
+            endpoints=self._endpoints,
+            **options,
         )
         self._stream_start = self._seconds
         return self._phrase_list.left_out if self._phrase_list else []
@@ -108,8 +112,8 @@ def warm_up(recognizer: Recognizer) -> None:
 
     recognize()
     word_lm = recognizer.description.word_lm
-    word = word_lm.vocabulary[-1] if word_lm else "ab"
-    words = [word, 3 * word[:3]]  # The second is made up, so that the G2P runs.
+    # Made-up words, so that the G2P runs. The doubled ones are in the model's own script.
+    words = ["ababab", *(2 * word[:20] for word in (word_lm.vocabulary[-3:] if word_lm else []))]
     for settings in (
         {"max_alternatives": 2},
         {"phrase_list": words},
