@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from lfmmi.models.checkpoint import load_checkpoint
+from lfmmi.runs.migrations import migrated_settings
 from tests.commands import BRIEF, SMALL_ENCODER, lfmmi, refusal
 
 pytestmark = pytest.mark.xdist_group("run-folder")
@@ -68,6 +69,13 @@ def test_a_copy_of_a_model_or_of_settings_is_not_a_run(train, tmp_path, capsys):
     assert "config.yaml: exists" in refusal(capsys, *train)
     own = ["train", "-cd", tmp_path, "-cn", "config", f"run_dir={tmp_path}", "+overwrite=true"]
     assert "also an input" in refusal(capsys, *own)
+
+
+def test_a_released_run_already_had_the_mean_that_its_recipe_now_names():
+    stored = {"features": {"kind": "auto"}}
+    named = {"features": {"kind": "auto", "normalize": "mean"}}
+    assert migrated_settings(stored, 0, named) == named
+    assert migrated_settings(stored, 0, stored) == migrated_settings(stored, 1, named) == stored
 
 
 def test_combine_replaces_neither_an_input_nor_a_user_s_file(tiny, tmp_path, capsys):

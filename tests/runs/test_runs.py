@@ -204,6 +204,21 @@ def test_init_from_copies_the_encoder(tiny, ctc, tmp_path, capsys):
     assert "dim: 32 -> 256" in refusal(capsys, "train", *tiny, *start, f"run_dir={tmp_path}/b")
 
 
+@pytest.mark.parametrize("key", ["init_from", "finetune_from"])
+def test_a_source_keeps_the_mean_of_the_utterance(tiny, ctc, tmp_path, key):
+    checkpoint = torch.load(ctc / "final.ckpt", weights_only=True)
+    assert checkpoint["lfmmi"]["features"]["normalize"] == "running_mean"
+    checkpoint["lfmmi"]["features"]["normalize"] = "mean"
+    torch.save(checkpoint, tmp_path / "source.ckpt")
+    run = train(tiny, tmp_path / "run", f"{key}={tmp_path}/source.ckpt", "model=ctc")
+    assert lfmmi.load(run / "final.ckpt").description.features.normalize == "mean"
+
+
+def test_a_recipes_mean_gives_way_to_a_source_that_streams(tiny, ctc, tmp_path):
+    run = train(tiny, tmp_path, f"finetune_from={ctc}/final.ckpt", "features.normalize=mean")
+    assert lfmmi.load(run / "final.ckpt").description.features.normalize == "running_mean"
+
+
 def test_a_registered_encoder_trains_and_loads(tiny, tmp_path):
     class Strided(Encoder):
         def __init__(self, input_dim, *, dim=8):

@@ -49,6 +49,10 @@ class Source:
         wanted = {
             key: value for key, value in config.features.items() if value not in ("auto", None)
         }
+        has_no_mean = features["normalize"] == "running_mean" or features["kind"] == "waveform"
+        if has_no_mean and wanted.get("normalize") == "mean":  # As many recipes have it.
+            logger.warning("%s keeps features.normalize=%s.", self._name, features["normalize"])
+            del wanted["normalize"]
         if changed := differences(features, features | wanted, "features"):
             raise InputError(
                 f"{self._name} keeps its features ({'; '.join(changed)}). Drop those settings."

@@ -14,7 +14,11 @@ from lfmmi.support.arrays import Floats
 
 
 class ScoreStream:
-    """`context` is (left, right) in input frames, as `Encoder` defines it."""
+    """`context` is (left, right) in input frames, as `Encoder` defines it.
+
+    Attributes:
+        num_frames: the output frames so far, whether returned or skipped.
+    """
 
     def __init__(self, function: ScoreFunction, subsampling: int, context: tuple[int, int]) -> None:
         self._function, self._subsampling = function, subsampling
@@ -22,18 +26,20 @@ class ScoreStream:
         # A window starts where an output frame does, so this counts output frames.
         self._history = -(-left // subsampling)
         self._window: Floats | None = None
-        self._num_done = 0  # The window's output frames that have been returned.
+        self._num_done = 0  # The window's output frames that have been returned or skipped.
+        self.num_frames = 0
 
-    def accept(self, features: Floats, *, last: bool = False) -> Floats | None:
-        """The next (frames, dims) to the next (output frames, classes), or None if none is due."""
+    def accept(self, features: Floats, *, last: bool = False, skip: bool = False) -> Floats | None:
+        """The next (frames, dims) to the next (output frames, classes), or None if none is due.
+
+        With `skip`, those that are due are not wanted, and the network does not run.
+        """
         window = features if self._window is None else np.concatenate([self._window, features])
-        self._window, step = window, self._subsampling
+        self._window, step, done = window, self._subsampling, self._num_done
         ready = -(-len(window) // step) if last else (len(window) - self._right) // step
-        if ready <= self._num_done:
+        if ready <= done:
             return None
-        if last:
-            return self._function(window)[self._num_done :]
-        scores = self._function(window[: ready * step + self._right])[self._num_done : ready]
+        self.num_frames += ready - done
         self._num_done = min(ready, self._history)
         self._window = window[(ready - self._num_done) * step :]
-        return scores
+        return None if skip else self._function(window[: ready * step + self._right])[done:ready]

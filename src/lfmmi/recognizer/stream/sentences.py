@@ -49,7 +49,7 @@ class LiveSentences:
         self._scores = ScoreStream(search.network.scores, description.subsampling, context)
         look_ahead = context[1] * description.features.frame_shift
         self._background = BackgroundDetector(sample_rate, step + look_ahead)
-        self._num_samples = self._num_frames = 0
+        self._num_samples = 0
         self._is_first = True
         self._sentence = search.start_sentence(is_first=True)
         self._frames: list[int] = []  # The stream's number for each of the sentence's frames.
@@ -61,12 +61,12 @@ class LiveSentences:
 
     def accept(self, samples: Samples, *, last: bool = False) -> list[Transcription]:
         self._num_samples += len(samples)
-        is_background = self._background.is_background(samples)
-        scores = self._scores.accept(self._features.accept(samples, last=last), last=last)
+        features, first = self._features.accept(samples, last=last), self._scores.num_frames
+        scores = self._scores.accept(
+            features, last=last, skip=self._background.is_background(samples)
+        )
         if scores is not None:
-            first, self._num_frames = self._num_frames, self._num_frames + len(scores)
-            if not is_background:
-                self._read(scores, range(first, self._num_frames))
+            self._read(scores, range(first, first + len(scores)))
         if not self._frames:
             return []
         if last:
@@ -82,14 +82,13 @@ class LiveSentences:
     def _end_if_due(self) -> list[Transcription]:
         sentence, frames, endpoints = self._sentence, self._frames, self._endpoints
         text, silent_frames, end_cost = self._progress
-        seconds = (self._num_frames - frames[0]) * self._frame_seconds
-        spoken = frames[: len(frames) - silent_frames]
-        silence = (
-            self._num_frames - (spoken[-1] + 1 if spoken else frames[0])
-        ) * self._frame_seconds
+        now, spoken = self._scores.num_frames, frames[: len(frames) - silent_frames]
+        speech_end = spoken[-1] + 1 if spoken else frames[0]
+        seconds = (now - frames[0]) * self._frame_seconds
+        silence = (now - speech_end) * self._frame_seconds
         if silence >= (endpoints.pause_needed(seconds, end_cost) if text else endpoints.no_speech):
             result = sentence.result()
-            overlap = bisect_left(frames, self._num_frames - self._in_frames(_OVERLAP_SECONDS))
+            overlap = bisect_left(frames, now - self._in_frames(_OVERLAP_SECONDS))
             # The best whole sentence may end later than the best path so far does.
             words_end = self._in_frames(result.words[-1].end) if result.words else 0
             cut = max(overlap, len(spoken), words_end)
