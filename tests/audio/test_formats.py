@@ -147,3 +147,11 @@ def test_pyavs_failure_to_flush_a_late_stream_is_no_error(tmp_path, monkeypatch)
     expected, _ = AudioFile(path).load()
     monkeypatch.setattr(av, "open", lambda *args, **kwargs: Container(real_open(*args, **kwargs)))
     np.testing.assert_array_equal(AudioFile(path).load()[0], expected)
+
+
+@pytest.mark.parametrize("codecs", [("mp2", "aac"), ("aac", "mp2"), ("mp2", "ac3")])
+def test_a_broadcast_that_changes_codec_is_refused(tmp_path, codecs):
+    parts = [encode(tmp_path / f"{codec}.ts", codec, sweep(4, 48000), 48000) for codec in codecs]
+    (path := tmp_path / "joined.ts").write_bytes(b"".join(part.read_bytes() for part in parts))
+    with pytest.raises(InputError, match="another codec"):
+        AudioFile(path).load()

@@ -30,6 +30,7 @@ MAX_OVERSHOOT_SECONDS = 0.5
 _SEEK_LEAD_SECONDS = 0.5  # A lossy frame borrows from earlier ones, so a seek must land early.
 _SLACK_SECONDS = 0.2  # Lossy codecs pad and trim their ends, and containers round their times.
 _MAX_GAP_SECONDS = 600  # A longer jump in the timestamps is a new clock, not a pause.
+_MAX_LOST_SECONDS = 0.5  # A recording may begin and end within a packet.
 _VORBIS_BLOCK = 2048
 
 
@@ -94,6 +95,7 @@ class _Decoder:
             # FFmpeg would trim padding from the last frame, though ALAC's has none.
             decoder.options["flags2"] = "+skip_manual"
         self.damaged = False
+        self.decoded_seconds, self.decoded_bytes, self.failed_bytes = 0.0, 0, 0
         self.first_byte, self.last_byte, self.last_time = self.size, 0, 0.0
         self.can_seek = container.format.name != "wav" or headers.wav_has_exact_byte_rate(file)
         # FFmpeg reads the header of a big-endian WAV file, but takes its samples for little-endian.
@@ -163,6 +165,7 @@ class _Decoder:
                 if time:
                     continue
                 self.container.seek(0)
+            self.decoded_seconds, self.decoded_bytes, self.failed_bytes = 0.0, 0, 0
             frames = self._frames()
             head = next(frames, None)
             if head is not None and head.time is not None and head.time - origin <= start:
@@ -202,14 +205,32 @@ class _Decoder:
                 whole = data[: len(data) // width * width].reshape(-1, width)
                 packet.update(whole[:, ::-1].tobytes().ljust(packet.size, b"\0"))
             try:
-                yield from packet.decode()
+                frames = packet.decode()
             except av.InvalidDataError:
                 if self.lossy:  # As a player does, at the tags between joined MP3s for one.
                     self.damaged = True
+                    self.failed_bytes += packet.size
                 elif packet.size >= 8:  # Less is the odd byte after the last whole sample.
                     raise
+            else:
+                self.decoded_bytes += packet.size
+                self.decoded_seconds += sum(frame.samples / frame.sample_rate for frame in frames)
+                yield from frames
+
+    def _check_codec(self, seconds: float) -> None:
+        """An MPEG stream's audio packets hold nothing else, so those that failed were sound."""
+        if self.container.format.name not in ("mpeg", "mpegts") or not self.decoded_bytes:
+            return
+        # A dropout has been filled with silence, and so is part of `seconds`.
+        held = self.decoded_seconds * (1 + self.failed_bytes / self.decoded_bytes)
+        if self.failed_bytes and held > seconds + _MAX_LOST_SECONDS:
+            raise InputError(
+                f"{self.name}: only {seconds:.2f} s can be decoded. The rest is in another codec, "
+                "or damaged. Split the file where it changes, and give the parts one by one."
+            )
 
     def _check_end(self, seconds: float, origin: float) -> None:
+        self._check_codec(seconds)
         stream, stated, reached = self.stream, 0.0, seconds
         if stream.duration:
             stated = float(stream.duration * stream.time_base)
