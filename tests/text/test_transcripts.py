@@ -3,6 +3,8 @@ import random
 import pytest
 
 from lfmmi.errors import InputError
+from lfmmi.formats.results import Interval
+from lfmmi.formats.times import tiers_textgrid
 from lfmmi.text.transcripts import read_transcript, spoken_text
 
 SRT = """1
@@ -163,3 +165,59 @@ def test_any_mixture_of_lines_is_read_or_refused():
             assert len(spoken_text(text).split()) <= 2 * len(text.split())
         except InputError as error:
             assert str(error).startswith("The text:")
+
+
+def grid(**tiers):
+    """A TextGrid whose tiers are given as the labels by their start."""
+    intervals = {
+        title: [Interval(label, start, start + 1) for start, label in labels.items()]
+        for title, labels in tiers.items()
+    }
+    return tiers_textgrid(intervals, 9)
+
+
+SHORT_GRID = """File type = "ooTextFile"
+Object class = "TextGrid"
+
+0 3 <exists> 2
+"TextTier" "tones" 0 3 1 0.5 "H*"
+"IntervalTier" "Ana" 0 3 2
+0 1 "one
+two"
+1 3 "three"
+"""
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        grid(phones={0: "W"}, words={0: "one", 1: "two", 3: "three"}, gloss={0: "eins"}),
+        grid(Ana={0: "one", 4: "three"}, Ben={2: "two"}),
+        SHORT_GRID,
+        ";; words\ntalk 1 0.10 0.40 one 0.9\ntalk 1 0.90 0.40 three 1.00\ntalk 1 0.50 0.40 two 1",
+        "talk A ana 0.10 2.40 <o,f0,female> one two\ntalk A ben 2.50 3.40 three",
+        "start\tend\ttext\n0\t2000\tone two\n2000\t4000\tthree",
+        "Start (s),End (s),Text\n0.0,2.0,one two\n2.0,4.0,three",
+        "0.0 - 1.2: one two\n1.2 - 2.0: three",
+        "[ti:Song]\n[00:01.00]\u266a one two \u266a\n[00:03.00]three",
+    ],
+    ids=range(9),
+)
+def test_other_tools_label_files_give_their_words(text):
+    assert spoken_text(text).split() == ["one", "two", "three"]
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (grid(said={0: "one"}, gloss={0: "eins"}), "several tiers"),
+        (SHORT_GRID[:-10], "damaged TextGrid"),
+        ("a 1 0.1 0.4 one\nb 1 0.1 0.4 two", "2 recordings"),
+        ('<?xml version="1.0"?>\n<tt><p begin="1s">one</p></tt>', "markup"),
+        ('{"text": "one", "segments": []}', "markup"),
+    ],
+    ids=range(5),
+)
+def test_a_file_whose_words_are_uncertain_is_refused(text, cause):
+    with pytest.raises(InputError, match=cause):
+        spoken_text(text)

@@ -12,8 +12,10 @@ from lfmmi.text.unspaced import has_unspaced
 _TIME = r"[0-9]{1,3}(?::[0-9]{2}){1,3}(?:[.,;-][0-9]{1,3}(?![0-9:]))?"
 _TIMES = rf"{_TIME}(?:\s*(?:-+>?|[,\u2013\u2014])\s*{_TIME})?"
 _SECONDS = r"[0-9]+\.[0-9]+s?"
+# With the stamps go the headings of LRC lyrics, and the notes that mark a song in subtitles.
 _STAMP = re.compile(
     rf"\[\s*(?:{_TIMES}|{_SECONDS})\s*\]|<{_TIME}>|\{{{_TIME}\}}|#{_TIME}#"
+    rf"|^{_SECONDS}\s*(?:-+>?|\u2013)\s*{_SECONDS}:?(?=\s)|^\[(?:ar|ti|al|by|offset):.*\]$|[\u2669-\u266c]"
     rf"|\((?=00?:|[0-9]+:[0-9]+:){_TIMES}\)|(?<=\S )00:[0-9]{{2}}:[0-9]{{2}}(?:[.,][0-9]+)?(?!\S)"
 )
 _LEADING_TIME = re.compile(rf"\(?({_TIMES})\)?(?:\s*[-:|\u2013\u2014](?=\s))?(?:\s+|$)")
@@ -66,7 +68,7 @@ def without_annotations(lines: list[str]) -> list[str]:
     text = _NOTE.sub(_blank_note, "\n".join(lines))
     lines = [_without_sounds(line.strip()) for line in text.split("\n")]
     # A time may also follow the speaker's name.
-    lines = _without_times(_without_speakers(lines))
+    lines = _without_times(without_speakers(lines))
     return [re.sub(r"^>>+\s*", "", line) for line in lines]
 
 
@@ -116,7 +118,8 @@ def _without_times(lines: list[str]) -> list[str]:
     return lines
 
 
-def _without_speakers(lines: list[str]) -> list[str]:
+def without_speakers(lines: list[str]) -> list[str]:
+    """As many lines, without the labels that are surely speakers' names."""
     labels = {
         index: label
         for index, line in enumerate(lines)

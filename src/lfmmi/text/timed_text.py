@@ -25,6 +25,7 @@ _LABEL = re.compile(rf"({_NUMBER})(\s+)({_NUMBER})(?:\s+(.*))?")
 _TABLE_ROW = re.compile(r'"?[0-9]+[.,][0-9]+"?([\t;,])"?[0-9]+(?:[.,][0-9]+)?"?\1.{0,10000}')
 # Audacity's range of frequencies, and the frame of HTK's master label file.
 _NO_LABEL = re.compile(r'\\\s.*|#!MLF!#|".*\.(lab|rec)"|\.|')
+_TITLES = re.compile(r'"?(start|begin)[\w ()]*"?[\s,;]"?(end|stop).*', re.IGNORECASE)
 _HTK_SCORED = re.compile(r"(\S+)\s+-?\d+\.\d+(?:\s+(\S+)(?:\s+-?\d+\.\d+)?)?")
 _SILENCES = {"", "sil", "sp", "pau", "h#", "epi", "<sil>", "!enter", "!exit"}
 # Whole numbers count samples, or HTK's 100 ns. Fewer than this are more likely years or sums.
@@ -119,7 +120,7 @@ def label_lines(lines: list[str], name: str) -> list[tuple[int, str]] | None:
         if match := _LABEL.fullmatch(line):
             start, end = (float(time.replace(",", ".")) for time in match.group(1, 3))
             labels.append(_Label(index, start, end, match[4] or "", "\t" in match[2]))
-        elif not _NO_LABEL.fullmatch(line):
+        elif not _NO_LABEL.fullmatch(line) and not (index == 0 and _TITLES.fullmatch(line)):
             others.append(index)
     if len(others) >= len(labels) or not _are_times(labels, lines):
         return None
