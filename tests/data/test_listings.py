@@ -12,6 +12,7 @@ from lfmmi.cli.check import main as check
 from lfmmi.data.corpus import Problems
 from lfmmi.data.sources.load import load_corpus
 from lfmmi.errors import InputError
+from lfmmi.files.outputs import Outputs
 from tests.data.makers import RATE, cut, damaged, manifest, noise
 
 
@@ -229,7 +230,40 @@ def test_a_folder_takes_subtitles_and_raw_audio_and_names_what_it_skips(tmp_path
     split = read(folder, tmp_path, "folder")
     assert list(split.texts) == ["one two", "three four", "five six", "seven"]
     assert len(split.audio[3].load()[0]) == 256 * 32 and not split.skipped
-    assert "skipped e.xyz" in caplog.text and "README" not in caplog.text
+    assert "skipped e.xyz" in caplog.text and "skipped README" not in caplog.text
     shutil.copytree(folder, tmp_path / "more")
     both = read([folder, tmp_path / "more"], tmp_path, "folder")
     assert both.ids[3:5] == ["calls/d", "more/a"]
+
+
+def test_only_a_transcript_without_its_recording_is_missed(tmp_path):
+    folder = tmp_path / "book"
+    record(folder / "01.wav")
+    for name in ("01.txt", "02.txt", "01.old.txt", "01.de.srt", "notes.txt", "README_v2.txt"):
+        (folder / name).write_text(name[:2])
+    Outputs("evaluation").write_text(folder / "eval/hyp.txt", "01 one")
+    Outputs("alignment").write_text(folder / "subtitles/01.srt", "one")
+    Outputs("transcript").write_text(folder / "heard/01.txt", "one")
+    split = read(folder, tmp_path, "folder")
+    assert list(split.origins) == [str(folder / "01.txt")]
+    assert [(skip.id, skip.reference) for skip in split.skipped] == [("02", "02")]
+
+
+def test_a_transcript_may_name_its_language_or_the_whole_recording(tmp_path):
+    folder = tmp_path / "talks"
+    for key, name in {"a": "a.en-GB.vtt", "b": "b.wav.txt"}.items():
+        record(folder / f"{key}.wav")
+        (folder / name).write_text(f"talk {key}")
+    assert list(read(folder, tmp_path, "folder").texts) == ["talk a", "talk b"]
+    (folder / "a.de.vtt").write_text("Vortrag")
+    with pytest.raises(InputError, match="both transcripts"):
+        read(folder, tmp_path, "folder")
+
+
+def test_names_that_recur_across_a_folders_files_are_speakers(tmp_path):
+    folder = tmp_path / "turns"
+    for key, text in enumerate(["Ana: one", "Ben: two\nthree", "Ana: four", "Note: five"]):
+        record(folder / f"{key}.wav")
+        (folder / f"{key}.txt").write_text(text)
+    texts = read(folder, tmp_path, "folder").texts
+    assert list(texts) == ["one", "two three", "four", "Note: five"]
