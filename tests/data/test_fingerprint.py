@@ -137,3 +137,12 @@ def test_text_and_matrices_in_memory_have_one_too(tmp_path):
     splits = [text, replace(text, texts=["two"]), ones, replace(ones, features=[np.eye(3, 2)])]
     found = [SpeechDataModule(Corpus(split), cache_dir=tmp_path).fingerprints() for split in splits]
     assert len({hashes["train"] for hashes in found}) == 4
+
+
+def test_the_speakers_of_stored_features_count(tmp_path):
+    options = write_corpus(tmp_path / "data", "feats.scp")
+    found = set()
+    for speakers in ("a ann\nb ann\n", "a ann\nb bob\n"):
+        (tmp_path / "data/utt2spk").write_text(speakers)
+        found.add(fingerprint_of(options, tmp_path / "cache"))
+    assert len(found) == 2

@@ -41,13 +41,17 @@ def split_fingerprint(
     """Hash the ids, the transcripts, the speech and any imported numerators, in any order.
 
     Args:
-        stored: whether the speech is the stored features, and not the audio.
+        stored: whether the speech is the stored features, and not the audio. The speakers then
+            count too, since they decide how the features are normalised.
         jobs: the most processes to read the files with.
     """
     contents = _contents(split, cache_dir, stored, jobs)
     digests = bytearray()
-    for key, text, content in zip(split.ids, split.texts, contents, strict=True):
-        digests += _digest(_encoded(f"{key}\n{text}\n"), content)
+    for key, text, speaker, content in zip(
+        split.ids, split.texts, split.speakers, contents, strict=True
+    ):
+        labels = f"{key}\n{text}\n{speaker}\n" if stored else f"{key}\n{text}\n"
+        digests += _digest(_encoded(labels), content)
     for skip in split.skipped:
         if skip.reference is not None:
             digests += _digest(_encoded(f"{skip.id}\n{skip.reference}\n"))
