@@ -119,7 +119,7 @@ def test_priors_of_outputs_that_several_ranks_stored(tmp_path):
 def test_text_can_be_normalised(tmp_path, run_json, caplog):
     ref = write_lines(tmp_path / "ref", ["a Hello, [noise] World!", "b It\u2019s two"])
     texts = ["--ref", ref, "--hyp", write_lines(tmp_path / "hyp", ["a hello world", "b it's to"])]
-    assert run_json(main, *texts)["results"][0]["wer"] == 100 and "--normalize" in caplog.text
+    assert run_json(main, *texts)["results"][0]["wer"] == 80 and "--normalize" in caplog.text
     assert run_json(main, *texts, "--normalize")["results"][0]["wer"] == 25
     write_results([result()], tmp_path / "eval")
     assert run_json(main, tmp_path / "eval", "--normalize")["results"][0]["word_ppl"] is None
@@ -155,3 +155,13 @@ def test_the_tests_against_the_best_are_stored(texts, tmp_path, run_json):
     assert (test["baseline"], test["system"]) == (texts[2], texts[1]) and test["difference"] > 0
     assert json.loads((tmp_path / "out/metrics.json").read_text())["comparisons"] == [test]
     assert "WER difference +3.47" in (tmp_path / "out/report.html").read_text()
+
+
+@pytest.mark.parametrize(
+    ("said", "heard", "wer"),
+    [("Ann ran", "ANN RAN", 0), ("ann ran", "Ann ran", 0), ("Ann ran", "Ann Ran", 50)],
+)
+def test_case_counts_only_if_both_files_have_both(tmp_path, run_json, said, heard, wer):
+    ref = write_lines(tmp_path / "ref", [f"a {said}"])
+    hyp = write_lines(tmp_path / "hyp", [f"a {heard}"])
+    assert run_json(main, "--ref", ref, "--hyp", hyp)["results"][0]["wer"] == wer

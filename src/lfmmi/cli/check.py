@@ -52,6 +52,7 @@ def _check(settings: Mapping[str, Any], scratch: Path) -> tuple[int, int]:
     from lfmmi.data.corpus import Problems
     from lfmmi.data.inspection import Findings, inspect_split
     from lfmmi.data.model_inputs import ModelInputs
+    from lfmmi.data.references import in_words_of
     from lfmmi.data.sources.load import load_corpus
     from lfmmi.runs.config import TrainConfig
     from lfmmi.training.finetuning import Source
@@ -75,7 +76,7 @@ def _check(settings: Mapping[str, Any], scratch: Path) -> tuple[int, int]:
     )
     inputs = _model_inputs(requested, config.system, source, corpus, problems)
     if inputs is not None and inputs.lang is not None:
-        corpus = corpus.with_compounds(inputs.lang.units.compounds)
+        corpus = in_words_of(inputs.lang, corpus)
     for error in problems.errors:
         print(f"error: {error}")
     errors, skipped = len(problems.errors), 0

@@ -33,6 +33,7 @@ from lfmmi.data.inputs.augment import AugmentConfig
 from lfmmi.data.inputs.feature_defaults import resolve_features
 from lfmmi.data.model_inputs import ModelInputs
 from lfmmi.data.prepared import PreparedSplit, prepare_split
+from lfmmi.data.references import in_words_of
 from lfmmi.data.sources.load import load_corpus
 from lfmmi.errors import InputError
 from lfmmi.files.text import StrPath
@@ -288,7 +289,7 @@ class SpeechDataModule(pl.LightningDataModule):
         first_split = next(iter(corpus.splits().values()))
         self.inputs = replace(inputs, features=resolve_features(inputs.features, first_split))
         if inputs.lang is not None:
-            corpus = corpus.with_compounds(inputs.lang.units.compounds)
+            corpus = in_words_of(inputs.lang, corpus)
         self.corpus = corpus if self._chunks is None else replace(corpus, train=self._chunks)
         self._splits = self.corpus.splits()
         self._prepared: dict[str, PreparedSplit] = {}

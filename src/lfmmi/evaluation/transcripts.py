@@ -95,14 +95,12 @@ def _paired(
 
     said = letter_case(" ".join(texts[0] for texts in references.values()).split())
     heard = letter_case(" ".join(hypotheses.values()).split())
-    ignore_case = said != heard and bool(said and heard) and not normalized
-    if ignore_case:
+    # A file that is all in one case says nothing about the right case of a word.
+    ignore_case = said != heard and not normalized
+    if ignore_case and any(hypotheses.values()):
         logger.warning(
-            f"{ref.path} and {hyp.path} differ in letter case throughout, so case is ignored."
-        )
-    elif said != heard and not normalized:
-        logger.warning(
-            f"{ref.path} and {hyp.path} differ in letter case, which counts without --normalize."
+            f"{ref.path} and {hyp.path} differ in letter case, so case is ignored. To ignore "
+            "punctuation too, give --normalize."
         )
 
     def compared(text: str) -> list[str]:
@@ -114,8 +112,10 @@ def _paired(
         if key not in skipped:
             hypothesis = hypotheses.get(key, "")
             reference = trn.closest(readings, hypothesis, compared)
-            if ignore_case:
+            if ignore_case and heard:
                 reference = recase_reference(reference, hypothesis, heard)
+            elif ignore_case:
+                hypothesis = recase_reference(hypothesis, reference, said)
             records.append(Record(key, reference, hypothesis, speakers.get(key)))
     header = Header(None, checkpoint=str(hyp.path), data=str(ref.path), skipped=skipped)
     return Result(header, records)

@@ -68,12 +68,16 @@ class WordStyle:
         has_turkish_i = sum("\u0131" in word or "\u0130" in word for word in words)
         language = "tr" if has_turkish_i > _TYPICAL_SHARE * len(words) else None
         words = words_in_case(words, self.case, language, self.unusual)
-        if sum(map(self._has_foreign_mark, words)) > _TYPICAL_SHARE * len(words):
+        if self.is_punctuated(words):
             return [self._without_punctuation(word, language) for word in words]
         return [
             [] if self._has_foreign_mark(word) and _MARKS.issuperset(word) else [word]
             for word in words
         ]
+
+    def is_punctuated(self, words: Collection[str]) -> bool:
+        """Whether a text of these distinct words has punctuation that the model does not write."""
+        return sum(map(self._has_foreign_mark, words)) > _TYPICAL_SHARE * len(words)
 
     def _has_foreign_mark(self, word: str) -> bool:
         if _MARKS.isdisjoint(word[:1] + word[-1:]):
