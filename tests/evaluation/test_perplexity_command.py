@@ -162,11 +162,11 @@ def test_only_phones_have_homophones(tmp_path, capsys, model, units):
     assert ("Homophones" in capsys.readouterr().out) == (units == "phones")
 
 
-def test_ids_that_would_count_as_words_are_noticed(tmp_path, text, caplog):
+def test_ids_that_would_count_as_words_are_left_out(tmp_path, text, caplog, run_json):
     loss = ["--loss", "3", "--units", "words", "--text"]
     keyed = write_lines(tmp_path / "keyed", [f"utt-{n} a b" for n in range(5)])
-    main([*loss, text])
-    main([*loss, keyed, "--ids"])
+    run_json(main, *loss, text)
+    expected = run_json(main, *loss, keyed, "--ids")
     assert not caplog.text
-    main([*loss, keyed])
-    assert "give --ids" in caplog.text
+    assert run_json(main, *loss, keyed) == expected
+    assert "starts with an id" in caplog.text

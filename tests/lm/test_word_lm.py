@@ -5,6 +5,7 @@ import random
 
 import pytest
 
+from lfmmi.cli.lm import main
 from lfmmi.errors import InputError
 from lfmmi.lm.estimate import estimate_lm
 from lfmmi.lm.load import read_word_lm
@@ -62,10 +63,13 @@ def test_transcripts_lose_their_ids(tmp_path, caplog):
     sources = [f"--transcripts={name}" for name in ("kaldi", "part", "ids")]
     commands.lfmmi("lm", "text", *sources, "--out", "lm.arpa", "--order", 2, "--max-ngrams", 12)
     assert_same(ArpaLm.read("lm.arpa"), estimate_lm(SENTENCES * 2, 2, max_ngrams=12))
-    assert "--transcripts" not in caplog.text
+    assert "an id" not in caplog.text
     (tmp_path / "ids").write_text("u1 A\nu2 B\nu3 A\n")
-    read_word_lm("ids")
-    assert "ids: each line seems to start with an utterance id" in caplog.text
+    assert_same(read_word_lm("ids"), estimate_lm(["A", "B", "A"]))
+    assert "ids: each line starts with an id, such as u1" in caplog.text
+    for lines in (["1st floor", "2nd floor", "30 steps"], ["A1", "B2", "C3"]):
+        (tmp_path / "words").write_text("\n".join(lines))
+        assert_same(read_word_lm("words"), estimate_lm(lines))
 
 
 def test_a_lexicon_limits_the_vocabulary(tmp_path, capsys):
@@ -150,3 +154,10 @@ def test_decode_lm_may_be_a_text(tmp_path, tiny, caplog):
     search = make_search(stored, stored.network, {"lm": "other", "lm_order": 1})
     assert sorted(search._graph.words) == ["ONE", "SIX"]
     assert "a 1-gram LM" in caplog.text and "no effect" not in caplog.text
+
+
+def test_a_file_in_a_lexicons_folder_is_an_input(tmp_path):
+    (tmp_path / "dict").mkdir()
+    (lexicon := tmp_path / "dict/lexicon.txt").write_text("A AH\n")
+    with pytest.raises(InputError, match="also an input"):
+        main(["text", "--lexicon", "dict", "--out", str(lexicon), "--overwrite"])

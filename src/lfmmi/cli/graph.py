@@ -33,6 +33,9 @@ def _parser() -> argparse.ArgumentParser:
 
 def main(argv: list[str]) -> None:
     args = _parser().parse_args(argv)
+
+    from lfmmi.lang.lexicon import lexicon_files, read_word_list
+
     outputs = Outputs(
         "graph",
         inputs=[
@@ -40,7 +43,7 @@ def main(argv: list[str]) -> None:
             args.lm,
             args.words,
             args.add_words,
-            *_lexicon_files(args.lexicon),
+            *lexicon_files(args.lexicon),
         ],
         overwrite=args.overwrite,
         is_own=_is_graph_file,
@@ -50,7 +53,6 @@ def main(argv: list[str]) -> None:
     from lfmmi.cli.imports import import_modules
     from lfmmi.decoding.graph.builder import build_decoding_graph
     from lfmmi.decoding.graph.speller import Speller
-    from lfmmi.lang.lexicon import read_word_list
     from lfmmi.lang.word_style import WordStyle
     from lfmmi.lm.load import read_word_lm
     from lfmmi.lm.ngram import ArpaLm
@@ -88,11 +90,6 @@ def main(argv: list[str]) -> None:
         graph.save(args.output)
     size = f"{len(graph.words):,} words, {sum(word_lm.counts):,} n-grams"
     print(f"{args.output}: {size}", file=sys.stderr if is_stream(args.output) else sys.stdout)
-
-
-def _lexicon_files(path: str | None) -> list[Path]:
-    """A lexicon may be one of Kaldi's folders."""
-    return [] if path is None else [Path(path), *Path(path).glob("*")]
 
 
 def _is_graph_file(path: Path) -> bool:

@@ -20,7 +20,7 @@ from lfmmi.errors import InputError
 from lfmmi.files.missing import unreadable
 from lfmmi.files.outputs import Outputs
 from lfmmi.files.text import StrPath
-from lfmmi.lang.lexicon import Lexicon, read_words
+from lfmmi.lang.lexicon import Lexicon, lexicon_files, read_words
 from lfmmi.lm.estimate import estimate_lm
 from lfmmi.lm.texts import read_text, read_transcripts, transcript_files
 from lfmmi.text.words import Vocabulary, in_case, is_tag, letter_case
@@ -63,7 +63,7 @@ def _parse(argv: list[str]) -> argparse.Namespace:
 def main(argv: list[str]) -> int:
     args = _parse(argv)
     transcripts = [file for path in args.transcripts for file in transcript_files(path)]
-    lexicons = filter(None, [args.lexicon, args.add_words])
+    lexicons = [*lexicon_files(args.lexicon), *lexicon_files(args.add_words)]
     inputs = [*args.text, *transcripts, *lexicons]
     _check_inputs(inputs)
     outputs = Outputs("lm", inputs=inputs, overwrite=args.overwrite)

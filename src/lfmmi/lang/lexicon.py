@@ -96,6 +96,11 @@ class Lexicon:
         return phones_of(self.entries)
 
 
+def lexicon_files(path: StrPath | None) -> list[Path]:
+    """All that a lexicon may be read from, since it may be one of Kaldi's folders."""
+    return [] if path is None else [Path(path), *filter(Path.is_file, Path(path).glob("*"))]
+
+
 def phones_of(entries: Entries) -> set[str]:
     return {phone for options in entries.values() for phones in options for phone in phones}
 

@@ -13,6 +13,7 @@ logger = logging.getLogger(__name__)
 
 _ARPA_HEADING = re.compile(r"\n(\\data\\|\\end\\|\\\d+-grams:|ngram[ \t]+\d+[ \t]*=)")
 _ARPA_NGRAM = re.compile(r"\n-\d+(\.\d+)?[ \t]")
+_SPOKEN_NUMBER = re.compile(r"\W?[1-9][\d.,:]{0,5}[^\W\d]{0,2} ")  # As in "2nd floor".
 
 
 class ArpaAsText(InputError):
@@ -28,22 +29,19 @@ class ArpaAsText(InputError):
 
 
 def read_text(path: StrPath) -> Iterator[str]:
-    """Yield the sentences of a text, one a line."""
+    """Yield the sentences of a text, one a line, without their ids if they have them."""
+    has_ids = False
     for index, lines in enumerate(_text_blocks(path)):
-        if index == 0 and start_with_ids(lines):
-            logger.warning(
-                "%s: each line seems to start with an utterance id, which would become a word. "
-                "If so, make the LM with `lfmmi lm --transcripts`.",
-                path,
-            )
-        yield from lines
+        if index == 0:
+            has_ids = notice_ids(path, lines)
+        yield from map(_without_id, lines) if has_ids else lines
 
 
 def read_transcripts(path: StrPath) -> Iterator[str]:
     """Yield the lines of `transcript_files(path)`, each without the utterance id that starts it."""
     for file in transcript_files(path):
         for lines in _text_blocks(file):
-            yield from ("".join(line.split(maxsplit=1)[1:]) for line in lines)
+            yield from map(_without_id, lines)
 
 
 def transcript_files(path: StrPath) -> list[Path]:
@@ -88,7 +86,22 @@ def _text_blocks(path: StrPath) -> Iterator[list[str]]:
         raise InputError(f"{path}: holds no words. Give a text with one sentence a line.")
 
 
-def start_with_ids(lines: list[str]) -> bool:
-    """Whether these lines, none of them blank, look like those of Kaldi's `text`."""
-    firsts = {line.split(maxsplit=1)[0] for line in lines}
-    return len(firsts) == len(lines) > 2 and all(any(map(str.isdigit, word)) for word in firsts)
+def notice_ids(path: StrPath, lines: list[str]) -> bool:
+    """Whether these lines, none of them blank, are like those of Kaldi's `text`. It says so too."""
+    rows = [line.split(maxsplit=1) for line in lines]
+    firsts = {row[0] for row in rows}
+    has_ids = (
+        len(firsts) == len(lines) > 2
+        and all(any(map(str.isdigit, word)) for word in firsts)
+        and 2 * sum(len(row) > 1 for row in rows) > len(rows)
+        and not all(map(_SPOKEN_NUMBER.match, lines))
+    )
+    if has_ids:
+        logger.warning(
+            "%s: each line starts with an id, such as %s, which is left out.", path, rows[0][0]
+        )
+    return has_ids
+
+
+def _without_id(line: str) -> str:
+    return "".join(line.split(maxsplit=1)[1:])

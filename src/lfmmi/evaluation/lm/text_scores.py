@@ -1,6 +1,5 @@
 """Reading a text, and scoring it with an n-gram or neural language model."""
 
-import logging
 import math
 from collections import Counter
 from collections.abc import Collection
@@ -13,14 +12,12 @@ from lfmmi.evaluation.lm.segmenters import CONTINUES, WORD_START, Segmenter, joi
 from lfmmi.evaluation.perplexity import Totals
 from lfmmi.files.text import StrPath, read_lines
 from lfmmi.lang.units.lm_units import piece_examples
-from lfmmi.lm.texts import start_with_ids
+from lfmmi.lm.texts import notice_ids
 from lfmmi.support.progress import progress
 from lfmmi.text.words import split_words
 
 if TYPE_CHECKING:
     from lfmmi.lm.ngram import ArpaLm
-
-logger = logging.getLogger(__name__)
 
 _SENTENCES_PER_BLOCK = 4096
 
@@ -43,12 +40,13 @@ class TextScore:
 def read_sentences(
     path: StrPath, segmenter: Segmenter | None, *, ids: bool
 ) -> list[TokenizedSentence]:
-    """Read one sentence a line, after its id if `ids`.
+    """Read one sentence a line, after its id if `ids` or if the lines plainly have ids.
 
     Pieces marked by `@@` or `▁` are joined into words. With no `segmenter`, they are the tokens.
     """
     sentences = []
     lines = [line for _, line in read_lines(path)]
+    ids = ids or notice_ids(path, lines)
     for line in lines:
         tokens = split_words(line)
         if ids:
@@ -57,8 +55,6 @@ def read_sentences(
         sentences.append(TokenizedSentence(words, segmenter(words) if segmenter else tokens))
     if not any(sentence.words for sentence in sentences):
         raise InputError(f"{path}: holds no words. Give a text with one sentence a line.")
-    if not ids and start_with_ids(lines):
-        logger.warning("%s: each line seems to start with an id. If so, give --ids.", path)
     return sentences
 
 
