@@ -1,5 +1,6 @@
 """The cache of units, denominators and word LMs."""
 
+import os
 from unittest import mock
 
 import numpy as np
@@ -55,6 +56,19 @@ def test_a_change_meets_no_stale_entry(folder, change):
     after = described(folder, *overrides, **options)
     assert differences(after, before)
     assert not differences(after, described(folder, *overrides, **options, cache="fresh"))
+
+
+def test_a_lexicon_from_a_pipe_meets_no_stale_entry(folder):
+    def through_a_pipe(lexicon):
+        reader, writer = os.pipe()
+        os.write(writer, lexicon)
+        os.close(writer)
+        try:
+            return described(folder, f"lang.lexicon=/dev/fd/{reader}")
+        finally:
+            os.close(reader)
+
+    assert differences(through_a_pipe(b"a A\nb B\n"), through_a_pipe(b"a A\nb C\n"))
 
 
 def test_a_damaged_entry_is_remade(tmp_path):

@@ -1,6 +1,6 @@
 """Running torch's attention and LSTM with the kernels that suit speech."""
 
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 
 import torch
 from torch import Tensor, nn
@@ -29,6 +29,8 @@ def run_lstm(
     dtype = lstm.all_weights[0][0].dtype
     if state is not None:
         state = tuple(part.transpose(0, 1).contiguous().to(dtype) for part in state)
-    with torch.autocast(inputs.device.type, enabled=False):
+    device = inputs.device.type
+    has_autocast = torch.amp.is_autocast_available(device)
+    with torch.autocast(device, enabled=False) if has_autocast else nullcontext():
         outputs, state_by_layer = lstm(inputs.to(dtype), state)
     return outputs, tuple(part.transpose(0, 1) for part in state_by_layer)

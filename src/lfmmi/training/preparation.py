@@ -17,6 +17,7 @@ from lfmmi.data.datamodule import SpeechDataModule
 from lfmmi.data.inputs.frozen import FrozenLayers
 from lfmmi.data.model_inputs import ModelInputs
 from lfmmi.errors import InputError
+from lfmmi.files.atomic import is_stream
 from lfmmi.graphs.graph import Graph
 from lfmmi.lang.config import LangConfig
 from lfmmi.lang.lang import Lang
@@ -230,11 +231,11 @@ def new_lang(
     texts = corpus.train.texts
     normalize = normalize_text if normalized else None
     build = partial(Lang.build, texts, lang_config, mmi=mmi, normalize=normalize)
-    if cache_dir is None:
+    files = [path for path in (lang_config.lexicon, lang_config.sentencepiece_model) if path]
+    if cache_dir is None or any(map(is_stream, files)):  # A pipe cannot be read twice, to hash it.
         lang = build()
     else:
-        files = map(file_digest, (lang_config.lexicon, lang_config.sentencepiece_model))
-        sources = [text_digest(texts), lang_config, mmi, normalized, *files]
+        sources = [text_digest(texts), lang_config, mmi, normalized, *map(file_digest, files)]
         state = cached_state(cache_dir, "lang", sources, lambda: build().state_dict())
         lang = Lang.from_state_dict(state)
     if cls.searches and "graph" not in cls.searches and not lang.spells_words:
