@@ -133,6 +133,7 @@ async def measure(server, url, recordings, args):
     results = await asyncio.gather(*streams)
     server_cpu = cpu_seconds(server) - server_before
     clients_cpu = time.process_time() - clients_before
+    elapsed = time.monotonic() - start
     watcher.cancel()
 
     same = sum(words == alone[index % len(alone)] for index, (words, _) in enumerate(results))
@@ -149,8 +150,7 @@ async def measure(server, url, recordings, args):
             f"{server_cpu / audio_seconds:.2%}; for a stream alone, {cpu_alone:.2%}"
         ),
         "Cores used": (
-            f"{server_cpu / args.seconds:.2f} by the server, "
-            f"{clients_cpu / args.seconds:.2f} by the clients"
+            f"{server_cpu / elapsed:.2f} by the server, {clients_cpu / elapsed:.2f} by the clients"
         ),
         "The server's memory: start, middle, peak": (
             f"{memory[0]:.0f}, {memory[len(memory) // 2]:.0f}, {max(memory):.0f} MB"

@@ -199,11 +199,11 @@ def test_a_live_client_goes_before_those_that_are_ahead_of_real_time():
     async def main():
         workers = Workers(1)
 
-        def submit(name, seconds):
-            job = workers.run(lambda: gate.wait(30) and order.append(name), Pace(), seconds)
+        def submit(name):
+            job = workers.run(lambda: gate.wait(30) and order.append(name), is_ahead=name == "file")
             return asyncio.create_task(job)
 
-        tasks = [*(submit("file", 60) for _ in range(5)), submit("live", 0.2)]
+        tasks = [*(submit("file") for _ in range(5)), submit("live")]
         await asyncio.sleep(0)
         gate.set()
         await asyncio.gather(*tasks)
@@ -213,13 +213,18 @@ def test_a_live_client_goes_before_those_that_are_ahead_of_real_time():
     assert order == ["file", "live", "file", "file", "file", "file"]
 
 
-def test_a_client_that_has_caught_up_is_live_again(monkeypatch):
-    now = [100.0]
+def test_a_client_is_ahead_until_the_server_has_to_wait_for_it(monkeypatch):
+    now, pace = [100.0], Pace()
     monkeypatch.setattr("lfmmi.server.workers.monotonic", lambda: now[0])
-    pace = Pace()
-    burst = [pace.is_ahead_after(0.2) for _ in range(500)]
-    assert not any(burst[:10]) and all(burst[15:])
-    for _ in range(60):
-        now[0] += 0.2
-        is_ahead = pace.is_ahead_after(0.2)
-    assert not is_ahead
+
+    def is_ahead_after(messages, interval, waited):
+        for _ in range(messages):
+            now[0] += interval
+            pace.count(0.2, waited)
+        return pace.is_ahead
+
+    assert not is_ahead_after(100, interval=0.3, waited=0)  # Live, on a server that is too slow.
+    assert not is_ahead_after(10, interval=0, waited=0)  # After a delay in the network.
+    assert is_ahead_after(100, interval=0.01, waited=0)  # From a file.
+    assert is_ahead_after(100, interval=1, waited=0)  # The same, while others go first.
+    assert not is_ahead_after(10, interval=0.2, waited=0.15)

@@ -6,6 +6,7 @@ import asyncio
 import logging
 from collections.abc import Callable
 from functools import partial
+from time import monotonic
 
 from websockets.asyncio.server import ServerConnection
 from websockets.exceptions import ConnectionClosed
@@ -51,16 +52,29 @@ class Client:
 
     async def _exchange(self) -> None:
         while True:
-            async with asyncio.timeout(self._idle_seconds):
-                message = await self._connection.recv()
+            message = await self._receive()
             if isinstance(message, bytes):
                 await self._send(await self._recognize(message))
                 continue
-            reply, is_last = await self._run(partial(self._obey, message), _COMMAND_SECONDS)
+            reply, is_last = await self._run(partial(self._obey, message))
             if reply is not None:
                 await self._send(reply)
             if is_last:
                 return
+
+    async def _receive(self) -> str | bytes:
+        start = monotonic()
+        async with asyncio.timeout(self._idle_seconds):
+            message = await self._connection.recv()
+        seconds = _COMMAND_SECONDS
+        if isinstance(message, bytes):
+            seconds = max(len(message) / self._bytes_per_second, _EMPTY_MESSAGE_SECONDS)
+        self._pace.count(seconds, waited=monotonic() - start)
+        return message
+
+    @property
+    def _bytes_per_second(self) -> int:
+        return BYTES_PER_SAMPLE * self._session.config.sample_rate
 
     def _obey(self, message: str) -> tuple[str | None, bool]:
         """The reply to a text message, if it gets one, and whether it is the last."""
@@ -74,17 +88,14 @@ class Client:
         session = self._session
         if not session.is_started:
             await self._start()
-        rate = session.config.sample_rate
-        job_bytes = round(_JOB_SECONDS * rate) * BYTES_PER_SAMPLE
+        job_bytes = round(_JOB_SECONDS * self._bytes_per_second)
         for start in range(0, max(len(audio), 1), job_bytes):
-            piece = audio[start : start + job_bytes]
-            seconds = max(len(piece) / BYTES_PER_SAMPLE / rate, _EMPTY_MESSAGE_SECONDS)
-            await self._run(partial(session.accept, piece), seconds)
+            await self._run(partial(session.accept, audio[start : start + job_bytes]))
         return session.reply()
 
     async def _start(self) -> None:
         if not self._session.config.phrase_list:
-            await self._run(self._session.start, _COMMAND_SECONDS)
+            await self._run(self._session.start)
         elif left_out := await self._workers.compile(self._if_connected(self._session.start)):
             logger.warning(
                 "%s: left out %d words of phrase_list that the model cannot spell, such as %s.",
@@ -93,8 +104,8 @@ class Client:
                 ", ".join(map(repr, left_out[:5])),
             )
 
-    async def _run(self, job: Callable[[], Result], seconds: float) -> Result:
-        return await self._workers.run(self._if_connected(job), self._pace, seconds)
+    async def _run(self, job: Callable[[], Result]) -> Result:
+        return await self._workers.run(self._if_connected(job), self._pace.is_ahead)
 
     def _if_connected(self, job: Callable[[], Result]) -> Callable[[], Result]:
         """A job is dropped if its client has gone by the time that its turn comes."""

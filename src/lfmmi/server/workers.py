@@ -24,13 +24,17 @@ class Pace:
     """Tells whether a client is ahead of real time."""
 
     def __init__(self) -> None:
+        self.is_ahead = False
         self._due = 0.0  # When a live client could have sent as much audio as this one has.
 
-    def is_ahead_after(self, seconds: float) -> bool:
+    def count(self, seconds: float, waited: float) -> None:
+        """Count a message of so many seconds of audio, for which the server `waited` so long."""
         now = monotonic()
         due = max(self._due, now) + seconds / _LIVE_SPEED
         self._due = min(due, now + 2 * _BURST_SECONDS)
-        return due > now + _BURST_SECONDS
+        # On a busy server even a file is read slowly, but its next message is always there.
+        has_more = waited < seconds / 4
+        self.is_ahead = due > now + _BURST_SECONDS or (self.is_ahead and has_more)
 
 
 class Workers:
@@ -40,10 +44,9 @@ class Workers:
         self._compiler = ThreadPoolExecutor(1, "phrase-lists")
         self._compiler_turn = asyncio.Lock()
 
-    async def run(self, job: Callable[[], Result], pace: Pace, seconds: float) -> Result:
-        """Run a job that counts as so many seconds of the client's audio."""
+    async def run(self, job: Callable[[], Result], is_ahead: bool) -> Result:
         loop = asyncio.get_running_loop()
-        if not pace.is_ahead_after(seconds):
+        if not is_ahead:
             return await loop.run_in_executor(self._pool, job)
         async with self._places_when_ahead:
             return await loop.run_in_executor(self._pool, job)
