@@ -115,6 +115,21 @@ def test_any_of_lightning_s_checkpoints_resumes_exactly(data, tmp_path, saving):
         torch.testing.assert_close(resumed.state_dict(), whole.state_dict(), rtol=0, atol=0)
 
 
+def test_a_checkpoint_that_has_the_utterance_s_mean_resumes_under_the_default(cuts, data):
+    """That mean was the default of release 0.1, so a stopped program need not name it."""
+    settings = {"loader": {"batch_size": 4, "train_subset": 4}, "augment": {"speeds": [1.0]}}
+    with_mean = SpeechDataModule.from_data(
+        *cuts, cache_dir=data.cache_dir, features={"normalize": "mean"}, **settings
+    )
+    saver = pl.callbacks.ModelCheckpoint("kept", "{epoch}", save_top_k=-1)
+    whole = fitted(with_mean, callbacks=[saver], enable_checkpointing=True)
+    assert data.features.normalize == "running_mean"
+    resumed = fitted(data, ckpt_path="kept/epoch=0.ckpt")
+    torch.testing.assert_close(resumed.state_dict(), whole.state_dict(), rtol=0, atol=0)
+    resumed.trainer.save_checkpoint("resumed.ckpt")
+    assert SpeechModule.load_from_checkpoint("resumed.ckpt").system.features.normalize == "mean"
+
+
 def test_a_subclass_s_optimiser_and_scheduler_are_obeyed(data):
     class Own(SpeechModule):
         def configure_optimizers(self):

@@ -170,9 +170,10 @@ class SpeechModule(pl.LightningModule):
     def save_hyperparameters(self, *args: Any, **kwargs: Any) -> None:
         """Only a subclass's own arguments. Ours would be pickled, and are stored as plain data."""
         ignore = kwargs.pop("ignore", None) or []
-        ignore = [*_ARGUMENTS, *([ignore] if isinstance(ignore, str) else ignore)]
+        if isinstance(ignore, str):
+            ignore = [ignore]
         kwargs.setdefault("frame", sys._getframe(1))
-        super().save_hyperparameters(*args, ignore=ignore, **kwargs)
+        super().save_hyperparameters(*args, ignore=[*_ARGUMENTS, *ignore], **kwargs)
 
     @cached_property
     def search(self) -> Search[Any]:
@@ -318,6 +319,7 @@ class SpeechModule(pl.LightningModule):
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         migrate(checkpoint)  # A Trainer of one's own reads the file itself.
+        self._follow_normalization(checkpoint["lfmmi"]["features"]["normalize"])
         if changed := model_changes(checkpoint["lfmmi"], self.system):
             raise InputError(
                 f"The checkpoint is of another model ({'; '.join(changed[:8])}). Use "
@@ -326,6 +328,14 @@ class SpeechModule(pl.LightningModule):
         # `setup` has bound a frozen encoder's cache to the weights that these replace.
         self.model.load_state_dict(model_weights(checkpoint), strict=self.strict_loading)
         bind_data(self.trainer.datamodule, self.system)  # type: ignore[attr-defined]
+
+    def _follow_normalization(self, stored: str) -> None:
+        """Weights that were trained with the utterance's mean keep it, in place of the default."""
+        features = self.system.features
+        if (stored, features.normalize) == ("mean", "running_mean"):
+            logger.warning("Using features.normalize=mean, as the checkpoint does.")
+            self.system.features = replace(features, normalize="mean")
+            vars(self).pop("_description", None)
 
     @cached_property
     def _description(self) -> dict[str, Any]:
