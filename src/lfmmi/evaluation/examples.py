@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 
 from lfmmi.errors import InputError, check_format
+from lfmmi.evaluation.migrations import embedded_clips, has_posteriors
 from lfmmi.files.atomic import atomic_path
 from lfmmi.files.text import StrPath
 
 EXAMPLES_FILE = "examples.npz"
 
-_VERSION = 2  # Version 1 held the recordings too, and a chain model's softmax as its posteriors.
+_VERSION = 2
 
 
 @dataclass
@@ -39,8 +40,8 @@ def write_examples(examples: list[Example], path: StrPath) -> None:
 
 def read_examples(path: StrPath, *, of_chain_model: bool = False) -> list[Example]:
     with _opened(path) as (index, arrays):
-        if of_chain_model and index["version"] == 1:
-            return []  # They would be plotted as noise.
+        if not has_posteriors(index, of_chain_model):
+            return []
         return [
             Example(key, arrays[f"features{row}"], arrays[f"posteriors{row}"], labels)
             for row, (key, labels) in enumerate(index["examples"])
@@ -48,9 +49,9 @@ def read_examples(path: StrPath, *, of_chain_model: bool = False) -> list[Exampl
 
 
 def read_clips(path: StrPath) -> dict[str, bytes]:
-    """The report's recordings by id, if this file is of version 1."""
+    """The report's recordings by id, if the file holds them."""
     with _opened(path) as (index, arrays):
-        return {key: arrays[f"clip{n}"].tobytes() for n, key in enumerate(index.get("clips", []))}
+        return embedded_clips(index, arrays)
 
 
 @contextmanager

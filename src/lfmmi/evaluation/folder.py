@@ -131,14 +131,8 @@ def belongs_to_evaluation(path: Path) -> bool:
         return False
     if path.name == RECORDS_FILE:
         return True
-    if isinstance(listed := header.get("files"), list):
-        return path.name in listed
-    # Version 1 lists no files. Those with Kaldi's names are ours only as a whole set.
-    for option, group in OPTIONAL_FILES.items():
-        if path.name in group:
-            is_whole = all(path.with_name(name).exists() for name in group)
-            return is_whole or option not in _FOR_KALDI
-    return path.name in RESULT_FILES
+    listed = header.get("files")
+    return isinstance(listed, list) and path.name in listed
 
 
 def _is_metrics(path: Path) -> bool:

@@ -9,10 +9,12 @@ import os
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, fields
+from pathlib import Path
 from typing import Any
 
 from lfmmi.errors import InputError, check_format
 from lfmmi.evaluation.examples import Example
+from lfmmi.evaluation.migrations import migrated_header
 from lfmmi.files.atomic import atomic_path
 from lfmmi.files.text import StrPath, read_lines
 from lfmmi.text.words import split_words
@@ -20,7 +22,7 @@ from lfmmi.text.words import split_words
 RECORDS_FILE = "records.jsonl"
 
 _FORMAT = "lfmmi-records"
-_VERSION = 2  # Version 1 lacks the header's "files", and a record's `oov_words` and `no_audio`.
+_VERSION = 2
 
 
 @dataclass
@@ -137,9 +139,7 @@ def read_records(path: StrPath) -> Result:
     if first.get("format") != _FORMAT or not isinstance(first.get("version"), int):
         raise InputError(f"{path}: not a file of records. Give an evaluation's {RECORDS_FILE}.")
     check_format(path, first["version"], _VERSION)
-    # The first release wrote no such key. Its only model without audio was the LM.
-    first.setdefault("takes_audio", first.get("model") != "lm")
-    header: Header = _build(Header, first, where)
+    header: Header = _build(Header, migrated_header(first, Path(path).parent), where)
     records = []
     for where, entry in entries:
         if isinstance(entry.get("skipped"), str):
@@ -155,12 +155,14 @@ def read_records(path: StrPath) -> Result:
 
 
 def read_first_line(path: StrPath) -> dict[str, Any] | None:
-    """The header as it is stored, or None unless this is a file of records of any version."""
+    """The header in today's form, or None unless this is a file of records of any version."""
     if os.path.isfile(path):
         with suppress(InputError):
             for _, line in read_lines(path):
                 first = _parse(str(path), line)
-                return first if first.get("format") == _FORMAT else None
+                if first.get("format") != _FORMAT:
+                    return None
+                return migrated_header(first, Path(path).parent)
     return None
 
 
