@@ -108,7 +108,9 @@ def test_the_last_step_s_validation_is_made_up(server, uninterrupted, tmp_path):
     assert_same_run(tmp_path, uninterrupted("trainer.max_steps=5"))
 
 
-@pytest.mark.parametrize(("name", "overrides"), [("run-v1", []), ("run-v2", ["optim=muon"])])
+@pytest.mark.parametrize(
+    ("name", "overrides"), [("run-v1", []), ("run-v2", ["optim=muon"]), ("run-v3", [])]
+)
 def test_a_run_that_an_earlier_release_stopped_resumes(server, tmp_path, name, overrides):
     fixture = ROOT / "tests/fixtures" / name
     shutil.copytree(fixture / "stopped", tmp_path, dirs_exist_ok=True)
