@@ -67,7 +67,7 @@ def write(utterances: list[Utterance], out: Path) -> None:
         part = [u for u in utterances if (zlib.crc32(u.id.encode()) % 10 == 0) == (name == "test")]
         for file, field in (("wav.scp", "audio"), ("text", "text"), ("utt2spk", "speaker")):
             write_text(out / name / file, "".join(f"{u.id} {getattr(u, field)}\n" for u in part))
-        minutes = sum(soundfile.info(each.audio).duration for each in part) / 60
+        minutes = sum(soundfile.info(utterance.audio).duration for utterance in part) / 60
         print(f"{out / name}: {len(part)} utterances, {minutes:.1f} minutes")
 
 

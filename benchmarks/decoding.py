@@ -49,7 +49,7 @@ def timed(function: Callable[[Any], Result], items: list[Any]) -> tuple[list[Res
 def report(kind: str, checkpoint: Path, data: dict[str, Any], cache: Path) -> None:
     system = load_checkpoint(checkpoint)
     recordings = list(load_corpus(data, cache_dir=cache, splits=("test",)).tests["test"].audio)
-    seconds = sum(len(samples) / rate for samples, rate in (each.load() for each in recordings))
+    seconds = sum(len(samples) / rate for samples, rate in (audio.load() for audio in recordings))
     extract = Extractor(system.features)
     _, features = timed(lambda audio: extract(*audio.load()), recordings)
     batches = lfmmi.load(checkpoint).batches(data, cache_dir=cache)
@@ -58,7 +58,8 @@ def report(kind: str, checkpoint: Path, data: dict[str, Any], cache: Path) -> No
     for name, settings in SEARCHES[kind].items():
         search = make_search(system, system.network, settings)
         decoded, searching = timed(search, outputs)
-        wer = WordErrorRate()([each.text for batch in decoded for each in batch], references)
+        hypotheses = [result.text for batch in decoded for result in batch]
+        wer = WordErrorRate()(hypotheses, references)
         whole = features + network + searching
         print(
             f"| {kind} | {name} | {wer:.2f} | {searching / seconds:.3%} | {whole / seconds:.2%} |"

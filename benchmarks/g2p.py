@@ -46,7 +46,7 @@ def main() -> None:
     done = time.process_time()
 
     nearest = [
-        min((edit_distance(guess, each), len(each)) for each in entries[word])
+        min((edit_distance(guess, listed), len(listed)) for listed in entries[word])
         for word, guess in zip(held_out, guesses, strict=True)
     ]
     errors, lengths = zip(*nearest, strict=True)

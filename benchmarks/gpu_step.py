@@ -25,7 +25,7 @@ from lfmmi.training import SpeechModule
 
 CONF = Path(__file__).parents[1] / "conf"
 RECIPES = ("librispeech_chain", "librispeech_ctc")
-BATCHES, DIMS, FRAMES_A_WORD = 10, 80, 37
+BATCHES, DIMS, FRAMES_PER_WORD = 10, 80, 37
 
 
 class Replay(SpeechDataModule):
@@ -65,7 +65,7 @@ def corpus(folder, utterances):
     noise = random.normal(size=(frames.max(), DIMS)).astype(np.float32)
     ids, texts = (
         list(map(str, range(utterances))),
-        synthetic.sentences(words, frames // FRAMES_A_WORD),
+        synthetic.sentences(words, frames // FRAMES_PER_WORD),
     )
     features = [noise[:count] for count in frames]
     train = Split("train", ids, texts, ids, features=features, num_frames=frames)
@@ -79,7 +79,11 @@ def read_recipe(name):
         return yaml.safe_load((CONF / f"{path}.yaml").read_text())
 
     settings = read(f"experiment/{name}")
-    groups = {key.split("/", 1)[1]: each[key] for each in settings["defaults"] for key in each}
+    groups = {
+        key.split("/", 1)[1]: choice
+        for entry in settings["defaults"]
+        for key, choice in entry.items()
+    }
     settings["model"]["kind"] = groups["model"]
     settings["model"]["encoder"]["kind"] = groups.get("model/encoder", "tdnnf")
     choices = {

@@ -62,7 +62,7 @@ def utterances(part: Path, every: int) -> list[tuple[Path, str]]:
 
 @torch.no_grad()
 def network_scores(system: System, audio: Path, folder: Path, bf16: bool) -> torch.Tensor:
-    path = folder / f"{audio.stem}{'-bf16' * bf16}.pt"
+    path = folder / (f"{audio.stem}-bf16.pt" if bf16 else f"{audio.stem}.pt")
     if not path.exists():
         frames = torch.from_numpy(to_frames(soundfile.read(audio, dtype="float32")[0]))
         with torch.autocast("cpu", enabled=bf16):

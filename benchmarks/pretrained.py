@@ -62,21 +62,42 @@ def evaluated(args, criterion, minutes):
     run = args.out / f"{criterion}-{minutes}" if minutes else whole
     root, cache = f"data.root={args.root}", f"cache_dir={args.out / 'cache'}"
     if not (run / "final.ckpt").exists():
-        less = ["data=kaldi", f"data.train={args.out}/train-{minutes}"]
-        less += [f"units_from={whole / 'final.ckpt'}", "trainer.limit_val_batches=0"]
+        data = [root, "data.test=[]"]
+        if minutes:
+            data = [
+                "data=kaldi",
+                f"data.train={args.out}/train-{minutes}",
+                f"units_from={whole / 'final.ckpt'}",
+                "trainer.limit_val_batches=0",
+                *SUBSETS[minutes],
+            ]
         lfmmi(
-            *("train", "experiment=mini_librispeech_pretrained", cache, *CRITERIA[criterion]),
-            *(f"lang.lexicon={args.lexicon}", f"run_dir={run}"),
-            *("ensemble=null", "decode.lm=null", "decode.method=none"),
-            *([*less, *SUBSETS[minutes]] if minutes else [root, "data.test=[]"]),
+            "train",
+            "experiment=mini_librispeech_pretrained",
+            cache,
+            *CRITERIA[criterion],
+            f"lang.lexicon={args.lexicon}",
+            f"run_dir={run}",
+            "ensemble=null",
+            "decode.lm=null",
+            "decode.method=none",
+            *data,
         )
     if not graph.exists():
         lfmmi("graph", whole / "final.ckpt", graph, "--lm", args.lm)
     if not (run / "test/metrics.json").exists():
         lfmmi(
-            *("evaluate", f"checkpoint={run / 'final.ckpt'}", f"out_dir={run / 'test'}"),
-            *("data=mini_librispeech", root, cache, f"data.val={args.tune}", *SWEEP),
-            *("decode.method=graph", f"decode.graph={graph}", "decode.max_active=2000"),
+            "evaluate",
+            f"checkpoint={run / 'final.ckpt'}",
+            f"out_dir={run / 'test'}",
+            "data=mini_librispeech",
+            root,
+            cache,
+            f"data.val={args.tune}",
+            *SWEEP,
+            "decode.method=graph",
+            f"decode.graph={graph}",
+            "decode.max_active=2000",
         )
     return run / "test"
 

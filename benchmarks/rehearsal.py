@@ -1,6 +1,6 @@
 """Rehearse the start of a LibriSpeech run on two CPU ranks, on a synthetic corpus with its counts.
 
-    python -m benchmarks.rehearsal [--scale 0.02] [--gpu-speed FRAMES_A_SECOND]
+    python -m benchmarks.rehearsal [--scale 0.02] [--gpu-speed FRAMES_PER_SECOND]
 
 There are 281,000 Lhotse cuts of 12 s on average, a lexicon of 200,000 words, and a trigram over all
 of them. The cuts share 50 recordings of noise with their stored features, and 2,000 sentences, each
@@ -32,7 +32,7 @@ import numpy as np
 from benchmarks import synthetic
 
 UTTERANCES, WORDS, LM_SENTENCES = 281_000, 200_000, 25_000
-RECORDINGS, SENTENCES, RATE, DIMS, WORDS_A_SECOND = 50, 2000, 16_000, 80, 2.7
+RECORDINGS, SENTENCES, RATE, DIMS, WORDS_PER_SECOND = 50, 2000, 16_000, 80, 2.7
 SECONDS, GIGABYTES = 60, 3
 LOADED = 150  # Utterances that the loaders are timed on.
 
@@ -50,7 +50,7 @@ def write_corpus(root, scale):
     for number, count in enumerate(frames):
         soundfile.write(root / f"{number}.flac", random.normal(0, 0.02, count * RATE // 100), RATE)
         np.save(root / f"{number}.npy", random.normal(size=(count, DIMS)).astype(np.float32))
-    sizes = np.resize(np.multiply(frames, WORDS_A_SECOND / 100), SENTENCES).astype(int)
+    sizes = np.resize(np.multiply(frames, WORDS_PER_SECOND / 100), SENTENCES).astype(int)
     texts = synthetic.sentences(words, sizes)
 
     @cache
@@ -78,11 +78,21 @@ def write_corpus(root, scale):
 
 def settings(root):
     return [
-        *("data=lhotse", f"data.train={root}/train.jsonl.gz", f"data.val={root}/val.jsonl.gz"),
-        *(f"lang.lexicon={root}/lexicon.txt", "lang.context=biphone", f"decode.lm={root}/lm.txt"),
-        *("features.kind=stored", "loader.max_frames=2000", "loader.prepare_jobs=1"),
-        *("model.encoder.dim=64", "model.encoder.channels=4", f"run_dir={root}/run"),
-        *("trainer=ddp", "trainer.accelerator=cpu", "trainer.enable_progress_bar=false"),
+        "data=lhotse",
+        f"data.train={root}/train.jsonl.gz",
+        f"data.val={root}/val.jsonl.gz",
+        f"lang.lexicon={root}/lexicon.txt",
+        "lang.context=biphone",
+        f"decode.lm={root}/lm.txt",
+        "features.kind=stored",
+        "loader.max_frames=2000",
+        "loader.prepare_jobs=1",
+        "model.encoder.dim=64",
+        "model.encoder.channels=4",
+        f"run_dir={root}/run",
+        "trainer=ddp",
+        "trainer.accelerator=cpu",
+        "trainer.enable_progress_bar=false",
     ]
 
 
@@ -168,8 +178,8 @@ def in_processes(stage, root, environments=({},)):
     command = [sys.executable, "-m", "benchmarks.rehearsal", "--stage", stage, "--folder", root]
     common = os.environ | {"LAUNCHED_AT": str(time.time())}
     processes = [
-        subprocess.Popen(command, env=common | each, stdout=subprocess.PIPE, text=True)
-        for each in environments
+        subprocess.Popen(command, env=common | variables, stdout=subprocess.PIPE, text=True)
+        for variables in environments
     ]
     try:
         outputs = [process.communicate()[0] for process in processes]

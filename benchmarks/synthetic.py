@@ -30,4 +30,4 @@ def write_lexicon(path, size):
 def sentences(words, sizes, seed=0):
     """One of each of `sizes` words."""
     drawn = words[zipf(np.random.default_rng(seed), len(words), np.sum(sizes), 2)]
-    return [" ".join(each) for each in np.split(drawn, np.cumsum(sizes)[:-1])]
+    return [" ".join(sentence) for sentence in np.split(drawn, np.cumsum(sizes)[:-1])]

@@ -33,10 +33,19 @@ def build_driver(prefix):
         (BUILD / "fst").mkdir(parents=True, exist_ok=True)
         (BUILD / "fst/types.h").write_text('#include "base/kaldi-types.h"\n')
         command = [
-            *(os.environ.get("CXX", "c++"), "-O2", "-w", "-std=c++17", SOURCE, "-o", driver),
-            *("-DKALDI_DOUBLEPRECISION=0", "-DOPENFST_VER=10804"),
+            os.environ.get("CXX", "c++"),
+            "-O2",
+            "-w",
+            "-std=c++17",
+            SOURCE,
+            "-o",
+            driver,
+            "-DKALDI_DOUBLEPRECISION=0",
+            "-DOPENFST_VER=10804",
             *(f"-I{folder}" for folder in (include, include / "kaldi", BUILD)),
-            *(f"-L{lib}", f"-Wl,-rpath,{lib}", "-pthread"),
+            f"-L{lib}",
+            f"-Wl,-rpath,{lib}",
+            "-pthread",
             *(f"-l{name}" for name in LIBRARIES.split()),
         ]
         subprocess.run(command, check=True)

@@ -56,7 +56,7 @@ def _devices(asked: str | None, backend: str) -> list[str]:
     from lfmmi.kernels import resolve_backend
 
     gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
-    present = ["cpu", *(["cuda"] if gpus else []), *gpus]
+    present = ["cpu", "cuda", *gpus] if gpus else ["cpu"]
     if asked is not None:
         if asked not in present:
             raise InputError(f"There is no device {asked!r}. torch sees: {', '.join(present)}.")

@@ -55,7 +55,9 @@ class KeyedFile(Mapping[str, str]):
         self.ids, self.rests = Strings(), Strings()
         self._lines = array("I")
         warn = rest == "transcript"
-        for first, lines in read_line_blocks(path) if blocks is None else blocks:
+        if blocks is None:
+            blocks = read_line_blocks(path)
+        for first, lines in blocks:
             if separator_problem("\n".join(lines)):
                 lines = [
                     _checked(f"{path}:{n}", line, rest == "fields", report)

@@ -16,7 +16,7 @@ from lfmmi.graphs.ctc import ctc_graphs
 from lfmmi.graphs.graph import Graph, graph_from_fst
 from lfmmi.lang.config import LangConfig
 from lfmmi.lang.grammar.phone_lm import PhoneLm
-from lfmmi.lang.grammar.sentence import Sentence, Spellings, fewest_frames
+from lfmmi.lang.grammar.sentence import SentenceAcceptor, Spellings, fewest_frames
 from lfmmi.lang.grammar.token_counts import TokenCounts, sample_streams
 from lfmmi.lang.grammar.word_loop import WordLoop
 from lfmmi.lang.migrations import FORMAT, migrated
@@ -212,7 +212,7 @@ class Lang:
         if isinstance(self.grammar, WordLoop):
             tokens = self.grammar.paths(self.spell(text))
         else:
-            tokens = Sentence.build(self.spell(text), self.units).weighted_by(self.grammar)
+            tokens = SentenceAcceptor.build(self.spell(text), self.units).weighted_by(self.grammar)
         if tokens.final_cost.min() == np.inf:
             return Graph.empty()
         return graph_from_fst(self.hmm.expand(tokens), "The numerator")

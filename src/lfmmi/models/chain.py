@@ -153,7 +153,8 @@ class ChainModel(Model):
             parts = [state[name] for state in states]
             if name.startswith("encoder."):
                 within = name.removeprefix("encoder.")
-                weights |= {f"encoder.members.{i}.{within}": each for i, each in enumerate(parts)}
+                for index, part in enumerate(parts):
+                    weights[f"encoder.members.{index}.{within}"] = part
             elif not name.startswith("heads."):
                 raise InputError(f"ensemble cannot average {name}. Set ensemble=null.")
             elif name.endswith((".running_mean", ".running_var")):

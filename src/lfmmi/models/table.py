@@ -162,13 +162,11 @@ def _builder(cls: type[Model], arguments: list[Any]) -> Callable[..., Model]:
     for init in (vars(base)["__init__"] for base in cls.__mro__ if "__init__" in vars(base)):
         own = list(inspect.signature(init).parameters.values())
         for index, parameter in enumerate(own):
-            is_unfilled = parameter.kind is parameter.POSITIONAL_OR_KEYWORD and index > len(
-                arguments
-            )
-            if is_unfilled or parameter.kind is parameter.KEYWORD_ONLY:
-                parameters.setdefault(
-                    parameter.name, parameter.replace(kind=parameter.KEYWORD_ONLY)
-                )
+            is_positional = parameter.kind is parameter.POSITIONAL_OR_KEYWORD
+            is_filled = index <= len(arguments)  # `self` comes before them.
+            if (is_positional and not is_filled) or parameter.kind is parameter.KEYWORD_ONLY:
+                option = parameter.replace(kind=parameter.KEYWORD_ONLY)
+                parameters.setdefault(parameter.name, option)
         hints = get_type_hints(init) | hints
         if own[-1].kind is not inspect.Parameter.VAR_KEYWORD:
             break

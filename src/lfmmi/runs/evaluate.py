@@ -104,7 +104,8 @@ def _evaluate_checkpoint(
 ) -> list[Result]:
     path = config.checkpoints[index]
     system = load_checkpoint(path)
-    data = data_for(system, config.data, [*config.splits, *(["val"] if config.sweep else [])])
+    splits = [*config.splits, "val"] if config.sweep else config.splits
+    data = data_for(system, config.data, splits)
     names = _split_names(config, data.corpus)
     headers = [Header(None, file, name) for file in config.checkpoints for name in names]
     folders = result_dirs(config.out_dir, headers)[index * len(names) : (index + 1) * len(names)]

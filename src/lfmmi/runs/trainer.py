@@ -43,21 +43,22 @@ def make_trainer(settings: Mapping[str, Any]) -> pl.Trainer:
     own_bar = any(isinstance(callback, ProgressBar) for callback in callbacks)
     # A log file gets one line a validation instead of a bar.
     bar = settings.get("enable_progress_bar", own_bar or sys.stdout.isatty())
-    plugins = listed(settings.get("plugins"), object, "trainer.plugins")
-    environment = None if _has(plugins, ClusterEnvironment) else cluster_environment()
+    if bar and not own_bar:
+        callbacks = [*callbacks, RichProgressBar()]
+    plugins = [*listed(settings.get("plugins"), object, "trainer.plugins")]
+    if not _has(plugins, CheckpointIO):
+        plugins.append(CheckpointFiles())
+    if not _has(plugins, ClusterEnvironment) and (environment := cluster_environment()):
+        plugins.append(environment)
     options = {
         "enable_model_summary": False,
         "enable_checkpointing": _has(callbacks, Checkpoint),
         **settings,
         "accelerator": usable_accelerator(settings.get("accelerator", "auto")),
-        "callbacks": [*callbacks, *([RichProgressBar()] if bar and not own_bar else [])],
+        "callbacks": callbacks,
         "enable_progress_bar": bar,
         "logger": listed(settings.get("logger"), pl.loggers.Logger, "logger") or False,
-        "plugins": [
-            *plugins,
-            *([] if _has(plugins, CheckpointIO) else [CheckpointFiles()]),
-            *([environment] if environment else []),
-        ],
+        "plugins": plugins,
         "gradient_clip_val": settings.get("gradient_clip_val") or 0,  # None would clip at 5.
         "max_time": None,  # Lightning would end the run there. The Checkpointer only pauses it.
     }

@@ -7,18 +7,16 @@ making, such as the words that the lexicon lacks, so that every start gives them
 import hashlib
 import logging
 import os
-import zipfile
 from collections.abc import Callable, Iterable
 from logging.handlers import BufferingHandler
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from lfmmi.errors import InputError
 from lfmmi.files.cache import cache_key, get_or_make
 from lfmmi.files.digest import content_digest
 from lfmmi.files.text import StrPath
+from lfmmi.models.archive import load_archive
 from lfmmi.models.checkpoint import to_arrays, to_tensors, write_checkpoint
 
 logger = logging.getLogger(__name__)
@@ -59,10 +57,7 @@ def cached_state(
 
 def read_entry(path: Path) -> dict[str, Any]:
     """Raises if the file is damaged."""
-    with zipfile.ZipFile(path) as archive:
-        if archive.testzip():  # torch does not verify the checksums.
-            raise zipfile.BadZipFile(path)
-    entry: dict[str, Any] = to_arrays(torch.load(path, map_location="cpu", weights_only=True))
+    entry: dict[str, Any] = to_arrays(load_archive(path))
     return entry
 
 

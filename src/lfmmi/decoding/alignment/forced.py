@@ -16,7 +16,7 @@ from lfmmi.decoding.alignment.confidence import MIN_POSTERIOR, word_score
 from lfmmi.decoding.alignment.posteriors import checked_scores, column_posteriors, token_posteriors
 from lfmmi.errors import InputError
 from lfmmi.graphs.fst import Fst
-from lfmmi.lang.grammar.sentence import Sentence, fewest_frames
+from lfmmi.lang.grammar.sentence import SentenceAcceptor, fewest_frames
 from lfmmi.lang.lang import Lang
 from lfmmi.support.arrays import Floats, Ints
 from lfmmi.text.words import split_words
@@ -52,7 +52,7 @@ def align(lang: Lang, scores: Any, text: str) -> FrameAlignment:
     if not len(values):
         return FrameAlignment([], [], 0.0)
     # The phone LM is left out: unsmoothed, it could forbid what was said.
-    fst = lang.hmm.expand(Sentence.build(spellings, lang.units).fst())
+    fst = lang.hmm.expand(SentenceAcceptor.build(spellings, lang.units).fst())
     arcs = _best_path(fst, values)
     tokens = lang.hmm.column_tokens[fst.ilabel[arcs] - 1]
     posteriors = token_posteriors(lang, column_posteriors(lang, values))

@@ -16,7 +16,7 @@ Spellings = Sequence[Sequence[Spelling]]  # For each word, its alternatives.
 
 
 @dataclass(frozen=True)
-class Sentence:
+class SentenceAcceptor:
     """An acyclic acceptor with no epsilons, which may spell one sequence in several ways.
 
     Attributes:
@@ -28,7 +28,7 @@ class Sentence:
     finals: frozenset[int]
 
     @classmethod
-    def build(cls, words: Spellings, units: Units) -> Sentence:
+    def build(cls, words: Spellings, units: Units) -> SentenceAcceptor:
         leaving: list[list[tuple[int, int, int, float]]] = [[]]
 
         def new_state() -> int:

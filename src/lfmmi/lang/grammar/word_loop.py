@@ -18,7 +18,7 @@ import numpy as np
 from lfmmi.errors import InputError
 from lfmmi.graphs.fst import Fst
 from lfmmi.graphs.fst_operations import from_arcs
-from lfmmi.lang.grammar.sentence import Sentence, Spellings
+from lfmmi.lang.grammar.sentence import SentenceAcceptor, Spellings
 from lfmmi.lang.units.base import Units
 
 MAX_WORDS = 2000  # Every word's end has an arc to every word's start.
@@ -57,7 +57,7 @@ class WordLoop:
 
     @cached_property
     def fst(self) -> Fst:
-        """The acceptor of tokens. Its gaps between words are those of a `Sentence`."""
+        """The acceptor of tokens. Its gaps between words are those of a `SentenceAcceptor`."""
         units = self.units
         arcs = []
         if units.silence:
@@ -76,7 +76,9 @@ class WordLoop:
                 weight = self._word_weight + math.log(probability)
                 arcs += [(entry, state, tokens[0], 0, weight) for entry in entries]
         final = np.full(states, -np.inf)
-        final[[_START, _WORD_END, *([_GAP] if units.silence else [])]] = 0
+        final[[_START, _WORD_END]] = 0
+        if units.silence:
+            final[_GAP] = 0
         return from_arcs(arcs, final.tolist())
 
     def has(self, word: str) -> bool:
@@ -84,7 +86,7 @@ class WordLoop:
 
     def paths(self, words: Spellings) -> Fst:
         """The loop's paths that spell these words. None is final if the loop lacks a word."""
-        sentence = Sentence.build(words, self.units).fst()
+        sentence = SentenceAcceptor.build(words, self.units).fst()
         weight = len(words) * self._word_weight if self._spellings.issuperset(words) else -np.inf
         return replace(sentence, final_cost=sentence.final_cost - weight)
 

@@ -108,9 +108,10 @@ class Phones(Units):
         new: Entries = {}
         for word, options in entries.items():
             # A homophone keeps the copies of its phones that it was trained with.
+            spellings = self.own_spellings(word) if self.lists(word) else ()
             trained = {
                 tuple(map(self.name, tokens)): tuple(self.tokens[token] for token in tokens)
-                for tokens, _ in (self.own_spellings(word) if self.lists(word) else ())
+                for tokens, _ in spellings
             }
             headword = self._vocabulary.find(word) or in_case(word, self._vocabulary.case)
             for phones, probability in options.items():
