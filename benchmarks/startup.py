@@ -1,9 +1,10 @@
 """Time `lfmmi transcribe` of one short file from a new process, beside `python -c "import torch"`.
 
-    python -m benchmarks.startup CHECKPOINT AUDIO [--decode lm=FILE]
+    python -m benchmarks.startup CHECKPOINT AUDIO [--decode lm=FILE] [--export FOLDER]
 
 The commands take turns, after one run each that fills the caches. The goal is at most 1.8 times
-the CPU time of importing torch.
+the CPU time of importing torch; and for an export, which has its LM within it, at most 1.0 and
+under 300 MB.
 """
 
 import argparse
@@ -32,13 +33,17 @@ def main():
     parser.add_argument("checkpoint")
     parser.add_argument("audio")
     parser.add_argument("--decode", action="append", default=[], metavar="KEY=VALUE")
+    parser.add_argument("--export", metavar="FOLDER", help="an exported model, for another row")
     parser.add_argument("--repeats", type=int, default=5)
     args = parser.parse_args()
-    transcribe = [sys.executable, "-m", "lfmmi", "transcribe", args.checkpoint, args.audio]
+    transcribe = [sys.executable, "-m", "lfmmi", "transcribe"]
+    settings = [f"--decode={setting}" for setting in args.decode]
     commands = {
         "import torch": [sys.executable, "-c", "import torch"],
-        "lfmmi transcribe": [*transcribe, *(f"--decode={setting}" for setting in args.decode)],
+        "lfmmi transcribe": [*transcribe, args.checkpoint, args.audio, *settings],
     }
+    if args.export:
+        commands["lfmmi transcribe, exported"] = [*transcribe, args.export, args.audio]
     runs = {name: [] for name in commands}
     for _ in range(1 + args.repeats):
         for name, command in commands.items():

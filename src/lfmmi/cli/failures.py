@@ -4,6 +4,7 @@ import errno
 import re
 import signal
 import threading
+import traceback
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -27,6 +28,12 @@ def explanation(error: BaseException | None) -> str | None:
             assert isinstance(error, OSError)
             name = error.filename or "A log or other output"
             return f"{name}: cannot be written ({error.strerror}). Free some space, and run again."
+        if isinstance(error, ModuleNotFoundError) and _is_own_import(error):
+            package = str(error.name).partition(".")[0]
+            return (
+                f"This needs {package}, which is not installed. The light install only runs "
+                "exported models. For the training stack and the rest: pip install lfmmi."
+            )
         if isinstance(error, RuntimeError) and _WORKER.search(str(error)):
             return (
                 "A worker process was killed, most often for lack of memory or of space in "
@@ -39,6 +46,13 @@ def explanation(error: BaseException | None) -> str | None:
             )
         error = error.__cause__ or error.__context__
     return None
+
+
+def _is_own_import(error: ModuleNotFoundError) -> bool:
+    """Whether lfmmi asked for another package. If a user's module did, they need the traceback."""
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    importer = frames[-1].f_globals.get("__name__", "") if frames else ""
+    return importer.startswith("lfmmi.") and not f"{error.name}.".startswith("lfmmi.")
 
 
 @contextmanager

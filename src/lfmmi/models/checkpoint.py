@@ -26,6 +26,7 @@ from lfmmi.models import hf_ctc
 from lfmmi.models.archive import load_archive
 from lfmmi.models.base import Model
 from lfmmi.models.description import Description, Traits, restored_fields
+from lfmmi.models.exported import MANIFEST
 from lfmmi.models.migrations import FORMAT, migrate
 from lfmmi.models.table import build_model, portable_spec
 from lfmmi.models.torch_network import TorchNetwork
@@ -143,6 +144,8 @@ def read_checkpoint(path: StrPath) -> dict[str, Any]:
             advice = f"Did you mean hf:{path}?"
         if os.path.isfile(final := os.path.join(path, "final.ckpt")):
             advice = f"Did you mean {final}?"
+        if os.path.isfile(os.path.join(path, MANIFEST)):
+            advice = "It is an exported model, and this needs its checkpoint."
         raise InputError(f"{path}: cannot be read ({error.strerror}). {advice}") from None
     except MemoryError:
         raise
