@@ -142,7 +142,7 @@ def _evaluate_checkpoint(
 def _split_names(config: EvaluateConfig, corpus: Corpus) -> list[str]:
     if (config.sweep or "val" in config.splits) and corpus.val is None:
         raise InputError("There is no validation data. Set data.val, or data.train.")
-    names = [name for name in ("train", "val") if name in config.splits]
+    names: list[str] = [name for name in ("train", "val") if name in config.splits]
     if "test" in config.splits:
         if not corpus.tests:
             raise InputError("There is no test set. Set data.test.")

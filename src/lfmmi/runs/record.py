@@ -168,7 +168,7 @@ def _compared_settings(settings: Settings) -> dict[str, Any]:
 
 
 def _flattened(settings: Settings, prefix: str = "") -> dict[str, Any]:
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in settings.items():
         if isinstance(value, Mapping):
             flat |= _flattened(value, f"{prefix}{key}.")
