@@ -27,11 +27,12 @@ from lfmmi.decoding.lattices.lattice import LatticePath
 from lfmmi.support.arrays import Floats
 
 _NEIGHBOURS = 3  # On either side.
+_MIN_CEILING = 0.1  # Some words that fit very badly are right all the same.
 
 
 class _Limits(NamedTuple):
     good: float  # From this fit up, the ceiling is 1.
-    poor: float  # Here it has fallen to 1 / e.
+    poor: float  # Here it has fallen about two thirds of the way.
     allowance: float  # How much worse than a passage one word may fit, for the same ceiling.
 
 
@@ -43,7 +44,7 @@ _MMI_LIMITS, _MMI_MIN_COLUMNS = _Limits(2.3, 1.95, 0.7), 40
 def confidence_ceilings(
     path: LatticePath, scores: Floats, fillers: Sequence[int], *, is_ctc: bool
 ) -> Floats:
-    """(words,) from 0 to 1.
+    """(words,) the most confidence that each word's fit allows.
 
     Args:
         scores: (frames, classes) what the path was decoded from.
@@ -68,7 +69,8 @@ def confidence_ceilings(
     # A word that fits very badly pays for that itself, and is kept from sinking its neighbours.
     passage_fits = np.convolve(np.maximum(word_fits, poor - allowance), window)[middle] / sizes
     shortfall = good - np.minimum(passage_fits, word_fits + allowance)
-    return np.exp(-np.square(shortfall.clip(min=0) / (good - poor)))
+    fall = 1 - np.exp(-np.square(shortfall.clip(min=0) / (good - poor)))
+    return 1 - (1 - _MIN_CEILING) * fall
 
 
 def _mmi_limits(num_columns: int) -> _Limits:
