@@ -10,7 +10,7 @@ graph: null  # A graph from `lfmmi graph`, or Kaldi's HCLG.fst with the next two
 transition_model: null
 words: null  # Null: the words.txt beside HCLG.fst.
 beam: 15.0
-max_active: 2000
+max_active: 2000  # The most hypotheses in a frame. One that carries the LM's state counts as four.
 min_active: 200  # Hypotheses that a frame keeps, whatever the beam.
 lm_weight: 1.0
 insertion_penalty: 0.0  # A cost for each word.

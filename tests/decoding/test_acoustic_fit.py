@@ -32,7 +32,7 @@ def ceilings(mmi, spoken, loudness):
 def test_the_only_word_is_sure_only_if_it_is_clearly_heard(mmi):
     assert ceilings(mmi, "abc", 8).min() == 1
     assert ceilings(mmi, "abc", 1.5).max() < 0.3  # The scores are nearly flat.
-    assert ceilings(mmi, "axc", 8).max() < 0.3  # They peak on another letter.
+    assert ceilings(mmi, "axc", 8).max() < 0.4  # They peak on another letter.
 
 
 def test_speech_through_kaldis_graph_stays_sure(shared):

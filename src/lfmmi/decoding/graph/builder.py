@@ -15,7 +15,7 @@ import numpy as np
 from lfmmi.decoding.graph.arc_table import ArcTable
 from lfmmi.decoding.graph.extension import GraphExtender
 from lfmmi.decoding.graph.lexicon_tree import TokenGraph, Tree, WordArc
-from lfmmi.decoding.graph.look_ahead import build_look_ahead
+from lfmmi.decoding.graph.lm_index import build_look_ahead
 from lfmmi.decoding.graph.phrases import Phrase
 from lfmmi.decoding.graph.speller import Speller
 from lfmmi.decoding.graph.store import FORMAT, DecodingGraph

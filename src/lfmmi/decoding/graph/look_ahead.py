@@ -22,25 +22,22 @@ takes the back-off where it is cheaper; here each hypothesis is in one place.
 
 What remains is speed. Pronunciations, the tree's leaves, are numbered in the tree's order, so a
 branch is a range of leaves, and its children divide that range. Most states list a few words, which
-are scanned. For the others, the wide states, an index holds the leaves that each lists, sorted,
-with their costs rounded down to 8 bits. One pass over a slice of it then gives L for all the
-children of a branch: a row, with a cell for each child. Each search keeps its recent rows in a
-cache, so a token costs one look-up, and its arcs read their LM costs side by side, as they would in
-a compiled graph. Looking up each arc on its own was slower.
+are scanned. For the others, the wide states, an index (see `lm_index`) holds the leaves that each
+lists, sorted, with their costs rounded down to 8 bits. One pass over a slice of it then gives L for
+all the children of a branch: a row, with a cell for each child. Each search keeps its recent rows
+in a cache, so a token costs one look-up, and its arcs read their LM costs side by side, as they
+would in a compiled graph. Looking up each arc on its own was slower.
 """
 
 from __future__ import annotations
 
 import math
-from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from lfmmi.decoding.graph.arc_table import INNER
-from lfmmi.decoding.graph.lexicon_tree import Tree
-from lfmmi.errors import InputError
 from lfmmi.lm.automaton import (
     IMPOSSIBLE_COST,
     ROOT,
@@ -79,14 +76,13 @@ _ROW = np.dtype(
     ],
     align=True,
 )
-_ROW_FIELDS = len(_ROW)
+_ROW_FIELDS = _ROW.itemsize // 4
 
-_MAX_SCANNED_ARCS = 16  # A state with more is wide.
-_COST_BITS = 8
-_MAX_LEVEL = (1 << _COST_BITS) - 1
-_LEVELS_PER_NAT = 8
-_MAX_LEAVES = (1 << 32 - _COST_BITS) - 1
-_BLOCK_BITS = 3
+MAX_SCANNED_ARCS = 16  # A state with more is wide.
+COST_BITS = 8
+MAX_LEVEL = (1 << COST_BITS) - 1
+LEVELS_PER_NAT = 8
+BLOCK_BITS = 3
 _CELLS_PER_ROW = 8
 
 
@@ -136,14 +132,14 @@ class LookAhead(NamedTuple):
     @classmethod
     def empty(cls) -> LookAhead:
         """To go with `NO_LM`."""
-        return cls(**{name: np.zeros(0, dtype) for name, dtype in _DTYPES.items()})
+        return cls(**{name: np.zeros(0, dtype) for name, dtype in DTYPES.items()})
 
     def is_safe_to_walk(self, lm: Automaton, num_labels: int) -> bool:
         """Whether all that the search uses as an index is in range."""
         num_words, num_states = len(lm.first_states) - 1, len(lm.backoff_costs)
         branches = self.branches
         return bool(
-            all(getattr(self, name).dtype == dtype for name, dtype in _DTYPES.items())
+            all(getattr(self, name).dtype == dtype for name, dtype in DTYPES.items())
             and branches["first_leaf"].max() < len(self.leaf_words) == len(self.leaf_lm_words)
             and (branches["first_child"].astype(int) + branches["num_children"]).max()
             < len(branches)
@@ -151,14 +147,14 @@ class LookAhead(NamedTuple):
             and self.leaf_lm_words.max() < num_words
             and self.first_leaves.shape == (num_words + 1,)
             and self.first_leaves.max() <= len(self.leaves)
-            and self.block_words.shape == (math.ceil(num_states / (1 << _BLOCK_BITS)),)
+            and self.block_words.shape == (math.ceil(num_states / (1 << BLOCK_BITS)),)
             and self.block_words.max() < num_words
             and self.first_entries.shape == (len(self.wide_states) + 1,)
             and self.first_entries.max() <= len(self.entries)
         )
 
 
-_DTYPES: dict[str, Any] = dict.fromkeys(LookAhead._fields, np.uint32) | {
+DTYPES: dict[str, Any] = dict.fromkeys(LookAhead._fields, np.uint32) | {
     "branches": BRANCH,
     "first_entries": np.uint64,
 }
@@ -179,76 +175,6 @@ class RowCache(NamedTuple):
         rows, num_cells = np.zeros(num_rows, _ROW), _CELLS_PER_ROW * max(num_rows, max_children)
         costs, states = np.zeros(num_cells, np.float32), np.zeros(num_cells, np.uint32)
         return cls(rows, rows.view(np.uint32), costs, states, np.zeros(1, np.int64))
-
-
-def build_look_ahead(lm: Automaton, lm_words: Array, tree: Tree) -> LookAhead:
-    """Index the LM for one tree. `lm_words` (words,) are the LM's ids of labels 1, 2 and so on."""
-    if len(tree.leaf_words) > _MAX_LEAVES:
-        raise InputError(
-            f"The LM's words have {len(tree.leaf_words):,} pronunciations, and the search takes at "
-            f"most {_MAX_LEAVES:,}. Use an LM with a smaller vocabulary."
-        )
-    leaf_lm_words, num_states = lm_words[tree.leaf_words - 1], len(lm.backoff_costs)
-    counts = np.bincount(leaf_lm_words, minlength=len(lm.first_states) - 1)
-    blocks = np.arange(0, num_states, 1 << _BLOCK_BITS, dtype=lm.first_states.dtype)
-    arrays = {
-        "branches": _branches(tree, lm.costs[leaf_lm_words]),
-        "leaf_words": tree.leaf_words,
-        "leaf_lm_words": leaf_lm_words,
-        "first_leaves": np.append(0, counts.cumsum()),
-        "leaves": np.argsort(leaf_lm_words, kind="stable"),
-        "block_words": (lm.first_states.searchsorted(blocks, "right") - 1).clip(min=0),
-    }
-    tables = LookAhead.empty()._replace(
-        **{name: np.ascontiguousarray(array, _DTYPES[name]) for name, array in arrays.items()}
-    )
-
-    # The first pass has no room to write in, and only counts.
-    sizes = np.zeros(num_states, np.uint32)
-    _list_entries(lm, tables, sizes, tables.entries)
-    wide_states = np.flatnonzero(sizes).astype(np.uint32)
-    first_entries = np.zeros(len(wide_states) + 1, np.uint64)
-    np.cumsum(sizes[wide_states], out=first_entries[1:])
-    entries = np.empty(first_entries[-1], np.uint32)
-    _list_entries(lm, tables, sizes, entries)
-    for first, end in pairwise(first_entries.tolist()):
-        entries[first:end].sort()
-    return tables._replace(wide_states=wide_states, first_entries=first_entries, entries=entries)
-
-
-def _branches(tree: Tree, leaf_costs: Array) -> Array:
-    branches = np.zeros(len(tree.first_leaves), BRANCH)
-    branches["first_leaf"], branches["end_leaf"] = tree.first_leaves, tree.end_leaves
-    parents, first_child, num_children = np.unique(
-        tree.parents, return_index=True, return_counts=True
-    )
-    branches["first_child"][parents], branches["num_children"][parents] = first_child, num_children
-    # Of the ranges between consecutive bounds, every second is a branch. Sorted, the others are
-    # short.
-    order = np.argsort(tree.first_leaves)
-    bounds = np.stack([tree.first_leaves[order], tree.end_leaves[order]], axis=1).ravel()
-    branches["cost"][order] = np.minimum.reduceat(np.append(leaf_costs, 0), bounds)[::2]
-    branches["cost"][0] = 0
-    return branches
-
-
-@kernel
-def _list_entries(lm: Automaton, tables: LookAhead, sizes: Array, entries: Array) -> None:
-    """Fill `sizes` (states,) for the wide states, and `entries` as far as it has room."""
-    count = 0
-    for state in range(ROOT + 1, len(sizes)):
-        first, end = arc_range(lm, state)
-        if end - first <= _MAX_SCANNED_ARCS:
-            continue
-        before = count
-        for arc in range(first, end):
-            word = _arc_word(lm, tables, arc)
-            level = int(min(max(lm.costs[arc] * _LEVELS_PER_NAT, 0), _MAX_LEVEL))
-            for index in range(tables.first_leaves[word], tables.first_leaves[word + 1]):
-                if count < len(entries):
-                    entries[count] = tables.leaves[index] << _COST_BITS | level
-                count += 1
-        sizes[state] = count - before
 
 
 @helper
@@ -297,7 +223,7 @@ def _make_row(
             costs[child] = shorter_costs[child] + np.float32(backoff_cost)
             states[child] = shorter_states[child]
         first, end = arc_range(lm, state)
-        if end - first <= _MAX_SCANNED_ARCS:
+        if end - first <= MAX_SCANNED_ARCS:
             _add_scanned_words(lm, tables, state, parent, children, costs, states)
         else:
             _add_indexed_words(tables, state, parent, children, costs, states)
@@ -323,7 +249,7 @@ def _add_scanned_words(
 ) -> None:
     first, end = arc_range(lm, state)
     for arc in range(first, end):
-        word = _arc_word(lm, tables, arc)
+        word = word_of_arc(lm, tables, arc)
         for index in range(tables.first_leaves[word], tables.first_leaves[word + 1]):
             leaf = tables.leaves[index]
             if parent.first_leaf <= leaf < parent.end_leaf:
@@ -342,15 +268,15 @@ def _add_indexed_words(
         return  # The model can say none of its words.
     entries = tables.entries[tables.first_entries[wide] : tables.first_entries[wide + 1]]
     if parent.first_leaf:
-        entries = entries[_first_at_least(entries, parent.first_leaf << _COST_BITS) :]
+        entries = entries[_first_at_least(entries, parent.first_leaf << COST_BITS) :]
     entry, end = np.uint64(0), np.uint64(len(entries))
     for child in range(len(costs)):
-        bound, level = children[child].end_leaf << _COST_BITS, _MAX_LEVEL + 1
+        bound, level = children[child].end_leaf << COST_BITS, MAX_LEVEL + 1
         while entry < end and entries[entry] < bound:
-            level = min(level, entries[entry] & _MAX_LEVEL)
+            level = min(level, entries[entry] & MAX_LEVEL)
             entry += np.uint64(1)
-        if level <= _MAX_LEVEL:
-            costs[child] = min(costs[child], np.float32(level / _LEVELS_PER_NAT))
+        if level <= MAX_LEVEL:
+            costs[child] = min(costs[child], np.float32(level / LEVELS_PER_NAT))
             states[child] = state
 
 
@@ -380,9 +306,9 @@ def end_word(lm: Automaton, state: Any, listing_state: Any, word: Any) -> tuple[
 
 
 @helper
-def _arc_word(lm: Automaton, tables: LookAhead, arc: int) -> int:
+def word_of_arc(lm: Automaton, tables: LookAhead, arc: int) -> int:
     target = arc_target(lm, arc)
-    word = np.int64(tables.block_words[target >> _BLOCK_BITS])
+    word = int(tables.block_words[target >> BLOCK_BITS])
     while lm.first_states[word + 1] <= target:
         word += 1
     return word

@@ -147,7 +147,7 @@ def pass_tokens(
                 if source.branch:
                     row = find_row(lm, look_ahead, row_cache, lm_state, source.branch)
                     first_cell, paid = np.int64(row.first_cell), row.paid
-                    cell_of_branch_0 = first_cell - np.int64(row.first_child)
+                    cell_of_branch_0 = int(first_cell - np.int64(row.first_child))
                 for position in range(np.uint64(begin), np.uint64(end)):
                     arc = arcs[position]
                     label = arc.input & np.uint32(LABEL_MASK)
@@ -206,7 +206,7 @@ def pass_tokens(
                 if token < fresh:
                     if 4 * (count - fresh) > len(slots):
                         return frame, True
-                    token = slots[slot] = np.uint32(count)  # type: ignore[assignment]
+                    token = slots[slot] = np.uint32(count)
                     new, costs[token] = tokens[token], total
                     new.state, new.lm_state = arc.dst, lm_state
                     new.node, new.branch = candidate.node, branch

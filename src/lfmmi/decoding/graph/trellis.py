@@ -93,7 +93,12 @@ class Trellis:
             return None
         endings = self._endings(self._tokens, self._costs, live, count)
         best = [endings.slack.argmin()]
-        endings = _Endings(*(values[best] for values in endings[:-1]), endings.reached_final)
+        endings = endings._replace(
+            tokens=endings.tokens[best],
+            slack=endings.slack[best],
+            graph_cost=endings.graph_cost[best],
+            phrase_cost=endings.phrase_cost[best],
+        )
         links = self._path_to(endings.tokens[0])
         return self._described(self._tokens, self._costs, links, endings, count)
 
