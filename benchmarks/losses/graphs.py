@@ -43,12 +43,6 @@ def denominator(name, folder):
 
 
 @cache
-def of_checkpoint(path):
-    from lfmmi.models.checkpoint import load_checkpoint  # Not at the top: it is slow to import.
-
-    return load_checkpoint(path).lang.denominator()
-
-
 def classes(name, folder):
     """A graph need not read its model's last pdfs."""
     pdfs = default_lang().num_classes if name == "default" else SIZES[name][2]

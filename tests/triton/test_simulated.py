@@ -17,6 +17,7 @@ from lfmmi.graphs.ctc import ctc_graphs
 from lfmmi.kernels import reference
 from lfmmi.kernels import triton as backend
 from lfmmi.kernels.interface import LeakyHmm
+from lfmmi.models.checkpoint import load_checkpoint
 from tests.triton import cases
 from tests.triton.compare import check_paths, check_sums
 from tests.triton.workers import compiled
@@ -88,7 +89,7 @@ def test_the_default_graph_s_hubs_hold_no_warp_up(shared):
         return run.slowest
 
     kaldi = slowest(benchmark_graphs.denominator("den_biphone", shared / "graphs"))
-    built = benchmark_graphs.of_checkpoint(shared / "librispeech" / "baseline.ckpt")
+    built = load_checkpoint(shared / "librispeech" / "baseline.ckpt").lang.denominator()
     for graph, degree in ((built, 1900), (cases.hub_graph(3500, 80), 3000)):
         assert np.bincount(graph.dst).max() > degree
         ours = slowest(graph)
