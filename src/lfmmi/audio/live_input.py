@@ -69,10 +69,10 @@ class LiveInput:
         if self._tag == _FLOAT:
             return np.frombuffer(data, f"<f{width}").astype(np.float32)
         if width == 1:  # Unlike the wider ones, these are unsigned.
-            return np.frombuffer(data, np.uint8).astype(np.float32) / 128 - 1
+            return (np.frombuffer(data, np.uint8) / 128 - 1).astype(np.float32)
         padded = np.zeros((len(data) // width, 4), np.uint8)
         padded[:, 4 - width :] = np.frombuffer(data, np.uint8).reshape(-1, width)
-        return padded.view("<i4").astype(np.float32) / 2**31
+        return (padded.view("<i4") / 2**31).astype(np.float32)
 
     def _read_header(self) -> None:
         fields = b""
