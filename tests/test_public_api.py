@@ -31,12 +31,15 @@ PACKAGES = ["lfmmi", "lfmmi.data", "lfmmi.decoding", "lfmmi.lang", "lfmmi.metric
 PACKAGES += ["lfmmi.training"]
 # Members that other packages of ours use, and that users are not promised.
 INTERNAL = {
-    "lfmmi.Recognizer.__init__",
+    *(f"lfmmi.Recognizer.{name}" for name in ("__init__", "load_search", "text_reader")),
+    "lfmmi.Endpoints.pause_needed",
+    "lfmmi.models.Model.input_context",
+    *(f"lfmmi.models.Encoder.{name}" for name in ("is_pretrained", "training_options")),
     *(f"lfmmi.GraphBatch.{name}" for name in ("layout", "packed")),
     *(f"lfmmi.lang.Lang.{name}" for name in ("__init__", "spell", "columns_fingerprint")),
     *(f"lfmmi.lang.Lang.{name}" for name in ("fingerprint", "replaced_words", "spells_words")),
     *(f"lfmmi.data.LengthSampler.{name}" for name in ("fraction_done", "largest_batch")),
-    *(f"lfmmi.training.SpeechModule.{name}" for name in ("__init__", "search")),
+    *(f"lfmmi.training.SpeechModule.{name}" for name in ("__init__", "search", "record")),
     *(
         f"lfmmi.data.SpeechDataModule.{name}"
         for name in vars(SpeechDataModule)
