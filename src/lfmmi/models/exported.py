@@ -70,8 +70,9 @@ def write_description(
     fields = {name: getattr(description, name) for name in Description.__dataclass_fields__}
     state = replace(Description(**fields), denominator=None, word_lm=None).state_dict()
     units = description.lang and description.lang.units
-    needs_g2p = isinstance(units, Phones) and units.g2p is None
-    state["trained_g2p"] = units.train_g2p().state_dict() if needs_g2p else None  # type: ignore[union-attr]
+    state["trained_g2p"] = None
+    if isinstance(units, Phones) and units.g2p is None:  # For the new words of phrases.
+        state["trained_g2p"] = units.train_g2p().state_dict()
     state["traits"], state["start"] = asdict(description.traits), list(start)
     arrays: dict[str, np.ndarray] = {}
     save_arrays({"state": _without_arrays(state, arrays), **arrays}, folder / DESCRIPTION)
@@ -135,7 +136,7 @@ def read_export(folder: Path) -> ExportedModel:
         graph = DecodingGraph.load(files[GRAPH])
         graph.check_model(fields["num_classes"], fields["lang"])
         fields["word_lm"] = graph.lm
-    traits = {
+    traits: dict[str, Any] = {
         name: tuple(value) if isinstance(value, list) else value
         for name, value in state["traits"].items()
     }

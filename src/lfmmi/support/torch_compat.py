@@ -40,6 +40,6 @@ class KeepsDtypes(torch.nn.Module):
         return super()._apply(lambda tensor: tensor.to(fn(tensor).device), *args, **kwargs)
 
 
-def assume_at_least(size: int, least: int) -> None:
+def assume_at_least(size: float, least: int) -> None:
     """Tell `torch.export` of a bound on a size that it read from a tensor."""
     torch._check(size >= least)

@@ -56,7 +56,7 @@ def trace(
     """
     examples = tuple(inputs.values())
     varying = [name for name, example in inputs.items() if axis and example.ndim]
-    shapes = torch.export.ShapesCollection()
+    shapes: Any = torch.export.ShapesCollection()
     for name in varying:
         shapes[inputs[name]] = {0: torch.export.Dim.DYNAMIC}
     try:
@@ -119,7 +119,8 @@ def _drop_metadata(model: ir.Model) -> None:
     for graph in (model.graph, *model.graph.subgraphs()):
         values = [*graph.inputs, *graph.initializers.values()]
         values += [value for node in graph for value in node.outputs]
-        for item in (model, graph, *graph, *values):
+        items: list[Any] = [model, graph, *graph, *values]
+        for item in items:
             item.metadata_props.clear()
             item.doc_string = None
 
