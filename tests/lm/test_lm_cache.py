@@ -1,5 +1,6 @@
 """An LM is compiled once, and the cache never changes what it says."""
 
+import hashlib
 import os
 import random
 import threading
@@ -94,6 +95,17 @@ def test_a_damaged_entry_is_rebuilt_even_if_its_time_is_restored():
         assert entry.read_bytes() == whole
 
 
+def test_a_remembered_digest_that_a_crash_zeroed_is_not_believed(tmp_path, monkeypatch):
+    monkeypatch.setattr(digest, "_MIN_BYTES_TO_REMEMBER", 0)
+    (tmp_path / "file").write_bytes(b"content")
+    digest.content_digest(tmp_path / "file")
+    (entry,) = user_cache_dir().glob("digest-*")
+    status = entry.stat()
+    entry.write_bytes(bytes(status.st_size))
+    os.utime(entry, (status.st_atime, status.st_mtime))
+    assert digest.content_digest(tmp_path / "file") == hashlib.sha256(b"content").hexdigest()
+
+
 def test_a_large_file_is_checked_throughout(tmp_path, monkeypatch):
     monkeypatch.setattr(array_file, "_BLOCK_BYTES", 16)
     monkeypatch.setattr(array_file, "_CHECKED_BLOCKS", 8)
@@ -135,6 +147,20 @@ def test_what_cannot_fit_is_refused_before_it_is_read(tmp_path, monkeypatch):
     monkeypatch.setattr(limits, "memory_limit", lambda: 24_000)
     with pytest.raises(InputError, match="over 1,000 words"):
         estimate_lm(iter(lambda: "an endless text", None))
+
+
+@pytest.mark.parametrize(
+    ("controller", "name"), [("", "memory.max"), ("memory", "memory.limit_in_bytes")]
+)
+def test_the_cap_of_a_container_or_job_limits_the_memory(tmp_path, monkeypatch, controller, name):
+    (tmp_path / "own").write_text(f"1:cpu:/\n0:{controller}:/job/step\n")
+    step = tmp_path / controller / "job/step"
+    step.mkdir(parents=True)
+    (step / name).write_text("max\n")
+    (step.parent / name).write_text("5000000\n")
+    monkeypatch.setattr(limits, "_OWN_CGROUPS", tmp_path / "own")
+    monkeypatch.setattr(limits, "_CGROUP_ROOT", tmp_path)
+    assert limits.memory_limit() == 5_000_000
 
 
 def test_g2p_is_trained_and_estimated_once(monkeypatch):

@@ -4,8 +4,8 @@ import hashlib
 import os
 import time
 from collections.abc import Callable
-from pathlib import Path
 
+from lfmmi.files.array_file import FORMAT, map_arrays, save_arrays
 from lfmmi.files.cache import user_cached
 from lfmmi.files.missing import unreadable
 from lfmmi.files.text import StrPath
@@ -48,8 +48,9 @@ def remembered(kind: str, path: StrPath, compute: Callable[[], str]) -> str:
     identity = [os.path.realpath(path), status.st_ino, status.st_size]
     return user_cached(
         kind,
-        [*identity, status.st_mtime_ns, status.st_ctime_ns],
+        [FORMAT, *identity, status.st_mtime_ns, status.st_ctime_ns],
         make=compute_after_tick,
-        save=lambda answer, entry: entry.write_text(answer, encoding="ascii"),
-        load=Path.read_text,
+        # With a checksum, since a damaged answer would be believed.
+        save=lambda answer, entry: save_arrays({"answer": answer}, entry),
+        load=lambda entry: str(map_arrays(entry)["answer"]),
     )

@@ -2,6 +2,9 @@
 
 import os
 import resource
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
 
 from lfmmi.errors import InputError
 
@@ -10,15 +13,30 @@ MAX_TEXT_TOKENS = 1_000_000_000
 # Less than compiling and counting ever need, so that nothing which would fit is refused.
 _MIN_BYTES_PER_NGRAM = 32
 _MIN_BYTES_PER_TOKEN = 24
+_OWN_CGROUPS, _CGROUP_ROOT = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+_CGROUP_LIMIT_FILES = {"": "memory.max", "memory": "memory.limit_in_bytes"}  # Versions 2 and 1.
 
 
 def memory_limit() -> int:
-    """The most bytes that this process could get: the machine's memory, or its `ulimit`."""
-    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
+    """The most bytes that this process could get: the machine's, or its `ulimit` or cgroup's."""
+    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), *_cgroup_limits()]
     for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA):
         if (limit := resource.getrlimit(kind)[0]) != resource.RLIM_INFINITY:
             limits.append(limit)
     return min(limits)
+
+
+def _cgroup_limits() -> Iterator[int]:
+    """A container's or a Slurm job's caps. Past one, the process is killed with no message."""
+    lines = _OWN_CGROUPS.read_text().splitlines() if os.path.exists(_OWN_CGROUPS) else []
+    for line in lines:
+        _, controller, name = line.split(":", 2)
+        if controller in _CGROUP_LIMIT_FILES:
+            group = Path(name.lstrip("/"))
+            for folder in (group, *group.parents):
+                path = _CGROUP_ROOT / controller / folder / _CGROUP_LIMIT_FILES[controller]
+                with suppress(OSError, ValueError):  # A group with no cap has no file, or "max".
+                    yield int(path.read_text())
 
 
 def max_text_tokens() -> int:
