@@ -11,6 +11,7 @@ from lfmmi.decoding.graph.decoder import GraphDecoder
 from lfmmi.decoding.graph.kaldi import read_kaldi_graph
 from lfmmi.decoding.graph.store import DecodingGraph
 from lfmmi.errors import InputError
+from lfmmi.files.array_file import save_arrays
 from lfmmi.files.matrix import read_matrices
 from lfmmi.lang import topology as topology_module
 from lfmmi.lang.config import LangConfig
@@ -217,6 +218,15 @@ def test_each_format_opens_and_suits_only_its_model(tmp_path, version):
     assert (found.text, found.spans) == ("Z Y", [(1, 4), (4, 8)])
     with pytest.raises(InputError, match="other units"):
         graph.check_model(lang.num_classes, lexicon_lang(tmp_path, {"X": ["p q"]}))
+
+
+def test_a_graph_whose_bytes_look_like_the_end_of_a_zip_file_opens(tmp_path):
+    graph = DecodingGraph.load(FIXTURES / "graph_format3.graph")
+    state = graph.state_dict() | {f"lm.{key}": part for key, part in graph.lm.state_dict().items()}
+    state["by chance"] = np.frombuffer(b"PK\5\6" + bytes(18), np.uint8)
+    save_arrays(state, tmp_path / "graph")
+    assert graph_store.is_graph_file(tmp_path / "graph")
+    assert DecodingGraph.load(tmp_path / "graph").words == graph.words
 
 
 def test_newer_and_damaged_graphs_are_refused(tmp_path, monkeypatch):

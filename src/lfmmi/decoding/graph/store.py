@@ -177,15 +177,21 @@ class DecodingGraph:
 def is_graph_file(path: StrPath) -> bool:
     """Whether `lfmmi graph` wrote it, in any format."""
     try:
-        if zipfile.is_zipfile(path):
+        if _starts_as_zip(path):
             return is_graph_archive(path)
         return bool(_read_state(path))
     except (OSError, ValueError):
         return False
 
 
+def _starts_as_zip(path: StrPath) -> bool:
+    # `is_zipfile` looks for four bytes near the end, which a graph's arrays may hold by chance.
+    with open(path, "rb") as file:
+        return file.read(2) == b"PK"
+
+
 def _read_state(path: StrPath) -> dict[str, Any]:
-    if zipfile.is_zipfile(path):
+    if _starts_as_zip(path):
         return read_graph_archive(path)
     try:
         state = map_arrays(path)
