@@ -90,6 +90,15 @@ def test_each_entry_of_a_vocabulary_is_equally_likely(lang):
     assert of_two - of_three == pytest.approx(2 * math.log(4 / 3), abs=1e-4)
 
 
+def test_a_vocabulary_replaces_the_rescoring_lm_too(lang, tmp_path):
+    estimate_lm(TEXT).write(tmp_path / "second.arpa")
+    plain, rescored = (
+        hearing(lang, "BA CA", method="graph", nbest=3, **decode)(vocabulary=["BA", "CA", "BACA"])
+        for decode in ({}, {"rescore_lm": tmp_path / "second.arpa"})
+    )
+    assert rescored.alternatives == plain.alternatives != []
+
+
 def test_a_greedy_model_needs_no_lm_for_a_vocabulary():
     lang = Lang.build(TEXT, mmi=False)
     transcribe = hearing(lang, "CABA", word_lm=None)
@@ -105,6 +114,7 @@ def test_a_greedy_model_needs_no_lm_for_a_vocabulary():
     ("lists", "message"),
     [
         ({"phrases": "AB"}, "list of strings"),
+        ({"phrases": {"AB": -5}}, "list of strings"),
         ({"phrases": ["AB", " "]}, r"phrases\[1\]: expected words"),
         ({"phrases": ["AB 42"]}, "phrases: OOV .*'42'"),
         ({"vocabulary": []}, "vocabulary is empty"),

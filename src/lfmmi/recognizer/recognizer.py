@@ -293,7 +293,8 @@ def _check_text(text: str) -> None:
 def _string_list(name: str, values: Iterable[str] | None) -> list[str] | None:
     if values is None:
         return None
-    if isinstance(values, Iterable) and not isinstance(values, str):
+    # A mapping's values, which would be meant as weights, must not be dropped in silence.
+    if isinstance(values, Iterable) and not isinstance(values, str | Mapping):
         strings = list(values)
         if all(isinstance(value, str) for value in strings):
             return strings

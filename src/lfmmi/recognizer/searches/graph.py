@@ -79,6 +79,7 @@ class GraphSearch(Search[GraphConfig]):
             other._graph, other._phrases = self._words.with_phrases(phrases or [])
         else:
             other._graph, other._phrases = self._words.with_vocabulary(vocabulary, phrases or [])
+            other._rescoring_lm = None  # It would favour the entries that it lacks.
         if self.config.widen_beams and (phrases or vocabulary):
             other.config = self.config.widened()
         return other
