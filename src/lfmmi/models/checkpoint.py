@@ -31,6 +31,7 @@ from lfmmi.models.migrations import FORMAT, migrate
 from lfmmi.models.table import build_model, portable_spec
 from lfmmi.models.torch_network import TorchNetwork
 from lfmmi.support.forks import avoid_inherited_threads
+from lfmmi.support.hugging_face import find_file
 
 logger = logging.getLogger(__name__)
 
@@ -129,9 +130,14 @@ def model_weights(checkpoint: Mapping[str, Any]) -> dict[str, Tensor]:
 def read_checkpoint(path: StrPath) -> dict[str, Any]:
     """Return the file's contents in today's format. Nothing in it can run code.
 
-    `hf:NAME_OR_FOLDER` gives the checkpoint that a CTC model of `transformers` amounts to.
+    `hf:NAME_OR_FOLDER` gives the final.ckpt that is there, or else the checkpoint that a CTC model
+    of `transformers` amounts to.
     """
     if str(path).startswith(hf_ctc.PREFIX):
+        name = os.path.expanduser(str(path).removeprefix(hf_ctc.PREFIX))
+        # Only `transformers` writes config.json, and its models may come with others' checkpoints.
+        if not find_file(name, "config.json") and (found := find_file(name, "final.ckpt")):
+            return read_checkpoint(found)
         with torch.random.fork_rng(devices=[]):
             described, weights = hf_ctc.read_hf_ctc(str(path))
         weights = {_WEIGHTS_PREFIX + name: weight for name, weight in weights.items()}

@@ -11,7 +11,7 @@ from lfmmi.errors import InputError
 from lfmmi.files.missing import path_advice
 from lfmmi.files.text import StrPath
 from lfmmi.models import exported
-from lfmmi.support.hugging_face import loading
+from lfmmi.support.hugging_face import find_file, loading
 
 if TYPE_CHECKING:
     import torch
@@ -68,15 +68,11 @@ def _exported_folder(source: str) -> Path | None:
 
 
 def _download(name: str) -> Path | None:
-    """The export of that name in the Hub's cache. None if it may be a model of `transformers`."""
-    if find_spec("huggingface_hub") is None:
-        raise InputError("A model on the Hugging Face Hub needs: pip install huggingface_hub.")
+    """The export of that name in the Hub's cache. None if it may be another sort of model."""
+    if (manifest := find_file(name, exported.MANIFEST)) is None:
+        return None
     from huggingface_hub import hf_hub_download
 
-    try:
-        manifest = Path(hf_hub_download(name, exported.MANIFEST))
-    except Exception:  # There is no such file, name or connection. `transformers` will say which.
-        return None
     commit = manifest.parent.name  # All the files must be of one version.
     for file in exported.needed_files(exported.read_manifest(manifest)):
         with loading(f"{_HUB_PREFIX}{name}", f"Check the connection, and that it has {file}."):

@@ -1,7 +1,10 @@
-"""Importing `transformers`, which is an extra, and reporting its failures to load a model."""
+"""Files of the Hugging Face Hub, importing `transformers`, and reporting failures to load."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
 
 from lfmmi.errors import InputError
@@ -15,6 +18,20 @@ def import_transformers() -> Any:
             "A Hugging Face model needs transformers, an extra: pip install 'lfmmi[hf]'."
         ) from None
     return transformers
+
+
+def find_file(name: str, file: str) -> Path | None:
+    """A file of a folder, or of a name on the Hub, which is downloaded into its cache."""
+    if os.path.isdir(name):
+        return Path(name, file) if os.path.isfile(Path(name, file)) else None
+    if find_spec("huggingface_hub") is None:
+        raise InputError("A model on the Hugging Face Hub needs: pip install huggingface_hub.")
+    from huggingface_hub import hf_hub_download
+
+    try:
+        return Path(hf_hub_download(name, file))
+    except Exception:  # There is no such file, name or connection. `transformers` will say which.
+        return None
 
 
 @contextmanager
