@@ -140,7 +140,7 @@ def read_export(folder: Path) -> ExportedModel:
         name: tuple(value) if isinstance(value, list) else value
         for name, value in state["traits"].items()
     }
-    return ExportedModel(
+    model = ExportedModel(
         **fields,
         traits=Traits(**traits),
         graph=graph,
@@ -149,6 +149,10 @@ def read_export(folder: Path) -> ExportedModel:
         int8=manifest["int8"],
         start=state["start"],
     )
+    # `lfmmi export` stores no such setting, and a folder from elsewhere must not choose our files.
+    if model.external_files() or isinstance(model.decode.get("phrases"), str):
+        raise _damaged(files[DESCRIPTION], "names a file outside the export")
+    return model
 
 
 def is_exported_file(path: Path) -> bool:

@@ -11,7 +11,9 @@ import soundfile
 
 import lfmmi
 from lfmmi.decoding.graph import builder
+from lfmmi.files.array_file import map_arrays, save_arrays
 from lfmmi.lang.g2p import G2p
+from lfmmi.models import exported
 from lfmmi.models.checkpoint import load_checkpoint
 from tests import commands
 from tests.commands import refusal
@@ -88,6 +90,17 @@ def test_a_manifest_of_another_shape_is_refused(change, message, copy):
     manifest = json.loads((copy / "lfmmi.json").read_text())
     (copy / "lfmmi.json").write_text(json.dumps(manifest | change))
     with pytest.raises(lfmmi.InputError, match=rf"lfmmi\.json.*{message}"):
+        lfmmi.load(copy)
+
+
+@pytest.mark.parametrize("key", ["lm", "phrases", "rescore_lm"])
+def test_a_description_that_names_a_file_is_refused(key, copy, tmp_path):
+    (tmp_path / "words.txt").write_text("BC\n")
+    stored = dict(map_arrays(STORED / "chain" / "description.bin"))
+    stored["state"]["decode"][key] = str(tmp_path / "words.txt")
+    save_arrays(stored, copy / "description.bin")
+    exported.write_manifest(copy, parameters=1, int8=False)
+    with pytest.raises(lfmmi.InputError, match="names a file outside"):
         lfmmi.load(copy)
 
 
