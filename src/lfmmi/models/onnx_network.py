@@ -17,7 +17,7 @@ from lfmmi.support.onnx_extra import import_onnxruntime
 _ONLY_FATAL_ERRORS = 4  # Any other is raised too.
 
 
-class Session:
+class OnnxSession:
     """One ONNX file, called with its inputs in order. Threads may share it.
 
     A call runs on its caller's thread alone. Streaming makes many short calls, for which a pool of
@@ -50,7 +50,9 @@ class Session:
 class OnnxTransducer:
     """A `TransducerScorer` of arrays. `start` is the initial state of one hypothesis."""
 
-    def __init__(self, predictor: Session, joiner: Session, start: Sequence[np.ndarray]) -> None:
+    def __init__(
+        self, predictor: OnnxSession, joiner: OnnxSession, start: Sequence[np.ndarray]
+    ) -> None:
         self._predictor, self._joiner, self._start = predictor, joiner, start
 
     def initial_state(self, count: int, device: Any) -> State:
@@ -73,10 +75,10 @@ class OnnxNetwork(Network):
     """
 
     def __init__(self, files: Mapping[str, Path], start: Sequence[np.ndarray] = ()) -> None:
-        self._session = Session(files["network"])
+        self._session = OnnxSession(files["network"])
         transducer = None
         if "predictor" in files:
-            predictor, joiner = Session(files["predictor"]), Session(files["joiner"])
+            predictor, joiner = OnnxSession(files["predictor"]), OnnxSession(files["joiner"])
             transducer = OnnxTransducer(predictor, joiner, start)
         super().__init__(self._run, transducer)
 

@@ -18,7 +18,7 @@ from lfmmi.models.export.check import INT8_TOLERANCE, relative_error, synthetic_
 from lfmmi.models.export.networks import write_networks
 from lfmmi.models.export.sherpa import POWER_SCALE, SherpaWrappers
 from lfmmi.models.exported import CARD
-from lfmmi.models.onnx_network import Session
+from lfmmi.models.onnx_network import OnnxSession
 from lfmmi.recognizer.model_card import model_card
 from lfmmi.recognizer.searches import search_config
 from lfmmi.recognizer.searches.graph_config import GraphConfig
@@ -68,7 +68,7 @@ def write_for_sherpa(system: System, folder: Path, int8: bool) -> None:
         network = write_networks(system, Path(scratch), int8=int8)["network"]
     wrappers = SherpaWrappers(network, features, system.subsampling, columns.tolist())
     (folder / OFFLINE).write_bytes(wrappers.offline().SerializeToString())
-    _check(system, Session(folder / OFFLINE), columns, INT8_TOLERANCE if int8 else _TOLERANCE)
+    _check(system, OnnxSession(folder / OFFLINE), columns, INT8_TOLERANCE if int8 else _TOLERANCE)
     usage = _USAGE
     if (context := system.traits.context) and features.normalize in ("running_mean", "none"):
         (folder / STREAMING).write_bytes(wrappers.streaming(context).SerializeToString())
@@ -146,7 +146,7 @@ def _write_symbols(path: Path, symbols: Iterable[str]) -> None:
     path.write_text("".join(lines), encoding="utf-8", newline="\n")
 
 
-def _check(system: System, offline: Session, columns: np.ndarray, tolerance: float) -> None:
+def _check(system: System, offline: OnnxSession, columns: np.ndarray, tolerance: float) -> None:
     """Compare with torch from the audio on, so that the normalisation is checked too."""
     ours = Extractor(system.features)
     plain = Extractor(replace(ours.config, normalize="none", dither=0.0))

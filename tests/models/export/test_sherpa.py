@@ -17,7 +17,7 @@ from lfmmi.decoding.graph.store import DecodingGraph
 from lfmmi.lang import Lang, LangConfig, estimate_lm
 from lfmmi.models.checkpoint import load_checkpoint, save_checkpoint
 from lfmmi.models.export.check import relative_error, synthetic_audio
-from lfmmi.models.onnx_network import Session
+from lfmmi.models.onnx_network import OnnxSession
 from tests import commands
 from tests.fixtures.checkpoints.make import AUDIO, KINDS, trained
 from tests.models.export.stock_sherpa import offline_words, streamed_words
@@ -59,7 +59,7 @@ def test_streamed_scores_are_those_of_the_whole_utterance(tmp_path):
     shapes = [value.type.tensor_type.shape.dim for value in model.graph.input[1:-1]]
     states = [np.zeros([size.dim_value or 1 for size in shape], np.float32) for shape in shapes]
     states, chunks = [*states, np.zeros(1, np.int64)], []
-    session, window = Session(folder / "streaming.onnx"), int(metadata["T"])
+    session, window = OnnxSession(folder / "streaming.onnx"), int(metadata["T"])
     for start in range(0, len(plain) - window, int(metadata["decode_chunk_len"])):
         scores, *states = session(plain[None, start : start + window], *states)
         chunks.append(scores[0])

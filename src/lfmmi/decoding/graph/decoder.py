@@ -37,7 +37,7 @@ _NO_PHRASES = PhraseTrie.build({}, {})
 class GraphDecoder:
     """Ranks paths by `acoustic cost + lm_weight * LM cost + insertion_penalty * words`.
 
-    It holds only settings, which `GraphConfig` has checked. Each `Stream` has its own state.
+    It holds only settings, which `GraphConfig` has checked. A `DecoderStream` holds the state.
 
     Args:
         beam: how far a hypothesis may fall behind the best, in nats.
@@ -69,11 +69,11 @@ class GraphDecoder:
 
     def decode(self, scores: Scores) -> LatticePath:
         """The best path for (frames, classes) scores. With NaN in them, the costs are NaN."""
-        return Stream(self, 0.0).advance(scores).lattice().best()
+        return DecoderStream(self, 0.0).advance(scores).lattice().best()
 
-    def stream(self, *, compact: bool = False) -> Stream:
+    def stream(self, *, compact: bool = False) -> DecoderStream:
         """`compact` saves memory by pruning more often, for when many are open at once."""
-        return Stream(self, self.lattice_beam, compact)
+        return DecoderStream(self, self.lattice_beam, compact)
 
     def lattice(self, scores: Scores) -> Lattice:
         return self.stream().advance(scores).lattice()
@@ -85,7 +85,7 @@ class GraphDecoder:
             return list(pool.map(self.lattice, utterances))
 
 
-class Stream:
+class DecoderStream:
     """An utterance that is decoded a chunk of frames at a time, with the same result as whole."""
 
     def __init__(self, decoder: GraphDecoder, lattice_beam: float, compact: bool = False) -> None:
@@ -104,7 +104,7 @@ class Stream:
         )
         self._trellis = Trellis(decoder.graph, decoder.phrases, settings, compact)
 
-    def advance(self, scores: Scores) -> Stream:
+    def advance(self, scores: Scores) -> DecoderStream:
         """Read the next (frames, classes) scores."""
         scores = np.asarray(scores)
         if scores.ndim != 2:
