@@ -7,6 +7,8 @@ import pytest
 
 from lfmmi import Endpoints, InputError, Recognizer
 from lfmmi.audio.features import Extractor
+from lfmmi.audio.pause_cutter import PauseCutter
+from lfmmi.recognizer.searches.graph_sentence import GraphSentence
 from tests.recognizer.numpy_models import RATE, recognizer, say
 
 SEARCHES = [
@@ -130,6 +132,63 @@ def test_speech_with_no_pause_is_cut_between_words(method):
     sentences = sentences_of(stream, say(text))
     assert " ".join(texts(sentences)) == text
     assert all(s.words[-1].end - s.words[0].start <= 3.4 for s in sentences)
+
+
+@pytest.mark.parametrize("nbest", [None, 2])
+def test_a_cut_sentence_is_searched_again_only_for_its_alternatives(nbest, monkeypatch):
+    model, text = recognizer(method="graph"), " ".join(["AB CA BC"] * 6)
+    advance, counts = GraphSentence.advance, []
+
+    def counted(sentence, scores):
+        counts.append(len(scores))
+        advance(sentence, scores)
+
+    monkeypatch.setattr(GraphSentence, "advance", counted)
+    stream = model.stream(RATE, nbest=nbest, endpoints=Endpoints(max_sentence=3), step=0.4)
+    sentences = sentences_of(stream, say(text))
+    assert " ".join(texts(sentences)) == text
+    if nbest:
+        assert [sentence.alternatives[0][0] for sentence in sentences] == texts(sentences)
+    else:
+        assert sum(counts) < 1.3 * len(say(text)) / RATE * 100
+
+
+@pytest.mark.parametrize(("kind", "method"), SEARCHES)
+def test_a_brief_pause_does_not_repeat_the_last_token(kind, method):
+    stream = recognizer(kind, method=method).stream(RATE, endpoints=Endpoints(0.32), step=0.02)
+    samples = np.concatenate([say("AB"), silence(1)])
+    assert texts(sentences_of(stream, samples)) == ["AB"]
+
+
+@pytest.mark.parametrize("seconds", [0.3, 7])
+def test_an_lm_with_no_empty_sentence_puts_no_word_into_silence(seconds, tmp_path):
+    unigrams = "-99 <s> -50\n-1 </s>\n-1 A 0"
+    bigrams = "-7 <s> A\n0 A </s>"
+    (tmp_path / "lm.arpa").write_text(
+        f"\\data\\\nngram 1=3\nngram 2=2\n\n\\1-grams:\n{unigrams}\n\n"
+        f"\\2-grams:\n{bigrams}\n\n\\end\\\n"
+    )
+    model = recognizer(method="graph", lm=tmp_path / "lm.arpa", beam=100.0)
+    assert model.transcribe(silence(0.3), sample_rate=RATE).text == "A"
+    assert sentences_of(model.stream(RATE), silence(seconds)) == []
+
+
+def test_times_do_not_drift_if_a_shift_is_no_whole_number_of_samples():
+    model = recognizer()
+    features = replace(model.description.features, frame_shift=0.0101)  # 80.8 samples, so 80.
+    odd = Recognizer(replace(model.description, features=features), model.load_search().network)
+    samples = np.concatenate([silence(30), say("AB"), silence(2)])
+    (sentence,) = sentences_of(odd.stream(RATE), samples)
+    assert sentence.words[0].start == pytest.approx(30.1, abs=0.03)
+
+
+def test_a_bang_does_not_make_background_of_all_later_speech():
+    time = np.arange(120 * RATE) / RATE
+    murmur = 0.01 * (2 + np.sin(8 * time)) * np.random.default_rng(0).standard_normal(len(time))
+    murmur[:400] *= 25
+    cutter = PauseCutter(RATE, 1.0, 5.0)
+    pieces = [piece for second in np.split(murmur, 120) for piece in cutter.accept(second)]
+    assert pieces[-1][0] > 100
 
 
 def test_bytes_and_arrays_of_every_kind_agree():

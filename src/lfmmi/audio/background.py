@@ -22,7 +22,7 @@ from lfmmi.audio.pauses import (
 from lfmmi.audio.samples import Samples
 
 _MAX_QUIET_SPREAD = 4  # The ratio of energies within which quiet sound counts as steady.
-_LOUDNESS_DECAY = 0.5 ** (BLOCK_SECONDS / 30)  # Per block: it halves in 30 s.
+LOUDNESS_DECAY = 0.5 ** (BLOCK_SECONDS / 30)  # Per block: the loudest so far halves in 30 s.
 
 
 class BackgroundDetector:
@@ -43,7 +43,7 @@ class BackgroundDetector:
         whole = len(held) // self._block * self._block
         new, self._unmeasured = block_energies(held[:whole], self._block), held[whole:]
         energies = self._energies = np.concatenate([self._energies, new])[-self._loud_blocks :]
-        self._loudest = max([self._loudest * _LOUDNESS_DECAY ** len(new), *new.tolist()])
+        self._loudest = max([self._loudest * LOUDNESS_DECAY ** len(new), *new.tolist()])
         if len(energies) < self._quiet_blocks:
             return False
         latest = energies[-self._quiet_blocks :].tolist()

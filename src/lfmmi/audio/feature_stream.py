@@ -11,12 +11,18 @@ from lfmmi.audio.samples import Samples
 
 
 class FeatureStream:
-    """Each frame is returned as soon as its last sample is known. The extractor must stream."""
+    """Each frame is returned as soon as its last sample is known. The extractor must stream.
+
+    Attributes:
+        frame_shift: the true seconds between frames. A shift is a whole number of samples, so at
+            a rate such as 11,025 Hz it is not quite the configured one.
+    """
 
     def __init__(self, extractor: Extractor, sample_rate: int) -> None:
         assert extractor.can_stream and extractor.filterbank is not None
         self._extractor, self._filterbank = extractor, extractor.filterbank
         self._resampler = ResamplingStream(sample_rate, extractor.sample_rate)
+        self.frame_shift = self._filterbank.framing.shift / self._resampler.output_rate
         self._dither = dither_generator()
         self._running_mean = None
         if extractor.config.normalize == "running_mean":

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from lfmmi.audio.background import LOUDNESS_DECAY
 from lfmmi.audio.pauses import (
     BLOCK_SECONDS,
     KEPT_MARGIN,
@@ -37,7 +38,7 @@ class PauseCutter:
         self._held = np.zeros(0, np.float32)
         self._energies: Energies = np.zeros(0)  # Of the whole blocks that are held.
         self._start = 0  # The first held sample's place in the stream.
-        self._speech_energy = 0.0  # Of the loudest block in the latest piece.
+        self._speech_energy = 0.0  # Of the loudest block in the latest piece, fading.
 
     def accept(self, samples: Samples, *, last: bool = False) -> list[tuple[float, Samples]]:
         """The pieces that end in these (samples,), each with its start in seconds."""
@@ -75,6 +76,8 @@ class PauseCutter:
         piece, self._held = np.split(self._held, [blocks * self._block])
         start, self._start = self._start, self._start + len(piece)
         loudest = energies.max()
+        # Without fading, one bang would make background of all later speech in a noisy room.
+        self._speech_energy *= LOUDNESS_DECAY**blocks
         is_quiet = loudest <= QUIET_RATIO * self._speech_energy
         if is_steady(energies) or (is_quiet and loudest <= _MAX_BACKGROUND_RATIO * energies.min()):
             return

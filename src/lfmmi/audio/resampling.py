@@ -35,6 +35,7 @@ class ResamplingStream:
 
     def __init__(self, rate: int, new_rate: int) -> None:
         self._down, self._up = down, up = _ratio(rate, new_rate)
+        self.output_rate = rate * up / down  # `new_rate`, unless the ratio was rounded.
         self._lowpass = None if down == up else polyphase_filter(down, up)
         self._held = np.zeros(self._lowpass.context if self._lowpass else 0, np.float32)
         self._num_in = self._num_out = 0

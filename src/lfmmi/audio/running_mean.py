@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 DECAY = 1 - 1 / 600  # Per frame: a time constant of six seconds.
 PRIOR_FRAMES = 50
 _BLOCK_FRAMES = 2048  # Over a block, DECAY ** -frames stays small.
+_DECAYS = DECAY ** np.arange(1, _BLOCK_FRAMES + 1)[:, None]
 
 
 class RunningMean:
@@ -36,13 +37,18 @@ class RunningMean:
 
     def _means(self, features: NDArray[np.float32]) -> NDArray[np.float64]:
         """What to subtract from each of (frames, dims)."""
-        weights = np.exp(0.5 * features.mean(1, keepdims=True, dtype=np.float64))
-        terms = np.hstack([weights * features, weights, weights**2])
-        decay = DECAY ** np.arange(1, len(features) + 1)[:, None]
-        sums = decay * (self._sums + np.cumsum(terms / decay, axis=0))
+        weights = np.exp(0.5 * _levels(features))
+        terms = np.concatenate([weights * features, weights, weights**2], axis=1)
+        decay = _DECAYS[: len(features)]
+        sums = decay * (self._sums + (terms / decay).cumsum(0))
         self._sums = sums[-1]
         total, squares = sums[:, -2:-1], sums[:, -1:]
         means = sums[:, :-2] / total
-        level = means.mean(1, keepdims=True)
+        level = _levels(means)
         frames = total**2 / squares
         return level + (means - level) * (frames / (frames + PRIOR_FRAMES))
+
+
+def _levels(frames: NDArray[np.floating]) -> NDArray[np.float64]:
+    """(frames, 1) the mean of each. For a stream's few frames, `mean` costs twice as much."""
+    return np.add.reduce(frames, 1, np.float64, keepdims=True) / frames.shape[1]

@@ -106,7 +106,7 @@ class Trellis:
         """The `word` and `column` of each link on the best path to any live token."""
         live, count, _ = self._sizes.tolist()
         token = live + self._costs[live:count].argmin() if live < count else 0
-        return self._labels(self._graph.table.arcs[self._path_to(token)["arc"]])
+        return self._labels(self._graph.table.arcs.take(self._path_to(token)["arc"]))
 
     def end_cost(self) -> float:
         """What that path would lose by having to finish a sentence here."""
@@ -149,13 +149,15 @@ class Trellis:
             self._costs, links, self._num_indexed, self._best_links, int(token), path
         )
         self._num_indexed = used
-        return links[path[first:]]
+        return links.take(path[first:])  # For records, many times quicker than indexing.
 
     def _labels(self, arcs: Array) -> tuple[Array, Array]:
         """The word that each arc writes, or 0, and the column that it reads, or -1."""
-        word, tables = np.where(arcs["word"] < INNER, arcs["word"], 0), self._graph.look_ahead
-        leaves = tables.branches["first_leaf"][word[word >= LEAF] & BRANCH_MASK]
-        word[word >= LEAF] = tables.leaf_words[leaves]
+        word, tables = arcs["word"].copy(), self._graph.look_ahead
+        word[word >= INNER] = 0
+        (at_leaf,) = (word >= LEAF).nonzero()
+        leaves = tables.branches["first_leaf"][word[at_leaf] & BRANCH_MASK]
+        word[at_leaf] = tables.leaf_words[leaves]
         return word, (arcs["input"] & LABEL_MASK).astype(np.int32) - 1
 
     def _run(self, frames: Array, frame: int) -> None:
@@ -195,9 +197,9 @@ class Trellis:
         after = self._sizes[2]
         if after == before or 2 * after > len(self._links):
             size = 2 * len(self._links)
-            self._links = np.resize(self._links, size)
-            self._tokens = np.resize(self._tokens, size + 1)
-            self._costs = np.resize(self._costs, size + 1)
+            self._links = _grown(self._links, after, size)
+            self._tokens = _grown(self._tokens, self._sizes[1], size + 1)
+            self._costs = _grown(self._costs, self._sizes[1], size + 1)
 
     def _sweep(self) -> None:
         extra = np.full(self._sizes[1], np.inf, np.float32)
@@ -225,7 +227,7 @@ class Trellis:
         self, tokens: Array, costs: Array, links: Array, endings: _Endings, end_token: int
     ) -> tuple[Links, bool]:
         """Look up what each link reads and writes, and add a link from each ending to the end."""
-        src, dst, arcs = links["src"], links["dst"], self._graph.table.arcs[links["arc"]]
+        src, dst, arcs = links["src"], links["dst"], self._graph.table.arcs.take(links["arc"])
         word, column = self._labels(arcs)
         phrase_cost = self._phrases.cost(tokens["node"][src], tokens["node"][dst]) * (word > 0)
 
@@ -243,6 +245,12 @@ class Trellis:
             phrase_cost=joined(phrase_cost, endings.phrase_cost, np.float64),
         )
         return described, endings.reached_final
+
+
+def _grown(buffer: Array, used: int, size: int) -> Array:
+    larger = np.empty(size, buffer.dtype)
+    larger[:used] = buffer[:used]
+    return larger
 
 
 def _row_cache(graph: DecodingGraph, num_rows: int) -> RowCache:

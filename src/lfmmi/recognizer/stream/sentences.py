@@ -46,6 +46,8 @@ class LiveSentences:
         self._search, self._endpoints, self._rate = search, endpoints, sample_rate
         self._frame_seconds = description.frame_seconds
         self._features = FeatureStream(extractor, sample_rate)
+        # Over a long stream, the search's rounded frame length would drift from the clock.
+        self._true_frame_seconds = self._features.frame_shift * description.subsampling
         self._scores = ScoreStream(search.network.scores, description.subsampling, context)
         look_ahead = context[1] * description.features.frame_shift
         self._background = BackgroundDetector(sample_rate, step + look_ahead)
@@ -70,14 +72,20 @@ class LiveSentences:
         if not self._frames:
             return []
         if last:
-            self._progress = _NO_PROGRESS
-            return [self._placed(self._sentence.result())]
+            result, self._progress = self._result(), _NO_PROGRESS
+            return [self._placed(result)]
         return self._end_if_due()
 
     def _read(self, scores: Floats, frames: Iterable[int]) -> None:
         self._sentence.advance(scores)
         self._frames += frames
         self._progress = self._sentence.progress()
+
+    def _result(self) -> Transcription:
+        """Silence has no words, though an LM that knows no empty sentence would put one there."""
+        if not self._progress.text and self._progress.silent_frames >= len(self._frames):
+            return Transcription("", [], [])
+        return self._sentence.result()
 
     def _end_if_due(self) -> list[Transcription]:
         sentence, frames, endpoints = self._sentence, self._frames, self._endpoints
@@ -87,16 +95,20 @@ class LiveSentences:
         seconds = (now - frames[0]) * self._frame_seconds
         silence = (now - speech_end) * self._frame_seconds
         if silence >= (endpoints.pause_needed(seconds, end_cost) if text else endpoints.no_speech):
-            result = sentence.result()
-            overlap = bisect_left(frames, now - self._in_frames(_OVERLAP_SECONDS))
+            result = self._result()
+            again = _OVERLAP_SECONDS
+            if end_cost is None:
+                # A search over tokens counts silence from where the last one began. It may have
+                # lasted some frames more, and would be written a second time.
+                again = min(again, silence / 2)
+            overlap = bisect_left(frames, now - self._in_frames(again))
             # The best whole sentence may end later than the best path so far does.
             words_end = self._in_frames(result.words[-1].end) if result.words else 0
             cut = max(overlap, len(spoken), words_end)
         elif seconds >= endpoints.max_sentence:
-            cut = self._late_gap(sentence.result())
-            shorter = self._search.start_sentence(is_first=self._is_first)
-            shorter.advance(sentence.scores()[:cut])
-            result = shorter.result()
+            result = self._result()
+            cut = self._late_gap(result)
+            result = self._up_to(cut, result)
         else:
             return []
         result = self._placed(result)
@@ -115,6 +127,17 @@ class LiveSentences:
                 gaps.append((start - end, (start + end) // 2))
         return max(gaps, default=(0, len(self._frames)))[1]
 
+    def _up_to(self, cut: int, result: Transcription) -> Transcription:
+        """The part of the sentence's result that lies before a gap between its words."""
+        if cut == len(self._frames):
+            return result
+        if result.alternatives:  # They have no times to be cut by, so search that part again.
+            shorter = self._search.start_sentence(is_first=self._is_first)
+            shorter.advance(self._sentence.scores()[:cut])
+            return shorter.result()
+        words = [word for word in result.words if self._in_frames(word.end) <= cut]
+        return Transcription(" ".join(word.label for word in words), words, [])
+
     def _in_frames(self, seconds: float) -> int:
         return round(seconds / self._frame_seconds)
 
@@ -125,7 +148,7 @@ class LiveSentences:
             first = min(self._in_frames(word.start), len(frames) - 1)
             last = max(self._in_frames(word.end) - 1, first)
             start, end = frames[first], frames[last] + 1
-            seconds = self._frame_seconds
+            seconds = self._true_frame_seconds
             words.append(replace(word, start=start * seconds, end=end * seconds))
         return placed(replace(result, words=words), 0, self._num_samples / self._rate)
 

@@ -20,6 +20,7 @@ from lfmmi.support.settings import check_number
 Piece = bytes | bytearray | memoryview | ArrayLike
 
 _MAX_CHANNELS = 32
+_PCM_STEP = np.float32(2**-15)
 
 
 class Stream:
@@ -95,8 +96,8 @@ class Stream:
         if isinstance(piece, bytes | bytearray | memoryview):
             data = self._odd_byte + bytes(piece)
             self._odd_byte = data[len(data) // 2 * 2 :]
-            piece = np.frombuffer(data, "<i2", len(data) // 2)
-        elif isinstance(piece, str | os.PathLike):
+            return np.frombuffer(data, "<i2", len(data) // 2) * _PCM_STEP
+        if isinstance(piece, str | os.PathLike):
             raise InputError("A stream takes samples or bytes. Give a file to `transcribe`.")
         samples = as_floats(piece)
         if samples.ndim == 1:
