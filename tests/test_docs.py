@@ -104,6 +104,7 @@ def run_commands(text, brief, tiny):
 
 @pytest.mark.xdist_group("docs")
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda p: p.stem)
+@pytest.mark.slow
 def test_the_examples_run(page, workspace, tiny, tmp_path, monkeypatch):
     folder, brief = workspace
     monkeypatch.chdir(shutil.copytree(folder, tmp_path / "work", symlinks=True))

@@ -16,6 +16,7 @@ ABSENT = (
 )
 
 
+@pytest.mark.slow
 def test_its_parts_import_without_the_libraries_for_data_and_configs():
     code = f"""
 import os, sys, pytest

@@ -2,12 +2,14 @@ import errno
 import signal
 import sys
 from contextlib import suppress
+from multiprocessing import resource_sharer
 from pathlib import Path
 
 import pytest
 import soundfile
 
 from lfmmi.cli.exit_status import report_errors
+from lfmmi.cli.failures import explanation
 from tests.commands import lfmmi
 
 
@@ -60,3 +62,12 @@ def test_a_full_disk_is_named_and_a_bug_keeps_its_traceback(capsys):
     assert "lfmmi: error: events: cannot be written" in capsys.readouterr().err
     with pytest.raises(ValueError, match="complaint"):
         report_errors(lambda: failing(errno.EBADF))
+
+
+def test_a_worker_that_dies_while_handing_over_a_batch_is_named(tmp_path):
+    handle = resource_sharer.DupFd.__new__(resource_sharer.DupFd)
+    handle._id = (str(tmp_path / "gone"), 1)  # The socket of a process that has ended.
+    with pytest.raises(OSError) as failure:
+        handle.detach()
+    assert explanation(failure.value).startswith("A worker process was killed")
+    assert explanation(ConnectionResetError()) is None

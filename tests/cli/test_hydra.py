@@ -167,6 +167,7 @@ def test_flags_that_show_and_do_not_run(run, capsys, line, shown, hidden):
         ("-m \"+hydra.sweeper.params={seed:'5,6'}\"", "seed", [5, 6]),
     ],
 )
+@pytest.mark.slow
 def test_what_the_jobs_are_given(run, line, key, values):
     assert [job.settings.get(key, "absent") for job in run(line).jobs] == values
 
@@ -194,6 +195,7 @@ def test_what_the_jobs_are_given(run, line, key, values):
         ("-m seed=1,2 run_dir=a hydra.sweep.dir=b", ["a/seed-1", "a/seed-2"], ["b/0", "b/1"]),
     ],
 )
+@pytest.mark.slow
 def test_the_runs_folder_and_hydras_follow_each_other(run, line, run_dirs, outputs):
     jobs = run(line).jobs
     assert [os.path.relpath(job.run_dir) for job in jobs] == run_dirs

@@ -131,6 +131,7 @@ def in_folder(folder, monkeypatch):
 
 
 @pytest.mark.parametrize("case", CASES)
+@pytest.mark.slow
 def test_one_line_suggests_the_right_path(case, folder, capsys):
     before, right, after = re.split("[<>]", case)
     wrong = right[:2] + right[1:]

@@ -13,6 +13,7 @@ from tests.cluster.jobs import assert_same_run, last_update, stored, table
 pytestmark = pytest.mark.xdist_group("cluster-ranks")
 
 
+@pytest.mark.slow
 def test_a_full_disk_leaves_the_previous_checkpoint(server, uninterrupted, tmp_path):
     done = server.train(tmp_path, fault=("step", 3, "fill the disk"), expect=1)
     assert "last.ckpt: cannot be written" in done.console() and last_update(tmp_path) == 2
@@ -20,6 +21,7 @@ def test_a_full_disk_leaves_the_previous_checkpoint(server, uninterrupted, tmp_p
     assert_same_run(tmp_path, uninterrupted())
 
 
+@pytest.mark.slow
 def test_a_run_goes_on_from_its_newest_intact_checkpoint(server, uninterrupted, tmp_path):
     def damage(name):
         data = bytearray((tmp_path / name).read_bytes())
@@ -83,6 +85,7 @@ def test_a_finished_run_is_left_alone_once_it_has_its_results(server, uninterrup
     assert stamps() == before
 
 
+@pytest.mark.slow
 def test_what_cannot_be_resumed_is_refused(server, uninterrupted, tmp_path):
     def refusal(*overrides):
         return server.train(tmp_path, *overrides, expect=1).console().splitlines()[-1]

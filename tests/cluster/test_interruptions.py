@@ -24,12 +24,13 @@ def test_a_save_that_fails_while_stopping_is_reported(caplog):
     assert "last.ckpt: cannot be written" in caplog.text
 
 
-def test_a_signal_during_the_last_vote_is_obeyed(tmp_path):
-    def vote(votes, reduce_op):
+def test_a_signal_during_the_last_vote_is_obeyed(tmp_path, monkeypatch):
+    def vote(votes, operation):
         signal.raise_signal(signal.SIGTERM)
         return votes
 
-    trainer = mock.Mock(world_size=2, strategy=mock.Mock(root_device="cpu", reduce=vote))
+    monkeypatch.setattr("torch.distributed.all_reduce", vote)
+    trainer = mock.Mock(world_size=2, strategy=mock.Mock(root_device="cpu"))
     with pytest.raises(SystemExit) as stop, Interruptions(0) as interruptions:
         checkpointer = Checkpointer(tmp_path, SaveConfig(), interruptions, None)
         checkpointer.on_train_start(trainer)

@@ -112,6 +112,7 @@ def test_a_job_of_a_sweep_has_the_folder_of_the_same_job_alone(capsys):
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
+@pytest.mark.slow
 def test_a_launch_that_cannot_work_is_refused(
     tmp_path, monkeypatch, capsys, arguments, env, message
 ):

@@ -61,6 +61,7 @@ def training(root, run_dir):
         ("ctc", 2, 3, 2),
     ],
 )
+@pytest.mark.slow
 def test_an_update_has_the_gradient_of_one_plain_pass(
     server, corpus, tmp_path, model, ranks, batch_size, accumulate
 ):

@@ -56,6 +56,7 @@ def test_ordinary_scores_stay_in_float32(boundary, leak, clamp, slow_paths):
 
 
 @pytest.mark.parametrize("seed", range(120))
+@pytest.mark.slow
 def test_arbitrary_graphs_and_options(seed, monkeypatch):
     tiled = seed % 5 < 2
     monkeypatch.setattr(
@@ -116,6 +117,7 @@ def test_the_empty_graph():
     assert total.isneginf().all()
 
 
+@pytest.mark.slow
 def test_more_states_than_sixteen_bits_index():
     rng = np.random.default_rng(3)
     hmm = LeakyHmm(chain_like_graph(rng, 66_000, 2, 10), 0.1, "stationary", 30.0)
@@ -222,6 +224,7 @@ def phone_lm_like_graph(rng, phones):
 
 @pytest.mark.parametrize("tiled", [True, False])
 @pytest.mark.parametrize("lengths", [[41], [30, 41], [41, 8, 25], [40, 41, 0, 33], [9, 4] * 11])
+@pytest.mark.slow
 def test_an_utterance_gives_the_same_bits_in_any_lane(lengths, tiled, slow_paths, monkeypatch):
     monkeypatch.setattr(denominator, "use_tiles", lambda *_: tiled)
     rng = np.random.default_rng(11)

@@ -59,6 +59,7 @@ def python(code, **environment):
     return done
 
 
+@pytest.mark.slow
 def test_a_generic_cpu(tmp_path):
     """On x86 this has no AVX and no fused multiply-add."""
     code = "from tests.kernels.test_cpu_platform import check_every_kernel; check_every_kernel()"
@@ -80,6 +81,7 @@ def test_the_callers_denormals_survive():
 
 
 @pytest.mark.parametrize("width", [4, 8, 16])
+@pytest.mark.slow
 def test_each_vector_width(width, monkeypatch):
     scores, lengths, (hmm, targets, _) = problem()
     usual = run(cpu, scores, lengths, hmm)
@@ -125,6 +127,7 @@ def installed(tmp_path):
     return tmp_path / "lfmmi/kernels/cpu", {"PYTHONPATH": tmp_path, "NUMBA_CACHE_DIR": ""}
 
 
+@pytest.mark.slow
 def test_the_cache_is_used_until_an_intrinsic_changes(installed):
     folder, environment = installed
     assert python(COMPILE_ONE, **environment).stdout.split() == ["2.718", "0"]
@@ -135,6 +138,7 @@ def test_the_cache_is_used_until_an_intrinsic_changes(installed):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="The user's cache is elsewhere.")
+@pytest.mark.slow
 def test_an_install_with_nowhere_to_write(installed):
     folder, environment = installed
     blocked = folder / "__pycache__"

@@ -25,7 +25,8 @@ def test_a_backend_that_cannot_run_is_refused(name, device, monkeypatch):
 
 
 def test_a_missing_compiler_is_named(monkeypatch):
-    for module in [name for name in sys.modules if name.startswith("lfmmi.kernels.cpu")]:
+    compiled = ("lfmmi.kernels.cpu", "lfmmi.support.jit")
+    for module in [name for name in sys.modules if name.startswith(compiled)]:
         monkeypatch.delitem(sys.modules, module)
     monkeypatch.setitem(sys.modules, "numba", None)
     with pytest.raises(InputError, match=r"needs numba.*reference"):
@@ -65,6 +66,7 @@ def test_a_faulty_kernel_is_named_with_the_backend_to_use(fault, monkeypatch):
         check_backend("auto", "cpu")
 
 
+@pytest.mark.slow
 def test_doctor_reports_versions_and_each_kernel(monkeypatch, capsys):
     monkeypatch.setattr(cpu, "viterbi", lambda *args: crash(None, None))
     assert doctor.main(["--device", "cpu"]) == 1

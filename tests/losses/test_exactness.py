@@ -139,6 +139,7 @@ print("unknown" if peak is None else peak - scores.nbytes)
 """
 
 
+@pytest.mark.slow
 def test_the_biphone_denominator_fits_3000_frames_in_a_gigabyte(shared, pytestconfig):
     command = [sys.executable, "-c", MEMORY_SCRIPT, shared / "graphs/den_biphone.fst"]
     beyond = subprocess.check_output(command, cwd=pytestconfig.rootpath, text=True).strip()

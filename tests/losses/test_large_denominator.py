@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 import torch
 
 from lfmmi import Denominator, Graph
@@ -6,6 +7,7 @@ from lfmmi import Denominator, Graph
 UNITS = 1250
 
 
+@pytest.mark.slow
 def test_a_bigram_over_1250_units_is_summed_and_its_memory_is_bounded():
     random = np.random.default_rng(0)
     bigram = random.dirichlet(np.ones(UNITS), UNITS)

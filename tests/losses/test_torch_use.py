@@ -58,6 +58,7 @@ def test_any_dtype_with_autocast(loss, dtype, spread):
 
 
 @pytest.mark.filterwarnings("error:Dynamo")
+@pytest.mark.slow
 def test_inside_a_compiled_training_step():
     def step(weight):
         scores = (features @ weight).log_softmax(2)

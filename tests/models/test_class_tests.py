@@ -21,7 +21,7 @@ CLASSES = {
 }
 A_MODEL = re.compile(r"(^|[._])(model|encoder)$")
 # Reading a stored file that is older than the declaration.
-MIGRATIONS = ["first.get('model') != 'lm'"]
+MIGRATIONS = ["header.get('model') != 'lm'"]
 # The keys that only one kind's description has, and so tell the kind just as well.
 TELLING_KEYS = {"members", "predictor", "architecture", "ctc_topology"}
 

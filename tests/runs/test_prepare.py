@@ -25,6 +25,7 @@ def train_making_nothing(*settings):
         lfmmi("train", *settings)
 
 
+@pytest.mark.slow
 def test_training_makes_nothing_that_prepare_has_made(tmp_path, capsys, monkeypatch):
     monkeypatch.setenv("LFMMI_CACHE_DIR", str(tmp_path / "user"))
     settings = ["data.train_utterances=8", "data.test_utterances=2", *QUICK]

@@ -51,6 +51,7 @@ def prepared(tiny, kind, encoder, loader=(), **settings):
     return SpeechModule.for_data(data, model=model, decode={"method": "none"}, **settings), data
 
 
+@pytest.mark.slow
 def test_a_frozen_run_leaves_a_checkpoint_that_stands_alone(tiny, folders, tmp_path):
     source = shutil.copytree(folders["whisper"], tmp_path / "source")
     options = [f"name={source}", "frozen=true", "mix_layers=true", "dim=8", "bottleneck=4"]
@@ -94,6 +95,7 @@ def test_frozen_layers_on_the_cpu_keep_their_workers_beside_a_gpu(tiny, folders)
         assert records.call_args.kwargs["jobs"] == jobs
 
 
+@pytest.mark.slow
 def test_frozen_outputs_are_computed_once_for_each_set_of_weights(tiny, folders):
     def first_batches(layers, **loader):
         encoder = {"name": folders["wav2vec2"], "frozen": True, "layers": layers}

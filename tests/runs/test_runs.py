@@ -64,6 +64,7 @@ def ctc(tiny, tmp_path_factory):
     ],
     ids=" ".join,
 )
+@pytest.mark.slow
 def test_evaluation_and_the_recognizer_reproduce_the_run(tiny, tmp_path, overrides):
     run = train(tiny, tmp_path / "run", *overrides)
     commands.lfmmi("evaluate", *tiny, f"checkpoint={run}/final.ckpt", f"out_dir={tmp_path}/eval")
@@ -83,6 +84,7 @@ def test_simplified_ctc_has_no_perplexity(tiny, tmp_path, capsys):
     assert "unnormalised" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_a_token_lm_steers_the_beam_search(tiny, ctc, tmp_path, capsys):
     word = corpus_of(tiny).train.texts[0].split()[0]
     (tmp_path / "text.txt").write_text(f"{word}\n" * 200)
@@ -99,6 +101,7 @@ def test_a_token_lm_steers_the_beam_search(tiny, ctc, tmp_path, capsys):
     assert rescored.alternatives[0][1] < plain.alternatives[0][1]
 
 
+@pytest.mark.slow
 def test_checkpoints_of_two_kinds_are_swept_compared_and_heard(tiny, chain, ctc, tmp_path, capsys):
     both = f"checkpoint=[{chain}/final.ckpt,{ctc}/final.ckpt]"
     more = ["sweep.lm_weight=[1,2]", "lattices=true", f"out_dir={tmp_path}"]

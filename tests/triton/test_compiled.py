@@ -73,6 +73,7 @@ def narrow_products(binary):
 
 @pytest.mark.parametrize("arch", [80, 90])
 @compiled
+@pytest.mark.slow
 def test_every_specialisation_compiles_without_spills(arch):
     from tests.triton.driver import Driver
 
@@ -122,6 +123,7 @@ class NoBlockingCopies(TorchDispatchMode):
 
 
 @compiled
+@pytest.mark.slow
 def test_the_losses_never_wait_for_the_device():
     from tests.triton.driver import Driver
 

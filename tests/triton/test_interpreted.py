@@ -19,6 +19,7 @@ from tests.triton.workers import interpreted
 
 @pytest.mark.parametrize("name", ["arbitrary", "hubs", "faults", "simplified", "ctc faults"])
 @interpreted
+@pytest.mark.slow
 def test_graph_sums(name):
     check_sums(*cases.graph_case(name))
 

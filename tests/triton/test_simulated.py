@@ -82,6 +82,7 @@ def test_random_denominators(seed):
 
 
 @compiled
+@pytest.mark.slow
 def test_the_default_graph_s_hubs_hold_no_warp_up(shared):
     def slowest(graph):
         run, hmm = simulator(), LeakyHmm(graph, 0.1, "stationary", 30.0)

@@ -32,9 +32,9 @@ def explanation(error: BaseException | None) -> str | None:
             package = str(error.name).partition(".")[0]
             return (
                 f"This needs {package}, which is not installed. The light install only runs "
-                "exported models. For the training stack and the rest: pip install lfmmi."
+                "exported models. For the rest, install lfmmi again without --no-deps."
             )
-        if isinstance(error, RuntimeError) and _WORKER.search(str(error)):
+        if _is_lost_worker(error):
             return (
                 "A worker process was killed, most often for lack of memory or of space in "
                 "/dev/shm. Lower loader.workers or loader.prepare_jobs, and run again."
@@ -48,10 +48,22 @@ def explanation(error: BaseException | None) -> str | None:
     return None
 
 
+def _is_lost_worker(error: BaseException) -> bool:
+    """torch notices most deaths, but not one in the middle of handing over a batch's memory."""
+    if isinstance(error, OSError | EOFError):
+        return "multiprocessing.resource_sharer" in _modules_in_traceback(error)
+    return isinstance(error, RuntimeError) and bool(_WORKER.search(str(error)))
+
+
+def _modules_in_traceback(error: BaseException) -> list[str]:
+    frames = traceback.walk_tb(error.__traceback__)
+    return [frame.f_globals.get("__name__", "") for frame, _ in frames]
+
+
 def _is_own_import(error: ModuleNotFoundError) -> bool:
     """Whether lfmmi asked for another package. If a user's module did, they need the traceback."""
-    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
-    importer = frames[-1].f_globals.get("__name__", "") if frames else ""
+    modules = _modules_in_traceback(error)
+    importer = modules[-1] if modules else ""
     return importer.startswith("lfmmi.") and not f"{error.name}.".startswith("lfmmi.")
 
 
