@@ -12,6 +12,7 @@ from unittest import mock
 
 import numpy as np
 import pytest
+import soundfile
 import yaml
 from lhotse import CutSet, validate
 from lhotse.recipes.librispeech import prepare_librispeech
@@ -262,3 +263,15 @@ def test_a_download_spares_what_the_user_put_in_its_folder(server, tmp_path):
     shutil.rmtree(notes.parent)
     assert len(load("mini_librispeech", tmp_path, url=url, download_dir=downloads).train) == 2
     assert all((downloads / f"{part}.tar.gz").exists() for part in parts)
+
+
+def test_auto_reads_a_part_of_librispeech_with_its_transcripts(tmp_path):
+    chapter = tmp_path / "part/12/34"
+    chapter.mkdir(parents=True)
+    (chapter / "12-34.trans.txt").write_text("12-34-0000 HELLO THERE\n12-34-0001 GOODBYE\n")
+    for number in range(2):
+        soundfile.write(chapter / f"12-34-000{number}.flac", np.zeros(800), 16000)
+    options = {"kind": "auto", "test": str(tmp_path / "part")}
+    (split,) = load_corpus(options, cache_dir=tmp_path / "cache", splits=["test"]).splits().values()
+    assert list(split.texts) == ["HELLO THERE", "GOODBYE"]
+    assert list(split.speakers) == ["12", "12"] and not split.skipped

@@ -13,6 +13,7 @@ from lfmmi.audio.folders import is_recording, visible_files
 from lfmmi.data.corpus import Corpus, Problems, Split
 from lfmmi.data.joining import join_splits
 from lfmmi.data.sources.common_voice import is_common_voice_header, read_common_voice
+from lfmmi.data.sources.corpora.librispeech import read_part
 from lfmmi.data.sources.folder import read_folders
 from lfmmi.data.sources.kaldi.load import load_kaldi
 from lfmmi.data.sources.kaldi.options import KaldiOptions
@@ -25,7 +26,7 @@ from lfmmi.errors import InputError
 from lfmmi.files.text import read_lines
 from lfmmi.support.settings import configured
 
-# A set's places, by the reader that takes them: "kaldi", "lhotse", "listing" or "folder".
+# A set's places, by their reader: "kaldi", "lhotse", "listing", "librispeech" or "folder".
 Places = dict[str, list[Any]]
 
 
@@ -56,6 +57,9 @@ def load_auto(options: dict[str, Any], request: Request) -> Corpus:
         if "listing" in places:
             lines = _listed_lines(places["listing"], request.problems)
             parts["listing"] = listed_split(name, lines, request.problems)
+        if "librispeech" in places:
+            read = [read_part(name, part, request.problems) for part in places["librispeech"]]
+            parts["librispeech"] = join_splits(read, request.problems)
         if "folder" in places:
             parts["folder"] = read_folders(name, places["folder"], request.problems)
         # A part is missing if its error was collected.
@@ -95,6 +99,8 @@ def _reader_for(path: Path) -> str:
         return "lhotse"
     if (path / "text").is_file():
         return "kaldi"  # Its reader says what is missing.
+    if any(path.glob("*/*/*.trans.txt")):
+        return "librispeech"
     if any(map(is_recording, visible_files(path))):
         return "folder"
     raise InputError(

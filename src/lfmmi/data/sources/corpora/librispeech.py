@@ -87,7 +87,7 @@ def load_librispeech(options: dict[str, Any], request: Request) -> Corpus:
     folder = request.cache_dir.absolute() / "librispeech"
 
     def read(name: str, names: list[str]) -> Split:
-        splits = [_read_part(name, root / part, request.problems) for part in names]
+        splits = [read_part(name, root / part, request.problems) for part in names]
         return join_splits(splits, request.problems)
 
     lexicon = _official_file(root, LEXICON, "lang.lexicon")
@@ -171,7 +171,7 @@ def _digest(stamp: str) -> str:
     return hashlib.sha256(os.fsencode(stamp)).hexdigest()[:16]
 
 
-def _read_part(name: str, part: Path, problems: Problems) -> Split:
+def read_part(name: str, part: Path, problems: Problems) -> Split:
     """Its utterances, sorted by id."""
     if (part / "wav.scp").exists():
         return read_split(name, find_files(part, "audio"), KaldiOptions(), None, problems.error)
