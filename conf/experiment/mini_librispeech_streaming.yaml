@@ -3,6 +3,7 @@
 defaults:
   - mini_librispeech_small
 
+ensemble: null  # A second network would double the cost of each stream's scores.
 features:
   normalize: running_mean
 model:
