@@ -8,4 +8,5 @@ leaky_hmm_coefficient: 0.1
 l2_regularize: 5.0e-5
 xent_regularize: 0.1
 out_of_range_regularize: 0.01
+boost: 0.0  # Boosted MMI: in training, wrong paths gain this much for each frame that is wrong.
 backend: auto  # Or triton, cpu, reference.

@@ -13,7 +13,14 @@ import torch
 from lfmmi import ChainLoss, Denominator, Graph, log_likelihood
 from lfmmi.kernels import cpu
 from tests.kernels.cpu_cases import chain_like_graph
-from tests.losses.cases import assert_close, on_both_backends, randn, row_graph, with_gradient
+from tests.losses.cases import (
+    assert_close,
+    every_path,
+    on_both_backends,
+    randn,
+    row_graph,
+    with_gradient,
+)
 
 # Classes 8 and 9 are in no graph.
 GRAPH = chain_like_graph(np.random.default_rng(0), 30, 4, 8)
@@ -61,6 +68,36 @@ def test_it_equals_its_terms_written_out(backend, spread):
     assert_close(objective.terms["xent"], cross_entropy, 1e-4, 1e-6)
     for gradient, expected in zip(found, torch.autograd.grad(loss, (x, y)), strict=True):
         assert_close(gradient, expected * frame_weights[:, :, None], 2e-5)
+
+
+def enumerated(graph, scores, cost):
+    """The log sum over paths, each less its labels' `cost`, and the (frames, classes) occupancy."""
+    totals, labels = [], []
+    for total, arcs in every_path(graph, scores):
+        one_hot = torch.eye(scores.shape[1], dtype=torch.float64)[graph.label[list(arcs)].tolist()]
+        totals.append(total - (one_hot * cost).sum())
+        labels.append(one_hot)
+    totals = torch.stack(totals)
+    return totals.logsumexp(0), torch.einsum("p,pfc->fc", totals.softmax(0), torch.stack(labels))
+
+
+@on_both_backends
+@pytest.mark.parametrize(("training", "boost"), [(True, 0.7), (False, 0)])
+def test_boosting_matches_enumeration_and_is_off_in_validation(backend, training, boost):
+    src, dst = [0, 0, 0, 1, 1], [0, 1, 1, 1, 0]
+    graph = Graph(src, dst, [0, 1, 2, 1, 0], [-1, -0.5, -2, -0.3, -1], [0, -np.inf], [-1, 0])
+    numerators, lengths = [row_graph([0, 1]), row_graph([2, 1, 0])], [4, 5]
+    exact = Denominator(graph, leaky_hmm_coefficient=0, boundary="graph", backend=backend)
+    loss = ChainLoss(exact, boost=0.7).train(training)
+    scores = randn(2, 5, 3)
+    log_prob, gradient = with_gradient(lambda x: loss(x, lengths, numerators).log_prob, scores)
+    for row, frames in enumerate(lengths):
+        numerator, wanted = enumerated(numerators[row], scores[row, :frames], 0)
+        denominator, competing = enumerated(graph, scores[row, :frames], boost * wanted)
+        assert_close(log_prob[row], numerator - denominator, 1e-5)
+        assert_close(gradient[row, :frames], wanted - competing, 1e-5)
+    with torch.no_grad():
+        assert_close(loss(scores, lengths, numerators).log_prob, log_prob, 1e-5)
 
 
 @on_both_backends

@@ -8,6 +8,9 @@ For an utterance with weight w, scores x and cross-entropy log-probabilities y:
     penalty  = out_of_range_regularize / 2 * sum((x - clip(x, -30, 30))^2)
     loss     = penalty - log_prob - l2 - xent_regularize * xent
 
+Boosted MMI (Povey et al., 2008) gives the denominator x - boost * numerator occupancy in place of
+x. A path then counts for more the less it agrees with the transcript, which asks for a margin.
+
 A score of `-inf` switches its class off, and takes no part in `l2` or `penalty`.
 
 With thousands of classes a pass over the scores is costly, so all the terms share one autograd
@@ -68,6 +71,8 @@ class ChainLoss(nn.Module):
         l2_regularize: the weight of the squared scores.
         xent_regularize: the weight of the cross-entropy branch.
         out_of_range_regularize: the weight of the penalty on scores beyond +-30.
+        boost: boosted MMI's factor. It applies in training mode only, so call `eval()` before you
+            validate. A boosted `log_prob` can be above zero.
     """
 
     def __init__(
@@ -77,6 +82,7 @@ class ChainLoss(nn.Module):
         l2_regularize: float = 0.0,
         xent_regularize: float = 0.0,
         out_of_range_regularize: float = 0.01,
+        boost: float = 0.0,
     ) -> None:
         super().__init__()
         self.denominator = (
@@ -87,6 +93,7 @@ class ChainLoss(nn.Module):
         self.out_of_range_regularize = check_coefficient(
             "out_of_range_regularize", out_of_range_regularize
         )
+        self.boost = check_coefficient("boost", boost)
         self._warned = False
 
     @entry_point
@@ -121,10 +128,15 @@ class ChainLoss(nn.Module):
             frame_weights = _frame_weights(frame_weights, live)
 
         training, x = needs_gradient(scores), scores.detach()
-        den = self.denominator._sums(x, lengths, training)
+        boosted = self.training and self.boost > 0
         num = backend_for(self.denominator.backend, x).graph_sums(
-            x, lengths, graphs, occupancy=training or xent_scores is not None
+            x, lengths, graphs, occupancy=training or boosted or xent_scores is not None
         )
+        den_scores = x
+        if boosted:
+            assert num.occupancy is not None
+            den_scores = num.occupancy.scaled(torch.full_like(weight, -self.boost)).add_(x)
+        den = self.denominator._sums(den_scores, lengths, training)
         maxima = x.amax(2)
         broken = holds_nan(maxima, live)
         # Looking at a value would stall a GPU, so there the general path is always taken.

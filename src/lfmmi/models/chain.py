@@ -38,6 +38,7 @@ class ChainModel(Model):
             normalisation FST, so the denominator takes the stationary boundary, as it does for
             chunks. Whole utterances from our own `Lang` take the graph's.
         outputs: each output's name and its weight in the loss. The first is decoded.
+        boost: boosted MMI's factor, as in `ChainLoss`. Validation is not boosted.
     """
 
     supervision = "numerators"
@@ -56,6 +57,7 @@ class ChainModel(Model):
         l2_regularize: float = 5e-5,
         xent_regularize: float = 0.1,
         out_of_range_regularize: float = 0.01,
+        boost: float = 0.0,
         backend: str = "auto",
     ) -> None:
         super().__init__(encoder)
@@ -81,6 +83,7 @@ class ChainModel(Model):
                 l2_regularize=l2_regularize,
                 xent_regularize=xent_regularize,
                 out_of_range_regularize=out_of_range_regularize,
+                boost=boost,
             )
 
         self.stationary_loss = loss("stationary")
