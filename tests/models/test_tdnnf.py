@@ -3,7 +3,8 @@ import torch
 from torch.nn import functional
 
 from lfmmi.models.encoders.packing import Packing
-from lfmmi.models.encoders.tdnnf import Block, SemiOrthogonal, Tdnnf, fast_dropout
+from lfmmi.models.encoders.tdnnf import Block, SemiOrthogonal, Tdnnf
+from lfmmi.models.layers import fast_dropout
 
 
 def small(**options):

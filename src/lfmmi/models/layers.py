@@ -1,9 +1,10 @@
-"""Running torch's attention and LSTM with the kernels that suit speech."""
+"""Running torch's attention, dropout and LSTM with the kernels that suit speech."""
 
 from contextlib import AbstractContextManager, nullcontext
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 
@@ -12,6 +13,16 @@ def without_cudnn_attention() -> AbstractContextManager[object]:
     return sdpa_kernel(
         [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
     )
+
+
+def fast_dropout(rows: Tensor, rate: float) -> Tensor:
+    """Dropout of (rows, dim). On CPU, one random draw serves four values: draws are the cost."""
+    if rows.device.type != "cpu" or torch.compiler.is_compiling():
+        return functional.dropout(rows, rate)
+    draws = torch.empty(-(-rows.numel() // 4), dtype=torch.int64).random_(-(1 << 63), None)
+    noise = draws.view(torch.int16)[: rows.numel()].view_as(rows)
+    keep = noise.float().ge_(65536 * rate - 32768).div_(1 - rate)
+    return rows * keep.to(rows.dtype)
 
 
 def run_lstm(

@@ -15,8 +15,8 @@ from lfmmi.models.encoders.backbones import build_backbone
 from lfmmi.models.encoders.base import Encoder, frame_mask, output_lengths
 from lfmmi.models.encoders.hub import read_config
 from lfmmi.models.encoders.packing import FrameNorm, Packing
-from lfmmi.models.encoders.tdnnf import Block, fast_dropout
-from lfmmi.models.layers import without_cudnn_attention
+from lfmmi.models.encoders.tdnnf import Block
+from lfmmi.models.layers import fast_dropout, without_cudnn_attention
 from lfmmi.support.settings import check_integer, check_number
 
 _MASK_FRAMES = 10  # Of a time mask, as in wav2vec 2.0.

@@ -10,9 +10,9 @@ from torch.nn import functional
 
 from lfmmi.errors import InputError
 from lfmmi.models.encoders.base import Encoder, output_lengths
+from lfmmi.models.encoders.block_output import block_output
 from lfmmi.models.encoders.packing import FrameNorm, Packing
 
-BYPASS_SCALE = 0.66
 CONSTRAINT_INTERVAL = 4  # Kaldi's: updates between steps towards semi-orthogonality.
 _OVERLAP = 2  # The frames on each side of its own that a stacked output frame takes in.
 
@@ -81,20 +81,8 @@ class Block(nn.Module):
             narrow = narrow + packing.repeat(self.adapt(packing.mean(narrow)))
         if self.stride:
             narrow = torch.cat([narrow, packing.shift(narrow, self.second_offset)], dim=1)
-        wide = self.norm(self.widen(narrow).relu_())
-        if self.training and self.dropout:
-            wide = fast_dropout(wide, self.dropout)
-        return wide.add_(rows, alpha=BYPASS_SCALE)
-
-
-def fast_dropout(rows: Tensor, rate: float) -> Tensor:
-    """Dropout of (rows, dim). On CPU, one random draw serves four values: draws are the cost."""
-    if rows.device.type != "cpu" or torch.compiler.is_compiling():
-        return functional.dropout(rows, rate)
-    draws = torch.empty(-(-rows.numel() // 4), dtype=torch.int64).random_(-(1 << 63), None)
-    noise = draws.view(torch.int16)[: rows.numel()].view_as(rows)
-    keep = noise.float().ge_(65536 * rate - 32768).div_(1 - rate)
-    return rows * keep.to(rows.dtype)
+        dropout = self.dropout if self.training else 0.0
+        return block_output(self.widen(narrow), rows, self.norm, dropout)
 
 
 class Tdnnf(Encoder):
