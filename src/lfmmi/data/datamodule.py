@@ -1,12 +1,9 @@
-"""The one DataModule: any corpus in, `Batch` out."""
+"""The one DataModule: `SpeechData`, as Lightning's Trainer takes it."""
 
 from __future__ import annotations
 
 import logging
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from functools import partial
-from pathlib import Path
+from collections.abc import Mapping
 from typing import Any, Self
 
 import numpy as np
@@ -16,35 +13,22 @@ import torch
 from lfmmi.audio.features import FeatureConfig
 from lfmmi.batch import Batch
 from lfmmi.data.batching.config import LoaderConfig
-from lfmmi.data.batching.limits import Integers
-from lfmmi.data.batching.loading import (
-    UnusableFeaturesLog,
-    batch_loader,
-    fixed_specs,
-    rank_and_world_size,
-)
 from lfmmi.data.batching.resumable import ResumableLoader
-from lfmmi.data.batching.training_set import TrainingSet
 from lfmmi.data.batching.workers import TaskLoader
-from lfmmi.data.corpus import Corpus, Skip, Split
-from lfmmi.data.dataset import BatchSpec
-from lfmmi.data.fingerprint import split_fingerprint
+from lfmmi.data.corpus import Corpus
 from lfmmi.data.inputs.augment import AugmentConfig
-from lfmmi.data.inputs.feature_defaults import resolve_features
 from lfmmi.data.model_inputs import ModelInputs
-from lfmmi.data.prepared import PreparedSplit, prepare_split
-from lfmmi.data.references import in_words_of
-from lfmmi.data.sources.load import load_corpus
+from lfmmi.data.speech_data import SpeechData
 from lfmmi.errors import InputError
 from lfmmi.files.text import StrPath
-from lfmmi.support.settings import check_integer, configured
+from lfmmi.support.settings import configured
 
 logger = logging.getLogger(__name__)
 
 Loader = TaskLoader | ResumableLoader  # A Trainer gets a ResumableLoader.
 
 
-class SpeechDataModule(pl.LightningDataModule):
+class SpeechDataModule(SpeechData, pl.LightningDataModule):
     """Batches for training and evaluation. Make one with `from_data`.
 
     The `SpeechModule` that it is used with says what the batches must hold, through `bind`. A
@@ -53,36 +37,13 @@ class SpeechDataModule(pl.LightningDataModule):
     Loaders take `rank` and `world_size` from the trainer or `torch.distributed` unless given them.
 
     Attributes:
-        inputs: what the batches are made for, with the feature settings resolved.
-        corpus: the data as the model sees it.
-        options: the `data.*` settings that the corpus was read with, if it came from any.
         test_splits: the splits that `trainer.test` goes over.
     """
 
-    def __init__(
-        self,
-        corpus: Corpus,
-        inputs: ModelInputs | None = None,
-        *,
-        cache_dir: StrPath,
-        loader: LoaderConfig | None = None,
-        augment: AugmentConfig | None = None,
-        seed: int = 0,
-    ) -> None:
-        super().__init__()
-        check_integer("seed", seed, 0)
-        self.cache_dir = Path(cache_dir)
-        self.loader = loader or LoaderConfig()
-        self.augment = augment or AugmentConfig()
-        self.seed = seed
-        self.options: Mapping[str, Any] = {}
+    def __init__(self, corpus: Corpus, inputs: ModelInputs | None = None, **settings: Any) -> None:
+        super().__init__(corpus, inputs, **settings)
         self.test_splits = list(corpus.tests)
-        self._requested_splits: Sequence[str] = ()
-        self._corpus_as_read = corpus
-        self._chunks: Split | None = None
-        self._log_unusable = UnusableFeaturesLog()
         self._not_decoded: set[str] = set()
-        self._set_inputs(inputs or ModelInputs())
 
     @classmethod
     def from_data(
@@ -119,75 +80,16 @@ class SpeechDataModule(pl.LightningDataModule):
             seed=seed,
         )
 
-    @classmethod
-    def from_options(
-        cls,
-        options: Mapping[str, Any],
-        splits: Sequence[str],
-        inputs: ModelInputs,
-        *,
-        cache_dir: StrPath,
-        **settings: Any,
-    ) -> Self:
-        """Read those splits of the corpus that the `data.*` settings name."""
-        corpus = _read_corpus(options, splits, inputs, cache_dir)
-        data = cls(corpus, _with_text_option(inputs, options), cache_dir=cache_dir, **settings)
-        data.options = options
-        data._requested_splits = splits
-        return data
-
-    @property
-    def features(self) -> FeatureConfig:
-        return self.inputs.features
-
-    def bind(self, inputs: ModelInputs) -> None:
-        """Make batches for this model from now on. Equal `inputs` keep the place in the epoch."""
-        inputs = _with_text_option(inputs, self.options)
-        if inputs == self.inputs:
-            return
-        reads_otherwise = (
-            inputs.features != self.features or inputs.normalize_text != self.inputs.normalize_text
-        )
-        if reads_otherwise and self.options:
-            splits = self._requested_splits
-            self._corpus_as_read = _read_corpus(self.options, splits, inputs, self.cache_dir)
-            self._chunks = None
-        self._set_inputs(inputs)
-
-    def train_on(self, chunks: Split) -> None:
-        """Train on these chunks, which were cut from the training utterances."""
-        self._chunks = chunks
-        self._set_inputs(self.inputs)
-
-    def fingerprints(self) -> dict[str, str]:
-        """A hash of each split's content, by name. Moving or copying the files changes none."""
-        stored = self.features.kind == "stored"
-        jobs = self.loader.prepare_jobs
-        return {
-            name: split_fingerprint(split, self.cache_dir, stored=stored, jobs=jobs)
-            for name, split in self._corpus_as_read.splits().items()
-        }
-
-    def prepare(self, *names: str) -> None:
-        """Fill the caches of these splits now; by default, of all."""
-        for name in names or self._splits:
-            self._get(name)
-
-    def skipped(self, name: str) -> tuple[Skip, ...]:
-        """The utterances that a split's loaders leave out."""
-        return tuple(self._get(name).skipped)
-
     def train_dataloader(self, rank: int | None = None, world_size: int | None = None) -> Loader:
         """The steps of the current epoch that are still to be taken."""
-        sampler = self._training.sampler
-        sampler.set_rank(*rank_and_world_size(self.trainer, rank, world_size))
+        loader = self.training_loader(rank, world_size)
         if self.trainer is None:
-            return self._loader("train", self._training)
+            return loader
+        sampler = self._training.sampler
         # The sampler moves on at an epoch's last batch, before that epoch's validation.
         if self.trainer.current_epoch < sampler.epoch:
             return ResumableLoader("train", None, self.steps_per_epoch())
         sampler.set_epoch(self.trainer.current_epoch)
-        loader = self._loader("train", self._training)
         return ResumableLoader("train", loader, sampler.state_dict()["steps"])
 
     def val_dataloader(
@@ -210,112 +112,19 @@ class SpeechDataModule(pl.LightningDataModule):
     ) -> list[Loader]:
         if self.trainer is not None and not self.test_splits:
             raise InputError("There is no test set. Give one as `test`.")
-        return [self._evaluation_loader(name, rank, world_size) for name in self.test_splits]
+        return [
+            self._for_trainer(name, self.evaluation_loader(name, rank, world_size))
+            for name in self.test_splits
+        ]
 
     def predict_dataloader(self) -> list[Loader]:
         return self.test_dataloader()
-
-    def split_dataloader(
-        self, name: str, rank: int | None = None, world_size: int | None = None
-    ) -> TaskLoader:
-        """Each utterance of "train", "val" or a test set once, as it is, in a fixed order."""
-        return self._fixed_loader(name, [self._get(name).rows], rank, world_size)
-
-    def train_subset_dataloader(
-        self, rank: int | None = None, world_size: int | None = None
-    ) -> TaskLoader:
-        """The same few training utterances every time, as they are, to compare with validation."""
-        rows = np.random.default_rng(0).permutation(self._get("train").rows)
-        return self._fixed_loader("train", [rows[: self.loader.train_subset]], rank, world_size)
 
     def transfer_batch_to_device(
         self, batch: Batch, device: torch.device, dataloader_idx: int
     ) -> Batch:
         """Lightning copies only bare tensors with `non_blocking=True`."""
         return batch.to(device, non_blocking=device.type not in ("cpu", "mps"))
-
-    def largest_batch(self) -> Batch:
-        """The training batch that needs the most memory."""
-        dataset = self._training.dataset
-        return self._log_unusable(dataset, dataset(self._training.largest()))
-
-    def steps_per_epoch(self, world_size: int | None = None) -> int:
-        _, ranks = rank_and_world_size(self.trainer, 0, world_size)
-        return -(-self._training.sampler.num_batches // ranks)
-
-    @property
-    def training_frames(self) -> int:
-        """The frames of one epoch, at the original speed."""
-        train = self._get("train")
-        return int(train.lengths[train.rows].sum())
-
-    @property
-    def epochs_done(self) -> float:
-        """The epoch's number plus the share of its steps that have been taken."""
-        return self._training.sampler.epoch + self._training.sampler.fraction_done
-
-    def advance(self) -> None:
-        """Count one training step as taken, filler included."""
-        self._training.sampler.advance()
-
-    def restart(self, reshuffle: bool = True) -> None:
-        """Go back to the start of the first epoch. Without `reshuffle`, every epoch repeats it."""
-        self._training.sampler.reshuffle = reshuffle
-        self._training.set_epoch(1)  # Only a change of epoch resets the place in it.
-        self._training.set_epoch(0)
-
-    def set_epoch(self, epoch: int) -> None:
-        """For training loops other than Lightning's."""
-        self._training.set_epoch(epoch)
-
-    def state_dict(self) -> dict[str, Any]:
-        return self._training.sampler.state_dict() if "train" in self._prepared else {}
-
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        if state_dict and self.corpus.train is not None:
-            self._training.sampler.load_state_dict(state_dict)
-
-    @property
-    def _training(self) -> TrainingSet:
-        training = self._get("train").training
-        assert training is not None
-        return training
-
-    def _set_inputs(self, inputs: ModelInputs) -> None:
-        """Derive all that depends on the model, and forget what was prepared for another."""
-        corpus = self._corpus_as_read
-        if not corpus.splits():
-            raise InputError("The corpus has no data. Set data.train or data.test.")
-        first_split = next(iter(corpus.splits().values()))
-        self.inputs = replace(inputs, features=resolve_features(inputs.features, first_split))
-        if inputs.lang is not None:
-            corpus = in_words_of(inputs.lang, corpus)
-        self.corpus = corpus if self._chunks is None else replace(corpus, train=self._chunks)
-        self._splits = self.corpus.splits()
-        self._prepared: dict[str, PreparedSplit] = {}
-
-    def _get(self, name: str) -> PreparedSplit:
-        if name not in self._splits:
-            raise InputError(f"There is no {name!r} data, only: {', '.join(self._splits)}.")
-        if name not in self._prepared:
-            self._prepared[name] = prepare_split(
-                self._splits[name],
-                self.inputs,
-                train=name == "train",
-                cache_dir=self.cache_dir,
-                loader=self.loader,
-                augment=self.augment,
-                num_classes=self.corpus.num_classes,
-                seed=self.seed,
-            )
-        return self._prepared[name]
-
-    def _evaluation_loader(self, name: str, rank: int | None, world_size: int | None) -> Loader:
-        if name == "train":
-            loader = self.train_subset_dataloader(rank, world_size)
-        else:
-            loader = self.split_dataloader(name, rank, world_size)
-        return self._for_trainer(name, loader)
 
     def _validation_loader(self, rank: int | None, world_size: int | None) -> TaskLoader:
         """The utterances to decode have batches of their own, which keep all threads busy."""
@@ -345,31 +154,3 @@ class SpeechDataModule(pl.LightningDataModule):
         if name in self.corpus.tests:
             name = "test" if len(self.corpus.tests) == 1 else f"test/{name}"
         return ResumableLoader(name, loader, undecodable=references)
-
-    def _fixed_loader(
-        self, name: str, groups: list[Integers], rank: int | None, world_size: int | None
-    ) -> TaskLoader:
-        rank, world_size = rank_and_world_size(self.trainer, rank, world_size)
-        lengths, limits = self._get(name).lengths, self.loader.limits()
-        return self._loader(name, fixed_specs(groups, lengths, limits, rank, world_size))
-
-    def _loader(self, name: str, specs: TrainingSet | list[BatchSpec]) -> TaskLoader:
-        dataset = self._get(name).dataset
-        finish = partial(self._log_unusable, dataset)
-        return batch_loader(dataset, specs, self.trainer, self.loader.workers, finish)
-
-
-def _read_corpus(
-    options: Mapping[str, Any], splits: Sequence[str], inputs: ModelInputs, cache_dir: StrPath
-) -> Corpus:
-    return load_corpus(
-        inputs.data_options(options),
-        cache_dir=cache_dir,
-        splits=splits,
-        feature_kind=inputs.features.kind,
-    )
-
-
-def _with_text_option(inputs: ModelInputs, options: Mapping[str, Any]) -> ModelInputs:
-    """Text is normalised if either the model or the user asks for it."""
-    return replace(inputs, normalize_text=True) if options.get("normalize_text") else inputs

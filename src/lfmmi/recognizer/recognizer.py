@@ -229,8 +229,8 @@ class Recognizer:
 
     def batches(self, data: Mapping[str, Any], *, cache_dir: StrPath) -> list[Batch]:
         """Return a test set as batches for `model`. `data` holds the `data.*` settings."""
-        from lfmmi.data.datamodule import SpeechDataModule  # It loads Lightning.
         from lfmmi.data.model_inputs import ModelInputs
+        from lfmmi.data.speech_data import SpeechData
 
         description = self.description
         inputs = ModelInputs(
@@ -240,8 +240,9 @@ class Recognizer:
             supervision=self.model.supervision,
             subsampling=description.subsampling,
         )
-        module = SpeechDataModule.from_options(data, ["test"], inputs, cache_dir=cache_dir)
-        return [batch for loader in module.test_dataloader(0, 1) for batch in loader]
+        speech = SpeechData.from_options(data, ["test"], inputs, cache_dir=cache_dir)
+        loaders = [speech.split_dataloader(name, 0, 1) for name in speech.corpus.tests]
+        return [batch for loader in loaders for batch in loader]
 
     def text_reader(
         self, language: str, lexicon: StrPath | None, g2p: bool, unknown_word: str | None

@@ -7,9 +7,8 @@ import math
 import pkgutil
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
-from typing import Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
-import pytorch_lightning as pl
 import torch
 from torch import nn
 from torch.optim import AdamW, Optimizer
@@ -18,6 +17,9 @@ from torch.optim.lr_scheduler import ReduceLROnPlateau
 from lfmmi.errors import InputError
 from lfmmi.models.encoders.base import Encoder
 from lfmmi.support.settings import configured, suggestion
+
+if TYPE_CHECKING:
+    import pytorch_lightning as pl
 
 
 @dataclass(frozen=True, kw_only=True)
