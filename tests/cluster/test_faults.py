@@ -80,7 +80,7 @@ def test_a_finished_run_is_left_alone_once_it_has_its_results(server, uninterrup
     ours, theirs = ((run / "metrics.json").read_text() for run in (tmp_path, uninterrupted()))
     assert json.loads(ours)["log_prob"] == json.loads(theirs)["log_prob"]
     before = stamps()
-    assert "log-prob" in server.train(tmp_path, "loader.workers=1", ranks=2).console()
+    assert "Log-probability" in server.train(tmp_path, "loader.workers=1", ranks=2).console()
     assert "seed: 1 -> 2" in server.train(tmp_path, "seed=2", expect=1).console()
     assert stamps() == before
 

@@ -40,3 +40,19 @@ def test_what_the_decoder_never_had_a_chance_at_is_counted(shared, tmp_path):
     labels = np.array(example.labels)
     by_phone = [example.posteriors[:, labels == phone].sum(1) for phone in set(example.labels)]
     assert np.max(by_phone, axis=0).mean() > 0.8
+
+
+@pytest.mark.slow
+def test_audio_without_transcripts_is_decoded_and_not_called_skipped(shared, tmp_path, capsys):
+    source = shared / "faults" / "empty-audio-flatters-wer"
+    (tmp_path / "wav.scp").write_text(f"a {source}/u0.flac\n")
+    model, out = f"checkpoint={shared}/faults/digits.ckpt", tmp_path / "out"
+    lfmmi("evaluate", model, "data=kaldi", f"data.test={tmp_path}", f"out_dir={out}")
+    found, printed = metrics(out), capsys.readouterr()
+    assert (found["utterances"], found["skipped"], found["ser"]) == (1, 0, None)
+    said = (source / "test" / "text").read_text().splitlines()[0].split()[1:]
+    assert (out / "hyp.txt").read_text().split() == ["a", *said]
+    page = (out / "report.html").read_text()
+    assert "hyp.txt" in printed.out and " ".join(said) in page
+    for text in (printed.out, printed.err, page):
+        assert "skipped" not in text and "Left out" not in text

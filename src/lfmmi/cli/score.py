@@ -1,4 +1,4 @@
-"""Make an evaluation's metrics and report again without its model, or score files of text.
+"""Score and compare stored evaluations, or files of transcripts, without running a model.
 
 examples:
   lfmmi score EVAL --by-speaker
@@ -30,31 +30,47 @@ def _parse(argv: list[str]) -> argparse.Namespace:
     parser = command_parser("score", __doc__)
     add = parser.add_argument
     add("records", nargs="*", metavar="EVAL", help="an evaluation's folder, or its records.jsonl")
-    add("--ref", metavar="FILE", help="references, as `id word ...` or `word ... (id)`")
-    add("--hyp", metavar="FILE", nargs="+", action="extend", help="each system's hypotheses")
-    add("--utt2spk", metavar="FILE", help="the speakers of --ref")
+    add("--ref", metavar="FILE", help="the true transcripts, as `id word ...` or `word ... (id)`")
+    add(
+        "--hyp",
+        metavar="FILE",
+        nargs="+",
+        action="extend",
+        help="the recognised words, a file for each system",
+    )
+    add(
+        "--utt2spk",
+        metavar="FILE",
+        help="lines of `id speaker` for --ref; files beside it such as spk2gender are read too",
+    )
     add(
         "--missing",
         choices=["error", "empty", "skip"],
         default="error",
-        help="what a reference with no line in --hyp is (default: error)",
+        help="what to do about a reference with no line in --hyp: stop, count its words as "
+        "deleted, or leave it out (default: error)",
     )
     add(
         "--resample",
         choices=["utterances", "speakers"],
         default="utterances",
-        help="what the bootstrap draws (default: utterances)",
+        help="whether confidence intervals allow for other utterances, or for other speakers "
+        "(default: utterances)",
     )
     add(
         "--against",
         choices=["first", "best"],
         default="first",
-        help="what the printed tests compare each result with (default: first)",
+        help="the baseline that each result is compared with (default: first)",
     )
     add("--normalize", action="store_true", help="lower-case, and drop punctuation and tags")
-    add("--by-speaker", action="store_true", help="also print each speaker's errors")
+    add("--by-speaker", action="store_true", help="also print the WER of each speaker and group")
     add("--out", metavar="DIR", help="write metrics.json and report.html here")
-    add("--priors", metavar="FILE", help="write the stored outputs' label priors, a Kaldi vector")
+    add(
+        "--priors",
+        metavar="FILE",
+        help="write how often the network predicts each class on average, as a Kaldi vector",
+    )
     add("--json", action="store_true", help="print every metric as JSON")
     add_overwrite(parser)
     args = parser.parse_args(argv)
@@ -104,8 +120,8 @@ def main(argv: list[str]) -> None:
         return
     print_table(rows)
     for row in rows:
-        if row["wer"] is not None:
-            _print_errors(row, args.by_speaker)
+        if row["wer"] is not None or row["diagnostics"]:
+            _print_details(row, args.by_speaker)
     for paragraph in describe(comparisons, rows):
         print(f"\n{paragraph}")
 
@@ -163,11 +179,16 @@ def _normalized(result: Result) -> Result:
     return replace(result, header=header, records=records)
 
 
-def _print_errors(row: Metrics, by_speaker: bool) -> None:
+def _print_details(row: Metrics, by_speaker: bool) -> None:
+    """The lines that Kaldi's scripts read, and perhaps a table for each way to group speakers."""
     from lfmmi.evaluation.summary import error_rates, show
     from lfmmi.evaluation.tables import print_cells
 
     print(f"\n{row['checkpoint']} on {row['data']}")
+    for line in row["diagnostics"]:
+        print(line)
+    if row["wer"] is None:
+        return
     for name, unit in error_rates(row).items():
         counts = row[f"{unit}_errors"]
         ins, dels, subs = (counts[kind] for kind in ("insertions", "deletions", "substitutions"))
@@ -178,10 +199,11 @@ def _print_errors(row: Metrics, by_speaker: bool) -> None:
     print(f"%SER {show(row['ser'])}")
     if by_speaker and row["speakers"]:
         kinds = ("utterances", "length", "substitutions", "deletions", "insertions")
-        cells = [
-            [speaker, show(counts["wer"]), *(str(counts[kind]) for kind in kinds)]
-            for speaker, counts in row["speakers"].items()
-        ]
-        print_cells([["speaker", "WER %", "utterances", "words", "sub", "del", "ins"], *cells])
+        for name, groups in [("speaker", row["speakers"]), *row["speaker_groups"].items()]:
+            cells = [
+                [group, show(counts["wer"]), *(str(counts[kind]) for kind in kinds)]
+                for group, counts in groups.items()
+            ]
+            print_cells([[name, "WER %", "utterances", "words", "sub", "del", "ins"], *cells])
     elif by_speaker:
         print("The speakers are unknown. Give --utt2spk.")

@@ -75,6 +75,8 @@ class Split:
         frame_weights: (output frames,) for each chunk.
         origins: the `file:line` of each transcript, for messages.
         transcript_files: the path of each transcript, if each is a file of its own.
+        directories: the Kaldi data directories that it was read from, which may say more about
+            its speakers.
     """
 
     name: str
@@ -93,6 +95,7 @@ class Split:
     transcribed: bool = True
     stamps: Sequence[str] | None = None
     transcript_files: Sequence[str] | None = None
+    directories: Sequence[Path] = ()
 
     def __post_init__(self) -> None:
         for name in (*COLUMNS, "num_frames"):

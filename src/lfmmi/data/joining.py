@@ -25,6 +25,7 @@ def join_splits(parts: Sequence[Split], problems: Problems) -> Split:
         pieces = [getattr(part, name) for part in parts]
         columns[name] = None if any(piece is None for piece in pieces) else Chained(pieces)
     columns["origins"] = Chained([Lazy(len(part), part.origin) for part in parts])
+    columns["directories"] = [directory for part in parts for directory in part.directories]
     columns["num_frames"] = None
     if columns["features"] is not None:
         columns["num_frames"] = np.concatenate([np.asarray(part.num_frames) for part in parts])

@@ -90,6 +90,7 @@ class Header:
         diagnostics: Kaldi's lines, for a chain model.
         settings: plain values that the report shows, such as the decoder's.
         takes_audio: False for a language model, whose log-probability is of the text alone.
+        speaker_groups: for each `spk2*` file, each speaker's group, as in {"gender": {"ann": "f"}}.
     """
 
     model: str | None
@@ -101,6 +102,12 @@ class Header:
     diagnostics: list[str] = field(default_factory=list)
     settings: dict[str, Any] = field(default_factory=dict)
     takes_audio: bool = True
+    speaker_groups: dict[str, dict[str, str]] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        for groups in self.speaker_groups.values():
+            if not isinstance(groups, dict) or not all(isinstance(g, str) for g in groups.values()):
+                raise InputError("expected each speaker's group in speaker_groups.")
 
 
 @dataclass
@@ -117,6 +124,16 @@ class Result:
         for first, second in zip(self.records, self.records[1:], strict=False):
             if first.id == second.id:
                 raise InputError(f"{first.id} has two records in {self.header.data}. Remove one.")
+
+    @property
+    def is_transcribed(self) -> bool:
+        """False for audio that came with no transcripts. An empty one has a log-probability."""
+        if self.header.model is None or not self.records:
+            return True
+        return any(
+            record.reference or record.log_prob is not None or record.no_audio is not None
+            for record in self.records
+        )
 
 
 def write_records(result: Result, path: StrPath, files: Sequence[str] = ()) -> None:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from lfmmi.errors import InputError
-from lfmmi.evaluation.comparisons import compare_results, describe
+from lfmmi.evaluation.comparisons import compare_results
 from lfmmi.evaluation.examples import EXAMPLES_FILE, read_clips, read_examples, write_examples
 from lfmmi.evaluation.folder import (
     AUDIO_FOLDER,
@@ -22,7 +22,8 @@ from lfmmi.evaluation.folder import (
 )
 from lfmmi.evaluation.paths import without_absolute_paths
 from lfmmi.evaluation.records import RECORDS_FILE, Header, Result, read_records, write_records
-from lfmmi.evaluation.report.page import render_index, render_report
+from lfmmi.evaluation.report.index import render_index
+from lfmmi.evaluation.report.page import render_report
 from lfmmi.evaluation.summary import Metrics, compute_metrics
 from lfmmi.files.atomic import atomic_path
 from lfmmi.files.outputs import Outputs
@@ -122,9 +123,8 @@ def _write_index(
     shown = [row | _names(result.header) for row, result in zip(rows, results, strict=True)]
     if shown != rows:
         comparisons = compare_results(results, shown, "best", resample)
-    tests = describe(comparisons, shown) if comparisons else []
     links = [f"{name}/{REPORT_FILE}" for name in names]
-    outputs.write_text(out_dir / REPORT_FILE, render_index(shown, links, tests))
+    outputs.write_text(out_dir / REPORT_FILE, render_index(shown, links, comparisons))
 
 
 def _write_json(path: Path, value: Metrics, outputs: Outputs) -> None:

@@ -1,5 +1,6 @@
 """Every metric of a result, as `metrics.json` holds them."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from lfmmi.evaluation.calibration import auc, judged_words
@@ -13,7 +14,8 @@ from lfmmi.evaluation.error_rates import (
     word_errors,
 )
 from lfmmi.evaluation.perplexity import Totals, why_no_perplexity
-from lfmmi.evaluation.records import Record, Result
+from lfmmi.evaluation.records import Header, Record, Result
+from lfmmi.evaluation.speaker_groups import NOT_LISTED
 from lfmmi.metrics.edits import Errors
 
 Metrics = dict[str, Any]
@@ -33,13 +35,18 @@ def compute_metrics(result: Result, resample: str = "utterances") -> Metrics:
         metric.update(log_probs, [record.frames for record in scored])
         frames = int(metric.size)
         log_prob = float(metric.compute()) if frames else None
-    impossible = 0 if header.model is None else len(records) - totals.sentences
+    transcribed = result.is_transcribed
+    impossible = 0
+    if header.model is not None and transcribed:
+        impossible = len(records) - totals.sentences
     decoded = [record for record in records if record.hypothesis is not None]
     return {
         "checkpoint": header.checkpoint,
         "data": header.data,
         "model": header.model,
         "units": header.units,
+        "transcribed": transcribed,
+        "decoded": bool(decoded),
         "utterances": len(records),
         "words": sum(record.words for record in records),
         "skipped": len(header.skipped) + impossible,
@@ -54,11 +61,11 @@ def compute_metrics(result: Result, resample: str = "utterances") -> Metrics:
         **totals.counts(),
         "diagnostics": header.diagnostics,
         # An utterance that the decoder gave up on has its words deleted; it is not forgiven.
-        **_error_metrics(records if decoded else [], resample),
+        **_error_metrics(records if decoded and transcribed else [], header, resample),
     }
 
 
-def _error_metrics(records: list[Record], resample: str) -> Metrics:
+def _error_metrics(records: list[Record], header: Header, resample: str) -> Metrics:
     errors = [word_errors(record) for record in records]
     words = sum(errors, Errors())
     by_character = [character_errors(record) for record in records]
@@ -70,8 +77,11 @@ def _error_metrics(records: list[Record], resample: str) -> Metrics:
         by_script = [mixed_errors(record) for record in records]
         mixed = sum(by_script, Errors())
         mixed_interval = rate_interval(sum_by(blocks, by_script).values())
-    speakers = sum_by((record.speaker for record in records), errors)
-    speakers.pop(None, None)
+    speaker_groups = {}
+    if records:
+        for name, groups in header.speaker_groups.items():
+            keys = (groups.get(record.speaker or "", NOT_LISTED) for record in records)
+            speaker_groups[name] = _rates_by(keys, errors)
     wrong = sum(counts.total > 0 for counts in errors)
     oracle = [record.oracle_errors for record in records if record.oracle_errors is not None]
     has_oracle = len(oracle) == len(records) and words.length
@@ -92,11 +102,15 @@ def _error_metrics(records: list[Record], resample: str) -> Metrics:
         "word_errors": vars(words) if records else None,
         "character_errors": vars(characters) if records else None,
         "mixed_errors": vars(mixed) if records else None,
-        "speakers": {
-            speaker: {"wer": counts.rate, **vars(counts)}
-            for speaker, counts in sorted(speakers.items())
-        },
+        "speakers": _rates_by((record.speaker for record in records), errors),
+        "speaker_groups": speaker_groups,
     }
+
+
+def _rates_by(keys: Iterable[str | None], errors: list[Errors]) -> Metrics:
+    sums = sum_by(keys, errors)
+    sums.pop(None, None)
+    return {key: {"wer": counts.rate, **vars(counts)} for key, counts in sorted(sums.items())}
 
 
 def notes(metrics: Metrics) -> list[str]:
@@ -104,6 +118,11 @@ def notes(metrics: Metrics) -> list[str]:
     found = []
     if metrics["unreadable"]:
         found.append(f"Left out of every metric: {counted(metrics['unreadable'], 'utterance')}.")
+    if not metrics["transcribed"]:
+        found.append("There are no transcripts to compare with, so there is no WER.")
+        if metrics["decoded"]:
+            found.append("The recognised words are in hyp.txt.")
+        return found
     if metrics["no_audio"] and _decoded(metrics):
         found.append(
             f"No audio to decode: {counted(metrics['no_audio'], 'utterance')}, whose words count "
@@ -117,9 +136,9 @@ def notes(metrics: Metrics) -> list[str]:
     if metrics["impossible"]:
         but = ", but not the WER" if _decoded(metrics) else ""
         found.append(
-            f"Left out of the log-prob and perplexities{but}: "
-            f"{counted(metrics['impossible'], 'utterance')} with an OOV word, too little audio, "
-            "or no transcript or imported numerator."
+            f"Left out of the log-probability and perplexities{but}: "
+            f"{counted(metrics['impossible'], 'utterance')} with a word that the model cannot "
+            "spell, too little audio, or no imported numerator."
         )
     if metrics["no_perplexity"] and metrics["model"] is not None:
         found.append(f"No perplexity: {metrics['no_perplexity'].rstrip('.')}.")
@@ -159,7 +178,7 @@ def counted(number: int, noun: str) -> str:
     return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"
 
 
-def summary_table(rows: list[Metrics]) -> list[list[str]]:
+def summary_table(rows: list[Metrics], omitted: Iterable[str] = ()) -> list[list[str]]:
     """Return a heading and a row for each result, without the columns that none has."""
     columns = {
         "system": [row["checkpoint"] or "-" for row in rows],
@@ -175,5 +194,7 @@ def summary_table(rows: list[Metrics]) -> list[list[str]]:
         "token ppl": [show(row["token_ppl"], 3) for row in rows],
         **{name: [str(row[name]) for row in rows] for name in ("utterances", "words", "skipped")},
     }
+    for name in omitted:
+        del columns[name]
     kept = [[name, *cells] for name, cells in columns.items() if set(cells) != {"-"}]
     return [list(row) for row in zip(*kept, strict=True)]

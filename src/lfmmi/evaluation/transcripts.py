@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from lfmmi.errors import InputError
 from lfmmi.evaluation import trn
 from lfmmi.evaluation.records import Header, Record, Result
+from lfmmi.evaluation.speaker_groups import read_speaker_groups
 from lfmmi.files.keyed import KeyedFile
 from lfmmi.files.text import StrPath, read_line_blocks
 from lfmmi.text.normalize import normalize_text
@@ -118,4 +119,6 @@ def _paired(
                 hypothesis = recase_reference(hypothesis, reference, said)
             records.append(Record(key, reference, hypothesis, speakers.get(key)))
     header = Header(None, checkpoint=str(hyp.path), data=str(ref.path), skipped=skipped)
+    if utt2spk is not None:
+        header.speaker_groups = read_speaker_groups([utt2spk.path.parent], records)
     return Result(header, records)

@@ -1,4 +1,4 @@
-"""How many epochs a run trains for."""
+"""How many epochs a run trains for, and what it says before the first."""
 
 import logging
 from typing import Any
@@ -25,9 +25,31 @@ def set_epochs(trainer: pl.Trainer, setting: Any, data: SpeechDataModule, start:
             f"{start.path} has had {start.epochs} epochs, more than trainer.max_epochs={epochs}. "
             "Raise that, or choose another run_dir."
         )
-    if epochs > 0 and trainer.max_steps < 0 and trainer.is_global_zero:
+
+
+def log_plan(trainer: pl.Trainer, data: SpeechDataModule) -> None:
+    """Say how much there is to train on, and how to read the line that each epoch will log."""
+    assert data.corpus.train is not None
+    is_text = data.features.kind == "none"
+    noun = "sentences" if is_text else "utterances"
+    if data.corpus.train.frame_weights is not None:
+        noun = "chunks"
+    left_out = len(data.skipped("train")) - len(data.corpus.train.skipped)
+    amount = f"{len(data.corpus.train) - left_out:,} {noun}"
+    if not is_text:
+        minutes = data.training_frames * data.features.frame_shift / 60
+        amount += f" ({minutes:.1f} minutes)" if minutes < 120 else f" ({minutes / 60:,.1f} hours)"
+    held_out = 0 if data.corpus.val is None else len(data.corpus.val)
+    logger.info("Data: %s to train on, and %s to validate on.", amount, f"{held_out:,}")
+    if trainer.max_steps >= 0:
+        logger.info("Training for at most %d updates.", trainer.max_steps)
+    elif trainer.max_epochs is not None and trainer.max_epochs > 0:
         steps = data.steps_per_epoch(trainer.world_size)
-        logger.info("Training for %d epochs of %d batches.", epochs, steps)
+        logger.info("Training for %d epochs of %d batches.", trainer.max_epochs, steps)
+    if is_text:
+        logger.info("log_prob is per token, and should rise. word_ppl is the word perplexity.")
+    else:
+        logger.info("log_prob is the objective, and should rise. wer is the word error rate.")
 
 
 def automatic_epochs(data: SpeechDataModule) -> int:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import shlex
 import shutil
 import tempfile
 from collections.abc import Mapping
@@ -10,7 +11,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from lfmmi.decoding.graph.builder import cached_decoding_graph
+from lfmmi.decoding.graph.builder import cached_decoding_graph, warn_of_missing_words
 from lfmmi.errors import InputError
 from lfmmi.files.atomic import atomic_path
 from lfmmi.files.outputs import Outputs, named_paths
@@ -59,6 +60,8 @@ def export(
                 shutil.copyfile(made / name, partial)
         size = sum(path.stat().st_size for path in made.iterdir())
     logger.info("Wrote %s: %.1f MB.", folder, size / 1e6)
+    if not for_sherpa:
+        logger.info("To use it: lfmmi transcribe %s AUDIO", shlex.quote(str(folder)))
 
 
 def _system(checkpoint: str, decode: Mapping[str, Any]) -> System:
@@ -87,6 +90,7 @@ def _write_export(system: System, folder: Path, int8: bool) -> None:
     graph = None
     if system.lang and system.word_lm and "graph" in system.traits.searches:
         graph = cached_decoding_graph(system.lang, system.word_lm)
+        warn_of_missing_words(graph)
     write_networks(system, folder, int8=int8)
     exported.write_description(folder, system, graph, initial_state(system))
     parameters = sum(parameter.numel() for parameter in system.model.parameters())

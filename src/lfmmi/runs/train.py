@@ -14,13 +14,14 @@ from pytorch_lightning.utilities.exceptions import MisconfigurationException
 
 from lfmmi.data.datamodule import SpeechDataModule
 from lfmmi.errors import InputError
+from lfmmi.evaluation.folder import REPORT_FILE
 from lfmmi.evaluation.report.curves import plot_curves
 from lfmmi.files.outputs import named_paths
 from lfmmi.models.checkpoint import System, save_checkpoint
 from lfmmi.runs.config import TrainConfig
 from lfmmi.runs.devices import ready_for_device, with_device_defaults
 from lfmmi.runs.ensemble import MemberMain, joined_members, started_member, train_members
-from lfmmi.runs.epochs import set_epochs
+from lfmmi.runs.epochs import log_plan, set_epochs
 from lfmmi.runs.final_test import FinalTest
 from lfmmi.runs.folder import RunFolder
 from lfmmi.runs.prepare import prepared_module, set_memory_budget
@@ -116,6 +117,8 @@ class _Run:
                 logger.info("Stopped at trainer.max_time, unfinished. The same command carries on.")
                 return None
             logger.info("The model is %s", folder.final)
+            if trainer.is_global_zero and self.final_test.is_done():
+                logger.info("The report is %s", folder.path / REPORT_FILE)
             return self._optimized_metric() if trainer.is_global_zero else None
 
     def _load_data(self, *, resuming: bool = False) -> SpeechDataModule:
@@ -262,6 +265,7 @@ class _Run:
                 for run_logger in trainer.loggers:
                     run_logger.log_hyperparams(dict(self.config.settings))
             log_size(system, data)
+            log_plan(trainer, data)
         ready_for_device(system, trainer.strategy.root_device, self.config.compile)
         trainer.callbacks += [_SameStart(updates), self.checkpointer]  # type: ignore[attr-defined]
         try:

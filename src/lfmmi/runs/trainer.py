@@ -8,11 +8,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import pytorch_lightning as pl
-from pytorch_lightning.callbacks import Checkpoint, ProgressBar, RichProgressBar
+from pytorch_lightning.callbacks import Checkpoint, ProgressBar
 from pytorch_lightning.plugins import CheckpointIO, ClusterEnvironment
 from pytorch_lightning.utilities.exceptions import MisconfigurationException
 
 from lfmmi.errors import InputError
+from lfmmi.runs.progress_bar import CompactProgressBar
 from lfmmi.runs.ranks import check_ranks, cluster_environment, following_launcher
 from lfmmi.training import compat
 from lfmmi.training.callbacks.checkpoints import CheckpointFiles
@@ -42,9 +43,9 @@ def make_trainer(settings: Mapping[str, Any]) -> pl.Trainer:
     callbacks = listed(settings.get("callbacks"), pl.Callback, "callbacks")
     own_bar = any(isinstance(callback, ProgressBar) for callback in callbacks)
     # A log file gets one line a validation instead of a bar.
-    bar = settings.get("enable_progress_bar", own_bar or sys.stdout.isatty())
+    bar = settings.get("enable_progress_bar", own_bar or sys.stderr.isatty())
     if bar and not own_bar:
-        callbacks = [*callbacks, RichProgressBar()]
+        callbacks = [*callbacks, CompactProgressBar()]
     plugins = [*listed(settings.get("plugins"), object, "trainer.plugins")]
     if not _has(plugins, CheckpointIO):
         plugins.append(CheckpointFiles())

@@ -63,7 +63,7 @@ def average_weights(
     model.load_state_dict(average)
     recompute_batch_statistics(model, subset)
     logger.info(
-        "Combined %d of %d checkpoints: the objective on the training subset is %.4g per frame.",
+        "Combined %d of %d checkpoints by averaging (objective %.4g per frame).",
         sum(kept) + 1,
         len(kept) + 1,
         quality()[1],

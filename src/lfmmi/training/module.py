@@ -53,7 +53,6 @@ _CALLBACKS = (
     | EncoderFreeze
     | EpochAveraging
 )
-_HEADLINE = ("train/log_prob", "val/log_prob", "val/word_ppl", "val/wer")
 
 
 class SpeechModule(pl.LightningModule):
@@ -284,9 +283,9 @@ class SpeechModule(pl.LightningModule):
     def on_validation_epoch_end(self) -> None:
         metrics = self._finish_evaluation(skipped_steps=self._guard.skipped_steps)
         if not self.trainer.sanity_checking:
-            epoch = self.current_epoch
-            headline = "  ".join(f"{k} {metrics[k]:.4g}" for k in _HEADLINE if k in metrics)
-            logger.info("epoch %d  %s", epoch + 1, headline)
+            fitting = self.trainer.state.fn == "fit"
+            title = f"epoch {self.current_epoch + 1}" if fitting else "validation"
+            logger.info("%s  %s", title, _headline(metrics))
             for name, lines in self.diagnostics.items():
                 for line in lines:
                     logger.debug("%s: %s", name, line)
@@ -416,6 +415,17 @@ class SpeechModule(pl.LightningModule):
             for run_logger in self.loggers:
                 run_logger.log_metrics(metrics, step)
                 run_logger.save()
+
+
+def _headline(metrics: Mapping[str, float]) -> str:
+    """What fits on a line of a terminal. The loggers have the rest."""
+    names = ("train/log_prob", "val/log_prob")
+    parts = [f"{name} {metrics[name]:.4f}" for name in names if name in metrics]
+    if "val/wer" in metrics:
+        parts.append(f"val/wer {metrics['val/wer']:.2f}%")
+    elif "val/word_ppl" in metrics:
+        parts.append(f"val/word_ppl {metrics['val/word_ppl']:.4g}")
+    return "  ".join(parts)
 
 
 def _per_frame(stats: UpdateStats) -> dict[str, float]:

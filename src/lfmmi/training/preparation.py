@@ -265,14 +265,15 @@ def log_size(system: System, data: SpeechDataModule) -> None:
     model = system.model
     parameters = sum(parameter.numel() for parameter in model.parameters())
     logger.info(
-        "Model: %s, %.2fM parameters, %d classes.",
+        "Model: %s, with %.2fM parameters and %d outputs%s.",
         system.spec["kind"],
         parameters / 1e6,
         system.num_classes,
+        f" for its {system.lang.kind}" if system.lang else "",
     )
     batch, frames = data.largest_batch().features.shape[:2]
     if line := model.describe_memory(batch, -(-frames // system.subsampling)):
-        logger.info("%s", line)
+        logger.debug("%s", line)
 
 
 def _follow_normalization(

@@ -31,7 +31,7 @@ def test_a_model_of_stored_features_says_so_and_takes_barer_directories(part, tm
     lfmmi("train", "data=kaldi", f"data.train={both}", "run_dir=run", *BRIEF)
     said = capsys.readouterr().err
     assert "will not take audio" in said and "features.kind=fbank" in said
-    assert "MB for the largest batch" in said
+    assert "MB for the largest batch" in (tmp_path / "run/logs/train.log").read_text()
 
     def evaluate(folder):
         test = [f"data.test={folder}", f"out_dir={folder}/out"]

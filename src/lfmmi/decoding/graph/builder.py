@@ -47,8 +47,19 @@ def cached_decoding_graph(lang: Lang, word_lm: ArpaLm) -> DecodingGraph:
         save=lambda made, path: save_arrays(made.state_dict(), path),
         load=lambda path: DecodingGraph.from_state_dict(map_arrays(path), word_lm),
     )
-    _log_coverage(graph)
+    logger.debug("Decoding with %s.", graph.coverage)
     return graph
+
+
+def warn_of_missing_words(graph: DecodingGraph) -> None:
+    """For an LM that the user has just named. A list of the words would bury other messages."""
+    if missing := _lost_words(graph):
+        logger.warning(
+            "The model cannot spell %s of the LM's %s words, so it will never recognise them. "
+            "`lfmmi graph` gives examples, and takes a lexicon for them.",
+            f"{len(missing):,}",
+            f"{len(graph.words) + len(graph.missing_words):,}",
+        )
 
 
 def build_decoding_graph(
@@ -63,6 +74,7 @@ def build_decoding_graph(
     speller = speller or Speller(lang)
     word_lm = in_style(word_lm, WordStyle.of_lang(lang, speller.lexicon_words))
     graph = _lm_graph(lang, word_lm, speller)
+    speller.log_guesses(graph.words, "the LM")
     added = words_in_case(
         [word for word in add_words if word not in (BOS, EOS)], lang.case, known=lang.units.ids
     )
@@ -72,7 +84,8 @@ def build_decoding_graph(
     if spellings:
         speller.log_guesses(spellings, "the added words")
         graph = GraphExtender(graph, lang).extended(spellings)
-    _log_coverage(graph)
+    level = logging.WARNING if _lost_words(graph) else logging.INFO
+    logger.log(level, "The graph has %s.", graph.coverage)
     speller.warn_of_unused_entries(graph.words)
     return graph
 
@@ -104,7 +117,6 @@ def _lm_graph(lang: Lang, lm: ArpaLm, speller: Speller) -> DecodingGraph:
     spellings = {
         lm_word: speller.spell(name) for lm_word, name in enumerate(names) if name not in (BOS, EOS)
     }
-    speller.log_guesses((names[lm_word] for lm_word in spellings), "the LM")
     lm_words = [lm_word for lm_word, options in spellings.items() if options]
     if not lm_words:
         raise InputError(
@@ -175,6 +187,5 @@ def _spelt_out(
     return graph, tree
 
 
-def _log_coverage(graph: DecodingGraph) -> None:
-    lost = any(word.lower() != "<unk>" for word in graph.missing_words)
-    logger.log(logging.WARNING if lost else logging.INFO, "Decoding with %s.", graph.coverage)
+def _lost_words(graph: DecodingGraph) -> list[str]:
+    return [word for word in graph.missing_words if word.lower() != "<unk>"]

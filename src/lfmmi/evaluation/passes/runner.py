@@ -18,6 +18,7 @@ from lfmmi.evaluation.passes.recorder import Recorder, note_oov_words
 from lfmmi.evaluation.passes.sweep import Point, Sweep
 from lfmmi.evaluation.records import Header, Record, Result
 from lfmmi.evaluation.report.clips import worst_clips
+from lfmmi.evaluation.speaker_groups import read_speaker_groups
 from lfmmi.files.outputs import Outputs
 from lfmmi.models.checkpoint import System
 from lfmmi.recognizer.searches import make_search
@@ -71,6 +72,7 @@ class Evaluation:
                 ", ".join(recorder.unfinished[:5]),
             )
         without_audio, skipped = ([], {}) if name == "train" else self._left_out(name)
+        records, split = [*recorder.records, *without_audio], self.data.corpus.splits()[name]
         header = Header(
             model=system.spec["kind"],
             takes_audio=model.takes_audio,
@@ -81,12 +83,13 @@ class Evaluation:
             skipped=skipped,
             diagnostics=[line for lines in self.module.diagnostics.values() for line in lines],
             settings=self.module.search.settings(),
+            speaker_groups=read_speaker_groups(split.directories, records) if is_first_rank else {},
         )
-        result = Result(header, [*recorder.records, *without_audio], recorder.examples)
+        result = Result(header, records, recorder.examples)
         if self.module.search.method != "none":
             note_oov_words(result.records, self.module.search)
-        if audio and is_first_rank:
-            result.clips = worst_clips(result.records, self.data.corpus.splits()[name])
+        if audio and is_first_rank and split.transcribed:
+            result.clips = worst_clips(result.records, split)
         return result
 
     def sweep(self, grid: list[Point], path: Path) -> None:

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from urllib.parse import quote
 
 from lfmmi.evaluation.calibration import calibration_bins, judged_words
 from lfmmi.evaluation.error_rates import align_words, sum_by, word_errors
@@ -12,7 +11,7 @@ from lfmmi.evaluation.records import Header, Record, Result
 from lfmmi.evaluation.report.calibration_plot import calibration_svg
 from lfmmi.evaluation.report.markup import Html, muted, page, section, table, tag
 from lfmmi.evaluation.report.posterior_plot import MAX_FRAMES, posterior_svg
-from lfmmi.evaluation.summary import Metrics, counted, error_rates, notes, show, summary_table
+from lfmmi.evaluation.summary import Metrics, counted, error_rates, notes, show
 from lfmmi.metrics.edits import Errors
 
 CLIP_SECONDS = 60
@@ -24,7 +23,10 @@ def render_report(result: Result, metrics: Metrics) -> str:
     header = result.header
     about = [header.checkpoint, header.model and f"{header.model} model", header.units]
     parts = [muted(" · ".join(filter(None, about))), _tiles(metrics), _notes(metrics, header)]
-    if metrics["word_errors"] is None:
+    if not metrics["transcribed"]:
+        heard = [[record.id, record.hypothesis] for record in result.records if record.hypothesis]
+        parts.append(_listing("Recognised words", ["utterance", "words"], heard))
+    elif metrics["word_errors"] is None:
         parts.append(_least_likely(result.records))
     else:
         errors = [word_errors(record) for record in result.records]
@@ -32,7 +34,7 @@ def render_report(result: Result, metrics: Metrics) -> str:
             record for record, counts in zip(result.records, errors, strict=True) if counts.total
         ]
         parts += [
-            tag("div", *_breakdowns(result.records, errors), css="columns"),
+            tag("div", *_breakdowns(result.records, errors, metrics), css="columns"),
             _confusions(wrong),
             _oov_words(result.records),
             _calibration(result.records, metrics),
@@ -40,7 +42,7 @@ def render_report(result: Result, metrics: Metrics) -> str:
             _worst(wrong, result.clips),
         ]
     left_out = [*header.skipped.items()]
-    if header.model is not None:
+    if header.model is not None and metrics["transcribed"]:
         for record in result.records:
             if record.no_audio is not None:
                 left_out.append((record.id, f"{record.no_audio}; counts only in the error rates"))
@@ -51,23 +53,6 @@ def render_report(result: Result, metrics: Metrics) -> str:
         _listing("Settings", ["name", "value"], [*header.settings.items()]),
     ]
     return page(f"Evaluation on {header.data}", parts)
-
-
-def render_index(rows: list[Metrics], links: Sequence[str], tests: Sequence[str] = ()) -> str:
-    """A table of several results, each linked to its own report."""
-    heading, *cells = summary_table(rows)
-    linked = [
-        [tag("a", first, href=quote(link)), *rest]
-        for (first, *rest), link in zip(cells, links, strict=True)
-    ]
-    remarks = [
-        f"{row['checkpoint']} on {row['data']}: {note}" for row in rows for note in notes(row)
-    ]
-    parts = [tag("section", table(heading, linked), *map(muted, remarks))]
-    if tests:
-        paragraphs = ([tag("p", line) for line in test.split("\n")] for test in tests)
-        parts.append(section("Paired tests", *(tag("article", *lines) for lines in paragraphs)))
-    return page("Evaluations", parts)
 
 
 def worst_records(records: Iterable[Record]) -> list[Record]:
@@ -109,7 +94,9 @@ def _tiles(metrics: Metrics) -> Html:
         unit = metrics["log_prob_unit"]
         over = f"over {metrics['frames']:,} {unit}s"
         tiles.append([f"Log-prob per {unit}", show(metrics["log_prob"], 4), over])
-    sizes = [f"{metrics['words']:,} words", f"{metrics['skipped']:,} skipped"]
+    sizes = [f"{metrics['words']:,} words" if metrics["transcribed"] else "no transcripts"]
+    if metrics["skipped"]:
+        sizes.append(f"{metrics['skipped']:,} skipped")
     tiles.append(["Utterances", f"{metrics['utterances']:,}", *sizes])
     boxes = (
         tag(
@@ -131,17 +118,21 @@ def _notes(metrics: Metrics, header: Header) -> str:
     return tag("section", tag("ul", *(tag("li", line) for line in lines))) if lines else ""
 
 
-def _breakdowns(records: list[Record], errors: list[Errors]) -> list[str]:
-    speakers = sum_by((record.speaker for record in records), errors)
-    speakers.pop(None, None)
-    worst = dict(sorted(speakers.items(), key=lambda item: -(item[1].rate or 0))[:_MAX_ROWS])
+def _breakdowns(records: list[Record], errors: list[Errors], metrics: Metrics) -> list[str]:
+    sections: list[str] = []
+    for name, groups in [*metrics["speaker_groups"].items(), ("speaker", metrics["speakers"])]:
+        worst = sorted(groups, key=lambda group: -(groups[group]["wer"] or 0))[:_MAX_ROWS]
+        counts = {
+            group: Errors(**{key: value for key, value in groups[group].items() if key != "wer"})
+            for group in worst
+        }
+        if counts:
+            shown = _shown_of(len(groups), "worst")
+            sections.append(section(f"WER by {name}", shown, _rates(name, counts)))
     # Lengths in powers of two, which suit commands and read speech alike.
     bins = sum_by((record.words.bit_length() for record in records), errors)
     lengths = {f"{1 << n - 1} to {(1 << n) - 1}" if n > 1 else n: bins[n] for n in sorted(bins)}
-    by_speaker = section(
-        "WER by speaker", _shown_of(len(speakers), "worst"), _rates("speaker", worst)
-    )
-    return [by_speaker if speakers else "", section("WER by length", _rates("length", lengths))]
+    return [*sections, section("WER by length", _rates("length", lengths))]
 
 
 def _rates(name: str, groups: Mapping[object, Errors]) -> Html:
@@ -219,17 +210,22 @@ def _utterance(record: Record, *more: object) -> Html:
         record.speaker,
         f"{counted(counts.total, 'error')} in {counted(counts.length, 'word')}",
     ]
-    pairs = (
-        tag("span", *(tag("bdi", word or "·") for word in pair), css=f"pair {_edit(*pair)}")
-        for pair in align_words(record)
-    )
     return tag(
         "article",
         tag("bdi", record.id, css="id"),
         tag("span", *(f" · {fact}" for fact in facts if fact), css="muted"),
-        tag("div", *pairs, css="aligned", dir="auto"),
+        aligned_words(record),
         *more,
     )
+
+
+def aligned_words(record: Record) -> Html:
+    """The reference above the hypothesis, with each kind of error in its colour."""
+    pairs = (
+        tag("span", *(tag("bdi", word or "·") for word in pair), css=f"pair {_edit(*pair)}")
+        for pair in align_words(record)
+    )
+    return tag("div", *pairs, css="aligned", dir="auto")
 
 
 def _worst(wrong: list[Record], clips: Mapping[str, bytes]) -> Html:

@@ -29,10 +29,10 @@ def write_networks(system: System, folder: Path, *, int8: bool) -> dict[str, ir.
             f"features.kind={extractor.config.kind} is code of your own, and an export holds no "
             "code. Use the checkpoint, or train with fbank, mfcc or waveform."
         )
-    logger.info("Tracing the network.")
+    logger.info("Converting the network to ONNX.")
     graphs = trace_model(system.model, extractor.dims)
     error = check_network(system, _saved(system, graphs, folder), FLOAT_TOLERANCE)
-    logger.info("The ONNX network's scores are torch's, to a relative error of %.0e.", error)
+    logger.info("Checked: its outputs match PyTorch's, to a relative error of %.0e.", error)
     if int8:
         for graph in graphs.values():
             quantize(graph)

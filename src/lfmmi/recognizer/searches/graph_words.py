@@ -7,7 +7,11 @@ from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 
-from lfmmi.decoding.graph.builder import build_phrase_loop, cached_decoding_graph
+from lfmmi.decoding.graph.builder import (
+    build_phrase_loop,
+    cached_decoding_graph,
+    warn_of_missing_words,
+)
 from lfmmi.decoding.graph.extension import GraphExtender
 from lfmmi.decoding.graph.kaldi import read_kaldi_graph
 from lfmmi.decoding.graph.phrases import (
@@ -92,7 +96,10 @@ class GraphWords:
                 word_lm = read_word_lm(config.lm, order=config.lm_order, style=style)
             if word_lm is None:
                 raise InputError("The checkpoint holds no word LM. Give decode.lm=FILE.arpa.")
-            return cached_decoding_graph(self._lang, word_lm)
+            graph = cached_decoding_graph(self._lang, word_lm)
+            if config.lm is not None:
+                warn_of_missing_words(graph)
+            return graph
         if config.transition_model is not None:
             words = config.words or Path(config.graph).with_name("words.txt")
             graph = read_kaldi_graph(config.graph, config.transition_model, words)

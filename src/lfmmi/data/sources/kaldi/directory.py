@@ -142,7 +142,8 @@ def read_split(
         )
     order = ids.argsort()
     skipped = sorted(rows.skipped, key=lambda skip: skip.id)
-    return replace(split.take(order[rows.kept[order]]), skipped=skipped)
+    split = split.take(order[rows.kept[order]])
+    return replace(split, skipped=skipped, directories=[rows.listing.path.parent])
 
 
 def _transcripts(
