@@ -3,6 +3,7 @@
 # For a corpus that register_corpus added, set data.kind to its name, and add its own settings.
 kind: auto
 train: null
+weights: null  # How often an epoch sees each entry of train, such as [1, 0.5]. Null: once each.
 val: null
 test: null  # Or several, by name: {clean: a.jsonl.gz, other: data/other}
 val_fraction: 0.05  # Held out of training when there is no validation set; 0 for none.

@@ -1,6 +1,7 @@
 # Audio files, each beside a .lab, .txt or subtitle file of the same name. A subfolder is a speaker.
 kind: folder
 train: null
+weights: null  # How often an epoch sees each entry of train, such as [1, 0.5]. Null: once each.
 val: null  # By default, val_fraction of train is held out.
 test: null  # A folder, a list of them, or {name: folder, ...}.
 val_fraction: 0.05

@@ -1,6 +1,7 @@
 # Kaldi data directories; see docs/kaldi.md.
 kind: kaldi
 train: null
+weights: null  # How often an epoch sees each entry of train, such as [1, 0.5]. Null: once each.
 val: null # By default, val_fraction of train is held out.
 test: null # A directory, a list of them, or {name: directory, ...}.
 val_fraction: 0.05

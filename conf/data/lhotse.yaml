@@ -1,6 +1,7 @@
 # Each set is a CutSet manifest, a supervisions manifest beside its recordings, or a list of manifests.
 kind: lhotse
 train: null
+weights: null  # How often an epoch sees each entry of train, such as [1, 0.5]. Null: once each.
 val: null
 test: null  # Or several, by name: {clean: a.jsonl.gz, other: b.jsonl.gz}
 allow_pipes: false  # Whether to run the shell commands that a manifest holds.

@@ -2,6 +2,7 @@
 kind: librispeech
 root: null  # The folder with the parts and lm/. With none, they are downloaded.
 train: [train-clean-100, train-clean-360, train-other-500]
+weights: null  # How often an epoch sees each entry of train, such as [1, 0.5]. Null: once each.
 val: [dev-clean, dev-other]
 test: [test-clean, test-other]
 lm: 3-gram.pruned.3e-7.arpa.gz  # The LM that decode.lm=corpus means.

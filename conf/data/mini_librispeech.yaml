@@ -2,6 +2,7 @@
 kind: librispeech
 root: null  # The folder with the parts and lm/. With none, they are downloaded.
 train: [train-clean-5]
+weights: null  # How often an epoch sees each entry of train, such as [1, 0.5]. Null: once each.
 val: null
 test: [dev-clean-2]
 lm: 3-gram.pruned.3e-7.arpa.gz  # The LM that decode.lm=corpus means.

@@ -74,6 +74,7 @@ class Split:
             changes whenever they do.
         frame_weights: (output frames,) for each chunk.
         origins: the `file:line` of each transcript, for messages.
+        weights: (utterances,) how often an epoch sees each, on average. None for once.
         transcript_files: the path of each transcript, if each is a file of its own.
         directories: the Kaldi data directories that it was read from, which may say more about
             its speakers.
@@ -95,10 +96,11 @@ class Split:
     transcribed: bool = True
     stamps: Sequence[str] | None = None
     transcript_files: Sequence[str] | None = None
+    weights: NDArray[np.float64] | None = None
     directories: Sequence[Path] = ()
 
     def __post_init__(self) -> None:
-        for name in (*COLUMNS, "num_frames"):
+        for name in (*COLUMNS, "num_frames", "weights"):
             column = getattr(self, name)
             if column is not None and len(column) != len(self):
                 raise InputError(f"{self.name}: {len(self)} ids, but {len(column)} {name}.")
@@ -131,6 +133,8 @@ class Split:
                 changes[key] = Selection(column, picked)
         if self.num_frames is not None:
             changes["num_frames"] = self.num_frames[picked]
+        if self.weights is not None:
+            changes["weights"] = self.weights[picked]
         return replace(self, **changes)
 
     def skips(self, unwanted: NDArray[np.bool_], reason: str) -> list[Skip]:

@@ -32,6 +32,7 @@ class BatchSpec(NamedTuple):
         lengths: the frames that each is to be padded to, with silence.
         epoch: None for no augmentation.
         filler: whether the batch only keeps this rank in step with the others.
+        repeats: for each utterance, 0 unless its weight has put it in this epoch more than once.
     """
 
     rows: list[int]
@@ -39,6 +40,13 @@ class BatchSpec(NamedTuple):
     lengths: list[int] | None = None
     epoch: int | None = None
     filler: bool = False
+    repeats: list[int] | None = None
+
+    def draw(self, place: int) -> int | None:
+        """What seeds the augmentation of `rows[place]`: the epoch, unless it is a repeat."""
+        if self.epoch is None or self.repeats is None:
+            return self.epoch
+        return self.epoch + (self.repeats[place] << 32)
 
 
 @dataclass(frozen=True)
@@ -103,7 +111,7 @@ class BatchDataset:
         matrices: list[Matrix] = []
         for place, row in enumerate(spec.rows):
             version = self.versions[spec.versions[place] if spec.versions else 0]
-            matrix = version.matrix(row, spec.epoch)
+            matrix = version.matrix(row, spec.draw(place))
             if not len(matrix) or not np.isfinite(matrix).all():
                 # Batch normalisation would spread a NaN to the other utterances.
                 usable[place] = False
@@ -112,10 +120,11 @@ class BatchDataset:
         lengths = list(map(len, matrices))
         features = _padded(matrices, max(lengths))
         # Samples have no frequency bands to mask, and a pretrained encoder masks its own frames.
-        if spec.epoch is not None and self.config.kind != "waveform":
-            for key, matrix, length in zip(ids, features.numpy(), lengths, strict=True):
-                random = utterance_rng(self.seed, spec.epoch, _MASK_STREAM, key)
-                spec_augment(matrix[:length], self.augment, self.config.frame_shift, random)
+        for place, matrix in enumerate(features.numpy()):
+            if (draw := spec.draw(place)) is not None and self.config.kind != "waveform":
+                random = utterance_rng(self.seed, draw, _MASK_STREAM, ids[place])
+                unpadded = matrix[: lengths[place]]
+                spec_augment(unpadded, self.augment, self.config.frame_shift, random)
         return features, torch.tensor(lengths), usable
 
     def _fit(self, matrix: Matrix, length: int) -> Matrix:

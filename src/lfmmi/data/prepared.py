@@ -43,6 +43,22 @@ class PreparedSplit:
     skipped: list[Skip]
     training: TrainingSet | None = None
 
+    @property
+    def epoch_frames(self) -> int:
+        """The frames of one epoch, at the original speed."""
+        weights = self.dataset.split.weights
+        lengths = self.lengths if weights is None else self.lengths * weights
+        return round(lengths[self.rows].sum())
+
+    def sample(self, size: int) -> Integers:
+        """Up to `size` of `rows`, always the same ones, drawn in proportion to their weights."""
+        random, weights = np.random.default_rng(0), self.dataset.split.weights
+        if weights is None:
+            return random.permutation(self.rows)[:size]
+        # Waiting times: the first to end are a weighted draw without replacement.
+        times = random.exponential(1 / weights[self.rows])
+        return self.rows[np.argsort(times)[:size]]
+
 
 def prepare_split(
     split: Split,

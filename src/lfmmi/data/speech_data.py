@@ -8,8 +8,6 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-import numpy as np
-
 from lfmmi.audio.features import FeatureConfig
 from lfmmi.batch import Batch
 from lfmmi.data.batching.config import LoaderConfig
@@ -160,8 +158,8 @@ class SpeechData:
         self, rank: int | None = None, world_size: int | None = None
     ) -> TaskLoader:
         """The same few training utterances every time, as they are, to compare with validation."""
-        rows = np.random.default_rng(0).permutation(self._get("train").rows)
-        return self._fixed_loader("train", [rows[: self.loader.train_subset]], rank, world_size)
+        rows = self._get("train").sample(self.loader.train_subset)
+        return self._fixed_loader("train", [rows], rank, world_size)
 
     def largest_batch(self) -> Batch:
         """The training batch that needs the most memory."""
@@ -175,8 +173,7 @@ class SpeechData:
     @property
     def training_frames(self) -> int:
         """The frames of one epoch, at the original speed."""
-        train = self._get("train")
-        return int(train.lengths[train.rows].sum())
+        return self._get("train").epoch_frames
 
     @property
     def epochs_done(self) -> float:

@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 
 from lfmmi.audio.features import FeatureConfig
 from lfmmi.data.batching.config import LoaderConfig
-from lfmmi.data.datamodule import SpeechDataModule
 from lfmmi.data.inputs.augment import AugmentConfig
+from lfmmi.data.speech_data import SpeechData
 from lfmmi.lang.config import LangConfig
 from lfmmi.models.table import with_defaults
 from lfmmi.recognizer.searches import DecodeConfig
@@ -53,6 +53,7 @@ _SPLITS = {
     "data.val": "the validation data",
     "data.test": "the test data",
 }
+_USES_OF_DATA = ("data.cmvn", "data.weights")  # They choose no utterances.
 # The settings that name a file or folder, and what messages call it.
 _FILES = {
     "finetune_from": "the source model",
@@ -106,7 +107,7 @@ class RunRecord:
         ]
         for key in old | new:
             before, now = old.get(key), new.get(key)
-            chooses_utterances = key.startswith("data.") and key not in (*_FILES, "data.cmvn")
+            chooses_utterances = key.startswith("data.") and key not in (*_FILES, *_USES_OF_DATA)
             # Naming a lexicon is itself a choice, even if it is the corpus's own.
             names_a_file = key in by_content and None not in (before, now)
             if names_a_file or (chooses_utterances and "data.train" in by_content):
@@ -124,7 +125,7 @@ class RunRecord:
         return RunRecord(self.settings, kept | dict(self.digests))
 
 
-def current_record(settings: Settings, data: SpeechDataModule | None) -> RunRecord:
+def current_record(settings: Settings, data: SpeechData | None) -> RunRecord:
     """Hash the inputs that can be read. Call it before `data` is bound to a model."""
     flat = _flattened(settings)
     paths = {key: flat.get(key) for key in _FILES}

@@ -249,6 +249,7 @@ class _Chunks:
             frame_weights=Lazy(count, self._frame_weights),
             origins=None if split.origins is None else Selection(split.origins, rows),
             skipped=skipped,
+            weights=None if split.weights is None else split.weights[rows],
         )
 
     def _place(self, chunk: int) -> _Place:

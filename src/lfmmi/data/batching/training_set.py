@@ -11,6 +11,7 @@ import numpy as np
 from lfmmi.data.batching.allowed_lengths import choose_lengths, padded_lengths, speeds_to_fit
 from lfmmi.data.batching.config import LoaderConfig
 from lfmmi.data.batching.limits import Integers
+from lfmmi.data.batching.weighted import WeightedSlots
 from lfmmi.data.dataset import BatchDataset, BatchSpec
 from lfmmi.data.inputs.cached import FeatureSource
 from lfmmi.errors import InputError
@@ -59,7 +60,13 @@ class TrainingSet:
         usable = (version_lengths >= needed[:, None]) & (padded > 0) & (padded <= (cap or np.inf))
         # A speed that makes an utterance too short or too long gives way to the original.
         self._versions = np.where(usable[rows][:, drawn_versions], drawn_versions, 0)
-        self._lengths = np.take_along_axis(padded[rows], self._versions, axis=1)
+        weights = dataset.split.weights
+        self._slots = WeightedSlots(
+            np.take_along_axis(padded[rows], self._versions, axis=1),
+            None if weights is None else weights[rows],
+            dataset.seed,
+        )
+        self._lengths = self._slots.lengths
         self.sampler = config.sampler(self._lengths, dataset.seed)
 
     def __len__(self) -> int:
@@ -67,11 +74,12 @@ class TrainingSet:
 
     def __iter__(self) -> Iterator[BatchSpec]:
         epoch, variants = self.sampler.epoch, self.sampler.variants
+        utterances, repeats = self._slots.draw(epoch if self.sampler.reshuffle else 0)
         for indices in self.sampler:
             # Filler holds the shortest utterance, and not zeros, which would skew batch statistics.
             picked = indices or [int(self._lengths[:, 0].argmin())]
-            spec = self._spec(picked, variants[picked].tolist())
-            yield spec._replace(epoch=epoch, filler=not indices)
+            spec = self._spec(picked, utterances[picked], variants[picked].tolist())
+            yield spec._replace(epoch=epoch, filler=not indices, repeats=repeats[picked].tolist())
 
     def set_epoch(self, epoch: int) -> None:
         self.sampler.set_epoch(epoch)
@@ -83,14 +91,14 @@ class TrainingSet:
         row, variant = np.unravel_index(self._lengths.argmax(), self._lengths.shape)
         if self._lengths.max() > len(indices) * self._lengths[indices, variants].max():
             indices, variants = [int(row)], [int(variant)]
-        return self._spec(indices, variants)
+        return self._spec(indices, self._slots.longest[indices], variants)
 
-    def _spec(self, indices: list[int], variants: list[int]) -> BatchSpec:
+    def _spec(self, slots: list[int], utterances: Integers, variants: list[int]) -> BatchSpec:
         fixed = self._config.allowed_lengths is not None
         return BatchSpec(
-            self.rows[indices].tolist(),
-            self._versions[indices, variants].tolist(),
-            self._lengths[indices, variants].tolist() if fixed else None,
+            self.rows[utterances].tolist(),
+            self._versions[utterances, variants].tolist(),
+            self._lengths[slots, variants].tolist() if fixed else None,
         )
 
     def _speeds(self, source: FeatureSource | None) -> tuple[float, ...]:

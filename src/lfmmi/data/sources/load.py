@@ -13,8 +13,10 @@ from typing import Any, Literal
 
 import numpy as np
 
+from lfmmi.data.batching.limits import Integers
 from lfmmi.data.corpus import Corpus, Problems, Split, log_skips
 from lfmmi.data.sources.lhotse.cutsets import fixed_seed
+from lfmmi.data.sources.mixture import load_mixture
 from lfmmi.data.sources.request import Request, set_key
 from lfmmi.errors import InputError
 from lfmmi.files.text import StrPath
@@ -65,12 +67,13 @@ def load_corpus(
     """Read the `splits` of the corpus that `options["kind"]` names.
 
     Every kind also takes `val_fraction`, the share of training data to hold out when there is no
-    validation set (0 for none), and `normalize_text`.
+    validation set (0 for none), `normalize_text`, and `weights`, one for each entry of `train`.
     """
     options, wanted = dict(options), tuple(splits)
     kind = options.pop("kind", None)
     fraction = options.pop("val_fraction", 0.05)
     normalize = options.pop("normalize_text", False)
+    weights = options.pop("weights", None)
     load = CORPORA[kind]
     check_number("data.val_fraction", fraction, 0, 0.5)
     check_flag("data.normalize_text", normalize)
@@ -85,7 +88,10 @@ def load_corpus(
         problems=problems or Problems(),
         source=_SOURCES.get(feature_kind, "audio"),
     )
-    corpus = load(options, request)
+    if weights is not None and "train" in request.splits:
+        corpus, sets = load_mixture(load, options, weights, request)
+    else:
+        corpus, sets = load(options, request), None
     if "train" in wanted and corpus.train is None and not request.problems.errors:
         raise InputError("There is no training data. Set data.train.")
 
@@ -105,7 +111,9 @@ def load_corpus(
             splits_read[name] = split.map_texts(_without_sentence_marks)
     train, val = splits_read.pop("train", None), splits_read.pop("val", None)
     if holds_out and train is not None and val is None:
-        train, val = hold_out(train, fraction)
+        train, val = hold_out(train, fraction, sets)
+    if train is not None and train.weights is not None:
+        train = train.take(np.flatnonzero(train.weights))
     return replace(
         corpus,
         train=train if "train" in wanted else None,
@@ -141,10 +149,16 @@ def _registered_sets(kind: str, options: dict[str, Any]) -> dict[str, Any]:
     return dict(sets)
 
 
-def hold_out(split: Split, fraction: float) -> tuple[Split, Split | None]:
+def hold_out(
+    split: Split, fraction: float, sets: Integers | None = None
+) -> tuple[Split, Split | None]:
     """Divide off about `fraction` for validation: whole speakers, if there are 20 or more.
 
     The choice does not depend on the run's seed, or on the order of the lines.
+
+    Args:
+        sets: (utterances,) the set that each is from. None loses most of its utterances, as a set
+            of one speaker otherwise could.
     """
     if len(split) < 2:
         logger.warning("There are too few utterances to hold any out for validation.")
@@ -160,10 +174,14 @@ def hold_out(split: Split, fraction: float) -> tuple[Split, Split | None]:
         if len(candidates):
             count = np.abs(sizes[candidates].cumsum() - goal).argmin() + 1
             held = np.isin(speaker_of, candidates[:count])
+    if sets is not None:
+        loses_most = np.bincount(sets, held) > np.bincount(sets) / 2
+        held &= ~np.isin(speaker_of, speaker_of[loses_most[sets]])
     if held.sum() < goal / 2:
         held[:] = False
         held[np.argsort(_hashes(split.ids))[: max(1, round(goal))]] = True
-    return split.take(np.flatnonzero(~held)), split.take(np.flatnonzero(held), name="val")
+    val = split.take(np.flatnonzero(held), name="val")
+    return split.take(np.flatnonzero(~held)), replace(val, weights=None)
 
 
 def _hashes(names: Iterable[str]) -> np.ndarray:
