@@ -1,23 +1,37 @@
+# The settings of `lfmmi align`. Those without a comment mean what they do in train.yaml.
 defaults:
   - _self_
   - data: digits
 
-checkpoint: ???
-audio: null  # One file, with its `text` or `text_file`, instead of the test set of `data`.
-text: null
-text_file: null
-channel: null  # Of `audio`, from 0. By default, the mean of them all.
-language: en  # For numerals and Turkish capitals: zh, or one of num2words' languages.
+checkpoint: ???  # The trained model that aligns.
+# One recording to align, with `text` or `text_file`. Without it, the test set of `data` is aligned.
+audio: null
+text: null  # What is said in `audio`.
+text_file: null  # A file with what is said in `audio`: prose, a transcript or subtitles.
+channel: null  # Which channel of `audio` to use, from 0. `null` averages them all.
+# The text's language, for reading numerals aloud and for Turkish capitals: `zh`, or any language of
+# the num2words package.
+language: en
 lang:
-  lexicon: null  # Pronunciations that add to the model's, or replace them.
-  g2p: false  # Learn from the model's lexicon to pronounce OOV words, if it cannot yet.
-  unknown_word: null  # Stands for OOV words, instead of a filler.
-# Place every word, with no search for mismatches, in up to 10 minutes. By default this holds for
-# an utterance of up to a minute that needs no filler, but not for `text_file` or `data=folder`.
+  lexicon: null  # A file of pronunciations that add to the model's, or replace them.
+  # Guess the pronunciation of words that the lexicon lacks, even if the model was not trained with
+  # `lang.g2p`.
+  g2p: false
+  # A word of the lexicon that stands for those that it lacks. `null` uses a filler that matches any
+  # speech.
+  unknown_word: null
+# `true` trusts the text, and places every word of a recording of up to 10 minutes. `false` also
+# looks for speech and text that do not match. `null` trusts an utterance of up to a minute whose
+# words are all known, unless it comes from `text_file` or `data=folder`.
 forced: null
-cuts: false  # Also write cuts.jsonl.gz, a Lhotse manifest of utterances to train on.
-min_score: -3.0  # A word that scores less keeps its phrase out of them.
+# Also cut the recordings into short utterances to train on, listed in the Lhotse manifest
+# `cuts.jsonl.gz`.
+cuts: false
+# With `cuts`, a phrase is left out if one of its words has an alignment score below this.
+min_score: -3.0
+# The folder for the times, subtitles and TextGrids. By default it is under `runs/`.
 out_dir: runs/align-${overrides_digest:}
-overwrite: false  # Also replace files in out_dir that are not an alignment's own, unchanged.
-imports: []  # Modules of your own, which register encoders or features.
-device: cpu
+# Also replace files in `out_dir` that no alignment wrote, or that have been edited.
+overwrite: false
+imports: []
+device: cpu  # Where the network runs, such as `cuda`.

@@ -1,5 +1,6 @@
+# Stop when a validation metric no longer improves.
 early_stopping:
   _target_: pytorch_lightning.callbacks.EarlyStopping
-  monitor: val/wer
-  mode: min
-  patience: 3  # Validations with no improvement.
+  monitor: val/wer  # The metric to watch.
+  mode: min  # `min` if lower is better, or else `max`.
+  patience: 3  # How many validations without improvement end the training.

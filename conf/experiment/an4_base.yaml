@@ -1,5 +1,5 @@
 # @package _global_
-# The network and schedule of an4_chain, an4_ctc and an4_transducer.
+# The network and schedule that `an4_chain`, `an4_ctc` and `an4_transducer` share.
 defaults:
   - override /data: an4
 

@@ -1,4 +1,5 @@
 # @package _global_
+# `an4_phone_lm`, with units that depend on the previous phone.
 defaults:
   - an4_phone_lm
 

@@ -1,4 +1,5 @@
 # @package _global_
+# LF-MMI on AN4, a 40-minute corpus of spelt names and numbers.
 defaults:
   - an4_base
   - override /model: chain

@@ -1,5 +1,5 @@
 # @package _global_
-# Regular LF-MMI, on the alignments of an an4_phone_lm run.
+# LF-MMI on chunks of AN4, which an `an4_phone_lm` run aligns.
 defaults:
   - an4_phone_lm
 

@@ -1,4 +1,5 @@
 # @package _global_
+# `an4_phone_lm`, with a small Conformer.
 defaults:
   - an4_phone_lm
   - override /model/encoder: conformer

@@ -1,4 +1,5 @@
 # @package _global_
+# CTC on AN4, decoded with the corpus's language model.
 defaults:
   - an4_base
   - override /model: ctc

@@ -1,4 +1,5 @@
 # @package _global_
+# `an4_phone_lm`, with CTC's blank and topology.
 defaults:
   - an4_phone_lm
 

@@ -1,5 +1,5 @@
 # @package _global_
-# LF-MMI as Kaldi has it, with a phone LM, and the default network.
+# LF-MMI on AN4 as Kaldi has it, with a phone language model as the denominator.
 defaults:
   - override /data: an4
   - override /model: chain

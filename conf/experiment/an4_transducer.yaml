@@ -1,4 +1,5 @@
 # @package _global_
+# A transducer on AN4.
 defaults:
   - an4_base
   - override /model: transducer

@@ -1,3 +1,4 @@
+# Both `csv` and `tensorboard`.
 defaults:
   - csv
   - tensorboard

@@ -1,3 +1,4 @@
+# TensorBoard's event files.
 tensorboard:
   _target_: lfmmi.training.loggers.TensorBoardLogger
-  save_dir: ${run_dir}/logs
+  save_dir: ${run_dir}/logs  # The folder for the files.

@@ -1,6 +1,7 @@
-# A class given to lfmmi.models.register_model. Its options are further keys: model.NAME=VALUE.
+# A class of your own, from `lfmmi.models.register_model`. Its arguments are further keys, as in
+# `model.NAME=VALUE`.
 defaults:
   - encoder: tdnnf
   - _self_
 
-kind: ???
+kind: ???  # The name that the class was registered under.

@@ -1,5 +1,5 @@
 # @package _global_
-# What data=digits changes outside its own section. Ten digits are learnt in a few epochs.
+# Fewer epochs and larger batches for `data=digits`, since ten digits are soon learnt.
 loader:
   max_frames: 5000
 trainer:

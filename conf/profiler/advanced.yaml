@@ -1,2 +1,3 @@
 # @package trainer
+# Python's cProfile, for each of Lightning's hooks.
 profiler: advanced

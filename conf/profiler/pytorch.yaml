@@ -1,2 +1,3 @@
 # @package trainer
+# PyTorch's profiler, which times each operator.
 profiler: pytorch

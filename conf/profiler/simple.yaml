@@ -1,2 +1,3 @@
 # @package trainer
+# The time spent in each of Lightning's hooks.
 profiler: simple

@@ -1,2 +1,2 @@
-# A linear rise over optim.warmup, then optim.lr to the end.
+# A linear rise during `optim.warmup`, then `optim.lr` to the end.
 shape: constant

@@ -1,2 +1,2 @@
-# A linear rise over optim.warmup, then a cosine fall to optim.final_lr_scale.
+# A linear rise during `optim.warmup`, then a cosine fall to `optim.final_lr_scale`.
 shape: cosine

@@ -1,6 +1,6 @@
-# Starts at optim.lr. Any other `_target_` works alike, with `interval: step` or `epoch`.
+# Start at `optim.lr`, and lower it whenever a validation metric stops improving.
 _target_: torch.optim.lr_scheduler.ReduceLROnPlateau
 monitor: val/log_prob
-mode: max
-factor: 0.5
-patience: 1
+mode: max  # `max` if higher is better, or else `min`.
+factor: 0.5  # What the learning rate is multiplied by.
+patience: 1  # How many epochs without improvement are tolerated.

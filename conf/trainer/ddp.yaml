@@ -1,6 +1,10 @@
+# Several devices or machines, with PyTorch's DistributedDataParallel. It takes all the settings of
+# `default`.
 defaults:
   - default
 
-strategy: ddp
-devices: auto  # Every GPU of the node. Under torchrun, and on CPU, one for each process started.
-num_nodes: auto  # As many as srun or torchrun started; otherwise 1.
+strategy: ddp  # Lightning's strategy for sharing the work.
+# How many devices on each machine. `auto` is every GPU or, under `torchrun` and on CPU, one for
+# each process that was started.
+devices: auto
+num_nodes: auto  # How many machines. `auto` is as many as `srun` or `torchrun` started, or else 1.

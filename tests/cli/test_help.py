@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from lfmmi.cli import COMMANDS
+from lfmmi.cli.hydra.help import COMMON_SETTINGS
 from tests import commands
 
 
@@ -41,3 +42,40 @@ def test_a_flag_cannot_be_abbreviated(capsys):
     with pytest.raises(SystemExit, match="2"):
         commands.lfmmi("score", "results", "--by")
     assert "unrecognized arguments: --by" in capsys.readouterr().err
+
+
+def help_text(capsys, *arguments):
+    with pytest.raises(SystemExit, match="0"):
+        commands.lfmmi(*arguments)
+    return capsys.readouterr().out
+
+
+@pytest.mark.parametrize("name", COMMON_SETTINGS)
+def test_the_help_of_a_command_with_settings_is_short_and_explains_them(name, capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    text = help_text(capsys, name, "--help")
+    settings = text.partition("common settings")[2]
+    assert len(text.splitlines()) <= 80 and max(map(len, settings.splitlines())) <= 80
+    assert re.search(r"\n  data=digits +The kind of corpus\. One of: auto, ", settings)
+    assert "--help all" in settings and "${" not in settings
+
+
+@pytest.mark.parametrize(
+    ("line", "shown", "hidden"),
+    [
+        ("train --help decode", "decode.beam=15.0 A hypothesis is dropped", "optim.lr"),
+        ("train --help model.encoder", "model/encoder=conformer: A Conformer", "decode."),
+        ("train --help lang", "lang.silence_prob=0.2 How often", "loader."),
+        ("train --help beam", "decode.lattice_beam=8.0", "decode.lm="),
+        ("train --help all", "augment.noise_snr=[10,20] The least", "out_dir"),
+        ("evaluate --help all", "checkpoint Required.", "optim.lr"),
+        ("evaluate --help decode", "decode.lm=null The word language model", "splits"),
+    ],
+)
+def test_help_on_a_topic(capsys, line, shown, hidden):
+    text = " ".join(help_text(capsys, *line.split()).split())
+    assert shown in text and hidden not in text
+
+
+def test_help_on_a_mistyped_topic(capsys):
+    assert "Did you mean decode?" in commands.refusal(capsys, "train", "--help", "decdoe")

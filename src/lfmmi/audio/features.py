@@ -56,18 +56,26 @@ _WAVEFORM = {
 
 @dataclass(frozen=True)
 class FeatureConfig:
-    """How features are made. `resolve_features` fills in what depends on the corpus.
+    """The `features.*` settings. `resolve_features` fills in what depends on the corpus.
 
     Attributes:
-        kind: "fbank", "mfcc", a registered kind, "stored" (the corpus's own matrices), or "auto":
-            stored if the corpus was loaded with them, else fbank. Plain text resolves to "none".
-            "waveform" is the samples, laid out as `lfmmi.audio.waveform` says, and has no settings.
-        sample_rate: other audio is resampled. By default the corpus's, up to 16 kHz.
-        normalize: "running_mean", which can stream; "mean" or "mean_variance" of each utterance;
-            or "none". "auto" is "running_mean" for fbank and otherwise "mean", unless the corpus
-            normalises, as with `cmvn.scp`: then "corpus_mean" or "corpus_mean_variance".
-        dither: noise in 16-bit steps, the same for every call, so digital silence has a level.
-        options: further arguments of the kind. For fbank and mfcc, see `FilterbankOptions`.
+        kind: `fbank` (log mel filterbank energies), `mfcc`, `stored` (the corpus's own matrices),
+            `waveform` (samples, for pretrained encoders, with no other setting), or a kind from
+            `register_features`. `auto` is `fbank`, or `stored` if there is no audio or with Kaldi's
+            own graphs.
+        dims: How many values each frame has. `null` is 40, or the width of stored features.
+        sample_rate: The rate, in Hz, that all audio is resampled to. `null` is the corpus's own, up
+            to 16000.
+        frame_shift: The seconds from one frame to the next. Set it for stored features too, since
+            word times depend on it.
+        normalize: `running_mean` subtracts the mean of the audio so far, so it can stream; it is
+            only for `fbank`. `mean` and `mean_variance` use the whole utterance, and `none` does
+            nothing. `auto` is `running_mean` for `fbank`, and otherwise `mean` or the corpus's
+            `cmvn.scp`.
+        dither: The level of faint noise added to the audio, in steps of a 16-bit sample, so that
+            digital silence has a finite log energy. It is the same in every call.
+        options: Further arguments of the kind. Those of `fbank` and `mfcc` have Lhotse's names and
+            defaults. `{snip_edges:true,high_freq:0}` with `dither=0` gives Kaldi's filterbanks.
     """
 
     kind: str = "auto"

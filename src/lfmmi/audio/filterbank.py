@@ -40,16 +40,27 @@ _WINDOWS: dict[str, Callable[[int], Floats]] = {
 
 @dataclass(frozen=True)
 class FilterbankOptions:
-    """`features.options` for fbank. Times are in seconds, and frequencies in Hz.
+    """`features.options` for fbank.
 
     Attributes:
-        snip_edges: make only the frames that lie within the audio, instead of mirroring its ends.
-        use_energy: add the frame's log energy as a first column.
-        raw_energy: measure that energy before pre-emphasis and windowing.
-        use_fft_mag: sum the spectrum's magnitudes instead of its powers.
-        high_freq: if it is not positive, an offset from the Nyquist frequency.
-        torchaudio_compatible_mel_scale: Kaldi's filters, and not those of Lhotse's early versions.
-        norm_filters: make each of the latter add up to 1.
+        num_filters: The number of mel filters. By default `features.dims`.
+        frame_length: The length of each frame's window, in seconds.
+        snip_edges: Make only the frames that lie within the audio, instead of mirroring its ends.
+        remove_dc_offset: Subtract each window's mean.
+        preemph_coeff: The coefficient of the pre-emphasis filter, which boosts high frequencies.
+        window_type: The window function. `povey` is Kaldi's variant of the Hann window.
+        round_to_power_of_two: Pad each window to a power of two for the FFT.
+        use_energy: Add the frame's log energy as a first column. For `mfcc`, it replaces the first
+            coefficient.
+        raw_energy: Measure that energy before pre-emphasis and windowing.
+        energy_floor: The least value of that energy.
+        use_fft_mag: Sum the spectrum's magnitudes instead of its powers.
+        low_freq: The lower edge of the filters, in Hz.
+        high_freq: Their upper edge, in Hz. If it is not positive, it is an offset from half the
+            sample rate.
+        torchaudio_compatible_mel_scale: Use Kaldi's filters, and not those of Lhotse's early
+            versions.
+        norm_filters: Make each filter of Lhotse's early versions add up to 1.
     """
 
     num_filters: int
@@ -78,11 +89,17 @@ class FilterbankOptions:
         check_number("features.options.high_freq", self.high_freq or 0, -math.inf)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class MfccOptions(FilterbankOptions):
-    """`features.options` for mfcc. With `use_energy`, the energy replaces the first cepstrum."""
+    """`features.options` for mfcc.
 
-    num_ceps: int = 13
+    Attributes:
+        num_ceps: For `mfcc`: the number of coefficients. By default `features.dims`.
+        cepstral_lifter: For `mfcc`: how much the higher coefficients are scaled up. 0 turns this
+            off.
+    """
+
+    num_ceps: int
     cepstral_lifter: float = 22
 
     def __post_init__(self) -> None:

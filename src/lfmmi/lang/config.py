@@ -17,7 +17,48 @@ _MINIMUMS = {"biphone_min_count": 1, "phone_lm_order": 1, "phone_lm_extra_states
 
 @dataclass(frozen=True)
 class LangConfig:
-    """How text becomes units, and units become graphs. docs/lang.md describes each setting."""
+    """The `lang.*` settings: how text becomes units, and units become graphs.
+
+    Attributes:
+        units: What the network predicts: `phones`, `characters`, `words`, or the subword kinds
+            `bpe` and `unigram`. `auto` uses `sentencepiece_model` if it is given, or else phones if
+            there is a lexicon, or else characters.
+        lexicon: A pronunciation dictionary, with lines such as `READ R IY D`. With one, the units
+            are phones. It may be a file, or Kaldi's `dict` directory.
+        sentencepiece_model: A SentencePiece `.model` file of subwords. Without one, `bpe` and
+            `unigram` train their own.
+        vocab_size: The most subwords (by default 500) or words (by default all).
+        unknown_word: The word that replaces one that the units cannot spell. `auto` is `<unk>` or
+            `<UNK>`. Without one, such an utterance is not trained on.
+        silence_phone: The unit for an optional pause between words, in the `chain` topology. `auto`
+            is the one in `optional_silence.txt`, or else the lexicon's `sil`, or else `SIL`. `null`
+            has none.
+        silence_prob: How often the denominator expects a pause between two words.
+        edge_silence_prob: How often it expects one at the start and at the end of an utterance.
+        topology: How units map to the network's outputs. `chain` has two outputs for each unit: its
+            first frame, and any later one. `ctc` has one, and a shared blank; models other than
+            chain models always use it.
+        context: `monophone` models each unit alone. For chain models, `biphone` gives a unit
+            different outputs after each other unit, which helps with several hours of data.
+        biphone_min_count: A pair of units needs this many occurrences to get outputs of its own.
+            Rarer pairs share theirs.
+        homophone_min_count: A word that occurs this often, and sounds like a commoner word, gets
+            its own copies of the phones, so that the network can tell `oh` from `o`. `null` turns
+            this off.
+        denominator: The sequences that LF-MMI sets against the transcript. `phone_lm` is an n-gram
+            model of the units. `word_loop` is any sequence of equally likely words, for small
+            vocabularies.
+        phone_lm_order: The n-gram order of `phone_lm`.
+        phone_lm_extra_states: How many long histories `phone_lm` may keep. Fewer make the loss
+            faster.
+        phone_lm_smoothing: Give every sequence of units some probability. `false` allows only what
+            the transcripts have, as Kaldi does, and is needed with over a thousand or two units.
+        g2p: Guess the pronunciation of words that the lexicon lacks. A grapheme-to-phoneme (G2P)
+            model is learnt from the lexicon, and kept in the checkpoint.
+        word_initial_min_count: A phone that occurs this often both at the start of words and
+            elsewhere gets a separate unit for the start, so that the network can tell `ice cream`
+            from `I scream`. `null` turns this off.
+    """
 
     units: str = "auto"
     lexicon: str | None = None

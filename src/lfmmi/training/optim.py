@@ -109,8 +109,11 @@ class SchedulerConfig(_Target):
     """The `scheduler.*` settings: a `shape` of ours, or a `_target_` that Lightning steps.
 
     Attributes:
-        interval: "epoch", or "step". By default "step" only for a class that takes `total_steps`.
-        monitor: the metric of a `ReduceLROnPlateau`.
+        shape: How the learning rate falls after `optim.warmup`: `cosine`, `linear` or `constant`.
+        interval: For a `_target_`: whether it advances with each `step` or each `epoch`. `null` is
+            `step` only for a class that takes `total_steps`.
+        frequency: For a `_target_`: how many such intervals pass between its steps.
+        monitor: The metric that a `ReduceLROnPlateau` watches.
     """
 
     shape: Literal["cosine", "linear", "constant"] = "cosine"

@@ -35,8 +35,9 @@ from lfmmi.files.missing import path_advice
 
 logger = logging.getLogger(__name__)
 
-_USAGE = """%(prog)s [-h] [--hydra-help] [--cfg [job|hydra|all]] [--resolve] [--info]
-       [--config-dir DIR] [--config-name NAME] [--multirun] [KEY=VALUE ...]"""
+_USAGE = """%(prog)s [KEY=VALUE ...] [-h [SECTION]] [--cfg [job|hydra|all]]
+       [--config-dir DIR] [--config-name NAME] [--multirun] [--resolve]
+       [--info] [--hydra-help]"""
 _PARTS = ("job", "hydra", "all")
 
 
@@ -67,9 +68,13 @@ def launch(
                 run_rank(work)
             elif args.experimental_rerun:
                 Job(work, FOLDER_KEYS.get(name)).run(_stored_settings(args))
-            elif args.help or args.hydra_help or args.cfg or args.info or args.shell_completion:
+            elif args.help:
                 with explained(app, args.config_name):
-                    _show(app, parser, args, description)
+                    _show_help(app, parser, args, name, shipped_config, description)
+                parser.exit()
+            elif args.hydra_help or args.cfg or args.info or args.shell_completion:
+                with explained(app, args.config_name):
+                    _show(app, parser, args)
             else:
                 _run(app, args, work)
         except JobFailed:
@@ -111,15 +116,34 @@ def _parse(parser: argparse.ArgumentParser, argv: list[str]) -> argparse.Namespa
     return args
 
 
-def _show(
-    app: Hydra, parser: argparse.ArgumentParser, args: argparse.Namespace, description: str | None
+def _show_help(
+    app: Hydra,
+    parser: argparse.ArgumentParser,
+    args: argparse.Namespace,
+    command: str,
+    shipped_config: str,
+    description: str | None,
 ) -> None:
+    from lfmmi.cli.hydra.help import common_help, topic_help
+
+    if topics := [word for word in args.overrides if "=" not in word and word[:1] != "~"]:
+        print("\n\n".join(topic_help(shipped_config, topic) for topic in topics))
+        return
+    config = app.compose_config(args.config_name, args.overrides, RunMode.RUN)
+    print(f"{parser.format_usage()}\n{description}")
+    plain: Any = OmegaConf.to_container(config)
+    standard: Any = OmegaConf.to_container(app.compose_config(None, [], RunMode.MULTIRUN).hydra)
+    if args.resolve or plain["hydra"]["help"] != standard["help"]:  # Hydra's own page is wanted.
+        app.app_help(args.config_name, parser, args)
+        return
+    # With nothing given, the demo's preset would pass for the defaults.
+    is_given = args.overrides or args.config_path or args.config_name != shipped_config
+    print(common_help(command, shipped_config, plain if is_given else None))
+
+
+def _show(app: Hydra, parser: argparse.ArgumentParser, args: argparse.Namespace) -> None:
     name, overrides = args.config_name, args.overrides
-    if args.help:
-        print(f"{parser.format_usage()}\n{description}")
-        app.app_help(name, parser, args)
-        parser.exit()
-    elif args.hydra_help:
+    if args.hydra_help:
         app.hydra_help(name, parser, args)
     elif args.shell_completion:
         app.shell_completion(name, overrides)

@@ -18,23 +18,29 @@ MAX_SKIPPED = 0.5
 
 @dataclass(frozen=True)
 class LoaderConfig:
-    """How utterances become batches.
+    """The `loader.*` settings: how utterances become batches.
 
     Attributes:
-        max_frames: a hard cap on a batch's padded input frames, or tokens for plain text. With no
-            `batch_size` either, it is `default_max_frames`, and a small corpus gets smaller
-            batches.
-        batch_size: a number of utterances, or Kaldi's rules, such as "150=128,64/300=64,32".
-        allowed_lengths: the only lengths that training batches have, or how many to choose.
-        length_fit: how utterances reach them: "pad" with silence, or change "speed" first.
-        workers: processes that load batches. By default none, or for a GPU up to four.
-        prepare_jobs: processes that fill the caches; by default one per core.
-        train_subset: the training utterances that diagnostics are computed on.
-        on_the_fly: compute features for every batch, and cache none. Augmenting audio implies it.
-        decode_subset: how many validation utterances are decoded. None for all.
-        default_max_frames: `lfmmi train` raises it for a GPU.
-        max_skipped: training is refused if a larger share of its utterances, or of their audio,
-            is skipped.
+        max_frames: The size of a batch, in frames of 10 ms with padding, on each device. Lower it
+            if memory runs out. Longer utterances are not trained on. For plain text it counts
+            tokens. If neither this nor `batch_size` is set, a batch is a hundredth of the corpus:
+            at least 1000 frames, and at most `default_max_frames`.
+        batch_size: The size of a batch, in utterances. It may also be Kaldi's rules by length, such
+            as `150=128,64/300=64,32`.
+        allowed_lengths: A list of the only lengths, in frames, that training utterances may have,
+            or how many such lengths to choose. Batches then need no padding.
+        length_fit: How an utterance reaches an allowed length. `pad` repeats its quietest frames,
+            and `speed` first changes its speed by up to 12%.
+        workers: How many processes load batches. `null` is none on CPU, and up to four for a GPU.
+        prepare_jobs: How many processes compute the cached features and graphs. `null` is one for
+            each core.
+        train_subset: How many training utterances, without augmentation, give the `train/` metrics.
+        on_the_fly: Compute features for every batch, instead of caching them on disk.
+        decode_subset: How many validation utterances are decoded for `val/wer`. `null` is all.
+        default_max_frames: The largest batch when no size is set. `lfmmi train` raises it to 20,000
+            on a GPU of 16 GB or more.
+        max_skipped: Training is refused if more than this share of the utterances, or of their
+            audio, cannot be used. 1 accepts any.
     """
 
     max_frames: int | None = None

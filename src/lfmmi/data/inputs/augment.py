@@ -19,21 +19,33 @@ _SILENCE_FRAMES = 10
 
 @dataclass(frozen=True)
 class AugmentConfig:
-    """Speed perturbation, SpecAugment and changes to the audio. Every draw is uniform.
+    """The `augment.*` settings: speed perturbation, SpecAugment and changes to the audio.
+
+    Every draw is uniform.
 
     Attributes:
-        speeds: each epoch draws one for each utterance.
-        freq_mask_fraction: the limit of a frequency mask, as a share of the dimensions.
-        time_masks_per_second: so that long and short utterances lose the same share.
-        time_mask_frames: the limit of a time mask.
-        time_mask_fraction: a second limit, as a share of the utterance, which spares short words.
-        noise: a `CutSet`, a manifest of cuts or recordings, or a Shar folder.
-        noise_snr: the least and greatest signal-to-noise ratio, in decibels.
-        reverb: room impulse responses, given as `noise` is, or "simulated".
-        volume: the least and greatest factor of the amplitude.
-        transforms: each is called as `transform(samples, sample_rate, rng)`, with float32
-            (samples,) and a `numpy.random.Generator`, and returns as many samples. To keep resume
-            exact it must draw from `rng` alone.
+        speeds: In each epoch, each utterance is played at one of these speeds. `[1.0]` turns this
+            off. They may have two decimals.
+        freq_masks: How many bands of frequencies are hidden in each utterance (SpecAugment).
+        freq_mask_fraction: The widest such band, as a share of the features.
+        time_masks_per_second: How many stretches of time are hidden for each second of audio
+            (SpecAugment).
+        time_mask_frames: The longest such stretch, in frames.
+        time_mask_fraction: A second limit on a stretch, as a share of the utterance, which spares
+            short words.
+        noise: Recordings of noise to mix in: a Lhotse manifest of cuts or recordings, a Shar
+            folder, or in Python a `CutSet`.
+        noise_snr: The least and greatest signal-to-noise ratio, in decibels.
+        noise_probability: The share of utterances that get noise.
+        reverb: Room impulse responses, given as `noise` is, or `simulated` for rooms with a
+            reverberation time of 0.2 to 0.8 s.
+        reverb_probability: The share of utterances that get reverberation.
+        volume: The least and greatest factor of the amplitude, such as `[0.125,2]`. Normalising the
+            features undoes nearly all of it.
+        transforms: Functions of your own, each called as `transform(samples, sample_rate, rng)`
+            with float32 samples and a `numpy.random.Generator`. Each returns as many samples, and
+            draws only from `rng`, so that resuming is exact. Give a command each as
+            `{_target_:CLASS}`.
     """
 
     speeds: Sequence[float] = (0.9, 1.0, 1.1)
