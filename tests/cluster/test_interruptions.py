@@ -4,8 +4,9 @@ from unittest import mock
 import pytest
 
 from lfmmi import InputError
-from lfmmi.training.callbacks.checkpoints import Checkpointer, SaveConfig
+from lfmmi.training.callbacks.checkpoints import Checkpointer
 from lfmmi.training.callbacks.preemption import Interruptions
+from lfmmi.training.config import SaveConfig
 
 
 def test_a_task_of_an_array_requeues_only_itself(monkeypatch):

@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from lfmmi.cli.hydra.launch import launch_for_status
+from lfmmi.cli.imports import without_collecting_garbage
 from lfmmi.errors import InputError
 
 if TYPE_CHECKING:
@@ -49,13 +50,14 @@ def _check_and_print(settings: Mapping[str, Any]) -> int:
 
 
 def _check(settings: Mapping[str, Any], scratch: Path) -> tuple[int, int]:
-    from lfmmi.data.corpus import Problems
-    from lfmmi.data.inspection import Findings, inspect_split
-    from lfmmi.data.model_inputs import ModelInputs
-    from lfmmi.data.references import in_words_of
-    from lfmmi.data.sources.load import load_corpus
-    from lfmmi.runs.config import TrainConfig
-    from lfmmi.training.finetuning import Source
+    with without_collecting_garbage():
+        from lfmmi.data.corpus import Problems
+        from lfmmi.data.inspection import Findings, inspect_split
+        from lfmmi.data.model_inputs import ModelInputs
+        from lfmmi.data.references import in_words_of
+        from lfmmi.data.sources.load import load_corpus
+        from lfmmi.runs.config import TrainConfig
+        from lfmmi.training.finetuning import Source
 
     config = TrainConfig.parse(settings)
     loader, problems = config.data.loader, Problems(collect=True)

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from lfmmi.cli.hydra.launch import launch
+from lfmmi.cli.imports import without_collecting_garbage
 from lfmmi.errors import InputError
 from lfmmi.files.outputs import Outputs, is_checkpoint, named_paths
 
@@ -33,12 +34,12 @@ def _combine(settings: dict[str, Any]) -> None:
     )
     outputs.check(out)
 
-    from lfmmi.models.checkpoint import load_checkpoint, read_checkpoint, save_checkpoint
-    from lfmmi.runs.targets import trainer_arguments
-    from lfmmi.runs.trainer import make_trainer
-    from lfmmi.training.combine import combine
-    from lfmmi.training.config import DataConfig
-    from lfmmi.training.preparation import data_for
+    with without_collecting_garbage():
+        from lfmmi.models.checkpoint import load_checkpoint, read_checkpoint, save_checkpoint
+        from lfmmi.runs.one_process import is_one_cpu_process
+        from lfmmi.training.combine import combine
+        from lfmmi.training.config import DataConfig
+        from lfmmi.training.preparation import data_for
 
     system = load_checkpoint(first)
     for path in others:  # A fault in one should not wait for the features.
@@ -51,7 +52,11 @@ def _combine(settings: dict[str, Any]) -> None:
         ):
             system.word_lm = load_checkpoint(path).word_lm
             del system.left_out["lm"]
-    system.model.to(make_trainer(trainer_arguments(settings)).strategy.root_device)
+    if not is_one_cpu_process(settings):
+        from lfmmi.runs.targets import trainer_arguments
+        from lfmmi.runs.trainer import make_trainer
+
+        system.model.to(make_trainer(trainer_arguments(settings)).strategy.root_device)
     data = data_for(system, DataConfig.parse(settings), ["train"])
     kept = combine(system, others, data.train_subset_dataloader())
     system.provenance = replace(system.provenance, metrics={})  # They were the first model's.

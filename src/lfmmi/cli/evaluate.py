@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from lfmmi.cli.hydra.launch import launch
+from lfmmi.cli.imports import without_collecting_garbage
 
 
 def main(argv: list[str], conf: Path | None = None) -> int:
@@ -18,6 +19,7 @@ def main(argv: list[str], conf: Path | None = None) -> int:
 
 
 def _evaluate(settings: dict[str, Any]) -> None:
-    from lfmmi.runs.evaluate import evaluate
+    with without_collecting_garbage():
+        from lfmmi.runs.evaluate import evaluate
 
     evaluate(settings)

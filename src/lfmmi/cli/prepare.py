@@ -12,6 +12,7 @@ import os
 from typing import Any
 
 from lfmmi.cli.hydra.launch import launch
+from lfmmi.cli.imports import without_collecting_garbage
 
 
 def main(argv: list[str]) -> int:
@@ -19,11 +20,12 @@ def main(argv: list[str]) -> int:
 
 
 def _prepare(settings: dict[str, Any]) -> None:
-    import torch
+    with without_collecting_garbage():
+        import torch
 
-    from lfmmi.runs.config import TrainConfig
-    from lfmmi.runs.prepare import prepare
-    from lfmmi.training.hardware import uses_cuda
+        from lfmmi.runs.config import TrainConfig
+        from lfmmi.runs.prepare import prepare
+        from lfmmi.training.hardware import uses_cuda
 
     config = TrainConfig.parse(settings)
     device = torch.device("cpu")

@@ -19,7 +19,7 @@ from typing import Any
 from lfmmi.cli.exit_status import report_errors
 from lfmmi.cli.hydra.launch import launch
 from lfmmi.cli.hydra.own_files import config_files
-from lfmmi.cli.imports import import_modules
+from lfmmi.cli.imports import import_modules, without_collecting_garbage
 
 
 def main(argv: list[str], conf: Path | None = None) -> int:
@@ -30,8 +30,10 @@ def _train(settings: dict[str, Any]) -> float | None:
     from hydra.core.hydra_config import HydraConfig
 
     from lfmmi.cli.allocator import keep_freed_memory
-    from lfmmi.runs.config import TrainConfig
-    from lfmmi.runs.train import train
+
+    with without_collecting_garbage():
+        from lfmmi.runs.config import TrainConfig
+        from lfmmi.runs.train import train
 
     keep_freed_memory()
     sources = list(config_files(HydraConfig.get()))

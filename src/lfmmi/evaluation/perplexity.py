@@ -36,16 +36,11 @@ class Totals:
         scored = [record for record in records if record.exact_log_prob is not None]
         if not scored:
             return cls(0.0, 0, 0, 0, 0)
-        from lfmmi.metrics import WordPerplexity
-
-        sums = WordPerplexity()
-        log_probs = [record.exact_log_prob or 0.0 for record in scored]
-        sums.update(log_probs, [record.words for record in scored])
         counted = all(record.tokens is not None for record in scored)
         return cls(
-            log_prob=float(sums.log_prob),
-            words=int(sums.size),
-            sentences=int(sums.utterances),
+            log_prob=math.fsum(record.exact_log_prob or 0.0 for record in scored),
+            words=sum(record.words for record in scored),
+            sentences=len(scored),
             tokens=sum(record.tokens or 0 for record in scored) if counted else None,
             unknown=sum(record.unknown_tokens for record in scored),
         )

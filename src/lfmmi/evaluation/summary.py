@@ -1,5 +1,6 @@
 """Every metric of a result, as `metrics.json` holds them."""
 
+import math
 from collections.abc import Iterable
 from typing import Any
 
@@ -26,15 +27,9 @@ def compute_metrics(result: Result, resample: str = "utterances") -> Metrics:
     header, records = result.header, result.records
     totals = Totals.of(records)
     reason = why_no_perplexity(result)
-    log_prob, frames = None, 0
-    if scored := [record for record in records if record.log_prob is not None]:
-        from lfmmi.metrics import LogProb  # Hypotheses in a text file are scored without torch.
-
-        metric = LogProb(sync_on_compute=False)  # The records are those of all ranks.
-        log_probs = [record.log_prob or 0.0 for record in scored]
-        metric.update(log_probs, [record.frames for record in scored])
-        frames = int(metric.size)
-        log_prob = float(metric.compute()) if frames else None
+    scored = [record for record in records if record.log_prob is not None]
+    frames = sum(record.frames for record in scored)
+    log_prob = math.fsum(record.log_prob or 0.0 for record in scored) / frames if frames else None
     transcribed = result.is_transcribed
     impossible = 0
     if header.model is not None and transcribed:

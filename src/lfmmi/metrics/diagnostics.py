@@ -1,20 +1,19 @@
 """The sums and lines of Kaldi's `nnet3-chain-compute-prob`."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
 
 import torch
 from torch import Tensor
 
 from lfmmi.errors import InputError
 from lfmmi.losses.objective import Objective
-from lfmmi.metrics.sums import SummedMetric
+from lfmmi.support.distributed import gathered
 
 _XENT = "-xent"
 
 
-class ChainDiagnostics(SummedMetric):
-    """The summed weight, log-probability and l2 term of each named output.
+class ChainDiagnostics:
+    """The summed weight, log-probability and l2 term of each named output, over all ranks.
 
     The cross-entropy branch of `name` is an output of its own, `name-xent`.
 
@@ -22,12 +21,15 @@ class ChainDiagnostics(SummedMetric):
         outputs: the names, given beforehand so that every rank has the same sums to reduce.
     """
 
-    sums: Tensor  # (outputs, chain or cross-entropy, weight or log-probability or l2)
-
-    def __init__(self, outputs: Sequence[str] = ("output",), **kwargs: Any) -> None:
-        super().__init__(**kwargs)
+    def __init__(self, outputs: Sequence[str] = ("output",)) -> None:
         self.outputs = list(outputs)
-        self.add_sum("sums", torch.float64, (len(self.outputs), 2, 3))
+        # (outputs, chain or cross-entropy, weight or log-probability or l2)
+        self.sums = torch.zeros(len(self.outputs), 2, 3, dtype=torch.float64)
+
+    def update_outputs(self, objectives: Mapping[str, Objective]) -> None:
+        """Add a batch's objectives, by name. Those that are not outputs are passed over."""
+        for name in objectives.keys() & self.outputs:
+            self.update(objectives[name], name)
 
     def update(
         self, objective: Objective, output: str = "output", weights: Tensor | None = None
@@ -35,8 +37,9 @@ class ChainDiagnostics(SummedMetric):
         """Add a batch. `weights` (batch,) are those that the loss was given."""
         if output not in self.outputs:
             raise InputError(f"There is no output {output!r}, only {', '.join(self.outputs)}.")
+        self.sums = self.sums.to(objective.log_prob.device)
         chain, xent = self.sums[self.outputs.index(output)]
-        valid = objective.valid.to(self.device)
+        valid = objective.valid.to(self.sums.device)
         frames = objective.num_frames.to(self.sums)
         if weights is not None:
             frames = frames * weights.to(self.sums)
@@ -52,8 +55,9 @@ class ChainDiagnostics(SummedMetric):
 
     def compute(self) -> dict[str, dict[str, float]]:
         """Return `log_prob`, `l2` and `total` per frame, and `frames`, for each output in use."""
+        sums = torch.stack(gathered([self.sums.cpu()])).sum(0)
         metrics = {}
-        for output, (chain, xent) in zip(self.outputs, self.sums.tolist(), strict=True):
+        for output, (chain, xent) in zip(self.outputs, sums.tolist(), strict=True):
             for name, (weight, log_prob, l2) in ((output + _XENT, xent), (output, chain)):
                 if weight > 0:
                     metrics[name] = {

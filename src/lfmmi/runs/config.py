@@ -11,8 +11,7 @@ from lfmmi.data.prepared import check_chunks
 from lfmmi.errors import InputError
 from lfmmi.runs.targets import built_section, check_trainer_settings
 from lfmmi.support.settings import check_integer, check_number, configured
-from lfmmi.training.callbacks.checkpoints import SaveConfig
-from lfmmi.training.config import DataConfig, Settings, SystemConfig, check_keys
+from lfmmi.training.config import DataConfig, SaveConfig, Settings, SystemConfig, check_keys
 from lfmmi.training.optim import OptimConfig, SchedulerConfig
 
 _REQUIRED = {"run_dir", "cache_dir", "data", "model", "trainer"}

@@ -1,13 +1,13 @@
-"""The work of `lfmmi evaluate`."""
+"""The work of `lfmmi evaluate`. Lightning is imported only if the settings need a Trainer."""
 
 from __future__ import annotations
 
 import logging
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
-from typing import Any
-
-import pytorch_lightning as pl
+from typing import TYPE_CHECKING, Any
 
 from lfmmi.data.corpus import Corpus, Split
 from lfmmi.errors import InputError
@@ -19,6 +19,7 @@ from lfmmi.evaluation.folder import (
     evaluation_outputs,
     result_dirs,
 )
+from lfmmi.evaluation.passes.loop import Loop, PlainLoop
 from lfmmi.evaluation.passes.runner import Evaluation
 from lfmmi.evaluation.passes.sweep import make_grid
 from lfmmi.evaluation.records import Header, Result
@@ -29,16 +30,18 @@ from lfmmi.graphs.graph import Graph
 from lfmmi.graphs.openfst import write_graphs
 from lfmmi.models.checkpoint import System, load_checkpoint, read_checkpoint
 from lfmmi.recognizer.searches import Search, make_search, merge_settings
-from lfmmi.runs.ranks import running
-from lfmmi.runs.targets import trainer_arguments
-from lfmmi.runs.trainer import make_trainer
+from lfmmi.runs.one_process import is_one_cpu_process
 from lfmmi.support.progress import progress
 from lfmmi.support.settings import as_list
 from lfmmi.training.config import DataConfig, Settings
-from lfmmi.training.module import SpeechModule
-from lfmmi.training.preparation import data_for, with_corpus_files
+from lfmmi.training.preparation import data_for, model_inputs, read_data, with_corpus_files
+
+if TYPE_CHECKING:
+    import pytorch_lightning as pl
 
 logger = logging.getLogger(__name__)
+
+MakeLoop = Callable[[System, DataConfig, Sequence[str]], Loop]
 
 
 @dataclass(frozen=True)
@@ -82,43 +85,68 @@ class EvaluateConfig:
 
 def evaluate(settings: Settings) -> None:
     """Evaluate each checkpoint on each data set, and leave the results in `out_dir`."""
+    if is_one_cpu_process(settings):
+        _evaluate(settings, _plain_loop, is_first_rank=True)
+        return
+    from lfmmi.runs.ranks import running
+    from lfmmi.runs.targets import trainer_arguments
+    from lfmmi.runs.trainer import make_trainer
+
     trainer = make_trainer(trainer_arguments(settings))
     with running(trainer):
-        config = EvaluateConfig.parse(settings)
-        for path in config.checkpoints[1:]:  # A bad one should not waste the passes before it.
-            read_checkpoint(path)
-        outputs = evaluation_outputs(named_paths(settings), settings.get("overwrite", False))
-        results = []
-        for index in range(len(config.checkpoints)):
-            results += _evaluate_checkpoint(trainer, config, index, outputs)
-        if trainer.is_global_zero:
-            rows = write_results(results, config.out_dir, outputs)
-            print_table(rows)
-            for paragraph in describe(compare_results(results, rows, "best"), rows):
-                print(f"\n{paragraph}")
-            logger.info("The results are in %s", config.out_dir)
+        _evaluate(settings, partial(_trainer_loop, trainer), trainer.is_global_zero)
+
+
+def _plain_loop(system: System, config: DataConfig, splits: Sequence[str]) -> Loop:
+    return PlainLoop(system, data_for(system, config, splits))
+
+
+def _trainer_loop(
+    trainer: pl.Trainer, system: System, config: DataConfig, splits: Sequence[str]
+) -> Loop:
+    from lfmmi.data.datamodule import SpeechDataModule
+    from lfmmi.runs.trainer_loop import TrainerLoop
+    from lfmmi.training.module import SpeechModule
+
+    data = read_data(SpeechDataModule, config, splits, model_inputs(system))
+    return TrainerLoop(trainer, SpeechModule(system), data)
+
+
+def _evaluate(settings: Settings, make_loop: MakeLoop, is_first_rank: bool) -> None:
+    config = EvaluateConfig.parse(settings)
+    for path in config.checkpoints[1:]:  # A bad one should not waste the passes before it.
+        read_checkpoint(path)
+    outputs = evaluation_outputs(named_paths(settings), settings.get("overwrite", False))
+    results = []
+    for index in range(len(config.checkpoints)):
+        results += _evaluate_checkpoint(make_loop, config, index, outputs)
+    if is_first_rank:
+        rows = write_results(results, config.out_dir, outputs)
+        print_table(rows)
+        for paragraph in describe(compare_results(results, rows, "best"), rows):
+            print(f"\n{paragraph}")
+        logger.info("The results are in %s", config.out_dir)
 
 
 def _evaluate_checkpoint(
-    trainer: pl.Trainer, config: EvaluateConfig, index: int, outputs: Outputs
+    make_loop: MakeLoop, config: EvaluateConfig, index: int, outputs: Outputs
 ) -> list[Result]:
     path = config.checkpoints[index]
     system = load_checkpoint(path)
     splits = [*config.splits, "val"] if config.sweep else config.splits
-    data = data_for(system, config.data, splits)
+    loop = make_loop(system, config.data, splits)
+    data = loop.data
     names = _split_names(config, data.corpus)
     headers = [Header(None, file, name) for file in config.checkpoints for name in names]
     folders = result_dirs(config.out_dir, headers)[index * len(names) : (index + 1) * len(names)]
 
-    module = SpeechModule(system)
     overrides = with_corpus_files(config.decode, data.corpus)
     search = make_search(system, system.network, overrides, lattices="lattices" in config.extras)
-    module.search = search
     if len(config.checkpoints) > 1:
         config = _applicable(config, system, search, path)
     if "lattices" in config.extras and search.method != "graph":
         raise InputError(f"lattices=true needs graph decoding. {search.describe()}")
-    if trainer.is_global_zero:
+    if loop.rank == 0:
         outputs.add_inputs(named_paths(search.settings()))
         for split in data.corpus.splits().values():
             outputs.add_inputs(split.transcript_files or ())
@@ -126,12 +154,12 @@ def _evaluate_checkpoint(
         for folder in folders:
             clear_folder(outputs, folder, config.extras)
 
-    evaluation = Evaluation(trainer, module, data, path, outputs)
+    evaluation = Evaluation(loop, search, path, outputs)
     if config.sweep:
         evaluation.sweep(make_grid(config.sweep), folders[0] / "sweep.json")
     results = []
     for name, folder in zip(names, folders, strict=True):
-        if "save_graphs" in config.extras and trainer.is_global_zero:
+        if "save_graphs" in config.extras and loop.rank == 0:
             _save_graphs(system, data.corpus.splits()[name], folder, outputs)
         outputs_dir = folder if "save_outputs" in config.extras else None
         lattices_dir = folder if "lattices" in config.extras else None

@@ -17,6 +17,7 @@ from lfmmi.recognizer.searches import make_search
 from lfmmi.runs.config import TrainConfig
 from lfmmi.runs.folder import RunFolder
 from lfmmi.runs.prepare import set_memory_budget
+from lfmmi.runs.trainer_loop import TrainerLoop
 from lfmmi.training.module import SpeechModule
 from lfmmi.training.preparation import bind_data, with_corpus_files
 
@@ -57,7 +58,8 @@ class FinalTest:
         """Test the module, whose system is that of final.ckpt."""
         bind_data(data, module.system)
         set_memory_budget(module.system, self._config)
-        evaluation = Evaluation(self._trainer, module, data, str(self._folder.final), self._outputs)
+        loop = TrainerLoop(self._trainer, module, data)
+        evaluation = Evaluation(loop, module.search, str(self._folder.final), self._outputs)
         audio = self._config.report_audio
         results = [evaluation.run(name, audio=audio) for name in data.corpus.tests]
         if results and self._trainer.is_global_zero:

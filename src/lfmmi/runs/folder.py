@@ -19,8 +19,7 @@ from lfmmi.files.outputs import Outputs, is_checkpoint
 from lfmmi.files.text import StrPath
 from lfmmi.runs.migrations import FORMAT, migrated_settings
 from lfmmi.runs.record import RunRecord
-from lfmmi.training.callbacks.checkpoints import EPOCH_FILES
-from lfmmi.training.config import Settings
+from lfmmi.training.config import EPOCH_FILES, Settings
 
 logger = logging.getLogger(__name__)
 

@@ -1,14 +1,15 @@
-"""Building the objects that a run's settings name with `_target_`."""
+"""Building the objects that a run's settings name with `_target_`.
+
+Lightning is imported only where it is needed, so that `lfmmi check` and `prepare` start sooner.
+"""
 
 import pkgutil
 from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
-import pytorch_lightning as pl
-
 from lfmmi.errors import InputError
-from lfmmi.runs.trainer import listed
+from lfmmi.runs.one_process import USUAL_TRAINER_KEYS
 from lfmmi.training.config import Settings, check_keys
 
 _TRAINER_GROUPS = ("callbacks", "logger")
@@ -27,6 +28,8 @@ def built_section(settings: Settings, name: str) -> dict[str, Any]:
 
 def trainer_arguments(settings: Settings) -> dict[str, Any]:
     """The `trainer` section, built, with the groups `callbacks` and `logger` joined to it."""
+    from lfmmi.runs.trainer import listed
+
     arguments = built_section(settings, "trainer")
     for name in _TRAINER_GROUPS:
         if name in settings:
@@ -37,7 +40,10 @@ def trainer_arguments(settings: Settings) -> dict[str, Any]:
 
 def check_trainer_settings(settings: Settings) -> None:
     """Find the mistakes in `trainer_arguments` that show without building anything."""
-    check_keys("trainer", settings["trainer"], pl.Trainer)
+    if not set(settings["trainer"]) <= USUAL_TRAINER_KEYS:
+        import pytorch_lightning as pl
+
+        check_keys("trainer", settings["trainer"], pl.Trainer)
     for name in _TRAINER_GROUPS:
         group = settings.get(name)
         if isinstance(group, Mapping) and "_target_" not in group:
@@ -46,7 +52,12 @@ def check_trainer_settings(settings: Settings) -> None:
                 for entry in group.values()
                 if not (isinstance(entry, Mapping) and "_target_" in entry)
             ]
-            listed(classless, pl.Callback, name)
+            if classless:
+                import pytorch_lightning as pl
+
+                from lfmmi.runs.trainer import listed
+
+                listed(classless, pl.Callback, name)
 
 
 def _build(value: Any, key: str) -> Any:

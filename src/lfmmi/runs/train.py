@@ -13,6 +13,7 @@ import pytorch_lightning as pl
 from pytorch_lightning.utilities.exceptions import MisconfigurationException
 
 from lfmmi.data.datamodule import SpeechDataModule
+from lfmmi.data.model_inputs import ModelInputs
 from lfmmi.errors import InputError
 from lfmmi.evaluation.folder import REPORT_FILE
 from lfmmi.evaluation.report.curves import plot_curves
@@ -38,7 +39,7 @@ from lfmmi.training.callbacks.preemption import Interruptions
 from lfmmi.training.combine import combine
 from lfmmi.training.loggers import CSVLogger, Resumable, finishing
 from lfmmi.training.module import SpeechModule
-from lfmmi.training.preparation import load_data, log_size, new_system, restored_system
+from lfmmi.training.preparation import log_size, new_system, read_data, restored_system
 
 logger = logging.getLogger(__name__)
 
@@ -126,7 +127,7 @@ class _Run:
         if resuming:  # The limit is for data that no run has trained on yet.
             config = replace(config, loader=replace(config.loader, max_skipped=1))
         splits = ("train", "val", "test") if self.member_main else ("train", "val")
-        return load_data(config, self.config.features, splits)
+        return read_data(SpeechDataModule, config, splits, ModelInputs(self.config.features))
 
     def _is_finished(self) -> bool:
         """A damaged final.ckpt is made again, if there is a checkpoint to make it from."""

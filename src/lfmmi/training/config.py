@@ -1,4 +1,4 @@
-"""The settings of the data and of a new model. `conf/train.yaml` explains them."""
+"""The settings of the data, a new model, and saving it. `conf/train.yaml` explains them."""
 
 from __future__ import annotations
 
@@ -23,6 +23,7 @@ logger = logging.getLogger(__name__)
 
 Settings = Mapping[str, Any]
 
+EPOCH_FILES = "epoch-[0-9]*.ckpt"
 _PRETRAINED_LR = 0.02  # As in conf/model/encoder/pretrained.yaml.
 
 
@@ -110,6 +111,18 @@ class SystemConfig:
             logger.info("optim.encoder_lr_scale is %g, for a pretrained encoder.", _PRETRAINED_LR)
             return replace(optim, encoder_lr_scale=_PRETRAINED_LR)
         return optim
+
+
+@dataclass(frozen=True)
+class SaveConfig:
+    """The `save.*` settings. `conf/train.yaml` explains them."""
+
+    every_n_steps: int | None = 1000
+    keep_epochs: int = 5
+
+    def __post_init__(self) -> None:
+        if self.keep_epochs < 0 or (self.every_n_steps is not None and self.every_n_steps < 1):
+            raise InputError("save needs keep_epochs >= 0, and every_n_steps >= 1 or null.")
 
 
 def check_keys(section: str, keys: Iterable[str], target: Callable[..., Any]) -> None:

@@ -18,7 +18,8 @@ from lfmmi.batch import Batch, naming_on_failure
 from lfmmi.data.batching.workers import cores_per_rank, torch_threads
 from lfmmi.data.datamodule import SpeechDataModule
 from lfmmi.errors import InputError
-from lfmmi.evaluation.passes.step import ScoredBatch, SplitMetrics, score_batch
+from lfmmi.evaluation.passes.split_metrics import SplitMetrics
+from lfmmi.evaluation.passes.step import ScoredBatch, score_batch
 from lfmmi.files.text import StrPath
 from lfmmi.losses.objective import Objective
 from lfmmi.models.checkpoint import System, model_weights, read_checkpoint

@@ -7,15 +7,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 
 from lfmmi.audio.features import FeatureConfig
 from lfmmi.data.corpus import Corpus
-from lfmmi.data.datamodule import SpeechDataModule
 from lfmmi.data.inputs.frozen import FrozenLayers
 from lfmmi.data.model_inputs import ModelInputs
+from lfmmi.data.speech_data import SpeechData
 from lfmmi.errors import InputError
 from lfmmi.files.atomic import is_stream
 from lfmmi.graphs.graph import Graph
@@ -38,17 +38,14 @@ from lfmmi.training.state_cache import cached_state, file_digest, text_digest
 
 logger = logging.getLogger(__name__)
 
-
-def load_data(
-    config: DataConfig, features: FeatureConfig, splits: Sequence[str] = ("train", "val", "test")
-) -> SpeechDataModule:
-    return _data_module(config, splits, ModelInputs(features))
+Data = TypeVar("Data", bound=SpeechData)
 
 
-def _data_module(
-    config: DataConfig, splits: Sequence[str], inputs: ModelInputs
-) -> SpeechDataModule:
-    return SpeechDataModule.from_options(
+def read_data(
+    cls: type[Data], config: DataConfig, splits: Sequence[str], inputs: ModelInputs
+) -> Data:
+    """Read those splits: as a `SpeechDataModule` for a Trainer, and otherwise as `SpeechData`."""
+    return cls.from_options(
         config.options,
         splits,
         inputs,
@@ -59,12 +56,12 @@ def _data_module(
     )
 
 
-def data_for(system: System, config: DataConfig, splits: Sequence[str]) -> SpeechDataModule:
+def data_for(system: System, config: DataConfig, splits: Sequence[str]) -> SpeechData:
     """Load those splits, with text and features treated as the system's training data were."""
-    return _data_module(config, splits, model_inputs(system))
+    return read_data(SpeechData, config, splits, model_inputs(system))
 
 
-def bind_data(data: SpeechDataModule, system: System) -> None:
+def bind_data(data: SpeechData, system: System) -> None:
     """Have the data make the batches that the system's model takes."""
     data.bind(model_inputs(system))
 
@@ -93,7 +90,7 @@ def _is_on_host(module: torch.nn.Module) -> bool:
     return all(parameter.is_cpu for parameter in module.parameters())
 
 
-def new_system(config: SystemConfig, data: SpeechDataModule) -> System:
+def new_system(config: SystemConfig, data: SpeechData) -> System:
     """Build the units, graphs, word LM and initial model of a run.
 
     The word LM is that of the transcripts. `decode.lm` stays a file: see `System.with_own_lm`.
@@ -154,7 +151,7 @@ def new_system(config: SystemConfig, data: SpeechDataModule) -> System:
 
 
 def restored_system(
-    checkpoint: Mapping[str, Any], config: SystemConfig, data: SpeechDataModule
+    checkpoint: Mapping[str, Any], config: SystemConfig, data: SpeechData
 ) -> System:
     """The system of a run's own checkpoint, to train on.
 
@@ -193,7 +190,7 @@ def _transcripts_lm(texts: Sequence[str], order: int, cache_dir: Path) -> ArpaLm
     return ArpaLm.from_state_dict(state)
 
 
-def _provenance(config: SystemConfig, data: SpeechDataModule) -> Provenance:
+def _provenance(config: SystemConfig, data: SpeechData) -> Provenance:
     parent = config.finetune_from or config.init_from
     encoder = config.model.get("encoder") or {}
     if parent is None and is_pretrained(encoder) and encoder.get("name"):
@@ -261,7 +258,7 @@ def with_corpus_files(decode: Settings, corpus: Corpus) -> dict[str, Any]:
     return decode | files
 
 
-def log_size(system: System, data: SpeechDataModule) -> None:
+def log_size(system: System, data: SpeechData) -> None:
     model = system.model
     parameters = sum(parameter.numel() for parameter in model.parameters())
     logger.info(
@@ -276,9 +273,7 @@ def log_size(system: System, data: SpeechDataModule) -> None:
         logger.debug("%s", line)
 
 
-def _follow_normalization(
-    features: FeatureConfig, config: SystemConfig, data: SpeechDataModule
-) -> None:
+def _follow_normalization(features: FeatureConfig, config: SystemConfig, data: SpeechData) -> None:
     """A copied encoder keeps the utterance's mean, if it had that and the run leaves it open."""
     is_open = config.features.get("normalize", "auto") == "auto"
     if is_open and (features.normalize, data.features.normalize) == ("mean", "running_mean"):

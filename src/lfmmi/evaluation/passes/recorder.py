@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator
-from typing import Any
 
 import numpy as np
-import pytorch_lightning as pl
 
 from lfmmi.batch import Batch
 from lfmmi.decoding.lattices.lattice import Lattice
 from lfmmi.evaluation.examples import Example
 from lfmmi.evaluation.passes.step import ScoredBatch
 from lfmmi.evaluation.records import Record
+from lfmmi.metrics.diagnostics import ChainDiagnostics
 from lfmmi.models.checkpoint import System
 from lfmmi.recognizer.searches import Search
 from lfmmi.recognizer.searches.graph import LatticeTranscription
@@ -23,8 +22,8 @@ from lfmmi.text.words import Vocabulary, composed, split_words, word_key, word_k
 _EXAMPLES = 3
 
 
-class Recorder(pl.Callback):
-    """Makes records of the test steps. Once the test ends, it has those of all ranks.
+class Recorder:
+    """Makes records of scored batches. After `gather`, it has those of all ranks.
 
     Args:
         write_outputs: is given each utterance's id and scores (frames, classes).
@@ -45,12 +44,11 @@ class Recorder(pl.Callback):
         self.records: list[Record] = []
         self.examples: list[Example] = []
         self.unfinished: list[str] = []
+        self.diagnostics = ChainDiagnostics(system.model.output_names)
 
-    def on_test_batch_end(  # type: ignore[override]
-        self, trainer: pl.Trainer, module: Any, scored: ScoredBatch, batch: Batch, *_: Any
-    ) -> None:
-        if batch.filler:
-            return
+    def add(self, batch: Batch, scored: ScoredBatch) -> None:
+        if batch.numerators is not None:
+            self.diagnostics.update_outputs(scored.objectives)
         records = list(_records(self._system, batch, scored))
         self.records += records
         for record, found in zip(records, scored.transcriptions or [], strict=False):
@@ -71,7 +69,7 @@ class Recorder(pl.Callback):
             for key, matrix, length in zip(batch.ids, matrices, lengths, strict=True):
                 self._write(key, matrix[:length].numpy())
 
-    def on_test_end(self, *_: Any) -> None:
+    def gather(self) -> None:
         self.records, self.examples = gathered(self.records), _first(gathered(self.examples))
         self.unfinished = sorted(gathered(self.unfinished))
         self.lattices = dict(gathered(self.lattices.items()))

@@ -7,12 +7,10 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-import pytorch_lightning as pl
-
-from lfmmi.data.datamodule import SpeechDataModule
 from lfmmi.decoding.lattices.archive import write_lattices
 from lfmmi.errors import InputError
 from lfmmi.evaluation.folder import OPTIONAL_FILES, evaluation_outputs
+from lfmmi.evaluation.passes.loop import Loop
 from lfmmi.evaluation.passes.outputs import join_outputs, output_writer
 from lfmmi.evaluation.passes.recorder import Recorder, note_oov_words
 from lfmmi.evaluation.passes.sweep import Point, Sweep
@@ -20,15 +18,14 @@ from lfmmi.evaluation.records import Header, Record, Result
 from lfmmi.evaluation.report.clips import worst_clips
 from lfmmi.evaluation.speaker_groups import read_speaker_groups
 from lfmmi.files.outputs import Outputs
-from lfmmi.models.checkpoint import System
-from lfmmi.recognizer.searches import make_search
+from lfmmi.recognizer.searches import Search, make_search
 from lfmmi.text.words import recase_reference
 
 logger = logging.getLogger(__name__)
 
 
 class Evaluation:
-    """A `SpeechModule` on one corpus, through `trainer.test`. Every rank must make the same calls.
+    """A model on one corpus. Every rank must make the same calls.
 
     Args:
         checkpoint: what the results call the model.
@@ -36,15 +33,10 @@ class Evaluation:
     """
 
     def __init__(
-        self,
-        trainer: pl.Trainer,
-        module: Any,
-        data: SpeechDataModule,
-        checkpoint: str,
-        outputs: Outputs | None = None,
+        self, loop: Loop, search: Search[Any], checkpoint: str, outputs: Outputs | None = None
     ) -> None:
-        self.trainer, self.module, self.data, self.checkpoint = trainer, module, data, checkpoint
-        self.system: System = module.system
+        self.loop, self.search, self.checkpoint = loop, search, checkpoint
+        self.system, self.data = loop.system, loop.data
         self._outputs = outputs or evaluation_outputs()
 
     def run(
@@ -59,7 +51,7 @@ class Evaluation:
         system, model = self.system, self.system.model
         if outputs_dir is not None and not (model.takes_audio and model.scores_classes):
             raise InputError("save_outputs is for chain and CTC models, which score each frame.")
-        is_first_rank = self.trainer.global_rank == 0
+        is_first_rank = self.loop.rank == 0
         recorder = self._record(name, outputs_dir, keep_lattices=lattices_dir is not None)
         if lattices_dir is not None and is_first_rank:
             self._write_lattices(recorder, lattices_dir)
@@ -81,13 +73,13 @@ class Evaluation:
             units=system.lang.kind if system.lang else None,
             no_perplexity=model.why_no_perplexity(),
             skipped=skipped,
-            diagnostics=[line for lines in self.module.diagnostics.values() for line in lines],
-            settings=self.module.search.settings(),
+            diagnostics=recorder.diagnostics.lines(),
+            settings=self.search.settings(),
             speaker_groups=read_speaker_groups(split.directories, records) if is_first_rank else {},
         )
         result = Result(header, records, recorder.examples)
-        if self.module.search.method != "none":
-            note_oov_words(result.records, self.module.search)
+        if self.search.method != "none":
+            note_oov_words(result.records, self.search)
         if audio and is_first_rank and split.transcribed:
             result.clips = worst_clips(result.records, split)
         return result
@@ -95,16 +87,17 @@ class Evaluation:
     def sweep(self, grid: list[Point], path: Path) -> None:
         """Decode the validation data at each point of the grid, and keep the best search."""
         self.data.prepare("val")
-        without_audio = self._left_out("val")[0] if self.trainer.is_global_zero else []
-        sweep = Sweep(self.module.search, grid, [record.reference for record in without_audio])
-        self.module.search = make_search(self.system, self.system.network, {"method": "none"})
-        self._test("val", sweep)
-        self.module.search = sweep.best()
-        if self.trainer.is_global_zero:
+        without_audio = self._left_out("val")[0] if self.loop.rank == 0 else []
+        sweep = Sweep(self.search, grid, [record.reference for record in without_audio])
+        no_search = make_search(self.system, self.system.network, {"method": "none"})
+        self.loop.run("val", no_search, sweep.add)
+        sweep.gather()
+        self.search = sweep.best()
+        if self.loop.rank == 0:
             sweep.report(path, self._outputs)
 
     def _record(self, name: str, outputs_dir: Path | None, keep_lattices: bool) -> Recorder:
-        rank, ranks = self.trainer.global_rank, self.trainer.world_size
+        rank, ranks = self.loop.rank, self.loop.world_size
         with ExitStack() as whole:
             if outputs_dir is not None and rank == 0:
                 paths = [outputs_dir / file for file in OPTIONAL_FILES["save_outputs"]]
@@ -116,9 +109,11 @@ class Evaluation:
                         output_writer(outputs_dir, rank if ranks > 1 else None)
                     )
                 recorder = Recorder(self.system, write, keep_lattices)
-                self._test(name, recorder)
+                self.data.prepare(name)
+                self.loop.run(name, self.search, recorder.add)
+                recorder.gather()
             if outputs_dir is not None and ranks > 1:
-                self.trainer.strategy.barrier()
+                self.loop.barrier()
                 if rank == 0:
                     join_outputs(outputs_dir, ranks)
         return recorder
@@ -131,7 +126,7 @@ class Evaluation:
 
     def _left_out(self, name: str) -> tuple[list[Record], dict[str, str]]:
         """Records of the utterances that lack only their audio, and why the others have none."""
-        search = self.module.search
+        search = self.search
         records, skipped = [], {}
         for skip in self.data.skipped(name):
             if skip.reference is None:
@@ -144,13 +139,3 @@ class Evaluation:
                 reference = recase_reference(skip.reference, "", search.case)
                 records.append(Record(skip.id, reference, "", skip.speaker, no_audio=skip.reason))
         return records, skipped
-
-    def _test(self, name: str, callback: pl.Callback) -> None:
-        self.data.prepare(name)
-        callbacks = self.trainer.callbacks  # type: ignore[attr-defined]
-        callbacks.append(callback)
-        self.data.test_splits = [name]
-        try:
-            self.trainer.test(self.module, datamodule=self.data, verbose=False)
-        finally:
-            callbacks.remove(callback)

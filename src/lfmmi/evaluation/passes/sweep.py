@@ -5,21 +5,21 @@ from __future__ import annotations
 import itertools
 import json
 import logging
+import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
-
-import pytorch_lightning as pl
 
 from lfmmi.batch import Batch
 from lfmmi.errors import InputError
 from lfmmi.evaluation.passes.step import ScoredBatch
 from lfmmi.evaluation.tables import print_cells
 from lfmmi.files.outputs import Outputs
-from lfmmi.metrics import WordErrorRate
+from lfmmi.metrics.edits import Errors
 from lfmmi.recognizer.searches import SWEEPABLE, DecodeConfig, Search
+from lfmmi.support.distributed import gathered
 from lfmmi.support.settings import as_list, configured, suggestion
-from lfmmi.text.words import recase_reference
+from lfmmi.text.words import recase_reference, word_keys
 
 logger = logging.getLogger(__name__)
 
@@ -38,8 +38,8 @@ def make_grid(sweep: Mapping[str, Any]) -> list[Point]:
     return [dict(zip(sweep, point, strict=True)) for point in points]
 
 
-class Sweep(pl.Callback):
-    """Decodes the test steps' outputs at each point.
+class Sweep:
+    """Decodes the batches' outputs at each point.
 
     Args:
         without_audio: references that no step will bring, whose words are deletions.
@@ -50,26 +50,21 @@ class Sweep(pl.Callback):
     ) -> None:
         self._search, self._grid = search, grid
         self._searches = [search.varied(**point) for point in grid]
-        self._metrics = [WordErrorRate() for _ in grid]
-        for metric in self._metrics:
-            metric.update([""] * len(without_audio), without_audio)
+        words = sum(len(word_keys(reference)) for reference in without_audio)
+        self._errors = [Errors(deletions=words, length=words)] * len(grid)
         self._wers: list[float] = []
 
-    def on_test_batch_end(  # type: ignore[override]
-        self, trainer: pl.Trainer, module: Any, scored: ScoredBatch, batch: Batch, *_: Any
-    ) -> None:
-        if not batch.filler:
-            found = self._search.sweep(scored.outputs, self._grid)
-            for metric, texts in zip(self._metrics, found, strict=True):
-                pairs = zip(batch.texts, texts, strict=True)
-                references = [
-                    recase_reference(reference, text, self._search.case)
-                    for reference, text in pairs
-                ]
-                metric.update(texts, references)
+    def add(self, batch: Batch, scored: ScoredBatch) -> None:
+        for point, texts in enumerate(self._search.sweep(scored.outputs, self._grid)):
+            for written, text in zip(batch.texts, texts, strict=True):
+                reference = recase_reference(written, text, self._search.case)
+                self._errors[point] += Errors.between(word_keys(reference), word_keys(text))
 
-    def on_test_epoch_end(self, trainer: pl.Trainer, module: pl.LightningModule) -> None:
-        self._wers = [float(metric.to(module.device).compute()) for metric in self._metrics]
+    def gather(self) -> None:
+        """Add up the errors of all ranks, each of which must call it."""
+        by_point = zip(*gathered([self._errors]), strict=True)
+        rates = [sum(errors, Errors()).rate for errors in by_point]
+        self._wers = [math.nan if rate is None else rate for rate in rates]
 
     def best(self) -> Search:
         return self._searches[self._best_index()]

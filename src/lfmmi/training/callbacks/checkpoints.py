@@ -3,7 +3,6 @@
 import logging
 import math
 import time
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -15,23 +14,10 @@ from lfmmi.errors import InputError
 from lfmmi.models.checkpoint import DamagedCheckpoint, read_checkpoint, write_checkpoint
 from lfmmi.training import compat
 from lfmmi.training.callbacks.preemption import Interrupted, Interruptions
+from lfmmi.training.config import EPOCH_FILES, SaveConfig
 from lfmmi.training.update import all_reduce
 
 logger = logging.getLogger(__name__)
-
-EPOCH_FILES = "epoch-[0-9]*.ckpt"
-
-
-@dataclass(frozen=True)
-class SaveConfig:
-    """The `save.*` settings. `conf/train.yaml` explains them."""
-
-    every_n_steps: int | None = 1000
-    keep_epochs: int = 5
-
-    def __post_init__(self) -> None:
-        if self.keep_epochs < 0 or (self.every_n_steps is not None and self.every_n_steps < 1):
-            raise InputError("save needs keep_epochs >= 0, and every_n_steps >= 1 or null.")
 
 
 class CheckpointFiles(CheckpointIO):
