@@ -17,24 +17,35 @@ logger = logging.getLogger(__name__)
 
 @dataclass
 class Batch:
-    """Utterances padded to one length, whichever source they came from.
+    """Utterances padded to one length, as every model takes them.
 
-    Chain models read `numerators`; CTC, transducer and language models read `targets`. Plain text
-    has no frames: `features` is (batch, 0, 0) and `lengths` is zero.
+    Chain models learn from `numerators`. CTC, transducer and language models learn from `targets`.
+    Plain text has no frames: `features` is (batch, 0, 0) and `lengths` is zero.
+
+    Attributes:
+        texts: the transcripts, as the corpus wrote them, with single spaces.
+        features: (batch, frames, dims) float32, zero past each length.
+        lengths: (batch,) int64, each utterance's number of frames.
+        scorable: (batch,) False where a transcript has a word that the units cannot spell. Such an
+            utterance has no loss, but is still decoded.
+        numerators: the graph of each transcript.
+        targets: (batch, tokens) int64 from 1, zero past each length.
+        target_lengths: (batch,) int64.
+        frame_weights: (batch, output frames), which fade out the edges of chunks.
+        filler: True if the batch only keeps this process in step with the others in distributed
+            training, and counts for nothing.
     """
 
     ids: list[str]
     speakers: list[str]
-    texts: list[str]  # As the corpus wrote them, with single spaces.
-    features: Tensor  # (batch, frames, dims) float32, zero past each length
-    lengths: Tensor  # (batch,) int64
-    # False where a transcript has an OOV word. It is still decoded.
-    scorable: Tensor  # (batch,) bool
+    texts: list[str]
+    features: Tensor
+    lengths: Tensor
+    scorable: Tensor
     numerators: GraphBatch | None = None
-    targets: Tensor | None = None  # (batch, tokens) int64 from 1, zero past each length
-    target_lengths: Tensor | None = None  # (batch,) int64
-    frame_weights: Tensor | None = None  # (batch, output frames), for the edges of chunks
-    # A batch that only keeps this rank in step with the others, and counts for nothing.
+    targets: Tensor | None = None
+    target_lengths: Tensor | None = None
+    frame_weights: Tensor | None = None
     filler: bool = False
 
     @classmethod

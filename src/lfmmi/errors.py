@@ -2,7 +2,7 @@
 
 
 class InputError(ValueError):
-    """A user's mistake. The message names the file, line or utterance, and the remedy.
+    """Bad input. The message names the file, line or utterance, and says what to do.
 
     Commands print the message alone, with no traceback.
     """

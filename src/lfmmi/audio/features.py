@@ -184,9 +184,10 @@ def _unpickled(module: str, settings: dict[str, Any]) -> Extractor:
 
 
 def register_features(kind: str, build: Callable[[FeatureConfig], TensorTransform]) -> None:
-    """Add a kind. `build(config)` returns a function from (samples,) to (frames, dims).
+    """Make `features.kind=<kind>` compute features with a function of your own.
 
-    Both are tensors. The samples are at `config.sample_rate`, on the scale of 16-bit integers.
+    `build(config)` returns the function, which maps a tensor (samples,) to a tensor (frames,
+    config.dims). The samples are at `config.sample_rate`, on the scale of 16-bit integers.
     """
     if kind in _NOT_COMPUTED:
         raise InputError(f"There is already a features.kind {kind!r}. Choose another name.")

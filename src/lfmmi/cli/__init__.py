@@ -10,19 +10,19 @@ from lfmmi.version import RELEASE
 
 COMMANDS = {
     "train": "train a model, then evaluate it on the test set",
-    "evaluate": "decode and score data sets with checkpoints",
+    "evaluate": "measure a model's word error rate, or compare models",
     "transcribe": "turn audio files into words and their times",
     "export": "write a model as a folder that runs without torch",
     "serve": "recognise live audio for websocket clients, and show live captions",
     "info": "show what a model is, and where it came from",
     "align": "find the times of the words and phones of known transcripts",
     "check": "list a data set's problems before training",
-    "prepare": "make a run's features, graphs and alignments ahead of it",
-    "lm": "estimate an n-gram LM from text, as an ARPA file",
+    "prepare": "compute a run's features and graphs before training",
+    "lm": "estimate an n-gram language model from text",
     "g2p": "pronounce new words, with a model learnt from a lexicon",
-    "graph": "build a decoding graph from a lexicon and a word LM",
-    "combine": "average checkpoints and recompute their batch statistics",
-    "score": "recompute metrics and reports from stored results",
+    "graph": "store a model's words and pronunciations, to change them",
+    "combine": "average the weights of several checkpoints",
+    "score": "score and compare stored results, or files of transcripts",
     "perplexity": "give word-level perplexity from results, models or other toolkits",
     "doctor": "show versions and check the kernels on this machine",
 }
@@ -34,7 +34,7 @@ def main() -> int:
     if name in ("-h", "--help"):
         print("usage: lfmmi COMMAND [ARGUMENTS]\n       lfmmi --version\n")
         print("\n".join(f"  {command:<12}{summary}" for command, summary in COMMANDS.items()))
-        print("\n`lfmmi train` alone trains on built-in data. `lfmmi COMMAND --help` has examples.")
+        print("\n`lfmmi train` alone runs a demo. `lfmmi COMMAND --help` has examples.")
         return 0
     if name == "--version":
         print(f"lfmmi {RELEASE}")

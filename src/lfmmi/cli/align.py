@@ -1,10 +1,11 @@
 """Find the times of the words and phones of known transcripts.
 
-The text may be prose, a transcript with speakers and times, subtitles or a label file. It may be
-of any length, and need not be quite what was said.
+The text may be prose, a transcript with speakers and times, subtitles or a
+label file. It may be of any length, and need not be quite what was said.
 
-Leaves words.ctm, phones.ctm, textgrids/, subtitles/, Lhotse's supervisions.jsonl.gz,
-mismatches.tsv, and scores.tsv, which lists the utterances by their worst word.
+It writes the times as words.ctm and phones.ctm, as Praat's textgrids/, as
+subtitles/ and as Lhotse's supervisions.jsonl.gz. mismatches.tsv shows where
+text and audio differ, and scores.tsv lists the utterances by their worst word.
 
 examples:
   lfmmi align checkpoint=runs/mine/final.ckpt audio=book.m4a text_file=book.txt out_dir=aligned

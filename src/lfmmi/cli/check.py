@@ -1,9 +1,11 @@
-"""Read a data set as training would, and list every problem with its file and line.
+"""Read a corpus as training would, and list every problem with its file and line.
 
-It takes the settings of `lfmmi train`, and writes nothing. The exit status is 1 if something would
-stop a run; utterances that a run would only leave out are listed too.
+It takes the settings of `lfmmi train`, and writes nothing. The exit status is 1
+if something would stop a run. Utterances that a run would only leave out are
+listed too.
 
-example:
+examples:
+  lfmmi check data=folder data.train=DIR
   lfmmi check data=kaldi data.train=data/train lang.lexicon=lexicon.txt
 """
 

@@ -1,5 +1,8 @@
-"""Average checkpoints, keeping each that improves the objective on a subset of the training data,
-then recompute the batch statistics. The first checkpoint is the starting point.
+"""Average the weights of several checkpoints of one run.
+
+Starting from the first, each joins the average if that lowers the loss on a
+subset of the training data. Batch normalisation's statistics are then computed
+again. `lfmmi train` already does this for final.ckpt.
 
 example:
   lfmmi combine checkpoints=[run/checkpoints/last.ckpt,run/checkpoints/epoch-0038.ckpt] \\

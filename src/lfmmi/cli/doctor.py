@@ -1,9 +1,10 @@
-"""Show versions, devices and backends, and check each kernel against the float64 reference.
+"""Check the installation: show versions and devices, and test the loss kernels.
+
+Each kernel is compared with a plain float64 implementation, and the exit status
+is 1 if one fails. The first run is slower, because it compiles the kernels.
 
 example:
   lfmmi doctor --device cuda:1
-
-The exit status is 1 if a kernel fails. The first run is slower, because it compiles the kernels.
 """
 
 from __future__ import annotations
@@ -19,8 +20,10 @@ _PACKAGES = ("lfmmi", "torch", "numpy", "numba", "triton", "pytorch-lightning", 
 
 def main(argv: list[str]) -> int:
     parser = command_parser("doctor", __doc__)
-    parser.add_argument("--device", help="by default the CPU, and CUDA if there is any")
-    parser.add_argument("--backend", default="auto", help="auto, cpu, triton or reference")
+    parser.add_argument("--device", help="the device to test (default: the CPU, and any GPU)")
+    parser.add_argument(
+        "--backend", default="auto", help="the kernels: auto, cpu, triton or reference"
+    )
     args = parser.parse_args(argv)
 
     from lfmmi.kernels import check_backend_name

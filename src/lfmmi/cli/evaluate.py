@@ -1,9 +1,12 @@
-"""Decode and score data sets. The network runs once over each.
+"""Recognise a test set, and measure the word error rate (WER).
+
+It leaves metrics.json, the recognised words in hyp.txt, and report.html. Given
+several checkpoints, it also compares them.
 
 examples:
-  lfmmi evaluate checkpoint=runs/mine/final.ckpt data=kaldi data.test=DIR out_dir=eval
-  lfmmi evaluate checkpoint=runs/an4/final.ckpt data=an4 decode.lm=FILE.arpa
-  lfmmi evaluate checkpoint=[a/final.ckpt,b/final.ckpt] data=kaldi \\
+  lfmmi evaluate checkpoint=final.ckpt data=folder data.test=DIR out_dir=eval
+  lfmmi evaluate checkpoint=final.ckpt data=an4 decode.lm=FILE.arpa
+  lfmmi evaluate 'checkpoint=[a/final.ckpt,b/final.ckpt]' data=kaldi \\
       data.test.clean=DIR data.test.noisy=DIR
 """
 

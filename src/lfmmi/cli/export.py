@@ -1,9 +1,12 @@
-"""Write a model as a folder that needs no torch: an ONNX network, what decoding needs, and a card.
+"""Write a model as a folder that runs without PyTorch.
+
+It holds the network as ONNX, all that decoding needs, and a README. Give it to
+`lfmmi transcribe`, `lfmmi serve` or `lfmmi.load` in place of a checkpoint.
 
 examples:
   lfmmi export runs/mine/final.ckpt exported
   lfmmi export runs/mine/final.ckpt exported --lm large.arpa --int8
-  lfmmi export runs/mine/final.ckpt for-phones --format sherpa-onnx
+  lfmmi export runs/mine/final.ckpt for-mobile --format sherpa-onnx
 """
 
 from __future__ import annotations
@@ -18,12 +21,12 @@ from lfmmi.cli.transcribe import decode_settings
 def main(argv: list[str]) -> int:
     parser = command_parser("export", __doc__)
     parser.add_argument("checkpoint", help="a run's final.ckpt, or hf:NAME")
-    parser.add_argument("folder", type=Path, help="where to write")
+    parser.add_argument("folder", type=Path, help="the folder to write")
     parser.add_argument(
-        "--lm", metavar="FILE", help="an ARPA model or a text, in place of the checkpoint's LM"
+        "--lm", metavar="FILE", help="a language model (ARPA or text) in place of the checkpoint's"
     )
     parser.add_argument(
-        "--int8", action="store_true", help="8-bit weights: a smaller and faster network"
+        "--int8", action="store_true", help="use 8-bit weights, for a smaller and faster network"
     )
     parser.add_argument(
         "--format",

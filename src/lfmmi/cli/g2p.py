@@ -1,4 +1,4 @@
-"""Print lexicon lines for words, with a G2P model learnt from a lexicon.
+"""Guess how words are pronounced (grapheme to phoneme), and print lexicon lines.
 
 Punctuation is left out, except in words that the lexicon has with it, such as "Mr.".
 Words that the lexicon has keep its pronunciations, without probabilities. Those that cannot be
@@ -25,7 +25,9 @@ def main(argv: list[str]) -> int:
     parser = command_parser("g2p", __doc__)
     parser.add_argument("lexicon", help="a lexicon file or Kaldi dict directory to learn from")
     parser.add_argument("words", help="a file of one word per line, or of any text")
-    parser.add_argument("--oov-only", action="store_true", help="skip the lexicon's own words")
+    parser.add_argument(
+        "--oov-only", action="store_true", help="print only the words that the lexicon lacks"
+    )
     args = parser.parse_args(argv)
     lines = [line for _, line in read_lines(args.words)]
 

@@ -1,4 +1,7 @@
-"""Store a chain or CTC model's decoding graph and LM in one file, for decode.graph=FILE.
+"""Store a model's words, pronunciations and language model (LM) in one file.
+
+Use it to change the words that a chain or CTC model can recognise, and decode
+with decode.graph=FILE. For another LM alone, decode.lm=FILE is enough.
 
 examples:
   lfmmi graph run/final.ckpt big.graph --lm lm.arpa.gz
@@ -22,9 +25,9 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("output", help="the file to write")
     add = parser.add_mutually_exclusive_group().add_argument
     add("--lm", metavar="FILE", help="an ARPA word LM or a text, in place of the checkpoint's")
-    add("--words", metavar="FILE", help="a word a line, all equally likely, in place of an LM")
+    add("--words", metavar="FILE", help="equally likely words, one on each line, in place of an LM")
     add = parser.add_argument
-    add("--add-words", metavar="FILE", help="a word a line, to add to the LM")
+    add("--add-words", metavar="FILE", help="words to add to the LM, one on each line")
     add("--lexicon", metavar="PATH", help="pronunciations that add to or replace the model's")
     add_overwrite(parser)
     add_imports(parser)

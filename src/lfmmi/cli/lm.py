@@ -1,4 +1,6 @@
-"""Estimate a word n-gram LM by interpolated modified Kneser-Ney, and write it as an ARPA file.
+"""Estimate an n-gram language model from text, and write it as an ARPA file.
+
+Decode with it as decode.lm=FILE. The smoothing is interpolated modified Kneser-Ney.
 
 Any file may be compressed, with a name that ends in .gz, .xz or .bz2. Words are taken as they are
 written. A recogniser brings them to its own case, and drops the punctuation that it cannot write.

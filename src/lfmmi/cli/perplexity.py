@@ -1,4 +1,7 @@
-"""Give token perplexity, word perplexity and ppl1, with the counts behind them.
+"""Compute perplexity per token and per word, with the counts behind them.
+
+Word perplexity can be compared between models that have different units. ppl1
+is word perplexity without counting the ends of sentences.
 
 examples:
   lfmmi perplexity --records EVAL
@@ -51,29 +54,42 @@ def _parser() -> argparse.ArgumentParser:
     add = sources.add_mutually_exclusive_group(required=True).add_argument
     add("--records", metavar="EVAL", help="an evaluation's folder, or its records.jsonl")
     add("--checkpoint", metavar="FILE", help="a checkpoint of model=lm")
-    add("--arpa", metavar="FILE", help="an n-gram model")
+    add("--arpa", metavar="FILE", help="an n-gram language model, as an ARPA file")
     add("--returnn", metavar="FILE", help="RETURNN's learning_rates file")
-    add("--loss", type=float, metavar="NATS", help="a cross-entropy per token")
-    add("--token-ppl", type=float, metavar="PPL", help="a perplexity per token")
+    add("--loss", type=float, metavar="NATS", help="a cross-entropy per token, to convert")
+    add("--token-ppl", type=float, metavar="PPL", help="a perplexity per token, to convert")
 
     text = parser.add_argument_group("the text, and how the model split it")
-    text.add_argument("--text", metavar="FILE", help="a sentence a line; may be split with @@ or ▁")
+    text.add_argument(
+        "--text",
+        metavar="FILE",
+        help="one sentence on each line, which may be split into subwords with @@ or ▁",
+    )
     text.add_argument("--ids", action="store_true", help="each line starts with an id")
     add = text.add_mutually_exclusive_group().add_argument
-    add("--sentencepiece", metavar="FILE", help="a SentencePiece .model")
-    add("--bpe-codes", metavar="FILE", help="subword-nmt's codes")
-    add("--units", choices=["words", "characters"], help="a space counts as a character")
+    add("--sentencepiece", metavar="FILE", help="split the text with this SentencePiece model")
+    add("--bpe-codes", metavar="FILE", help="split the text with these codes of subword-nmt")
+    add(
+        "--units",
+        choices=["words", "characters"],
+        help="split the text into these; a space is a character",
+    )
     text.add_argument("--vocabulary", metavar="FILE", help="the tokens that the model knows")
 
     add = parser.add_argument_group("another toolkit's loss").add_argument
-    add("--tokens", type=int, metavar="M", help="in place of --text; without end symbols")
-    add("--words", type=int, metavar="W", help="in place of --text")
-    add("--sentences", type=int, metavar="S", help="in place of --text")
+    add(
+        "--tokens",
+        type=int,
+        metavar="M",
+        help="the number of tokens, without end symbols, if no --text",
+    )
+    add("--words", type=int, metavar="W", help="the number of words, if no --text")
+    add("--sentences", type=int, metavar="S", help="the number of sentences, if no --text")
     add("--no-end-symbol", action="store_true", help="the loss does not score sentence ends")
     add("--label-smoothing", type=float, metavar="X", help="the smoothing in the loss, if known")
     add("--dataset", metavar="NAME", help="RETURNN's name for the data set, such as dev")
-    add("--key", help="which of its losses")
-    add("--epoch", type=int, help="default: the last that has the key")
+    add("--key", help="which of RETURNN's losses to read")
+    add("--epoch", type=int, help="which epoch (default: the last that has the key)")
     return parser
 
 

@@ -1,6 +1,8 @@
-"""Make a run's features, graphs and alignments ahead of it. It takes the settings of `lfmmi train`.
+"""Compute and cache a run's features, graphs and alignments, without training.
 
-It uses every core, and carries on where it was stopped. Copies that run at once share the work.
+It takes the settings of `lfmmi train`, which otherwise does this itself. It
+uses every core, and carries on where it was stopped. Copies that run at once
+share the work.
 
 examples:
   lfmmi prepare experiment=librispeech_chain data.root=DIR run_dir=runs/mine

@@ -2,8 +2,8 @@
 
 examples:
   lfmmi score EVAL --by-speaker
-  lfmmi score EVAL_A EVAL_B                  a paired comparison, against the first
-  lfmmi score EVAL --priors priors.txt       after `lfmmi evaluate save_outputs=true`
+  lfmmi score EVAL_A EVAL_B             # compare them, against the first
+  lfmmi score EVAL --priors priors.txt  # after lfmmi evaluate save_outputs=true
   lfmmi score --ref text --hyp hyp.txt --utt2spk utt2spk --out scored
   lfmmi score --ref ref.trn --hyp hyp.trn
 """
@@ -63,7 +63,7 @@ def _parse(argv: list[str]) -> argparse.Namespace:
         default="first",
         help="the baseline that each result is compared with (default: first)",
     )
-    add("--normalize", action="store_true", help="lower-case, and drop punctuation and tags")
+    add("--normalize", action="store_true", help="ignore case, punctuation and tags")
     add("--by-speaker", action="store_true", help="also print the WER of each speaker and group")
     add("--out", metavar="DIR", help="write metrics.json and report.html here")
     add(

@@ -1,11 +1,15 @@
-"""Train a model, then evaluate it on the test set. The same command again resumes the run.
+"""Train a model, then evaluate it on the test set.
+
+The model is saved as final.ckpt in run_dir, beside its logs and report.html.
+The same command again resumes a run that was stopped. With no settings, it
+trains on built-in synthetic digits.
 
 examples:
   lfmmi train
-  lfmmi train experiment=an4_chain run_dir=runs/an4 seed=1
-  lfmmi train data=kaldi data.train=DIR data.test=DIR lang.lexicon=FILE run_dir=runs/mine
-  lfmmi train data=lhotse data.train=cuts.jsonl.gz model=ctc trainer.max_epochs=20
-  lfmmi train finetune_from=runs/mine/final.ckpt data=kaldi data.train=DIR
+  lfmmi train data=folder data.train=DIR data.test=DIR run_dir=runs/mine
+  lfmmi train data=kaldi data.train=DIR lang.lexicon=FILE trainer.max_epochs=20
+  lfmmi train finetune_from=runs/mine/final.ckpt data=folder data.train=DIR
+  lfmmi train experiment=an4_chain run_dir=runs/an4
   lfmmi train trainer=ddp trainer.devices=4
   lfmmi train -m hydra/launcher=slurm seed=1,2,3
 """

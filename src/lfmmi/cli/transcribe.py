@@ -1,4 +1,6 @@
-"""Turn audio files into words. An unreadable file is named, and the rest are done.
+"""Turn audio files into words.
+
+A file that cannot be read is reported, and the others are still transcribed.
 
 examples:
   lfmmi transcribe runs/mine/final.ckpt lectures/ --format srt --out-dir subtitles
@@ -58,7 +60,7 @@ def _parser() -> argparse.ArgumentParser:
         "--channel",
         type=_channel,
         metavar="N|each",
-        help="one channel, from 0, or each apart (default: their mean)",
+        help="use one channel, from 0, or transcribe each (default: average them)",
     )
     parser.add_argument(
         "--decode",
@@ -85,7 +87,9 @@ def _parser() -> argparse.ArgumentParser:
         metavar="HZ",
         help="with --stream: the input is raw 16-bit mono PCM at this rate",
     )
-    parser.add_argument("--device", default="cpu", help="such as cuda (default: cpu)")
+    parser.add_argument(
+        "--device", default="cpu", help="where the network runs, such as cuda (default: cpu)"
+    )
     add_overwrite(parser)
     add_imports(parser)
     return parser

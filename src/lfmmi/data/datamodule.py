@@ -29,12 +29,11 @@ Loader = TaskLoader | ResumableLoader  # A Trainer gets a ResumableLoader.
 
 
 class SpeechDataModule(SpeechData, pl.LightningDataModule):
-    """Batches for training and evaluation. Make one with `from_data`.
+    """A corpus as batches, for a Lightning Trainer of your own. Make one with `from_data`.
 
-    The `SpeechModule` that it is used with says what the batches must hold, through `bind`. A
-    split's caches are filled when it is first used; ranks that arrive together share the work.
-
-    Loaders take `rank` and `world_size` from the trainer or `torch.distributed` unless given them.
+    Use it with a `SpeechModule`, which tells it what the batches must hold. A set's features are
+    computed and cached when it is first used, and processes that start together share the work.
+    Loaders take `rank` and `world_size` from the trainer or `torch.distributed`, unless given them.
 
     Attributes:
         test_splits: the splits that `trainer.test` goes over.
@@ -59,9 +58,9 @@ class SpeechDataModule(SpeechData, pl.LightningDataModule):
         seed: int = 1,
         **options: Any,
     ) -> Self:
-        """Each set is a `lhotse.CutSet`, any path that `data=auto` takes, or a list of these.
+        """Read a corpus. Each set is a `lhotse.CutSet`, a path as for `data=auto`, or a list.
 
-        Each mapping takes the keys of that section of `conf/`, and has its defaults.
+        `features`, `loader` and `augment` take the settings of those sections, as dictionaries.
 
         Args:
             val: by default, held out of `train`.

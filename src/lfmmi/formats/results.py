@@ -10,9 +10,13 @@ from lfmmi.text.unspaced import needs_space
 
 @dataclass(frozen=True)
 class Interval:
-    """A word or phone, in seconds. `score` is the log of a confidence, so near 0 if it is sure.
+    """A word or a phone, and when it was said.
 
-    Alignment and graph decoding give scores. The searches over tokens do not.
+    Attributes:
+        label: the word or phone.
+        start, end: seconds from the start of the audio.
+        score: the natural log of a confidence, so near 0 if the model is sure. Alignment and graph
+            decoding give one. Greedy and beam search give None.
     """
 
     label: str
@@ -23,9 +27,14 @@ class Interval:
 
 @dataclass(frozen=True)
 class Transcription:
-    """`alternatives` are (text, log score) pairs, best first. Graph decoding gives them only with
-    `decode.nbest`. `finished` is False if the search found no complete path, and gave its best
-    part.
+    """The words that were recognised.
+
+    Attributes:
+        text: the words, with spaces between them.
+        words: each word with its times and confidence.
+        alternatives: (text, log score) pairs, best first. Graph decoding gives them only with
+            `decode.nbest`.
+        finished: False if the search found no complete sentence, and gave its best part.
     """
 
     text: str
@@ -39,10 +48,15 @@ class Transcription:
 
 @dataclass(frozen=True)
 class Mismatch:
-    """Speech that is "not_in_text", or `text` that is "not_in_audio".
+    """A place where a text and its audio differ.
 
-    Speech has its own times, and the lines of the words around it. Text has its own lines, from 1,
-    and the times between the words around it.
+    Attributes:
+        kind: "not_in_text" for speech that the text lacks, or "not_in_audio" for text that was not
+            said.
+        start, end: in seconds. For text that was not said, the gap between the words around it.
+        first_line, last_line: lines of the text, from 1. For speech that the text lacks, those of
+            the words around it.
+        text: the words that were not said.
     """
 
     kind: Literal["not_in_text", "not_in_audio"]
@@ -55,9 +69,13 @@ class Mismatch:
 
 @dataclass(frozen=True)
 class Alignment:
-    """`words` are those that were found. `phones` are the model's units, of whichever kind.
+    """When each word of a text was said.
 
     Attributes:
+        words: the words that were found in the audio.
+        phones: the model's units, which may also be characters or subwords.
+        duration: the audio's length, in seconds.
+        mismatches: where the text and the audio differ.
         written: each word, with any punctuation that stood apart from it.
         spoken: each word as it was read, such as "FORTY TWO", or "" if that is not known.
         space_before: for each word, whether the text has a space before it.

@@ -43,9 +43,9 @@ class PackedArcs:
 
 
 class GraphBatch:
-    """One graph for each utterance, or a single one that all utterances share uncopied.
+    """The graphs of a batch: one for each utterance, or a single one that all share.
 
-    It lives on the host and pickles cheaply, so loader workers can build it.
+    It stays on the CPU and pickles cheaply, so a data loader's workers can build it.
     """
 
     def __init__(self, graphs: Graph | Sequence[Graph]) -> None:
@@ -59,7 +59,7 @@ class GraphBatch:
 
     @property
     def num_classes(self) -> int:
-        """The least width of scores that the labels fit."""
+        """How many columns the scores must have at least."""
         return int(self.packed.label.max(initial=-1)) + 1
 
     def __len__(self) -> int:

@@ -23,19 +23,20 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Graph:
-    """An immutable epsilon-free weighted acceptor.
+    """The sequences of network outputs that an utterance may have, as a weighted automaton.
 
-    A path takes one arc per frame. Its score is its first state's initial weight, its arcs'
-    weights, its last state's final weight, and `scores[t, label]` for the arc taken at frame t.
-    Weights are natural logs; `-inf` marks a state that is not initial, or not final.
+    A path takes one arc for each frame, and each arc reads one column of that frame's scores. The
+    path's score is the sum of its first state's initial weight, its arcs' weights, the scores that
+    it reads, and its last state's final weight. Weights are natural logs. In OpenFst's terms, it is
+    an acceptor with no epsilon arcs. It cannot be changed.
 
     Args:
         src: (arcs,) the state that each arc leaves.
         dst: (arcs,) the state that it enters.
-        label: (arcs,) the score column that it reads.
-        weight: (arcs,)
-        initial: (states,)
-        final: (states,)
+        label: (arcs,) the column of the scores that it reads.
+        weight: (arcs,) its weight.
+        initial: (states,) the weight of starting in each state, or `-inf` if a path may not.
+        final: (states,) the weight of ending in each state, or `-inf` if a path may not.
     """
 
     src: NDArray[np.int32]
@@ -85,7 +86,7 @@ class Graph:
 
     @cached_property
     def num_classes(self) -> int:
-        """The least width of scores that the labels fit."""
+        """How many columns the scores must have at least."""
         return int(self.label.max(initial=-1)) + 1
 
     @cached_property

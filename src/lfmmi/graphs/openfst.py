@@ -13,9 +13,9 @@ from lfmmi.graphs.graph import Graph, fst_from_graph, graph_from_fst
 
 
 def read_graphs(path: StrPath) -> Mapping[str, Graph]:
-    """Open a Kaldi archive or scp file of FSTs. Each is read when it is asked for.
+    """Open Kaldi's archive or scp file of graphs (FSTs), as a mapping from utterance ids.
 
-    An FST's input label k scores column k - 1.
+    Each graph is read when it is asked for. An FST's input label k scores column k - 1.
     """
     return Table(path, read_graph_entry)
 

@@ -38,7 +38,10 @@ logger = logging.getLogger(__name__)
 
 
 class Lang:
-    """Units, their topology and context, and for LF-MMI a denominator. Make one with `build`.
+    """What a model knows about its language: its units, and how words are spelt in them.
+
+    It turns transcripts into what a loss needs: tokens for CTC, and numerator and denominator
+    graphs for LF-MMI. Make one with `build`.
 
     Attributes:
         grammar: which token sequences the denominator has, and their weights. None without MMI.
@@ -119,14 +122,17 @@ class Lang:
 
     @property
     def topology(self) -> str:
+        """How units map to the columns of the scores: "chain" or "ctc"."""
         return self.hmm.topology
 
     @property
     def mmi(self) -> bool:
+        """Whether it was built for LF-MMI, and so has a denominator."""
         return self.grammar is not None
 
     @property
     def tokens(self) -> list[str]:
+        """The name of each token, by its number. Number 0 is the blank."""
         return self.units.tokens
 
     @property
@@ -158,7 +164,10 @@ class Lang:
         return _digest([self.tokens, self.topology, self.hmm.biphones.tolist()])
 
     def unknown_words(self, text: str) -> list[str]:
-        """The OOV words that nothing stands for, and those that a word loop lacks."""
+        """The words of `text` that it cannot spell, and for which it has no unknown word.
+
+        With a word loop, also those that the loop lacks.
+        """
         known = self.grammar.has if isinstance(self.grammar, WordLoop) else self.units.spellings
         return [word for word in split_words(text) if not known(word)]
 
@@ -202,10 +211,12 @@ class Lang:
         return self.units.decode([token for token in ids if token])
 
     def numerator(self, text: str) -> Graph:
-        """The denominator's paths that spell the text. Without MMI, the CTC graph of `encode`.
+        """The graph of all the ways to say `text`, with the weights that the denominator gives
+        them.
 
-        With a phone LM each token sequence is there once, so sentences that sound the same each
-        get the whole of their shared mass. In a word loop they have separate paths, and divide it.
+        Without LF-MMI, it is the CTC graph of `encode`. With a phone language model, sentences that
+        sound the same each get the whole of their shared probability. In a word loop they have
+        separate paths, and divide it.
         """
         if self.grammar is None:
             return ctc_graphs([self.encode(text)])[0]
@@ -218,13 +229,19 @@ class Lang:
         return graph_from_fst(self.hmm.expand(tokens), "The numerator")
 
     def min_frames(self, text: str) -> int:
-        """The numerator's shortest path. An unsmoothed phone LM or a word loop may lack it."""
+        """The fewest output frames in which `text` can be said.
+
+        An unsmoothed phone language model, or a word loop, may lack a path that is so short.
+        """
         words = self.spell(text)
         used = words if self.mmi else [spellings[:1] for spellings in words]
         return fewest_frames(used, self.units, self.hmm)
 
     def denominator(self) -> Graph:
-        """The phone LM or word loop, over frames. Use it with `boundary="graph"`."""
+        """The graph of all likely sequences: the phone language model, or the word loop.
+
+        Use it as `Denominator(lang.denominator(), boundary="graph")`.
+        """
         return self._denominator
 
     @cached_property

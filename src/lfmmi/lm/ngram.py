@@ -33,7 +33,7 @@ _MIN_NGRAMS_TO_CACHE = 500_000  # Of a version 1 model. Fewer compile in a tenth
 
 
 class ArpaLm:
-    """A back-off n-gram model. Make one with `read_word_lm` or `estimate_lm`.
+    """A back-off n-gram language model, such as `estimate_lm` returns.
 
     Opening a stored model takes no time in proportion to its n-grams, and its words become Python
     strings only when they are asked for.

@@ -60,16 +60,20 @@ SCORE_LIMIT = 30.0
 
 
 class ChainLoss(nn.Module):
-    """The lattice-free MMI loss, with Kaldi's regularisers.
+    """The lattice-free MMI (LF-MMI) loss, which Kaldi calls the chain loss.
 
-    It departs from Kaldi in three places: an impossible utterance is dropped alone, not with its
-    whole batch; the out-of-range penalty is applied at its expected value, not on a coin flip; and
-    the weight also multiplies the reported numerator.
+    It raises the summed score of the paths that spell the transcript (the numerator graph),
+    relative to that of all likely paths (the denominator graph). `lfmmi.lang.Lang` builds both
+    graphs from text.
+
+    It equals Kaldi's, with three exceptions. An impossible utterance is dropped alone, and not with
+    its whole batch. The out-of-range penalty is applied at its expected value, and not at random.
+    An utterance's weight also multiplies the numerator that is reported.
 
     Args:
         denominator: a `Denominator`, whose backend the numerators use too, or just its graph.
-        l2_regularize: the weight of the squared scores.
-        xent_regularize: the weight of the cross-entropy branch.
+        l2_regularize: the weight of a penalty on the squared scores.
+        xent_regularize: the weight of a cross-entropy loss on `xent_scores`.
         out_of_range_regularize: the weight of the penalty on scores beyond +-30.
         boost: boosted MMI's factor. It applies in training mode only, so call `eval()` before you
             validate. A boosted `log_prob` can be above zero.
@@ -107,16 +111,17 @@ class ChainLoss(nn.Module):
         weights: Tensor | Sequence[float] | float | None = None,
         frame_weights: Tensor | None = None,
     ) -> Objective:
-        """Compute the loss. An utterance with no path, or with a NaN, is invalid: it adds nothing.
+        """Compute the loss. An utterance that has no path, or a NaN score, adds nothing to it.
 
         Args:
-            scores: (batch, frames, classes), unnormalised.
-            lengths: (batch,) frames.
-            numerators: each utterance's graph.
-            xent_scores: (batch, frames, classes) the cross-entropy branch, after its log-softmax.
-            weights: (batch,) or one number: Kaldi's supervision weight.
-            frame_weights: (batch, frames) Kaldi's `deriv_weights`. They scale the gradients, and
-                no value.
+            scores: (batch, frames, classes) the network's outputs, with no softmax.
+            lengths: (batch,) each utterance's number of frames.
+            numerators: the graph of each utterance's transcript, such as `Lang.numerator` gives.
+            xent_scores: (batch, frames, classes) log-softmax outputs of a second output layer,
+                which is used only in training.
+            weights: (batch,) or one number, which multiplies each utterance's loss.
+            frame_weights: (batch, frames) multiplies each frame's gradient, and changes no value.
+                These are Kaldi's `deriv_weights`.
         """
         lengths = check_scores(scores, lengths)
         graphs = check_graphs(numerators, scores)

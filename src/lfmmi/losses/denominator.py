@@ -18,23 +18,28 @@ from lfmmi.losses.checks import Lengths, check_coefficient, check_labels, check_
 
 
 class Denominator(nn.Module):
-    """The denominator of lattice-free MMI.
+    """The denominator of LF-MMI: the summed score of all paths through one shared graph.
 
-    The graph is neither a parameter nor a buffer, so casting the module cannot round its weights,
-    and it follows the scores to their device.
+    The graph is neither a parameter nor a buffer, so casting the module cannot round its weights.
+    It follows the scores to their device.
 
     Args:
-        graph: usually a phone language model, expanded to pdfs.
-        leaky_hmm_coefficient: the share of probability that may jump, between any two frames, to
-            the graph's averaged state distribution.
-        boundary: "stationary" starts from that distribution and ends anywhere, as Kaldi does for
-            chunks; "graph" uses the graph's own start state and final weights; "given" starts
-            from the graph's initial probabilities, leaks into them instead, and ends anywhere.
-        clamp: scores are clipped to +-clamp, and the gradient passes straight through. None, with
-            a leak of 0, gives the exact sum.
-        backend: "auto", "cpu", "triton" or "reference".
-        memory_budget: bytes of working memory. Past it the batch is split, and then frames are
-            recomputed from checkpoints. By default 24 MiB an utterance, from 768 MiB to 3 GiB.
+        graph: all likely sequences of the network's outputs, such as `Lang.denominator()` gives.
+        leaky_hmm_coefficient: smooths the loss. Between any two frames, this share of the
+            probability may jump to any state, in proportion to the graph's averaged state
+            distribution.
+        boundary: where paths begin and end. "graph" uses the graph's own start state and final
+            weights, and suits whole utterances with the graphs of a `Lang`. "stationary" starts
+            from the averaged distribution and ends anywhere, as Kaldi does, and suits Kaldi's
+            graphs and chunks of utterances. "given" starts from the graph's initial probabilities,
+            leaks into them instead, and ends anywhere.
+        clamp: scores are clipped to this magnitude, and the gradient passes straight through. None,
+            with a leak of 0, gives the exact sum.
+        backend: the implementation: "triton" on a GPU, "cpu", or the slow float64 "reference".
+            "auto" follows the device of the scores.
+        memory_budget: bytes of working memory. Beyond it the batch is split, and then frames are
+            recomputed instead of stored. By default 24 MiB for each utterance, but at least 768 MiB
+            and at most 3 GiB.
     """
 
     def __init__(

@@ -41,7 +41,10 @@ class BestPath(NamedTuple):
 def log_likelihood(
     scores: Tensor, lengths: Lengths, graphs: Graphs, *, backend: str = "auto"
 ) -> Tensor:
-    """Log of the sum, over each graph's paths, of exp(the path's weights and scores).
+    """The log of the summed probability of all paths through each graph (the forward algorithm).
+
+    A path's log-probability is the sum of its weights and of the scores that it reads. CTC and
+    LF-MMI are both made of such sums, and so can a loss of your own be.
 
     Args:
         scores: (batch, frames, classes), in any float dtype. Padding is never used.
@@ -65,7 +68,10 @@ def log_likelihood(
 def best_path(
     scores: Tensor, lengths: Lengths, graphs: Graphs, *, backend: str = "auto"
 ) -> BestPath:
-    """Find each utterance's Viterbi path. The arguments are those of `log_likelihood`."""
+    """Find each utterance's single best path through its graph, by the Viterbi algorithm.
+
+    With the graph of a transcript, this aligns it. The arguments are those of `log_likelihood`.
+    """
     lengths = check_scores(scores, lengths)
     graphs = check_graphs(graphs, scores)
     score, arcs = backend_for(backend, scores).viterbi(scores.detach(), lengths, graphs)

@@ -26,11 +26,17 @@ if TYPE_CHECKING:
 
 @dataclass
 class Outputs:
-    """One pass of the network, from which every objective and every search starts."""
+    """The result of one pass of the network, from which every loss and every search starts.
 
-    scores: Tensor  # (batch, frames, classes)
-    lengths: Tensor  # (batch,) on the host
-    others: dict[str, Tensor] = field(default_factory=dict)  # Further named outputs, like `scores`.
+    Attributes:
+        scores: (batch, output frames, classes).
+        lengths: (batch,) output frames, on the CPU.
+        others: further outputs by name, each like `scores`.
+    """
+
+    scores: Tensor
+    lengths: Tensor
+    others: dict[str, Tensor] = field(default_factory=dict)
 
 
 class SentenceLm(TokenLm, Protocol):
@@ -49,14 +55,15 @@ class SentenceLm(TokenLm, Protocol):
 
 
 class Model(nn.Module, ABC):
-    """A network and its training criterion.
+    """A network together with its loss. Subclass it to add a kind of model.
 
-    A subclass writes `infer` and `objectives`. Every default suits a model whose scores are
-    CTC log-probabilities, with the blank in column 0.
+    A subclass writes `infer` and `objectives`. The other methods have defaults, which suit a model
+    whose scores are CTC log-probabilities with the blank in column 0.
 
-    It is built as `cls(encoder, num_classes, **options)`, with the plain values of `model.*` as
-    options. There is no `encoder` unless it takes audio. If its supervision is "numerators", the
-    denominator `Graph`, and whether the graphs were imported, follow `num_classes`.
+    It is built as `cls(encoder, num_classes, **options)`, where the options are the `model.*`
+    settings. A model that takes no audio is given no `encoder`. If its `supervision` is
+    "numerators", two more arguments follow `num_classes`: the denominator `Graph`, and whether the
+    graphs were imported from Kaldi.
 
     Attributes:
         supervision: the field of a `Batch` that it learns from.
@@ -94,6 +101,7 @@ class Model(nn.Module, ABC):
         """The objective of each named output, already weighted. The first is the one decoded."""
 
     def forward(self, batch: Batch) -> Objective:
+        """Run the network on a batch, and return its loss."""
         return self.total(self.objectives(self.infer(batch), batch))
 
     def total(self, objectives: Mapping[str, Objective]) -> Objective:
@@ -143,7 +151,10 @@ class Model(nn.Module, ABC):
         return None
 
     def log_posterior(self, outputs: Outputs, batch: Batch, objective: Objective) -> Tensor:
-        """(batch,) the term behind the perplexity, given the first output's objective."""
+        """(batch,) the log-probability of each transcript, from which perplexity is computed.
+
+        `objective` is that of the first output.
+        """
         return objective.log_prob
 
     def why_no_perplexity(self) -> str | None:
@@ -211,10 +222,11 @@ def _check_output(encoder: Encoder, encoded: Tensor, frames: int, lengths: Tenso
 
 
 def scorable_targets(batch: Batch, lengths: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Return frame lengths (batch,), targets (batch, tokens) and target lengths (batch,).
+    """Return a batch's frame lengths, targets and target lengths, ready for a CTC-like loss.
 
-    A transcript with an OOV word becomes one token in no frames, which has no path. Left empty,
-    it would be scored as silence.
+    Their shapes are (batch,), (batch, tokens) and (batch,). A transcript that the units cannot
+    spell is given one token and no frames, so that the loss leaves it out. Left empty, it would be
+    scored as silence.
     """
     assert batch.targets is not None and batch.target_lengths is not None
     targets = nn.functional.pad(batch.targets, (0, 1)).masked_fill(~batch.scorable[:, None], 1)

@@ -31,7 +31,10 @@ class Head(nn.Sequential):
 
 
 class ChainModel(Model):
-    """Each named output has its own head and cross-entropy head, `<name>-xent`, on one encoder.
+    """An encoder with linear output layers, trained with LF-MMI. It is `model=chain`.
+
+    Each named output has one layer for the LF-MMI loss, and a second, `<name>-xent`, for the
+    cross-entropy loss that regularises it.
 
     Args:
         imported: the graphs came from another toolkit. Their numerators are composed with its

@@ -11,7 +11,7 @@ from lfmmi.models.encoders.base import Encoder
 
 
 class CtcModel(Model):
-    """A linear `head` on the encoder."""
+    """An encoder with a linear output layer, `head`, trained with CTC. It is `model=ctc`."""
 
     def __init__(
         self,

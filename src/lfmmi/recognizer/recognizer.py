@@ -40,20 +40,29 @@ logger = logging.getLogger(__name__)
 
 
 def load(checkpoint: StrPath, *, device: str | torch.device = "cpu", **decode: Any) -> Recognizer:
-    """Load a checkpoint, an exported folder, or `hf:NAME`.
+    """Load a trained model, to transcribe, stream or align with.
 
-    Keywords, such as `lm="other.arpa"`, override its `decode.*` settings.
+    Args:
+        checkpoint: a run's `final.ckpt`, a folder from `lfmmi export`, or `hf:NAME` for a model on
+            Hugging Face.
+        device: where the network runs, such as "cuda".
+        decode: `decode.*` settings that override the model's own, such as `lm="other.arpa"` or
+            `beam=12`.
+
+    Example:
+        recognizer = lfmmi.load("runs/mine/final.ckpt")
+        print(recognizer.transcribe("talk.wav").text)
     """
     model = open_acoustic_model(checkpoint, device)
     return Recognizer(model, model.network, decode)
 
 
 class Recognizer:
-    """What `lfmmi.load` returns. Threads may share one.
+    """A trained model, ready to use. `lfmmi.load` returns one, and threads may share it.
 
-    `audio` is a file's path, its bytes or the open file; or samples with their `sample_rate`:
-    floats in [-1, 1], int16 or int32, as (samples,) or with an axis of channels, which are averaged
-    unless `channel` names one, from 0. Any rate will do.
+    Its methods take `audio` as a file (a path, the file's bytes or an open file), or as an array or
+    tensor of samples together with their `sample_rate`. Samples are floats from -1 to 1, int16 or
+    int32, as (samples,) or with an axis of channels. Audio of any rate is resampled.
 
     Args:
         network: a `Network`, or just its function from features (frames, dims) to scores.
@@ -79,6 +88,7 @@ class Recognizer:
 
     @property
     def model(self) -> Model:
+        """The PyTorch module. An exported model has none."""
         model: Model = self._network.model
         return model
 
@@ -131,8 +141,12 @@ class Recognizer:
         """Recognise the words. A long recording is read and decoded a piece at a time.
 
         Args:
-            phrases: words and phrases to favour, in this call alone.
-            vocabulary: the only words and phrases that this call may write.
+            sample_rate: the rate of `audio`, if that is samples.
+            channel: which channel to use, from 0. By default they are averaged.
+            phrases: words and phrases to favour in this call, such as names.
+            vocabulary: the only words and phrases that this call may write, such as a list of
+                commands.
+            progress_bar: whether to show a bar, if standard error is a terminal.
         """
         search = self._search_for_call(phrases, vocabulary)
         recording = Recording(audio, sample_rate, channel)
@@ -190,11 +204,20 @@ class Recognizer:
         forced: bool | None = None,
         progress_bar: bool = False,
     ) -> Alignment:
-        """Find when each word of `text` is spoken, and each phone, and where the two differ.
+        """Find when each word and phone of `text` is spoken, and where text and audio differ.
 
-        The text is as people write it, and both may be of any length. `conf/align.yaml` describes
-        the options. A model with no score for each class, such as a transducer, is always `forced`.
-        So by default is an utterance of up to a minute whose words need no filler.
+        The text is as people write it, with capitals, punctuation and numerals. Both it and the
+        audio may be of any length.
+
+        Args:
+            language: the text's language, for reading numerals aloud.
+            lexicon: a file of pronunciations that add to the model's, or replace them.
+            g2p: whether to guess the pronunciation of words that the lexicon lacks.
+            unknown_word: a word of the lexicon that stands for those that it lacks. By default a
+                filler that matches any speech is used.
+            forced: whether to trust the text, and place every word with no search for mismatches.
+                By default this is done for an utterance of up to a minute whose words are all
+                known. A transducer always does it.
         """
         from lfmmi.recognizer import aligner  # Transcribing starts sooner without it.
 
@@ -218,7 +241,10 @@ class Recognizer:
         return aligner.align_text(reader, text, scores, recording.duration, frame_seconds, force)
 
     def score(self, audio: AudioLike, text: str, *, sample_rate: int | None = None) -> float:
-        """Return log P(text | audio) in nats: `-inf` if the audio is too short for the text."""
+        """Return the natural log of the probability of `text`, given the audio.
+
+        It is `-inf` if the audio is too short for the text.
+        """
         _check_text(text)
         lang = self._lang
         if self.description.normalize_text:
@@ -228,7 +254,12 @@ class Recognizer:
         return self._network.text_log_prob(lang, features, " ".join(split_words(text)))
 
     def batches(self, data: Mapping[str, Any], *, cache_dir: StrPath) -> list[Batch]:
-        """Return a test set as batches for `model`. `data` holds the `data.*` settings."""
+        """Return a test set as batches that `model` takes.
+
+        Args:
+            data: the `data.*` settings, such as `{"kind": "kaldi", "test": "data/dev"}`.
+            cache_dir: the folder in which the set's features are kept.
+        """
         from lfmmi.data.model_inputs import ModelInputs
         from lfmmi.data.speech_data import SpeechData
 

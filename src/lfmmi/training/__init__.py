@@ -1,4 +1,4 @@
-"""The LightningModule, and the run that `lfmmi train` builds around it."""
+"""The LightningModule, for `lfmmi train` or a Trainer of your own."""
 
 from typing import TYPE_CHECKING
 

@@ -42,19 +42,20 @@ class _Plan:
 
 
 class LengthSampler:
-    """Yields each epoch's batches, as lists of indices: every utterance exactly once.
+    """A batch sampler that groups utterances of similar length, and can resume within an epoch.
 
-    All ranks take the same number of steps, on neighbouring lengths. In one step of an epoch,
-    ranks for which no batch is left get an empty list.
+    It yields lists of indices, with every utterance exactly once in each epoch. In distributed
+    training all processes (ranks) take the same number of steps. In one step of an epoch, a rank
+    for which no batch is left gets an empty list.
 
-    To be able to resume, call `advance` after each step: loaders fetch ahead, so only the training
-    loop knows what was used. Iteration starts after the steps so counted.
+    To be able to resume, call `advance` after each step. Loaders fetch ahead, so only the training
+    loop knows what was used. Iteration starts after the steps that were so counted.
 
     Args:
         lengths: (utterances,), or (utterances, variants) when each epoch is to draw one variant,
             such as a speed, of each utterance. `variants` holds the draw.
         max_frames: a hard cap on a batch's size times its longest length.
-        batch_size: a number, or Kaldi's rules; see `BatchLimits`.
+        batch_size: a number of utterances, or Kaldi's rules by length: "150=128,64/300=64,32".
         equal_lengths: whether only utterances of one length may share a batch.
     """
 
@@ -134,7 +135,7 @@ class LengthSampler:
         return rows.tolist(), variants[rows].tolist()
 
     def state_dict(self) -> dict[str, Any]:
-        """It names the utterances used, so it suits any number of ranks and any batch size."""
+        """The position in the epoch. It can be loaded with other ranks, or another batch size."""
         return {
             "version": STATE_VERSION,
             "epoch": self.epoch,

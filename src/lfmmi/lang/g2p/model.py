@@ -68,7 +68,7 @@ class G2p:
     @classmethod
     def _train(cls, pairs: list[tuple[str, tuple[str, ...]]], order: int) -> G2p:
         words = {word for word, _ in pairs}
-        logger.info("Training G2P on the lexicon's %d words.", len(words))
+        logger.info("Learning from the lexicon's %d words how to pronounce others.", len(words))
         # Capitals inside many words are a transliteration's, such as Buckwalter's for Arabic.
         cased = 20 * sum(map(_has_inner_capital, words)) > len(words)
         every = {(_letters(word, cased), phones) for word, phones in pairs}

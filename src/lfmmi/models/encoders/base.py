@@ -11,11 +11,15 @@ from lfmmi.errors import InputError
 
 
 class Encoder(nn.Module):
-    """Built as `cls(input_dim, **options)`, with plain values as options.
+    """The network that reads the features. Subclass it, and call `register_encoder`, to add one.
 
-    `forward(features, lengths)` takes (batch, frames, input_dim) and (batch,), the latter on the
-    host, and returns (batch, ceil(frames / subsampling), output_dim). In evaluation mode an
-    utterance's output depends on neither its padding nor its companions.
+    It is built as `cls(input_dim, **options)`, where the options are the `model.encoder.*`
+    settings. It sets the attributes `output_dim` and `subsampling`.
+
+    `forward(features, lengths)` takes features (batch, frames, input_dim) and their lengths
+    (batch,), which are on the CPU. It returns (batch, ceil(frames / subsampling), output_dim). In
+    evaluation mode, an utterance's output must not depend on its padding or on the rest of the
+    batch.
 
     Attributes:
         context: set it to `(left, right)` to let the model stream. With `s` for `subsampling`,
@@ -49,7 +53,7 @@ class Encoder(nn.Module):
         return {}
 
     def pretrained_parameters(self) -> Iterator[nn.Parameter]:
-        """Those that `optim.freeze_encoder` and `optim.encoder_lr_scale` concern."""
+        """The parameters that `optim.freeze_encoder` and `optim.encoder_lr_scale` apply to."""
         return self.parameters()
 
     def frozen_hash(self) -> str | None:

@@ -17,7 +17,9 @@ _MAX_SECONDS = 600
 
 @dataclass(frozen=True)
 class Endpoints:
-    """The delays that end a sentence, in seconds.
+    """When a stream decides that a sentence has ended. All times are in seconds.
+
+    The language model (LM) helps: a shorter silence is enough where it expects a sentence to end.
 
     Attributes:
         pause: the silence after words where the LM allows a sentence to end. A search with no word

@@ -24,10 +24,17 @@ _PCM_STEP = np.float32(2**-15)
 
 
 class Stream:
-    """What `Recognizer.stream` returns. It is for one thread at a time.
+    """Recognises audio as it arrives. `Recognizer.stream` returns one, for one thread at a time.
 
-    Audio is regrouped into steps of a fixed length before anything else is done with it. So the
-    way that it was cut cannot change a word, a time or an endpoint.
+    The results do not depend on how the audio is cut into pieces, since it is first regrouped into
+    steps of a fixed length.
+
+    Example:
+        stream = recognizer.stream(sample_rate=16000)
+        for samples in microphone:
+            for sentence in stream.accept(samples):
+                print(sentence.text)
+        remaining = stream.finish()
     """
 
     def __init__(

@@ -19,7 +19,9 @@ from lfmmi.graphs.graph import Graph
 
 
 class ScpDataset(Dataset[tuple[Tensor, Graph]]):
-    """Pairs of (frames, dims) features and a numerator, each read from disk when it is asked for.
+    """Kaldi's features and numerator graphs as a PyTorch dataset, for a training loop of your own.
+
+    An item is a pair of (frames, dims) features and a `Graph`, read from disk when it is asked for.
 
     Args:
         features: `feats.scp`.
