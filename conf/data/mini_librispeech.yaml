@@ -8,5 +8,6 @@ test: [dev-clean-2]
 lm: 3-gram.pruned.3e-7.arpa.gz  # The LM that decode.lm=corpus means.
 download_dir: null  # By default ~/.cache/lfmmi.
 url: https://www.openslr.org/resources
+unlabeled: null  # Parts, or other audio, that the model of finetune_from labels and learns from.
 val_fraction: 0.05  # Held out of training when there is no validation set; 0 for none.
 normalize_text: false  # Lower-case, and remove punctuation and bracketed noises.

@@ -35,6 +35,7 @@ COLUMNS = (
     "numerators",
     "stamps",
     "frame_weights",
+    "model_labelled",
 )
 
 
@@ -76,6 +77,7 @@ class Split:
         origins: the `file:line` of each transcript, for messages.
         weights: (utterances,) how often an epoch sees each, on average. None for once.
         transcript_files: the path of each transcript, if each is a file of its own.
+        model_labelled: whether each text is the model's own, if the split has unlabeled audio.
         directories: the Kaldi data directories that it was read from, which may say more about
             its speakers.
     """
@@ -97,6 +99,7 @@ class Split:
     stamps: Sequence[str] | None = None
     transcript_files: Sequence[str] | None = None
     weights: NDArray[np.float64] | None = None
+    model_labelled: Sequence[bool] | None = None
     directories: Sequence[Path] = ()
 
     def __post_init__(self) -> None:
@@ -178,7 +181,11 @@ class Split:
 
 @dataclass(frozen=True, eq=False)
 class Corpus:
-    """The splits that were asked for, and what the corpus brings of its own."""
+    """The splits that were asked for, and what the corpus brings of its own.
+
+    Attributes:
+        unlabeled: audio for the model to label. It has no texts, and is not one of `splits()`.
+    """
 
     train: Split | None = None
     val: Split | None = None
@@ -187,6 +194,7 @@ class Corpus:
     word_lm: Path | None = None
     denominator: Graph | None = None
     num_classes: int | None = None
+    unlabeled: Split | None = None
 
     def splits(self) -> dict[str, Split]:
         """Those that are present, by name: "train", "val", then the test sets."""

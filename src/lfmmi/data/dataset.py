@@ -124,8 +124,14 @@ class BatchDataset:
             if (draw := spec.draw(place)) is not None and self.config.kind != "waveform":
                 random = utterance_rng(self.seed, draw, _MASK_STREAM, ids[place])
                 unpadded = matrix[: lengths[place]]
-                spec_augment(unpadded, self.augment, self.config.frame_shift, random)
+                for _ in range(self._maskings(spec.rows[place])):
+                    spec_augment(unpadded, self.augment, self.config.frame_shift, random)
         return features, torch.tensor(lengths), usable
+
+    def _maskings(self, row: int) -> int:
+        """A model learns little from its own labels, unless the audio is harder than it heard."""
+        model_labelled = self.split.model_labelled
+        return self.augment.unlabeled_masking if model_labelled and model_labelled[row] else 1
 
     def _fit(self, matrix: Matrix, length: int) -> Matrix:
         if self.config.kind != "waveform":

@@ -45,7 +45,7 @@ def split_fingerprint(
             count too, since they decide how the features are normalised.
         jobs: the most processes to read the files with.
     """
-    contents = _contents(split, cache_dir, stored, jobs)
+    contents = content_digests(split, cache_dir, stored, jobs)
     digests = bytearray()
     for key, text, speaker, content in zip(
         split.ids, split.texts, split.speakers, contents, strict=True
@@ -59,7 +59,9 @@ def split_fingerprint(
     return _digest(ordered.tobytes()).hex()
 
 
-def _contents(split: Split, cache_dir: Path, stored: bool, jobs: int | None) -> Iterable[bytes]:
+def content_digests(
+    split: Split, cache_dir: Path, stored: bool, jobs: int | None
+) -> Iterable[bytes]:
     """A hash for each utterance, of all but its id and its transcript."""
     hash_row = partial(_hash_utterance, split, stored)
     held_in_memory = split.stamps is None and (stored or split.numerators is not None)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -27,6 +27,7 @@ from lfmmi.data.skipping import (
     training_faults,
 )
 from lfmmi.data.supervision import compile_supervision, shortest_path
+from lfmmi.data.unlabeled import with_transcribed_share
 from lfmmi.errors import InputError
 
 _AUDIO_SETTINGS = "augment.noise, reverb, volume and transforms"
@@ -95,6 +96,9 @@ def prepare_split(
     lengths = compiled.lengths + 1 if is_text else versions[0].lengths
     if train:
         rows, skipped = _training_rows(dataset, lengths, inputs, loader)
+        if split.model_labelled is not None:
+            weighted = with_transcribed_share(split, rows, lengths, loader.transcribed_share)
+            dataset = replace(dataset, split=weighted)
         needed = frames_needed(compiled.lengths, inputs)
         training = TrainingSet(dataset, rows, lengths, needed, source, loader)
         return PreparedSplit(training.dataset, lengths, rows, [*split.skipped, *skipped], training)
@@ -108,24 +112,35 @@ def prepare_split(
 def _training_rows(
     dataset: BatchDataset, lengths: Integers, inputs: ModelInputs, loader: LoaderConfig
 ) -> tuple[Integers, list[Skip]]:
-    """The utterances to train on, and the others."""
+    """The utterances to train on, and the transcribed ones that cannot be trained on."""
     split, supervision = dataset.split, dataset.supervision
     faults = training_faults(lengths, supervision.scorable, supervision.lengths, inputs, loader)
-    skipped = [skip for reason, faulty in faults.items() for skip in split.skips(faulty, reason)]
+    usable = ~np.any(list(faults.values()), axis=0)
+    transcribed = np.ones(len(split), bool)
+    if split.model_labelled is not None:
+        transcribed = ~np.array(split.model_labelled)
+    for row in np.flatnonzero(~transcribed).tolist():
+        # To learn silence wherever the model has heard no word would teach it to drop words.
+        usable[row] &= bool(split.texts[row])
+    skipped = [
+        skip
+        for reason, faulty in faults.items()
+        for skip in split.skips(faulty & transcribed, reason)
+    ]
     log_skips(split.name, skipped)
-    rows = np.flatnonzero(~np.any(list(faults.values()), axis=0))
+    rows = np.flatnonzero(usable & transcribed)
     # Chunks cannot be counted together with utterances, whose share was checked as they were cut.
     counted = skipped if split.extracted else [*split.skipped, *skipped]
     check_enough_is_left(
         [skip.reason for skip in counted],
         len(rows),
         loader.max_skipped,
-        skipped_audio_share(int(lengths[rows].sum()), int(lengths.sum()), inputs),
+        skipped_audio_share(int(lengths[rows].sum()), int(lengths[transcribed].sum()), inputs),
     )
     is_imported = inputs.features.kind == "stored" or split.numerators is not None
     if is_imported and not split.extracted and loader.max_skipped < 1:
         _check_sample(dataset, rows[:: len(rows) // _SAMPLE_SIZE + 1], lengths, inputs, loader)
-    return rows, skipped
+    return np.flatnonzero(usable), skipped
 
 
 def _check_sample(

@@ -8,6 +8,8 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
+import numpy as np
+
 from lfmmi.audio.features import FeatureConfig
 from lfmmi.batch import Batch
 from lfmmi.data.batching.config import LoaderConfig
@@ -29,6 +31,8 @@ from lfmmi.data.model_inputs import ModelInputs
 from lfmmi.data.prepared import PreparedSplit, prepare_split
 from lfmmi.data.references import in_words_of
 from lfmmi.data.sources.load import load_corpus
+from lfmmi.data.sources.request import UNLABELED
+from lfmmi.data.unlabeled import unlabeled_pieces, with_labels
 from lfmmi.errors import InputError
 from lfmmi.files.text import StrPath
 from lfmmi.support.settings import check_integer
@@ -49,6 +53,7 @@ class SpeechData:
         inputs: what the batches are made for, with the feature settings resolved.
         corpus: the data as the model sees it.
         options: the `data.*` settings that the corpus was read with, if it came from any.
+        labels: the model's words for each piece of the unlabeled audio, once it has given them.
         trainer: None, unless this is a `SpeechDataModule` that has been given to one.
     """
 
@@ -74,6 +79,8 @@ class SpeechData:
         self._requested_splits: Sequence[str] = ()
         self._corpus_as_read = corpus
         self._chunks: Split | None = None
+        self._pieces: Split | None = None
+        self.labels: list[str] | None = None
         self._log_unusable = UnusableFeaturesLog()
         self._set_inputs(inputs or ModelInputs())
 
@@ -109,7 +116,7 @@ class SpeechData:
         if reads_otherwise and self.options:
             splits = self._requested_splits
             self._corpus_as_read = _read_corpus(self.options, splits, inputs, self.cache_dir)
-            self._chunks = None
+            self._chunks = self._pieces = self.labels = None
         self._set_inputs(inputs)
 
     def train_on(self, chunks: Split) -> None:
@@ -117,13 +124,51 @@ class SpeechData:
         self._chunks = chunks
         self._set_inputs(self.inputs)
 
+    @property
+    def unlabeled_pieces(self) -> Split:
+        """The utterances that the model labels: the unlabeled audio, cut at its pauses."""
+        if self._pieces is None:
+            stored, jobs = self.features.kind == "stored", self.loader.prepare_jobs
+            self._pieces = unlabeled_pieces(
+                self._corpus_as_read, self.cache_dir, stored=stored, jobs=jobs
+            )
+        return self._pieces
+
+    def unlabeled_batches(self, start: int, end: int) -> list[Batch]:
+        """Those of the pieces from `start` up to `end` that have frames, with no augmentation."""
+        train = self._get("train")
+        rows = self._unlabeled_rows()[start:end]
+        rows = rows[train.lengths[rows] > 0]
+        specs = fixed_specs([rows], train.lengths, self.loader.limits(), rank=0, world_size=1)
+        return [self._log_unusable(train.dataset, train.dataset(spec)) for spec in specs]
+
+    def unlabeled_hours(self, *, trained_on: bool = False) -> float:
+        """Those of all the pieces, or of those whose labels training can use."""
+        train, rows = self._get("train"), self._unlabeled_rows()
+        if trained_on:
+            rows = np.intersect1d(rows, train.rows)
+        return int(train.lengths[rows].sum()) * self.features.frame_shift / 3600
+
+    def set_labels(self, labels: list[str] | None) -> None:
+        """Train on the pieces with these words, from the start of the current epoch."""
+        if labels == self.labels:
+            return
+        before = self._training.sampler
+        self.labels = labels
+        del self._prepared["train"]
+        self._training.sampler.reshuffle = before.reshuffle
+        self._training.set_epoch(before.epoch)
+
     def fingerprints(self) -> dict[str, str]:
         """A hash of each split's content, by name. Moving or copying the files changes none."""
         stored = self.features.kind == "stored"
         jobs = self.loader.prepare_jobs
+        splits = self._corpus_as_read.splits()
+        if self.corpus.unlabeled is not None:
+            splits[UNLABELED] = self.unlabeled_pieces
         return {
             name: split_fingerprint(split, self.cache_dir, stored=stored, jobs=jobs)
-            for name, split in self._corpus_as_read.splits().items()
+            for name, split in splits.items()
         }
 
     def prepare(self, *names: str) -> None:
@@ -186,6 +231,7 @@ class SpeechData:
 
     def restart(self, reshuffle: bool = True) -> None:
         """Go back to the start of the first epoch. Without `reshuffle`, every epoch repeats it."""
+        self.set_labels(None)
         self._training.sampler.reshuffle = reshuffle
         self._training.set_epoch(1)  # Only a change of epoch resets the place in it.
         self._training.set_epoch(0)
@@ -195,11 +241,23 @@ class SpeechData:
         self._training.set_epoch(epoch)
 
     def state_dict(self) -> dict[str, Any]:
-        return self._training.sampler.state_dict() if "train" in self._prepared else {}
+        if "train" not in self._prepared:
+            return {}
+        state = self._training.sampler.state_dict()
+        return state if self.labels is None else state | {"labels": self._labels_by_id()}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         if state_dict and self.corpus.train is not None:
+            if self.corpus.unlabeled is not None and (labels := state_dict.get("labels")):
+                self.set_labels([labels.get(key, "") for key in self.unlabeled_pieces.ids])
             self._training.sampler.load_state_dict(state_dict)
+
+    def _labels_by_id(self) -> dict[str, str]:
+        return dict(zip(self.unlabeled_pieces.ids, self.labels or (), strict=True))
+
+    def _unlabeled_rows(self) -> Integers:
+        """The rows of the prepared training set that hold the pieces."""
+        return len(self._splits["train"]) + np.arange(len(self.unlabeled_pieces))
 
     @property
     def _training(self) -> TrainingSet:
@@ -224,8 +282,11 @@ class SpeechData:
         if name not in self._splits:
             raise InputError(f"There is no {name!r} data, only: {', '.join(self._splits)}.")
         if name not in self._prepared:
+            split = self._splits[name]
+            if name == "train" and self.corpus.unlabeled is not None:
+                split = with_labels(split, self.unlabeled_pieces, self.labels)
             self._prepared[name] = prepare_split(
-                self._splits[name],
+                split,
                 self.inputs,
                 train=name == "train",
                 cache_dir=self.cache_dir,

@@ -16,6 +16,7 @@ class Provenance:
         version: of the lfmmi that trained the model.
         parent: the model that it was fine-tuned from, or took its encoder from.
         train_hours: of audio, before any augmentation.
+        unlabeled_hours: of further audio, which the model labelled itself.
         metrics: for each test set by its name, numbers such as "wer", as in `metrics.json`.
     """
 
@@ -25,6 +26,7 @@ class Provenance:
     train_utterances: int | None = None
     train_hours: float | None = None
     metrics: dict[str, dict[str, float]] = field(default_factory=dict)
+    unlabeled_hours: float | None = None
 
 
 def portable_name(source: StrPath) -> str:

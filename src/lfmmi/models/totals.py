@@ -29,7 +29,7 @@ def total_objective(
     parameters = {name: p for name, p in model.named_parameters() if p.requires_grad}
     sums = {name: torch.zeros_like(p) for name, p in parameters.items()} if gradient else None
     value = weight = 0.0
-    with _evaluating(model), torch.set_grad_enabled(gradient):
+    with evaluating(model), torch.set_grad_enabled(gradient):
         for batch in _real_batches(model, batches):
             if batch.frame_weights is not None:
                 batch.frame_weights = torch.ones_like(batch.frame_weights)
@@ -54,7 +54,7 @@ def recompute_batch_statistics(model: Model, batches: Iterable[Batch]) -> None:
         return
     seen = 0
     # Dropout stays off: the statistics are for a network that runs without it.
-    with _evaluating(model):
+    with evaluating(model):
         for batch in _real_batches(model, batches):
             frames = int(batch.lengths.sum())
             seen += frames
@@ -72,7 +72,7 @@ def _real_batches(model: Model, batches: Iterable[Batch]) -> Iterator[Batch]:
 
 
 @contextmanager
-def _evaluating(model: nn.Module) -> Iterator[None]:
+def evaluating(model: nn.Module) -> Iterator[None]:
     training = model.training
     model.eval()
     try:

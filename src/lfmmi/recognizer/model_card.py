@@ -158,6 +158,8 @@ def _provenance_rows(provenance: Mapping[str, Any]) -> Iterator[tuple[str, str]]
         amount = f"{provenance['train_utterances']:,} utterances"
         if provenance["train_hours"]:
             amount += f", {provenance['train_hours']:,.2f} hours"
+        if provenance["unlabeled_hours"]:
+            amount += f", and {provenance['unlabeled_hours']:,.2f} model-labelled hours"
         yield "Data", amount
     for name, metrics in provenance["metrics"].items():
         yield "Test", f"{name}: {_settings(metrics)}"

@@ -63,12 +63,16 @@ class TrainConfig:
         chunks, aligner = _parse_chunks(built_section(settings, "chunks"))
         if chunks is not None:
             check_chunks(data.loader, data.augment)
+        system = SystemConfig.parse(settings)
+        system.check_can_label(data.options)
+        if chunks is not None and data.options.get("unlabeled") is not None:
+            raise InputError("data.unlabeled trains on whole utterances. Drop chunks.frames.")
         return cls(
             run_dir=Path(str(settings["run_dir"])),
             overwrite=settings.get("overwrite", False),
             data=data,
             features=configured(FeatureConfig, "features", settings.get("features", {})),
-            system=SystemConfig.parse(settings),
+            system=system,
             chunks=chunks,
             aligner=aligner,
             optim=OptimConfig.parse(built_section(settings, "optim")),

@@ -75,7 +75,10 @@ def joined_members(system: System, members: Sequence[RunFolder]) -> System:
     ensemble = joined(system, [member.model for member in trained])
     first = trained[0].provenance
     ensemble.provenance = replace(
-        system.provenance, train_utterances=first.train_utterances, train_hours=first.train_hours
+        system.provenance,
+        train_utterances=first.train_utterances,
+        train_hours=first.train_hours,
+        unlabeled_hours=first.unlabeled_hours,
     )
     return ensemble
 
@@ -90,7 +93,7 @@ def joined(system: System, members: Sequence[Model]) -> System:
 
 
 def _member_settings(config: TrainConfig, index: int, folder: Path) -> dict[str, Any]:
-    """A member does not decode, since each would need its own copy of the graph."""
+    """A member decodes only to label audio, since each needs its own copy of the graph."""
     settings = config.settings
     run_dir = str(settings["run_dir"])
 
@@ -104,6 +107,8 @@ def _member_settings(config: TrainConfig, index: int, folder: Path) -> dict[str,
     decode = {"method": "none"}
     if "lm_order" in config.system.decode:
         decode["lm_order"] = config.system.decode["lm_order"]
+    if config.data.options.get("unlabeled") is not None:
+        decode = dict(config.system.decode)
     outputs = settings.keys() & {"logger", "callbacks", "trainer"}
     return {
         **settings,

@@ -41,11 +41,15 @@ def log_plan(trainer: pl.Trainer, data: SpeechDataModule) -> None:
         amount += f" ({minutes:.1f} minutes)" if minutes < 120 else f" ({minutes / 60:,.1f} hours)"
     held_out = 0 if data.corpus.val is None else len(data.corpus.val)
     logger.info("Data: %s to train on, and %s to validate on.", amount, f"{held_out:,}")
+    has_unlabeled = data.corpus.unlabeled is not None
+    if has_unlabeled:
+        logger.info("Unlabeled audio: %.2f hours, which the model labels.", data.unlabeled_hours())
     if trainer.max_steps >= 0:
         logger.info("Training for at most %d updates.", trainer.max_steps)
     elif trainer.max_epochs is not None and trainer.max_epochs > 0:
-        steps = data.steps_per_epoch(trainer.world_size)
-        logger.info("Training for %d epochs of %d batches.", trainer.max_epochs, steps)
+        # With unlabeled audio, the number of batches depends on the labels.
+        size = "" if has_unlabeled else f" of {data.steps_per_epoch(trainer.world_size)} batches"
+        logger.info("Training for %d epochs%s.", trainer.max_epochs, size)
     if is_text:
         logger.info("log_prob is per token, and should rise. word_ppl is the word perplexity.")
     else:

@@ -41,6 +41,7 @@ class RunFolder:
         self.record = path / "run.json"
         self.final = path / "final.ckpt"
         self.curves = path / "curves.png"
+        self.labels = path / "model-labelled.txt"
         self.checkpoints = path / "checkpoints"
         self.last = self.checkpoints / "last.ckpt"
         self.logs = path / "logs"

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 from lfmmi.audio.features import FeatureConfig
 from lfmmi.data.batching.config import LoaderConfig
 from lfmmi.data.inputs.augment import AugmentConfig
+from lfmmi.data.sources.request import UNLABELED
 from lfmmi.data.speech_data import SpeechData
 from lfmmi.lang.config import LangConfig
 from lfmmi.models.table import with_defaults
@@ -52,6 +53,7 @@ _SPLITS = {
     "data.train": "the training data",
     "data.val": "the validation data",
     "data.test": "the test data",
+    "data.unlabeled": "the unlabeled audio",
 }
 _USES_OF_DATA = ("data.cmvn", "data.weights")  # They choose no utterances.
 # The settings that name a file or folder, and what messages call it.
@@ -134,6 +136,7 @@ def current_record(settings: Settings, data: SpeechData | None) -> RunRecord:
         splits = data.fingerprints()
         digests["data.train"] = splits.pop("train", "none")
         digests["data.val"] = splits.pop("val", "none")
+        digests["data.unlabeled"] = splits.pop(UNLABELED, "none")
         digests["data.test"] = text_digest(sorted(map(" ".join, splits.items())))
         paths["lang.lexicon"] = paths["lang.lexicon"] or data.corpus.lexicon
         if paths["decode.lm"] == "corpus":

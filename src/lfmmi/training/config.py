@@ -104,6 +104,13 @@ class SystemConfig:
             sets_encoder_lr="encoder_lr_scale" in settings.get("optim", {}),
         )
 
+    def check_can_label(self, data_options: Settings) -> None:
+        if data_options.get("unlabeled") is not None and self.finetune_from is None:
+            raise InputError(
+                "data.unlabeled needs a trained model to label it. Add finetune_from=CHECKPOINT. "
+                "If you have none, first train without data.unlabeled."
+            )
+
     def optim_for(self, optim: OptimConfig, spec: Settings) -> OptimConfig:
         """The full rate would wreck a pretrained encoder that came with `finetune_from`."""
         pretrained = is_pretrained(spec.get("encoder", {}))

@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 
 from lfmmi.batch import Batch, naming_on_failure
-from lfmmi.data.batching.workers import cores_per_rank, torch_threads
+from lfmmi.data.batching.workers import search_threads
 from lfmmi.data.datamodule import SpeechDataModule
 from lfmmi.errors import InputError
 from lfmmi.evaluation.passes.split_metrics import SplitMetrics
@@ -30,6 +30,7 @@ from lfmmi.support.settings import check_integer
 from lfmmi.support.torch_compat import scale_all
 from lfmmi.training import compat
 from lfmmi.training.callbacks.averaging import EpochAveraging
+from lfmmi.training.callbacks.labelling import Labelling
 from lfmmi.training.callbacks.memory_probe import MemoryProbe
 from lfmmi.training.callbacks.non_finite import NonFiniteGuard
 from lfmmi.training.callbacks.position import DataPosition
@@ -50,6 +51,7 @@ _CALLBACKS = (
     DataPosition
     | NonFiniteGuard
     | LearningRateSchedule
+    | Labelling
     | MemoryProbe
     | EncoderFreeze
     | EpochAveraging
@@ -132,6 +134,7 @@ class SpeechModule(pl.LightningModule):
                 "finetune_lm_weight": finetune_lm_weight,
             }
         )
+        config.check_can_label(data.options)
         updates, schedule = OptimConfig.parse(optim or {}), SchedulerConfig.parse(scheduler or {})
         # Any checkpoint of one's own Trainer may be the last, so each holds `decode.lm`.
         system = new_system(config, data).with_own_lm()
@@ -344,18 +347,24 @@ class SpeechModule(pl.LightningModule):
     def _record_training_data(self, data: SpeechDataModule) -> None:
         train = data.corpus.train
         self.record(metrics={})
+        if data.labels is not None:  # A fit that goes on. Its start has counted the two sets apart.
+            return
         if train is not None and train.frame_weights is None:  # Chunks overlap, and would miscount.
             left_out = len(data.skipped("train")) - len(train.skipped)
             hours = data.training_frames * data.features.frame_shift / 3600
             self.record(
                 train_utterances=len(train) - left_out,
                 train_hours=hours if self.model.takes_audio else None,
+                unlabeled_hours=None if data.corpus.unlabeled is None else data.unlabeled_hours(),
             )
 
     def _training_callbacks(self, data: SpeechDataModule) -> list[pl.Callback]:
         self._guard = NonFiniteGuard(self._optim.max_bad_steps)
         self._schedule = LearningRateSchedule()
-        callbacks = [DataPosition(data), self._guard, self._schedule, MemoryProbe(data)]
+        callbacks = [DataPosition(data), self._guard, self._schedule]
+        if data.corpus.unlabeled is not None:
+            callbacks.append(Labelling(self.model, self.search, data))
+        callbacks.append(MemoryProbe(data))
         if not self.model.takes_audio:
             if self._optim.freeze_encoder or self._optim.encoder_lr_scale != 1:
                 raise InputError("This model has no encoder. Drop the optim settings for one.")
@@ -384,10 +393,7 @@ class SpeechModule(pl.LightningModule):
         search = self.search if decode else None
         if search is not None and not self.trainer.testing:
             search = search.words_only()
-        threads = torch.get_num_threads()
-        if self.device.type != "cpu":  # Launchers give torch one thread, and the search follows it.
-            threads = max(threads, cores_per_rank(self.trainer.num_devices))
-        with torch_threads(threads):
+        with search_threads(self.device, self.trainer.num_devices):
             scored = score_batch(self.model, batch, search)
         self._split_metrics[loader][1].update(batch, scored)
         return scored

@@ -41,6 +41,10 @@ class LoaderConfig:
             on a GPU of 16 GB or more.
         max_skipped: Training is refused if more than this share of the utterances, or of their
             audio, cannot be used. 1 accepts any.
+        relabel_every: after how many epochs the model labels `data.unlabeled` again. None keeps
+            the first labels.
+        transcribed_share: with `data.unlabeled`, the least share of an epoch's audio that has
+            transcripts. Those utterances are repeated as often as that takes.
     """
 
     max_frames: int | None = None
@@ -54,6 +58,8 @@ class LoaderConfig:
     decode_subset: int | None = 500
     default_max_frames: int = 5000
     max_skipped: float = MAX_SKIPPED
+    relabel_every: int | None = 3
+    transcribed_share: float = 0.15
 
     def __post_init__(self) -> None:
         check_integer("loader.default_max_frames", self.default_max_frames, 1)
@@ -76,6 +82,9 @@ class LoaderConfig:
         check_integer("loader.train_subset", self.train_subset, 1)
         check_flag("loader.on_the_fly", self.on_the_fly)
         check_number("loader.max_skipped", self.max_skipped, 0, 1)
+        if self.relabel_every is not None:
+            check_integer("loader.relabel_every", self.relabel_every, 1)
+        check_number("loader.transcribed_share", self.transcribed_share, 0, 0.9)
 
     def limits(self) -> BatchLimits:
         if self.max_frames is None and self.batch_size is None:

@@ -75,6 +75,12 @@ def cores_per_rank(ranks: int) -> int:
     return max(1, cores // ranks)
 
 
+def search_threads(device: torch.device, ranks: int) -> AbstractContextManager[None]:
+    """Beside a GPU, the search takes the rank's cores. Launchers give torch only one thread."""
+    threads = torch.get_num_threads()
+    return torch_threads(threads if device.type == "cpu" else max(threads, cores_per_rank(ranks)))
+
+
 def worker_count(tasks: int, jobs: int | None) -> int:
     """How many workers are worth starting, up to `jobs` or one per core; 0 means this process."""
     workers = min(jobs or usable_cores(), tasks // _TASKS_PER_WORKER)

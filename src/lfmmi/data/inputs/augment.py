@@ -46,6 +46,7 @@ class AugmentConfig:
             with float32 samples and a `numpy.random.Generator`. Each returns as many samples, and
             draws only from `rng`, so that resuming is exact. Give a command each as
             `{_target_:CLASS}`.
+        unlabeled_masking: how many times as many masks the audio of `data.unlabeled` gets.
     """
 
     speeds: Sequence[float] = (0.9, 1.0, 1.1)
@@ -61,6 +62,7 @@ class AugmentConfig:
     reverb_probability: float = 0.5
     volume: Sequence[float] | None = None
     transforms: Sequence[Callable[..., Any]] = ()
+    unlabeled_masking: int = 2
 
     def __post_init__(self) -> None:
         if not isinstance(self.speeds, list | tuple):
@@ -77,6 +79,7 @@ class AugmentConfig:
         check_number("augment.time_masks_per_second", self.time_masks_per_second, 0, 100)
         check_integer("augment.time_mask_frames", self.time_mask_frames, 0)
         check_number("augment.time_mask_fraction", self.time_mask_fraction, 0, 1)
+        check_integer("augment.unlabeled_masking", self.unlabeled_masking, 1, 10)
         _check_range("augment.noise_snr", self.noise_snr, -100, 100)
         check_number("augment.noise_probability", self.noise_probability, 0, 1)
         check_number("augment.reverb_probability", self.reverb_probability, 0, 1)

@@ -21,7 +21,7 @@ from lfmmi.data.sources.lhotse.manifest_files import holds_manifests
 from lfmmi.data.sources.lhotse.manifests import has_audio, read_manifests, without_features
 from lfmmi.data.sources.listing import Line, listed_split
 from lfmmi.data.sources.nemo import is_nemo_line, read_nemo
-from lfmmi.data.sources.request import Request, as_path, set_key
+from lfmmi.data.sources.request import UNLABELED, Request, as_path, set_key
 from lfmmi.errors import InputError
 from lfmmi.files.text import read_lines
 from lfmmi.support.settings import configured
@@ -55,7 +55,7 @@ def load_auto(options: dict[str, Any], request: Request) -> Corpus:
     for name, places in sets.items():
         parts: dict[str, Split | None] = {"kaldi": directories.get(name), "lhotse": cuts.get(name)}
         if "listing" in places:
-            lines = _listed_lines(places["listing"], request.problems)
+            lines = _listed_lines(places["listing"], request.problems, with_text=name != UNLABELED)
             parts["listing"] = listed_split(name, lines, request.problems)
         if "librispeech" in places:
             read = [read_part(name, part, request.problems) for part in places["librispeech"]]
@@ -117,12 +117,15 @@ def _first_lines(path: Path) -> list[str]:
     return []
 
 
-def _listed_lines(manifests: list[Path], problems: Problems) -> Iterator[Line]:
+def _listed_lines(manifests: list[Path], problems: Problems, with_text: bool) -> Iterator[Line]:
     for manifest in manifests:
         is_nemo = any(map(is_nemo_line, _first_lines(manifest)))
-        read = read_nemo if is_nemo else read_common_voice
         try:
-            yield from read(manifest, problems)
+            if is_nemo:
+                yield from read_nemo(manifest, problems, with_text=with_text)
+            else:
+                for line in read_common_voice(manifest, problems):
+                    yield line if with_text else line._replace(text=None)
         except InputError as error:
             problems.error(str(error))
 

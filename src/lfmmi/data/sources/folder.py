@@ -13,7 +13,7 @@ from lfmmi.audio.reading import AudioFile
 from lfmmi.data.columns import Mapped
 from lfmmi.data.corpus import NO_AUDIO, NO_TRANSCRIPT, Corpus, Problems, Skip, Split
 from lfmmi.data.joining import join_splits
-from lfmmi.data.sources.request import Request, SetOptions
+from lfmmi.data.sources.request import UNLABELED, Request, SetOptions
 from lfmmi.errors import InputError
 from lfmmi.files.strings import Strings
 from lfmmi.files.written import was_written
@@ -56,7 +56,8 @@ def read_folders(name: str, folders: list[Path], problems: Problems) -> Split:
 
 
 def _read_folder(name: str, folder: Path, prefix: str, problems: Problems) -> Split:
-    recordings, transcripts = _find_files(folder, problems)
+    recordings, texts_found = _find_files(folder, problems)
+    transcripts = {} if name == UNLABELED else _matched(texts_found, recordings, problems)
     prefix = "_".join(prefix.split())
     transcribed = not transcripts.keys().isdisjoint(recordings)
     if recordings and not transcribed and name in ("train", "val"):
@@ -108,7 +109,7 @@ def _read_texts(transcripts: dict[str, str], problems: Problems) -> dict[str, st
 
 
 def _find_files(folder: Path, problems: Problems) -> tuple[dict[str, str], dict[str, str]]:
-    """The paths of the recordings and of the transcripts, by id."""
+    """The paths of the recordings and of the text files, by id."""
     paths = list(visible_files(folder.absolute()))
     warn_of_other_files(folder, paths)
 
@@ -120,12 +121,12 @@ def _find_files(folder: Path, problems: Problems) -> tuple[dict[str, str], dict[
         key = id_of(path)
         if recordings.setdefault(key, path) != path:
             problems.error(f"{recordings[key]} and {path} are both {key}. Rename or remove one.")
-    transcripts: dict[str, str] = {}
+    texts: dict[str, str] = {}
     for suffix in TRANSCRIPT_SUFFIXES:
         for path in paths:
             if path.lower().endswith(suffix):
-                transcripts.setdefault(id_of(path), path)
-    return recordings, _matched(transcripts, recordings, problems)
+                texts.setdefault(id_of(path), path)
+    return recordings, texts
 
 
 def _matched(

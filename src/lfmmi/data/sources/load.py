@@ -18,6 +18,7 @@ from lfmmi.data.corpus import Corpus, Problems, Split, log_skips
 from lfmmi.data.sources.lhotse.cutsets import fixed_seed
 from lfmmi.data.sources.mixture import load_mixture
 from lfmmi.data.sources.request import Request, set_key
+from lfmmi.data.sources.unlabeled import with_unlabeled
 from lfmmi.errors import InputError
 from lfmmi.files.text import StrPath
 from lfmmi.support.registry import Registry
@@ -67,13 +68,15 @@ def load_corpus(
     """Read the `splits` of the corpus that `options["kind"]` names.
 
     Every kind also takes `val_fraction`, the share of training data to hold out when there is no
-    validation set (0 for none), `normalize_text`, and `weights`, one for each entry of `train`.
+    validation set (0 for none), `normalize_text`, `weights`, one for each entry of `train`, and
+    `unlabeled`, which is read along with `train`.
     """
     options, wanted = dict(options), tuple(splits)
     kind = options.pop("kind", None)
     fraction = options.pop("val_fraction", 0.05)
     normalize = options.pop("normalize_text", False)
     weights = options.pop("weights", None)
+    unlabeled = options.pop("unlabeled", None)
     load = CORPORA[kind]
     check_number("data.val_fraction", fraction, 0, 0.5)
     check_flag("data.normalize_text", normalize)
@@ -94,6 +97,8 @@ def load_corpus(
         corpus, sets = load(options, request), None
     if "train" in wanted and corpus.train is None and not request.problems.errors:
         raise InputError("There is no training data. Set data.train.")
+    if unlabeled is not None and "train" in wanted:
+        corpus = with_unlabeled(corpus, unlabeled, kind, options, request)
 
     splits_read = corpus.splits()
     for name, split in splits_read.items():

@@ -23,16 +23,16 @@ def is_nemo_line(line: str) -> bool:
     return any(f'"{key}"' in line for key in AUDIO_KEYS) and '"supervisions"' not in line
 
 
-def read_nemo(manifest: Path, problems: Problems) -> Iterator[Line]:
+def read_nemo(manifest: Path, problems: Problems, *, with_text: bool = True) -> Iterator[Line]:
     for number, text in read_lines(manifest):
         where = f"{manifest}:{number}"
         try:
-            yield _parse(text, manifest, where)
+            yield _parse(text, manifest, where, with_text)
         except InputError as error:
             problems.error(f"{where}: {error}")
 
 
-def _parse(line: str, manifest: Path, where: str) -> Line:
+def _parse(line: str, manifest: Path, where: str, with_text: bool) -> Line:
     try:
         entry = json.loads(line)
     except (ValueError, RecursionError) as error:
@@ -40,8 +40,8 @@ def _parse(line: str, manifest: Path, where: str) -> Line:
         raise InputError(f"not a line of JSON ({said}). Write one object on each line.") from None
     if not isinstance(entry, dict) or not (audio := _string(entry, *AUDIO_KEYS)):
         raise InputError("it has no audio_filepath. Write one object on each line, with that key.")
-    text = _string(entry, *_TEXT_KEYS)
-    if text is None and (text_file := _string(entry, "text_filepath")):
+    text = _string(entry, *_TEXT_KEYS) if with_text else None
+    if with_text and text is None and (text_file := _string(entry, "text_filepath")):
         text = read_whole(_located(text_file, manifest))
     return Line(
         where,

@@ -14,6 +14,9 @@ from lfmmi.errors import InputError
 
 logger = logging.getLogger(__name__)
 
+# The name of the split that `data.unlabeled` gives. No reader takes a transcript for it.
+UNLABELED = "unlabeled audio"
+
 
 @dataclass(frozen=True)
 class Request:
@@ -70,6 +73,8 @@ class SetOptions:
 
 def set_key(name: str) -> str:
     """The setting that gives the split of this name."""
+    if name == UNLABELED:
+        return "data.unlabeled"
     return f"data.{name}" if name in ("train", "val", "test") else f"data.test.{name}"
 
 

@@ -134,18 +134,18 @@ class Checkpointer(pl.callbacks.Checkpoint):
             elif trainer.world_size > 1 and not module.any_rank_stops:
                 return  # The stop flag came with the update's all-reduce; skip a second sync.
             try:
-                self._stop_if_asked(trainer)
+                self.stop_if_asked(trainer)
             except (Interrupted, OutOfTime):
                 compat.flush_step_metrics(trainer)
                 raise
 
     def on_validation_batch_end(self, trainer: pl.Trainer, *_: Any, **__: Any) -> None:
         if self._interruptions.deferred and trainer.global_step > self._step_before:
-            self._stop_if_asked(trainer)
+            self.stop_if_asked(trainer)
 
     def on_train_end(self, trainer: pl.Trainer, *_: Any) -> None:
         self._deadline = math.inf
-        self._stop_if_asked(trainer)
+        self.stop_if_asked(trainer)
         self._interruptions.deferred = False
         if self._interruptions.urgency:  # It came during the last vote, after the last save.
             raise Interrupted
@@ -163,7 +163,7 @@ class Checkpointer(pl.callbacks.Checkpoint):
                 self._epoch_path(number).unlink(missing_ok=True)
         self._saved_step = trainer.global_step
 
-    def _stop_if_asked(self, trainer: pl.Trainer) -> None:
+    def stop_if_asked(self, trainer: pl.Trainer) -> None:
         """A signal reaches the ranks at different times, or only one of them, so they vote."""
         votes = [self._interruptions.urgency, int(self._is_late())]
         if trainer.world_size > 1:

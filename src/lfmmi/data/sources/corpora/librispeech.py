@@ -3,7 +3,7 @@
 import hashlib
 import logging
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -21,7 +21,7 @@ from lfmmi.data.sources.corpora.download import (
 )
 from lfmmi.data.sources.kaldi.directory import find_files, read_split
 from lfmmi.data.sources.kaldi.options import KaldiOptions
-from lfmmi.data.sources.request import Request, as_path
+from lfmmi.data.sources.request import UNLABELED, Request, as_path
 from lfmmi.errors import InputError
 from lfmmi.files.atomic import write_text
 from lfmmi.files.cache import locked
@@ -76,14 +76,7 @@ def load_librispeech(options: dict[str, Any], request: Request) -> Corpus:
     given = configured(LibriSpeechOptions, "data", options)
     check_choice("data.lm", given.lm, LMS)
     parts = {name: _parts(given, name, request) for name in ("train", "val", "test")}
-    if given.root is None:
-        root = _download(given, [part for names in parts.values() for part in names])
-    else:
-        root = as_path(given.root, "data.root")
-        if not root.is_dir():
-            advice = path_advice(root, "Set data.root to the folder that holds the parts.")
-            raise InputError(f"{root}: not a directory. {advice}")
-        root = (root / "LibriSpeech" if (root / "LibriSpeech").is_dir() else root).absolute()
+    root = _root(given, [part for names in parts.values() for part in names])
     folder = request.cache_dir.absolute() / "librispeech"
 
     def read(name: str, names: list[str]) -> Split:
@@ -98,6 +91,26 @@ def load_librispeech(options: dict[str, Any], request: Request) -> Corpus:
         lexicon=None if lexicon is None else _with_unknown_word(lexicon, folder),
         word_lm=_official_file(root, given.lm, "decode.lm"),
     )
+
+
+def part_folders(options: Mapping[str, Any], places: Sequence[Any]) -> list[Any]:
+    """The places, with the folder of each one that is the name of an official part."""
+    names = [place for place in places if isinstance(place, str) and place in PARTS]
+    root = _root(configured(LibriSpeechOptions, "data", options), names)
+    return [
+        root / place if isinstance(place, str) and place in names else place for place in places
+    ]
+
+
+def _root(given: LibriSpeechOptions, parts: list[str]) -> Path:
+    """The folder that holds the parts, which are downloaded unless the user has named one."""
+    if given.root is None:
+        return _download(given, parts)
+    root = as_path(given.root, "data.root")
+    if not root.is_dir():
+        advice = path_advice(root, "Set data.root to the folder that holds the parts.")
+        raise InputError(f"{root}: not a directory. {advice}")
+    return (root / "LibriSpeech" if (root / "LibriSpeech").is_dir() else root).absolute()
 
 
 def _parts(given: LibriSpeechOptions, name: str, request: Request) -> list[str]:
@@ -173,10 +186,16 @@ def _digest(stamp: str) -> str:
 
 def read_part(name: str, part: Path, problems: Problems) -> Split:
     """Its utterances, sorted by id."""
+    with_text = name != UNLABELED
     if (part / "wav.scp").exists():
-        return read_split(name, find_files(part, "audio"), KaldiOptions(), None, problems.error)
+        tables = find_files(part, "audio")
+        if not with_text:
+            tables.pop("text", None)
+        return read_split(name, tables, KaldiOptions(), None, problems.error)
     files: dict[str, str] = {}
-    lines = sorted(_walk(part, files))
+    lines = sorted(_walk(part, files, with_text))
+    if not with_text:
+        lines = [(key, path, "") for key, path in sorted(files.items())]
     if not lines:
         advice = "Set data.root to the folder that holds the parts, and name those you have."
         raise InputError(f"{part}: no such part of LibriSpeech here. {path_advice(part, advice)}")
@@ -202,7 +221,7 @@ def _speaker(key: str) -> str:
     return key.partition("-")[0]
 
 
-def _walk(part: Path, files: dict[str, str]) -> Iterator[tuple[str, str, str]]:
+def _walk(part: Path, files: dict[str, str], with_text: bool) -> Iterator[tuple[str, str, str]]:
     """Yield each transcript's id, `file:line` and text, and put each id's audio in `files`."""
     with progress(f"Listing {part.name}", None, "files") as advance:
         for parent, _, names in os.walk(part, followlinks=True):
@@ -210,7 +229,7 @@ def _walk(part: Path, files: dict[str, str]) -> Iterator[tuple[str, str, str]]:
                 path = os.path.join(parent, name)
                 if name.endswith(".flac"):
                     files[name.removesuffix(".flac")] = path
-                elif name.endswith(".trans.txt"):
+                elif with_text and name.endswith(".trans.txt"):
                     for number, line in read_lines(path):
                         key, *words = line.split()
                         yield key, f"{path}:{number}", " ".join(words)

@@ -13,7 +13,7 @@ from lfmmi.data.sources.kaldi.directory import find_files, read_split
 from lfmmi.data.sources.kaldi.options import KaldiOptions
 from lfmmi.data.sources.kaldi.recordings import audio_is_available
 from lfmmi.data.sources.kaldi.supervision import Experiment, Numerators
-from lfmmi.data.sources.request import Request, log_audio_preferred
+from lfmmi.data.sources.request import UNLABELED, Request, log_audio_preferred
 from lfmmi.errors import InputError
 from lfmmi.support.settings import configured
 
@@ -42,6 +42,8 @@ def load_kaldi(options: Mapping[str, Any], request: Request) -> Corpus:
         for directory in directories:
             try:
                 files = find_files(directory, source)
+                if name == UNLABELED:
+                    files.pop("text", None)
                 needs_text = name in ("train", "val") and not config.imports_graphs
                 if needs_text and "text" not in files:
                     raise InputError(

@@ -37,6 +37,11 @@ class CutPart:
     def load(self) -> tuple[Samples, int]:
         return load_audio(*json.loads(self.description))
 
+    def part(self, start: float, end: float) -> CutPart:
+        """From `start` to `end`, in seconds after its own start."""
+        cut, offset, _, channels = json.loads(self.description)
+        return CutPart(describe(cut, offset + start, end - start, channels))
+
     def fingerprint(self) -> str:
         cut = json.loads(self.description)[0]
         stamps = [_stamp(entry) for entry in nested(cut, skip=()) if _is_source(entry)]

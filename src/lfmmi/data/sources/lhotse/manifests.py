@@ -31,7 +31,7 @@ from lfmmi.data.sources.lhotse.cuts import CutPart, load_stored, stored_stamp
 from lfmmi.data.sources.lhotse.cutsets import fixed_seed
 from lfmmi.data.sources.lhotse.manifest_files import files_read, manifest_entries
 from lfmmi.data.sources.lhotse.reader import ManifestReader
-from lfmmi.data.sources.request import Request, SetOptions, log_audio_preferred, set_key
+from lfmmi.data.sources.request import UNLABELED, Request, SetOptions, log_audio_preferred, set_key
 from lfmmi.errors import InputError
 from lfmmi.files.strings import Strings
 from lfmmi.support.progress import progress
@@ -78,7 +78,8 @@ def read_manifests(name: str, value: Any, request: Request, *, allow_pipes: bool
     """One split from a manifest, a folder of them, a `CutSet`, or a list of these."""
 
     def read() -> Columns:
-        reader = ManifestReader(request.problems, None if allow_pipes else PIPE_REFUSAL)
+        refusal = None if allow_pipes else PIPE_REFUSAL
+        reader = ManifestReader(request.problems, refusal, with_text=name != UNLABELED)
         entries = manifest_entries(value, set_key(name), request.cache_dir, request.problems)
         with fixed_seed(name), progress(f"Reading {name}", None, "entries") as advance:
             reader.read(entries, advance)

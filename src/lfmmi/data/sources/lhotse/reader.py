@@ -54,14 +54,29 @@ class _Cut(NamedTuple):
     has_audio: bool
 
 
+class _WholeCut(NamedTuple):
+    """Stands in for the supervision of a cut that has none."""
+
+    id: str
+    recording_id: str
+    duration: float
+    start: float = 0.0
+    text: str = ""
+    speaker: None = None
+    channel: None = None
+
+
 class ManifestReader:
     """Fills `columns`.
 
     Args:
         pipe_refusal: the message for an entry that is a command, or None if those are allowed.
+        with_text: if False, every text is empty, and a cut or recording that has no supervision
+            is an utterance itself, of any length.
     """
 
-    def __init__(self, problems: Problems, pipe_refusal: str | None) -> None:
+    def __init__(self, problems: Problems, pipe_refusal: str | None, *, with_text: bool) -> None:
+        self._with_text = with_text
         self._problems, self._pipe_refusal = problems, pipe_refusal
         self.columns = Columns()
         # Recordings and supervisions wait to be joined as JSON: dictionaries take ten times the
@@ -73,6 +88,8 @@ class ManifestReader:
         for path, where, entry in entries:
             with checked(where, self._problems):
                 entry.pop("custom", None)
+                if not self._with_text:
+                    _blank_texts(entry)
                 if "recording_id" in entry and "storage_type" not in entry:
                     entry.pop("alignment", None)
                     self._supervisions.append(json.dumps(entry))
@@ -112,7 +129,16 @@ class ManifestReader:
                 recording = json.loads(self._recordings[recording_id][1])
                 cut = whole_cut(recording, supervision["id"], supervision.get("channel", 0))
                 self._add_cut(cut | {"supervisions": [supervision]}, where, offset=0)
-        skipped += [Skip(key, NO_TRANSCRIPT, self._recordings[key][0]) for key in sorted(unused)]
+        for key in sorted(unused):
+            where, line = self._recordings[key]
+            if self._with_text:
+                skipped.append(Skip(key, NO_TRANSCRIPT, where))
+                continue
+            with checked(where, self._problems):
+                recording = json.loads(line)
+                channels = [c for source in recording["sources"] for c in source["channels"]]
+                channel = channels if len(channels) > 1 else channels[0]
+                self._add_cut(whole_cut(recording, key, channel), where)
 
     def _add_cut(self, entry: Entry, where: str, offset: float = 0.0) -> None:
         _update_old_types(entry)
@@ -135,8 +161,10 @@ class ManifestReader:
             raise ValueError(f"a frame shift of {shift} s")
         has_audio = all(track.has_recording for track, _ in tracks)
         cut = _Cut(entry, parsed, _kaldi_key(_name(parsed.id)), where, length, shift, has_audio)
-        if not spoken:
+        if not spoken and self._with_text:
             self.columns.skipped.append(Skip(cut.id, NO_TRANSCRIPT, where))
+        elif not spoken:
+            spoken = [(_WholeCut(cut.id, cut.id, length), 0.0)]
         for supervision, begin in spoken:
             name = _name(parsed.id if len(spoken) == 1 else supervision.id)
             self._add_utterance(cut, name, supervision, seconds(supervision.start) + begin)
@@ -158,7 +186,7 @@ class ManifestReader:
         if duration <= 0:
             columns.skipped.append(Skip(key, "no duration", where, text, speaker))
             return
-        if duration > MAX_UTTERANCE_SECONDS:
+        if duration > MAX_UTTERANCE_SECONDS and self._with_text:
             raise InputError(
                 f"{key} lasts {duration:.0f} s, and the limit is {MAX_UTTERANCE_SECONDS} s. "
                 "Divide it into segments."
@@ -180,6 +208,15 @@ class ManifestReader:
             columns.no_audio = columns.no_audio or where
         if not cut.frame_shift:
             columns.no_features = columns.no_features or where
+
+
+def _blank_texts(entry: Entry) -> None:
+    """Those of a supervision, or of all the supervisions within a cut."""
+    if "recording_id" in entry and "storage_type" not in entry:
+        entry["text"] = ""
+    for inner in nested(entry):
+        for supervision in inner.get("supervisions") or ():
+            supervision["text"] = ""
 
 
 def _without_speech(key: str, reason: str, where: str, text: Any, speaker: Any) -> Skip:
