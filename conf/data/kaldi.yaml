@@ -1,20 +1,32 @@
-# Kaldi data directories; see docs/kaldi.md.
+# Kaldi data directories. The settings from `numerators` on train with Kaldi's own graphs, instead
+# of building graphs from the transcripts.
 kind: kaldi
 train: null
-weights: null  # How often an epoch sees each entry of train, such as [1, 0.5]. Null: once each.
-val: null # By default, val_fraction of train is held out.
-test: null # A directory, a list of them, or {name: directory, ...}.
-unlabeled: null  # Audio without transcripts, that the model of finetune_from labels and learns from.
+weights: null
+val: null
+test: null
+unlabeled: null
 val_fraction: 0.05
 normalize_text: false
 
-cmvn: mean # What cmvn.scp is used for: mean, mean_variance or none.
-allow_pipes: false # Whether to run the commands in wav.scp.
+# How `cmvn.scp` normalises stored features: `mean`, `mean_variance` or `none`. Give the same in
+# evaluation.
+cmvn: mean
+# Run the shell commands that `wav.scp` or a manifest holds. Allow this only for files that you
+# trust.
+allow_pipes: false
 
-# Kaldi's own graphs, instead of those built from the transcripts. Numerators and alignments are
-# each a file, a pattern such as fst.*.scp, or a list, and are looked up by id for every split.
-numerators: null # Labels are pdf + 1, or transition ids if there is a transition_model.
-alignments: null # Transition ids, at the model's output frame rate.
-denominator: null # den.fst
-normalization: null # normalization.fst; by default it is computed from the denominator.
-transition_model: null # 0.trans_mdl or final.mdl
+# Each utterance's graph: an scp file, an archive, a pattern such as `fst.*.scp`, or a list. They
+# are looked up by id for every set. Labels are pdf + 1, or transition ids if there is a
+# `transition_model`.
+numerators: null
+# Alignments in transition ids, at the model's output frame rate. They are given as `numerators`
+# are.
+alignments: null
+denominator: null  # Kaldi's `den.fst`.
+# Kaldi's `normalization.fst`. `null` computes it from the denominator, which gives a path's first
+# arc a little more weight than Kaldi's file does.
+normalization: null
+# Kaldi's `0.trans_mdl` or `final.mdl`. It gives the number of pdfs, so give it if Kaldi is to
+# decode.
+transition_model: null

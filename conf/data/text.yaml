@@ -1,7 +1,7 @@
-# Plain or compressed text, a sentence a line, for model=lm.
+# Plain or compressed text with one sentence on each line, for `model=lm`.
 kind: text
 train: null
 val: null
-test: null  # Or several, by name: {news: a.txt, books: b.txt.gz}
-val_fraction: 0.05  # Held out of training when there is no validation set; 0 for none.
-normalize_text: false  # Lower-case, and remove punctuation and bracketed noises.
+test: null
+val_fraction: 0.05
+normalize_text: false

@@ -13,9 +13,17 @@ from lfmmi.support.torch_compat import AnyBatchNorm
 
 
 class TotalObjective(NamedTuple):
-    value: float  # The summed log-probability and l2 term of every named output.
-    weight: float  # The frames behind it.
-    gradient: dict[str, Tensor] | None  # Of `value`, by parameter name.
+    """What `total_objective` returns.
+
+    Attributes:
+        value: the summed log-probability and l2 term of every named output.
+        weight: the number of frames that were summed over.
+        gradient: the gradient of `value`, by parameter name, if it was asked for.
+    """
+
+    value: float
+    weight: float
+    gradient: dict[str, Tensor] | None
 
 
 def total_objective(

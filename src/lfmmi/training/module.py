@@ -59,7 +59,9 @@ _CALLBACKS = (
 
 
 class SpeechModule(pl.LightningModule):
-    """Make one with `for_data` or `load_from_checkpoint`, and fit it on a `SpeechDataModule`.
+    """Any of lfmmi's models as a LightningModule, for a Trainer of your own.
+
+    Make one with `for_data` or `load_from_checkpoint`, and fit it on a `SpeechDataModule`.
 
     A step's loss is a sum over its utterances. The gradient is divided, once an update, by the
     frames of all ranks and accumulated batches, so it does not depend on how the data was split.
@@ -110,7 +112,8 @@ class SpeechModule(pl.LightningModule):
     ) -> Self:
         """Build the units, graphs, word LM and a new model from the training data, and its seed.
 
-        Each mapping takes the keys of that section of `conf/`, and has its defaults.
+        `model`, `lang`, `decode`, `optim` and `scheduler` take the settings of those sections, as
+        dictionaries.
 
         Args:
             init_from: a checkpoint whose encoder starts this model.

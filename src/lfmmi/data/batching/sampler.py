@@ -155,7 +155,7 @@ class LengthSampler:
                 "The training set had %d utterances and now has %d, so epoch %d starts again.",
                 state["utterances"],
                 len(done),
-                self.epoch,
+                self.epoch + 1,
             )
         self._resume(done, state["steps"])
 
