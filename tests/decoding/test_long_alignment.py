@@ -101,6 +101,26 @@ def test_a_chapter_is_found_in_a_whole_book_at_a_cost_that_follows_the_audio(let
     assert cells[0] < 0.12
 
 
+def test_text_far_from_all_that_was_said_gets_no_states(letters, monkeypatch):
+    said, states, search = random_words(120, 4), [], banded_viterbi.banded_best_path
+
+    def counting(arcs, *others):
+        states.append(len(arcs.offsets))
+        return search(arcs, *others)
+
+    monkeypatch.setattr("lfmmi.decoding.alignment.long_text.banded_best_path", counting)
+    scores, starts = speak(letters, said)
+    for unsaid in (random_words(1000, 5), random_words(4000, 5)):
+        size = len(unsaid)
+        # Word 90 is misread, and must keep its place in the whole text.
+        book = [*unsaid, *said[:60], *unsaid, *said[60:90], "lkjihgf", *said[91:], *unsaid]
+        found = aligned(letters, scores, book)
+        expected = [*range(size, size + 60), *range(2 * size + 60, 2 * size + 120)]
+        assert [w.index for w in found.words] == expected
+        assert np.abs(np.array([w.start for w in found.words]) - starts).max() <= 3
+    assert states[1] < 1.1 * states[0]
+
+
 def test_a_text_that_repeats_itself_keeps_pace(letters):
     said = random_words(20, 7) * 30
     scores, starts = speak(letters, said)
@@ -109,7 +129,8 @@ def test_a_text_that_repeats_itself_keeps_pace(letters):
 
 def test_with_no_anchor_the_band_is_narrow_and_joins_both_ends():
     none = np.zeros(0, np.int64)
-    low, high = anchors.word_band(none, none, none, none, (100_000, 9000), STEP)
+    ends = anchors.find_anchors(none, none, none, none, (100_000, 9000))
+    low, high = anchors.word_band(ends, STEP)
     assert (low[0], high[-1]) == (0, 9000) and (low[1:] <= high[:-1]).all()
     assert (high - low).max() < 900
 

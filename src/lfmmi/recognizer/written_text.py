@@ -26,7 +26,7 @@ _LETTERS_PER_DIGIT = 8
 _Reading = tuple[str, ...]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class WrittenWord:
     """A word as the user wrote it, on a `line` counted from 1.
 
@@ -62,6 +62,7 @@ class TextReader:
         self._words = set(lang.units.words)
         self._listed = Vocabulary(self._words) if self._words else None
         self._cache: dict[tuple[str, int, bool], WrittenWord | None] = {}
+        self._spellings: dict[str, str] = {}
         if unknown_word is not None and not lang.units.own_spellings(unknown_word):
             raise InputError(
                 f"The model has no lang.unknown_word {unknown_word!r}. Add it with lang.lexicon, "
@@ -84,15 +85,18 @@ class TextReader:
                     self._cache[key] = self._word(token, forced)
                 if word := self._cache[key]:
                     unspaced = bool(found) and not needs_space(found[-1].label, word.label)
-                    model = replace(
-                        word.model,
+                    model = TextWord(
+                        word.model.readings,
+                        word.model.filler,
                         after_break=after_break,
                         needs_separator=not unspaced,
                         doubtful=token.start in doubtful,
                     )
-                    placed = replace(
-                        word,
-                        model=model,
+                    placed = WrittenWord(
+                        word.label,
+                        model,
+                        word.spoken,
+                        word.is_unknown,
                         with_marks=opening + token.text,
                         line=number,
                         space_before=token.space_before and (token.start > 0 or not unspaced),
@@ -185,7 +189,11 @@ class TextReader:
 
     def _spelling(self, word: str) -> str:
         """A form of a lower-case word that the model has, without its accents if need be."""
-        word = self._with_its_capitals(word)
+        if word not in self._spellings:  # The readings of numerals have few words between them.
+            self._spellings[word] = self._find_spelling(self._with_its_capitals(word))
+        return self._spellings[word]
+
+    def _find_spelling(self, word: str) -> str:
         letters = unicodedata.normalize("NFD", word)
         plain = "".join(letter for letter in letters if not unicodedata.combining(letter))
         forms = [form for base in (word, plain) for form in (base, base.title(), base.upper())]

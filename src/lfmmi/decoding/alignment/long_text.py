@@ -10,18 +10,25 @@ from __future__ import annotations
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
-from lfmmi.decoding.alignment.anchors import word_band
+from lfmmi.decoding.alignment.anchors import Anchors, find_anchors, word_band, words_within_reach
 from lfmmi.decoding.alignment.banded_viterbi import banded_best_path
 from lfmmi.decoding.alignment.confidence import FILLER_SCORE, MIN_POSTERIOR, MIN_SCORE, word_score
 from lfmmi.decoding.alignment.forced import Segment
 from lfmmi.decoding.alignment.posteriors import checked_scores, column_posteriors, token_posteriors
-from lfmmi.decoding.alignment.text_graph import BETWEEN_WORDS, FILLER, GARBAGE, TextGraph, TextWord
+from lfmmi.decoding.alignment.text_graph import (
+    BETWEEN_WORDS,
+    FILLER,
+    GARBAGE,
+    TextGraph,
+    TextWord,
+    text_columns,
+)
 from lfmmi.lang.lang import Lang
 from lfmmi.support.arrays import Floats, Ints
 from lfmmi.support.masks import runs
@@ -76,17 +83,22 @@ def align_long(
     lang: Lang, pieces: Iterable[Any], words: Sequence[TextWord], frame_seconds: float
 ) -> LongAlignment:
     """Align `words` with the (frames, classes) scores of a recording's pieces, end to end."""
-    graph = TextGraph(lang, words, frame_seconds)
-    frames = _read_frames(lang, pieces, graph.columns)
+    columns = text_columns(lang, words)
+    frames = _read_frames(lang, pieces, columns)
     if not len(frames.heard):
         return LongAlignment([], [], [])
     _score_garbage(lang, frames, frame_seconds)
-    low, high = _band(frames.heard, words, frame_seconds)
+    anchors = _anchors(frames.heard, words)
+    kept = words_within_reach(anchors, frame_seconds)
+    candidates = [words[index] for index in kept.tolist()]
+    graph = TextGraph(lang, candidates, columns, frame_seconds)
+    low, high = word_band(Anchors(anchors.frames, kept.searchsorted(anchors.words)), frame_seconds)
     band = graph.gaps[np.r_[0, low]], graph.gaps[np.r_[high[0], high] + 1]
     path = banded_best_path(graph.arcs, frames.relative, *band)
     assert path is not None  # Garbage can read every frame, and skip every word.
     states = np.searchsorted(graph.arcs.offsets, path[1:], side="right") - 1
-    placed, phones = _place_words(lang, graph, frames, states, words)
+    found, phones = _place_words(lang, graph, frames, states, candidates)
+    placed = {kept.item(n): replace(word, index=kept.item(n)) for n, word in found.items()}
 
     extra_speech = []
     indices, starts = [-1, *placed, len(words)], [word.start for word in placed.values()]
@@ -117,18 +129,19 @@ def _score_garbage(lang: Lang, frames: _Frames, frame_seconds: float) -> None:
     frames.relative[1:, -1] = -np.where(is_speech, _GARBAGE_COST, _GARBAGE_COST_IN_PAUSES) * scale
 
 
-def _band(heard: Ints, words: Sequence[TextWord], frame_seconds: float) -> tuple[Ints, Ints]:
-    """`word_band`, from the tokens that were heard and each word's likeliest spelling."""
+def _anchors(heard: Ints, words: Sequence[TextWord]) -> Anchors:
+    """Between the tokens that were heard and each word's likeliest spelling."""
     onsets = np.flatnonzero((np.diff(heard, prepend=0) != 0) & (heard > 0))
-    written = [
-        (token, index)
-        for index, word in enumerate(words)
-        if word.readings
-        for spellings in word.readings[0]
-        for token in spellings[0].tokens
-    ]
-    tokens, owners = np.array(written, np.int64).reshape(-1, 2).T
-    return word_band(heard[onsets], onsets, tokens, owners, (len(heard), len(words)), frame_seconds)
+    written: list[int] = []
+    ends = [0]
+    for word in words:
+        if word.readings:
+            for spellings in word.readings[0]:
+                written += spellings[0].tokens
+        ends.append(len(written))
+    owners = np.repeat(np.arange(len(words)), np.diff(ends))
+    shape = len(heard), len(words)
+    return find_anchors(heard[onsets], onsets, np.array(written, np.int64), owners, shape)
 
 
 def _read_frames(lang: Lang, pieces: Iterable[Any], columns: Ints) -> _Frames:

@@ -13,6 +13,7 @@ from array import array
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +21,7 @@ import numpy as np
 from lfmmi.decoding.alignment.banded_viterbi import EPSILON, ArcsByTarget
 from lfmmi.lang.grammar.sentence import Spellings
 from lfmmi.lang.lang import Lang
+from lfmmi.support.arrays import Ints
 
 # What a state reads, if not a token.
 GARBAGE, FILLER = -1, -2
@@ -40,7 +42,7 @@ _FILLER_SLACK_SECONDS = 0.4
 _MAX_FILLER_SECONDS = 6.0
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class TextWord:
     """A written word.
 
@@ -68,17 +70,33 @@ class _End(NamedTuple):
     weight: float = 0.0
 
 
+def text_columns(lang: Lang, words: Sequence[TextWord]) -> Ints:
+    """The model's columns that a graph of these words may read, in order."""
+    tokens = {0, lang.units.silence or 0, lang.units.separator or 0}
+    # The occurrences of a word share their readings.
+    for readings in {id(word.readings): word.readings for word in words}.values():
+        for spellings in chain.from_iterable(readings):
+            for spelling in spellings:
+                tokens.update(spelling.tokens)
+    return np.flatnonzero(np.isin(lang.hmm.column_tokens, list(tokens)))
+
+
 class TextGraph:
     """Arcs read `columns[i]` of the model's scores as column i, then the filler, then the garbage.
 
     Every path first reads one dummy frame, after which epsilons can skip the start of the text.
+
+    Args:
+        columns: from `text_columns`, for these words or for more.
 
     Attributes:
         gaps: (words + 2,) the first state of each gap with the word after it, then their number.
         token, word, reading: (states,) what each belongs to.
     """
 
-    def __init__(self, lang: Lang, words: Sequence[TextWord], frame_seconds: float) -> None:
+    def __init__(
+        self, lang: Lang, words: Sequence[TextWord], columns: Ints, frame_seconds: float
+    ) -> None:
         self._lang, self._frame_seconds = lang, frame_seconds
         self._arcs, self._weights, self._states = array("i"), array("f"), array("i")
         self._offsets = array("i", [0])
@@ -111,8 +129,7 @@ class TextGraph:
         self.gaps = np.array(gaps)
         self.token, self.word, self.reading = np.array(self._states).reshape(-1, 3).T
         src, column = np.array(self._arcs).reshape(-1, 2).T.copy()
-        self.columns = np.unique(column[(column != EPSILON) & (column < self._filler)])
-        read = np.searchsorted(np.r_[self.columns, self._filler, self._garbage], column)
+        read = np.searchsorted(np.r_[columns, self._filler, self._garbage], column)
         column = np.where(column == EPSILON, EPSILON, read).astype(np.int32)
         self.arcs = ArcsByTarget(np.array(self._offsets), src, column, np.array(self._weights))
 
