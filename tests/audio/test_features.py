@@ -123,3 +123,16 @@ def test_another_process_unpickles_a_registered_kind(tmp_path, monkeypatch):
     pickled = pickle.dumps(extract)
     del sys.modules["own_kind"], features_module.FEATURES.entries["own"]  # As in a new process.
     np.testing.assert_array_equal(pickle.loads(pickled)(noise(1), RATE), extract(noise(1), RATE))
+
+
+@pytest.mark.parametrize("kind", ["fbank", "mfcc", "waveform"])
+def test_inspecting_audio_tells_what_its_features_would(kind):
+    extractor, rng = Extractor(FeatureConfig(kind)), np.random.default_rng(0)
+    for rate in (8000, 16_000, 44_100):
+        for length in (0, 199, 200, 399, 400, 1102, 1103, *rng.integers(400, 5000, 5)):
+            for gain in (0, 1, 2e4, 1e30, np.nan):
+                samples = (gain * rng.uniform(-1, 1, length)).astype(np.float32)
+                with np.errstate(all="ignore"):
+                    matrix = extractor(samples, rate)
+                    found = extractor.inspect(samples, rate)
+                assert found == (len(matrix), np.isfinite(matrix).all())

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from lfmmi.audio import waveform
 from lfmmi.audio.filterbank import WINDOW_SECONDS, Filterbank, FilterbankOptions, MfccOptions
-from lfmmi.audio.resampling import resample
+from lfmmi.audio.resampling import resample, resampled_lengths
 from lfmmi.audio.running_mean import RunningMean
 from lfmmi.audio.samples import MAX_SAMPLE_RATE, MIN_SAMPLE_RATE, Samples
 from lfmmi.errors import InputError
@@ -34,6 +34,7 @@ FEATURES_VERSION = 2
 DEFAULT_DIMS = 40
 MAX_DEFAULT_RATE = 16_000
 _INT16_SCALE = 32768
+_SAFE_PEAK = 1e5  # The default filterbanks of quieter audio are far from overflowing.
 _KEPT_DITHER_SAMPLES = 1 << 19
 _NOT_COMPUTED = ("auto", "stored", "none")
 _NORMALIZATIONS = (
@@ -170,6 +171,16 @@ class Extractor:
                 f"but features.dims is {self.dims}."
             )
         return normalize(features, self.config.normalize)
+
+    def inspect(self, samples: Samples, sample_rate: int) -> tuple[int, bool]:
+        """The number of frames that (samples,) give, and whether their features are all finite."""
+        peak = max(samples.max(initial=0), -samples.min(initial=0))
+        if self.filterbank is None or self.config.options or not peak < _SAFE_PEAK:
+            features = self(samples, sample_rate)
+            return len(features), bool(np.isfinite(features).all())
+        lengths = np.array([len(samples)])
+        length = resampled_lengths(lengths, np.array([sample_rate]), self.sample_rate).item()
+        return 0 if length < self.min_samples else self.filterbank.framing.count(length), True
 
     def scaled(self, wave: Samples, noise: Samples) -> Samples:
         """(samples,) in [-1, 1] on the scale of 16-bit integers, dithered with Gaussian `noise`."""

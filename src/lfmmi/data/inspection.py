@@ -29,7 +29,7 @@ from lfmmi.data.skipping import (
     skipped_audio_share,
     training_faults,
 )
-from lfmmi.data.supervision import compile_transcript, imported_numerator, shortest_path
+from lfmmi.data.supervision import imported_numerator, shortest_path, transcript_length
 from lfmmi.errors import InputError
 from lfmmi.support.progress import progress
 
@@ -222,7 +222,7 @@ class _Reader:
             utterance.min_output_frames = shortest_path(graph)
         elif lang is not None:
             is_text = self.inputs.features.kind == "none"
-            length = compile_transcript(text, lang, self.inputs.supervision, is_text).length
+            length = transcript_length(text, lang, self.inputs.supervision, is_text)
             utterance.min_output_frames = length
             utterance.unknown_words = lang.unknown_words(text)
             utterance.replaced_words = lang.replaced_words(text)
@@ -242,6 +242,7 @@ class _Reader:
             if len(matrix) != split.num_frames[row]:
                 listed = split.num_frames[row]
                 utterance.notes.append(f"{len(matrix)} frames, but is listed with {listed}")
+            utterance.length, utterance.is_finite = len(matrix), bool(np.isfinite(matrix).all())
         else:
             assert split.audio is not None
             samples, rate = load_utterance(split.audio[row])
@@ -249,9 +250,7 @@ class _Reader:
                 utterance.notes.append(f"resampled from {rate} to {self._extractor.sample_rate} Hz")
             if len(samples) and not samples.any():
                 utterance.notes.append("every sample is zero")
-            matrix = self._extractor(samples, rate)
-        utterance.length = len(matrix)
-        utterance.is_finite = bool(np.isfinite(matrix).all())
+            utterance.length, utterance.is_finite = self._extractor.inspect(samples, rate)
 
     @cached_property
     def _extractor(self) -> Extractor:

@@ -19,6 +19,8 @@ from lfmmi.data.shards import Records, ShardRecord, Shards
 from lfmmi.errors import InputError
 from lfmmi.files.text import StrPath
 from lfmmi.graphs.graph import Graph
+from lfmmi.lang.grammar.phone_lm import PhoneLm
+from lfmmi.text.words import split_words
 from lfmmi.version import RELEASE
 
 if TYPE_CHECKING:
@@ -112,6 +114,14 @@ def compile_transcript(text: str, lang: Lang, kind: str, count_tokens: bool) -> 
     graph = lang.numerator(text)
     length = lang.min_frames(text) if graph.num_arcs else NO_PATH
     return ShardRecord(pack_graph(graph), length, flag)
+
+
+def transcript_length(text: str, lang: Lang, kind: str, count_tokens: bool) -> int:
+    """The length that `compile_transcript` gives, without its graph where that must have a path."""
+    allows_every_text = isinstance(lang.grammar, PhoneLm) and lang.grammar.smoothed
+    if kind == "numerators" and allows_every_text and split_words(text):
+        return 0 if lang.unknown_words(text) else lang.min_frames(text)
+    return compile_transcript(text, lang, kind, count_tokens).length
 
 
 def imported_numerator(split: Split, row: int, num_classes: int | None) -> Graph:
