@@ -11,9 +11,11 @@ import argparse
 import json
 import random
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 from lfmmi import cli
+from lfmmi.data.corpus import Split
 from lfmmi.data.sources.load import load_corpus
 from lfmmi.files.atomic import write_text
 
@@ -32,18 +34,26 @@ def write_data(root: Path, out: Path) -> None:
         if (seconds := seconds + len(samples) / rate) > SECONDS:
             break
         chosen.append(row)
-    for split, rows in ((train, sorted(chosen)), (test, range(len(test)))):
-        paths = [audio.path for audio in split.audio]
-        for name, column in (("wav.scp", paths), ("text", split.texts)):
-            lines = (f"{split.ids[row]} {column[row]}\n" for row in rows)
-            write_text(out / split.name / name, "".join(lines))
+    write_directory(train, sorted(chosen), out / "train")
+    write_directory(test, range(len(test)), out / "test")
+
+
+def write_directory(split: Split, rows: Sequence[int], folder: Path) -> None:
+    """Those utterances, as a Kaldi data directory."""
+    paths = [audio.path for audio in split.audio]
+    for name, column in (("wav.scp", paths), ("text", split.texts)):
+        write_text(folder / name, "".join(f"{split.ids[row]} {column[row]}\n" for row in rows))
+
+
+def run(*arguments: str) -> None:
+    sys.argv = ["lfmmi", *arguments]
+    if cli.main():
+        raise SystemExit(1)
 
 
 def wer(command: str, folder: Path, *settings: str) -> float:
     key = "run_dir" if command == "train" else "out_dir"
-    sys.argv = ["lfmmi", command, f"{key}={folder}", *settings]
-    if cli.main():
-        raise SystemExit(1)
+    run(command, f"{key}={folder}", *settings)
     return json.loads((folder / "metrics.json").read_text())["wer"]
 
 
