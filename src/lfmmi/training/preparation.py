@@ -21,8 +21,6 @@ from lfmmi.files.atomic import is_stream
 from lfmmi.graphs.graph import Graph
 from lfmmi.lang.config import LangConfig
 from lfmmi.lang.lang import Lang
-from lfmmi.lm.estimate import estimate_lm
-from lfmmi.lm.ngram import ArpaLm
 from lfmmi.models.checkpoint import System, load_checkpoint, model_weights
 from lfmmi.models.encoders.base import Encoder
 from lfmmi.models.provenance import Provenance, portable_name
@@ -35,6 +33,7 @@ from lfmmi.training.differences import differences
 from lfmmi.training.finetuning import Source
 from lfmmi.training.hardware import has_fast_bf16
 from lfmmi.training.state_cache import cached_state, file_digest, text_digest
+from lfmmi.training.word_lm import transcripts_lm
 
 logger = logging.getLogger(__name__)
 
@@ -127,7 +126,7 @@ def new_system(config: SystemConfig, data: SpeechData) -> System:
     if lang is not None and "graph" in cls.searches:
         compounds = lang.units.compounds
         texts = _joined_texts(corpus, lang) if source is None else source.texts(corpus, compounds)
-        word_lm = _transcripts_lm(texts, decode.lm_order, cache_dir)
+        word_lm = transcripts_lm(texts, corpus.train.weights, decode.lm_order, cache_dir)
         if source is not None and decode.lm is None:
             word_lm = source.mixed_lm(word_lm, lang)
 
@@ -170,8 +169,9 @@ def restored_system(
     system.decode = with_corpus_files(asdict(decode), data.corpus)
     # A fine-tuned model's LM is mixed with its source's, which need not exist any more.
     if system.lang and system.word_lm is not None and config.finetune_from is None:
-        texts = _joined_texts(data.corpus, system.lang)
-        system.word_lm = _transcripts_lm(texts, decode.lm_order, data.cache_dir)
+        assert data.corpus.train is not None
+        texts, weights = _joined_texts(data.corpus, system.lang), data.corpus.train.weights
+        system.word_lm = transcripts_lm(texts, weights, decode.lm_order, data.cache_dir)
     return system
 
 
@@ -180,14 +180,6 @@ def _joined_texts(corpus: Corpus, lang: Lang) -> Sequence[str]:
     assert corpus.train is not None
     compounds = lang.units.compounds
     return list(map(compounds.join, corpus.train.texts)) if compounds.words else corpus.train.texts
-
-
-def _transcripts_lm(texts: Sequence[str], order: int, cache_dir: Path) -> ArpaLm:
-    def estimate() -> dict[str, Any]:
-        return estimate_lm(texts, order).state_dict()
-
-    state = cached_state(cache_dir, "word-lm", [text_digest(texts), order], estimate)
-    return ArpaLm.from_state_dict(state)
 
 
 def _provenance(config: SystemConfig, data: SpeechData) -> Provenance:
