@@ -1,9 +1,11 @@
 """`finetune_from`, from a tiny model of each kind."""
 
+import csv
 import shutil
 from pathlib import Path
 from unittest import mock
 
+import numpy as np
 import pytest
 import torch
 
@@ -13,6 +15,7 @@ from lfmmi.data import SpeechDataModule
 from lfmmi.data.sources.corpora.digits import audio_folder
 from lfmmi.data.sources.load import load_corpus
 from lfmmi.errors import InputError
+from lfmmi.lm.estimate import estimate_lm
 from lfmmi.models.checkpoint import load_checkpoint, save_checkpoint
 from lfmmi.runs.ensemble import joined
 from lfmmi.training import SpeechModule
@@ -82,6 +85,51 @@ def test_with_no_step_it_is_its_source(tiny, tmp_path):
     commands.lfmmi("evaluate", *tiny, f"checkpoint={RELEASED}", f"out_dir={tmp_path}/eval")
     for key in ("wer", "log_prob", "word_ppl"):
         assert metrics(tmp_path / "run")[key] == pytest.approx(metrics(tmp_path / "eval")[key])
+
+
+@pytest.mark.slow
+def test_the_source_s_wer_is_printed_beside_the_new_one(digits, tmp_path, capsys):
+    def last_row():
+        heading, _, row = capsys.readouterr().out.splitlines()[-3:]
+        assert "source's WER" in heading
+        return row.split()
+
+    # The wrong transcripts, and a high rate, make the two models differ.
+    train = folder(tmp_path / "train", [(audio, "ONE") for audio, _ in digits])
+    test = folder(tmp_path / "test", digits)
+    command = ["train", f"finetune_from={RELEASED}", "data=kaldi", f"data.train={train}", *BRIEF]
+    command += ["optim.lr=0.1", "data.val_fraction=0", f"cache_dir={tmp_path}/cache"]
+    source = [f"checkpoint={RELEASED}", "data=kaldi", f"data.test={test}"]
+    commands.lfmmi("evaluate", *source, f"out_dir={tmp_path}/source")
+    commands.lfmmi(*command, f"data.test={test}", f"run_dir={tmp_path}/run")
+    before, after = (metrics(tmp_path / name)["wer"] for name in ("source", "run"))
+    assert before != after and last_row() == ["test", f"{before:.2f}", f"{after:.2f}"]
+    (table,) = (tmp_path / "run/logs").rglob("metrics.csv")
+    logged = [row["test/wer"] for row in csv.DictReader(table.read_text().splitlines())]
+    assert [float(wer) for wer in logged if wer] == [pytest.approx(after)]
+    commands.lfmmi(*command, f"data.test={test}", f"run_dir={tmp_path}/run")
+    assert last_row() == ["test", f"{before:.2f}", f"{after:.2f}"]
+    commands.lfmmi(*command, f"data.val={test}", f"run_dir={tmp_path}/no-test")
+    assert last_row() == ["val", f"{before:.2f}", f"{after:.2f}"]
+
+
+def test_the_word_lm_follows_the_weights_and_a_run_holds_to_them(digits, tmp_path, capsys):
+    sets = [
+        folder(tmp_path / word, [(audio, word) for audio, _ in pairs])
+        for word, pairs in (("ONE", digits[:4]), ("TWO", digits[4:]))
+    ]
+    command = ["train", "data=auto", f"data.train=[{sets[0]},{sets[1]}]", "data.val_fraction=0"]
+    command += [*BRIEF, *commands.SMALL_ENCODER, f"run_dir={tmp_path}/run"]
+    commands.lfmmi(*command, "data.weights=[2,0.5]")
+    lm = load_checkpoint(tmp_path / "run/final.ckpt").word_lm
+    one, two = (estimate_lm([word] * 4) for word in ("ONE", "TWO"))
+    for word, own, share in (("ONE", one, 0.8), ("TWO", two, 0.2)):
+        found, alone = (
+            model.ngram_log_probs(np.array([[model.word_id("<s>"), model.word_id(word)]]))
+            for model in (lm, own)
+        )
+        assert np.exp(found) == pytest.approx(share * np.exp(alone), rel=1e-4)
+    assert "data.weights: [2, 0.5] -> [1, 1]" in refusal(capsys, *command, "data.weights=[1,1]")
 
 
 def test_a_recipe_s_choices_stand_even_at_their_defaults(tiny, tmp_path):

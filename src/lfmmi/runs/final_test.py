@@ -1,6 +1,6 @@
 """The evaluation that ends a run. Its figures also go into final.ckpt."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import pytorch_lightning as pl
 
@@ -17,11 +17,14 @@ from lfmmi.recognizer.searches import make_search
 from lfmmi.runs.config import TrainConfig
 from lfmmi.runs.folder import RunFolder
 from lfmmi.runs.prepare import set_memory_budget
+from lfmmi.runs.source_wer import print_comparison, source_wers, unlogged_wers
 from lfmmi.runs.trainer_loop import TrainerLoop
 from lfmmi.training.module import SpeechModule
 from lfmmi.training.preparation import bind_data, with_corpus_files
 
 _RECORDED_METRICS = ("wer", "cer", "log_prob", "word_ppl", "utterances", "words")
+
+_Recorded = dict[str, dict[str, float]]  # As in `Provenance.metrics`.
 
 
 class FinalTest:
@@ -53,18 +56,33 @@ class FinalTest:
         if self._trainer.is_global_zero:
             results = map(read_records, find_records(self._folder.path))
             print_table([compute_metrics(result) for result in results])
+            if self._config.system.finetune_from is not None:
+                stored = read_checkpoint(self._folder.final)["lfmmi"]["provenance"]["metrics"]
+                _compare_recorded(stored)
 
     def run(self, module: SpeechModule, data: SpeechDataModule) -> None:
-        """Test the module, whose system is that of final.ckpt."""
+        """Test the module, whose system is that of final.ckpt.
+
+        A fine-tuned model is compared with its source: on the test sets, or else on validation.
+        """
+        tests, before = list(data.corpus.tests), {}
+        compared = tests or ([] if data.corpus.val is None else ["val"])
+        if self._config.system.finetune_from and module.search.method != "none" and compared:
+            before = source_wers(self._trainer, self._config, data, compared)
         bind_data(data, module.system)
         set_memory_budget(module.system, self._config)
+        if before and not tests:
+            after = unlogged_wers(self._trainer, module, data, compared)
+            if self._trainer.is_global_zero:
+                print_comparison(before, after)
         loop = TrainerLoop(self._trainer, module, data)
         evaluation = Evaluation(loop, module.search, str(self._folder.final), self._outputs)
         audio = self._config.report_audio
-        results = [evaluation.run(name, audio=audio) for name in data.corpus.tests]
+        results = [evaluation.run(name, audio=audio) for name in tests]
         if results and self._trainer.is_global_zero:
-            self._record_metrics(module.system, results)
+            recorded = self._record_metrics(module.system, results, before)
             print_table(write_results(results, self._folder.path, self._outputs))
+            _compare_recorded(recorded)
 
     def run_stored(self, data: SpeechDataModule) -> None:
         """`run` for a final.ckpt that an earlier start saved."""
@@ -75,14 +93,27 @@ class FinalTest:
         module.search = make_search(system, system.network, files)
         self.run(module, data)
 
-    def _record_metrics(self, system: System, results: Sequence[Result]) -> None:
+    def _record_metrics(
+        self, system: System, results: Sequence[Result], source_wer: Mapping[str, float]
+    ) -> _Recorded:
         metrics = {}
         for result in results:
             found = compute_metrics(result)
             names = [name for name in _RECORDED_METRICS if found.get(name) is not None]
             metrics[result.header.data] = {name: found[name] for name in names}
+        for name, wer in source_wer.items():
+            metrics[name]["source_wer"] = wer
         # A run that is fine-tuned from this one would take a rewritten file for another model.
         if metrics != system.provenance.metrics:
             checkpoint = read_checkpoint(self._folder.final)
             checkpoint["lfmmi"]["provenance"]["metrics"] = metrics
             write_checkpoint(checkpoint, self._folder.final)
+        return metrics
+
+
+def _compare_recorded(recorded: _Recorded) -> None:
+    before, after = (
+        {name: metrics[key] for name, metrics in recorded.items() if key in metrics}
+        for key in ("source_wer", "wer")
+    )
+    print_comparison(before, after)

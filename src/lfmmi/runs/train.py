@@ -175,8 +175,9 @@ class _Run:
         if trainer.is_global_zero:
             self._combine(system, data)
             self._save_final(module)
-        # Lightning gives every rank the weights of rank 0 at the start of a pass.
-        self.final_test.run(module, data)
+        if self.member_main is not None:
+            # Lightning gives every rank the weights of rank 0 at the start of a pass.
+            self.final_test.run(module, data)
 
     def _train_ensemble(self) -> None:
         trainer, config, folder = self.trainer, self.config, self.folder
