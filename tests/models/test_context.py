@@ -20,6 +20,7 @@ LIMITED = {
     "tdnnf": tdnnf,
     "causal": partial(tdnnf, look_ahead=0, subsampling=4),
     "short look-ahead": partial(tdnnf, look_ahead=4, front_end="subsampled"),
+    "pooled": partial(tdnnf, look_ahead=4, front_end="pooled"),
     "conformer": partial(conformer, look_back=2, look_ahead=3),
     "causal conformer": partial(conformer, look_back=1, look_ahead=0, subsampling=4),
     "ensemble": lambda: Ensemble([tdnnf(), tdnnf(look_ahead=1)]),

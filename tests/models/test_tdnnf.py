@@ -12,7 +12,9 @@ def small(**options):
     return Tdnnf(13, dim=16, bottleneck=4, strides=[1, 0, 3], channels=4, **options).double()
 
 
-@pytest.mark.parametrize("options", [{}, {"front_end": "subsampled", "utterance_mean": True}])
+@pytest.mark.parametrize(
+    "options", [{}, {"front_end": "subsampled", "utterance_mean": True}, {"front_end": "pooled"}]
+)
 @pytest.mark.parametrize("subsampling", [1, 3, 4])
 def test_an_utterance_is_the_same_alone_and_in_a_batch(subsampling, options):
     encoder = small(subsampling=subsampling, **options)

@@ -13,7 +13,8 @@ channels: 32  # The channels of the two convolutions before the blocks.
 dropout: 0.15  # The dropout rate.
 subsampling: 3  # How many input frames there are for each output frame.
 # `full_rate`, or the faster `subsampled`, in which both of the first convolutions run at the output
-# frame rate.
+# frame rate. `pooled` is `subsampled` with max-pooling along frequency: a little slower, and a
+# little more accurate on new speakers.
 front_end: full_rate
 # Each block also sees its mean over the whole utterance, which helps it adapt to the speaker. Such
 # a model cannot stream.

@@ -41,6 +41,17 @@ class SemiOrthogonal(nn.Module):
         self.weight.sub_(rate * (gram @ self.weight / scale - self.weight))
 
 
+class PooledConv(nn.Conv2d):
+    """A convolution over five frequency bins, then the greater of each two neighbouring outputs."""
+
+    def __init__(self, in_channels: int, out_channels: int) -> None:
+        super().__init__(in_channels, out_channels, (1, 5), padding=(0, 2))
+
+    def forward(self, image: Tensor) -> Tensor:
+        """(batch, in_channels, frames, bins) to (batch, out_channels, frames, ceil(bins / 2))."""
+        return functional.max_pool2d(super().forward(image), (1, 2), ceil_mode=True)
+
+
 class Block(nn.Module):
     """Looks `stride` frames back into the bottleneck, and `stride` frames ahead out of it.
 
@@ -98,6 +109,8 @@ class Tdnnf(Encoder):
         channels: the width of the two convolutions, which subsample.
         front_end: "full_rate" convolves every input frame and then subsamples. "subsampled"
             stacks the frames around each output frame and convolves along frequency: less work.
+            "pooled" is that with max-pooling in place of strides along frequency, which makes it
+            less sensitive to where a speaker's formants lie.
         utterance_mean: each block also sees its bottleneck's mean over the utterance. Like an
             i-vector, that tells it of the speaker, but every output then depends on every input.
         semi_orthogonal: whether `after_step` constrains the bottlenecks. Muon does without.
@@ -114,7 +127,7 @@ class Tdnnf(Encoder):
         channels: int = 32,
         dropout: float = 0.15,
         subsampling: int = 3,
-        front_end: Literal["full_rate", "subsampled"] = "full_rate",
+        front_end: Literal["full_rate", "subsampled", "pooled"] = "full_rate",
         utterance_mean: bool = False,
         semi_orthogonal: bool = True,
     ) -> None:
@@ -133,13 +146,18 @@ class Tdnnf(Encoder):
         self.input_norm = FrameNorm(input_dim, affine=False)
         self.front_end, self.semi_orthogonal = front_end, semi_orthogonal
         self.first: nn.Module
-        if front_end == "subsampled":
-            window = subsampling + 2 * _OVERLAP
+        window = subsampling + 2 * _OVERLAP
+        if front_end == "pooled":
+            self.first = PooledConv(window, channels)
+            self.second: nn.Module = PooledConv(channels, channels)
+        elif front_end == "subsampled":
             self.first = nn.Conv2d(window, channels, (1, 5), stride=(1, 2), padding=(0, 2))
+            self.second = nn.Conv2d(channels, channels, (1, 3), stride=(1, 2), padding=(0, 1))
         else:
             self.first = nn.Linear(3 * 3, channels)
-        step = 1 if front_end == "subsampled" else subsampling
-        self.second = nn.Conv2d(channels, channels, (step, 3), stride=(step, 2), padding=(0, 1))
+            self.second = nn.Conv2d(
+                channels, channels, (subsampling, 3), stride=(subsampling, 2), padding=(0, 1)
+            )
         self.project = nn.Linear(channels * ((input_dim + 3) // 4), dim)
         self.norm = FrameNorm(dim)
         limit = sum(strides) if look_ahead is None else look_ahead
@@ -150,7 +168,7 @@ class Tdnnf(Encoder):
         self.blocks = nn.ModuleList(blocks)
         ahead = sum(max(block.second_offset, 0) for block in blocks)
         back = 2 * sum(strides) - ahead
-        front = _OVERLAP if front_end == "subsampled" else 1
+        front = 1 if front_end == "full_rate" else _OVERLAP
         self.context = None
         if not utterance_mean:
             self.context = front + back * subsampling, front + ahead * subsampling
@@ -177,7 +195,7 @@ class Tdnnf(Encoder):
         padding supplied them.
         """
         missing = torch.sym_max(frames, 1) * self.subsampling - image.shape[1]
-        if self.front_end == "subsampled":
+        if self.front_end != "full_rate":
             image = functional.pad(image, (0, 0, _OVERLAP, _OVERLAP + missing))
             windows = image.unfold(1, self.subsampling + 2 * _OVERLAP, self.subsampling)
             image = self.first(windows.contiguous().permute(0, 3, 1, 2)).relu_()
