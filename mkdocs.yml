@@ -38,7 +38,7 @@ nav:
           - Data and augmentation: data.md
           - Units and lexicons: lang.md
           - Fine-tuning: fine-tuning.md
-          - Pretrained encoders: pretrained.md
+          - Pretrained models: pretrained.md
           - Clusters and resuming: cluster.md
       - Use a model:
           - Transcribing and aligning: recognition.md
@@ -58,6 +58,8 @@ nav:
   - Concepts:
       - How it works: concepts.md
   - Reference:
+      - Commands: commands.md
+      - Settings: settings.md
       - Python API: api.md
       - File formats: formats.md
       - Limits: limits.md

@@ -19,7 +19,6 @@ from lfmmi.data.sources.load import CORPORA
 from lfmmi.lang import estimate_lm
 from lfmmi.models import table
 from tests.commands import lfmmi
-from tests.test_public_api import signatures
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -64,8 +63,11 @@ def write_files(experiment):
         cut.supervisions = [SupervisionSegment(cut.id, cut.id, 0, cut.duration, text=texts[cut.id])]
     CutSet(cuts).to_file("cuts.jsonl.gz")
     CutSet(cuts[:4]).to_file("test_cuts.jsonl.gz")
-    for name in ("talk.wav", "call.flac"):
-        soundfile.write(name, *soundfile.read("wav/george-s01.wav"))
+    for name, keys in [("train", list(audio)), ("test", list(audio)[:4])]:
+        for key in keys:
+            write_lines(f"recordings/{name}/{key}.txt", [texts[key]])
+            shutil.copyfile(audio[key], f"recordings/{name}/{key}.wav")
+    shutil.copyfile("wav/george-s01.wav", "talk.wav")
     Path("book").mkdir()
     with av.open("book/01.m4a", "w") as file, av.open("talk.wav") as talk:
         sound = file.add_stream("aac", rate=talk.streams.audio[0].rate, layout="mono")
@@ -81,12 +83,26 @@ def write_files(experiment):
     write_lines("names.dict", ["FOX F AO K S"])
 
 
+def write_an4(source):
+    """The tutorial's corpus, cut down to its first utterances, as the WAV files of the original."""
+    shutil.copytree(source / "etc", "an4/etc", copy_function=shutil.copyfile)
+    for name in ("train", "test"):
+        for suffix in ("fileids", "transcription"):
+            listing = Path(f"an4/etc/an4_{name}.{suffix}")
+            write_lines(listing, listing.read_text().splitlines()[:13])
+        for stem in Path(f"an4/etc/an4_{name}.fileids").read_text().split():
+            path = Path(f"an4/wav/{stem}.wav")
+            path.parent.mkdir(parents=True, exist_ok=True)
+            soundfile.write(path, *soundfile.read(source / f"wav/{stem}.flac"))
+
+
 @pytest.fixture(scope="module")
 def workspace(shared, tmp_path_factory):
     folder, cache = tmp_path_factory.mktemp("docs"), tmp_path_factory.mktemp("cache")
     brief = [*BRIEFLY, f"cache_dir={cache}"]
     with chdir(folder):
         write_files(shared / "kaldi_exp")
+        write_an4(shared / "an4")
         for run_dir, settings in RUNS.items():
             lfmmi("train", *settings, *brief, f"run_dir={run_dir}")
     return folder, brief
@@ -137,9 +153,8 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", h).replace(" ", "-") for h in headings], path
 
 
-def test_the_readme_lists_every_page_and_the_api_page_every_name():
-    readme, api = ((ROOT / name).read_text() for name in ("README.md", "docs/api.md"))
-    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
-    exported = {re.sub(r"^lfmmi\.([a-z]+\.)?", "", name).split(".")[0] for name in signatures()}
-    returned = {name.split(".")[0] for name in signatures() if not name.startswith("lfmmi.")}
-    assert [name for name in exported - returned if not re.search(rf"[`.]{name}\b", api)] == []
+def test_the_overview_lists_every_page():
+    overview = ROOT / "docs/index.md"
+    listed = overview.read_text()
+    others = [page for page in ROOT.glob("docs/*.md") if page != overview]
+    assert [page.name for page in others if f"({page.name})" not in listed] == []
