@@ -13,7 +13,9 @@ from lfmmi.audio.features import FeatureConfig
 from lfmmi.data.batching.config import LoaderConfig
 from lfmmi.data.batching.weighted import WeightedSlots
 from lfmmi.data.corpus import Problems
+from lfmmi.data.fingerprint import split_fingerprint
 from lfmmi.data.inputs.augment import AugmentConfig
+from lfmmi.data.inspection import inspect_split
 from lfmmi.data.sources.load import load_corpus
 from lfmmi.errors import InputError
 from tests.data.makers import RATE, cut, manifest, module_of, noise
@@ -124,7 +126,7 @@ def test_the_subset_behind_the_final_batch_statistics_follows_the_weights(tmp_pa
 
 
 @pytest.mark.parametrize("weights", [None, [1, 2]])
-@pytest.mark.parametrize("kinds", ["kaldi kaldi", "kaldi nemo", "kaldi lhotse"])
+@pytest.mark.parametrize("kinds", ["kaldi kaldi", "kaldi nemo", "lhotse lhotse"])
 def test_sets_may_share_ids_but_none_may_be_listed_twice(tmp_path, kinds, weights):
     first, second = kinds.split()
     sets = [write_set(tmp_path / "a", first, 2, "a"), write_set(tmp_path / "b", second, 3, "b")]
@@ -183,6 +185,21 @@ def test_validation_never_takes_a_whole_set_and_ignores_the_weights(tmp_path):
 def test_bad_weights_are_refused(tmp_path, weights, message):
     with pytest.raises(InputError, match=message):
         read(tmp_path, ["a", "b"], weights)
+
+
+def test_a_run_notices_that_two_sets_have_swapped_weights(tmp_path):
+    a, b = (write_set(tmp_path / key, "kaldi", 2, prefix=key) for key in "ab")
+    first, same, swapped = (
+        split_fingerprint(read(tmp_path, sets, weights).train, tmp_path, jobs=1)
+        for sets, weights in (([a, b], [1, 2]), ([b, a], [2, 1]), ([b, a], [1, 2]))
+    )
+    assert first == same != swapped
+
+
+def test_check_counts_the_batches_of_a_weighted_epoch(mixture, tmp_path):
+    data = module_of(mixture, tmp_path, loader=LoaderConfig(batch_size=1))
+    found = inspect_split(mixture.train, data.inputs, data.loader, train=True)
+    assert found.batches == data.steps_per_epoch() == 8 + 3
 
 
 def test_check_collects_the_errors_of_every_set(tmp_path):

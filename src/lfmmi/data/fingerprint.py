@@ -38,7 +38,7 @@ _COMMAND_WORD = re.compile(r"""(^\s*|[|;&]\s*)?(?:'([^']*)'|"([^"]*)"|([^\s|<>;&
 def split_fingerprint(
     split: Split, cache_dir: Path, *, stored: bool = False, jobs: int | None = None
 ) -> str:
-    """Hash the ids, the transcripts, the speech and any imported numerators, in any order.
+    """Hash the ids, transcripts and speech, and any weights and imported numerators, in any order.
 
     Args:
         stored: whether the speech is the stored features, and not the audio. The speakers then
@@ -47,10 +47,11 @@ def split_fingerprint(
     """
     contents = content_digests(split, cache_dir, stored, jobs)
     digests = bytearray()
-    for key, text, speaker, content in zip(
-        split.ids, split.texts, split.speakers, contents, strict=True
-    ):
+    utterances = zip(split.ids, split.texts, split.speakers, contents, strict=True)
+    for row, (key, text, speaker, content) in enumerate(utterances):
         labels = f"{key}\n{text}\n{speaker}\n" if stored else f"{key}\n{text}\n"
+        if split.weights is not None:
+            labels += f"{split.weights.item(row)!r}\n"
         digests += _digest(_encoded(labels), content)
     for skip in split.skipped:
         if skip.reference is not None:

@@ -15,6 +15,7 @@ from lfmmi.audio.reading import load_utterance
 from lfmmi.data.batching.config import LoaderConfig
 from lfmmi.data.batching.limits import Integers
 from lfmmi.data.batching.sampler import fixed_batches
+from lfmmi.data.batching.weighted import WeightedSlots
 from lfmmi.data.batching.workers import TaskLoader, worker_count
 from lfmmi.data.corpus import Skip, Split
 from lfmmi.data.inputs.cached import Features, FeatureSource, check_compatible
@@ -101,6 +102,7 @@ def inspect_split(
     all_frames = 0
     skip_reasons = [skip.reason for skip in split.skipped]
     not_finite = 0
+    used_rows = []
     for rows, utterances in _read_blocks(split, inputs, num_classes, loader.prepare_jobs):
         faults = _faults(utterances, inputs, loader)
         for row, utterance, fault in zip(rows, utterances, faults, strict=True):
@@ -124,6 +126,7 @@ def inspect_split(
                     not_finite += 1
                 if utterance.length:
                     found.lengths.append(utterance.length)
+                    used_rows.append(row)
     if train and not found.errors:
         try:
             check_enough_is_left(
@@ -135,7 +138,11 @@ def inspect_split(
         except InputError as error:
             found.errors.append(str(error))
     if found.lengths:
-        found.batches, found.padding = _batching(np.array(found.lengths), loader, train)
+        lengths = np.array(found.lengths)
+        if split.weights is not None:
+            slots = WeightedSlots(lengths[:, None], split.weights[used_rows], seed=0)
+            lengths = lengths[slots.draw(epoch=0)[0]]
+        found.batches, found.padding = _batching(lengths, loader, train)
     return found
 
 

@@ -19,13 +19,8 @@ import numpy as np
 from lfmmi.audio.features import Matrix
 from lfmmi.audio.reading import PIPE_REFUSAL
 from lfmmi.data.columns import Lazy, Mapped
-from lfmmi.data.corpus import (
-    Corpus,
-    Problems,
-    Skip,
-    Split,
-    duplicate_id,
-)
+from lfmmi.data.corpus import Corpus, Problems, Skip, Split
+from lfmmi.data.joining import with_distinct_ids
 from lfmmi.data.sources.lhotse.columns import Columns, cached_columns
 from lfmmi.data.sources.lhotse.cuts import CutPart, load_stored, stored_stamp
 from lfmmi.data.sources.lhotse.cutsets import fixed_seed
@@ -101,7 +96,7 @@ def _split(name: str, columns: Columns, problems: Problems) -> Split:
             f"{columns.no_audio} has no recording, and {columns.no_features} has no features. "
             "Give every cut the one, or every cut the other."
         )
-    unwanted = _settle_repeats(name, columns, problems)
+    shared = _settle_repeats(name, columns)
     # Where speech overlaps, one cut holds a supervision whole and its neighbour holds a part.
     # Windows that cut through a supervision each hold a part, and it is skipped only once.
     whole = np.isin([speech for speech, _ in columns.outside], columns.speech)
@@ -125,10 +120,12 @@ def _split(name: str, columns: Columns, problems: Problems) -> Split:
         split = replace(
             split, features=stored, num_frames=np.array(columns.num_frames), stamps=stamps
         )
-    return split.take(np.delete(np.arange(len(split)), unwanted)) if unwanted else split
+    if shared:
+        split = split.take(np.delete(np.arange(len(split)), shared))
+    return with_distinct_ids(split, problems)
 
 
-def _settle_repeats(name: str, columns: Columns, problems: Problems) -> list[int]:
+def _settle_repeats(name: str, columns: Columns) -> list[int]:
     """Give each utterance an id of its own, and return the rows to leave out.
 
     Overlapping cuts share a supervision, which is used once. Repeating or augmenting cuts
@@ -149,7 +146,7 @@ def _settle_repeats(name: str, columns: Columns, problems: Problems) -> list[int
         cut_ids: set[str] = set()
         for row in rows:
             if (cut_id := columns.cut_ids[row]) in cut_ids:
-                shared.discard(row)  # A true duplicate, which is reported below.
+                shared.discard(row)  # A true duplicate, which keeps its id, to be reported.
             elif windows[columns.speech[row]] != columns.windows[row]:
                 shared.add(row)
             elif any(other not in shared for other in rows if other < row):
@@ -158,14 +155,7 @@ def _settle_repeats(name: str, columns: Columns, problems: Problems) -> list[int
     if shared:
         logger.info("%s: %d supervisions are used once, though cuts share them.", name, len(shared))
     columns.ids = Strings(renamed.get(row, key) for row, key in enumerate(columns.ids))
-    firsts: dict[str, int] = {}
-    duplicates = []
-    for row in sorted({row for pair in columns.ids.repeats() for row in pair} - shared):
-        if (first := firsts.setdefault(columns.ids[row], row)) != row:
-            duplicates.append(row)
-            where, first_where = columns.origins[row], columns.origins[first]
-            problems.error(duplicate_id(columns.ids[row], where, first_where))
-    return sorted([*shared, *duplicates])
+    return sorted(shared)
 
 
 def _duration(part: str) -> float:
