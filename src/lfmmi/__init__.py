@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from lfmmi.losses.denominator import Denominator
     from lfmmi.losses.likelihood import best_path, log_likelihood
     from lfmmi.losses.objective import Objective
+    from lfmmi.losses.transducer.pruned import PrunedTransducerLoss
+    from lfmmi.losses.transducer.rnnt import rnnt_loss
     from lfmmi.recognizer.recognizer import Recognizer, load
     from lfmmi.recognizer.stream.endpoints import Endpoints
 
@@ -28,6 +30,7 @@ __all__ = [
     "GraphBatch",
     "InputError",
     "Objective",
+    "PrunedTransducerLoss",
     "Recognizer",
     "best_path",
     "ctc_graphs",
@@ -35,6 +38,7 @@ __all__ = [
     "load",
     "log_likelihood",
     "read_graphs",
+    "rnnt_loss",
 ]
 
 # Names are imported on first use, so that `lfmmi --help` need not wait for torch, nor a loss for
@@ -48,6 +52,7 @@ _HOMES = {
     "GraphBatch": "graphs.batch",
     "InputError": "errors",
     "Objective": "losses.objective",
+    "PrunedTransducerLoss": "losses.transducer.pruned",
     "Recognizer": "recognizer.recognizer",
     "best_path": "losses.likelihood",
     "ctc_graphs": "graphs.ctc",
@@ -55,6 +60,7 @@ _HOMES = {
     "load": "recognizer.recognizer",
     "log_likelihood": "losses.likelihood",
     "read_graphs": "graphs.openfst",
+    "rnnt_loss": "losses.transducer.rnnt",
 }
 _PUBLIC_PACKAGES = ("data", "decoding", "lang", "metrics", "models", "training")
 

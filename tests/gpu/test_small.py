@@ -9,6 +9,7 @@ from torch.testing import assert_close
 import lfmmi
 from tests.gpu.compare import check, totals_of, with_gradient
 from tests.triton import cases
+from tests.triton.compare import check_pruned_loss, check_rnnt_loss
 
 CASES = [(cases.graph_case, name) for name in cases.GRAPH_CASES + cases.CTC_CASES] + [
     (cases.denominator_case, name)
@@ -58,6 +59,17 @@ def test_best_path(device, name):
     want = lfmmi.best_path(scores, lengths, graphs, backend="reference")
     assert_close(got.score.cpu(), want.score, equal_nan=True)
     assert_close(got.labels.cpu(), want.labels)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
+@pytest.mark.parametrize("name", cases.TRANSDUCER_CASES)
+def test_rnnt_loss(device, name, dtype):
+    logits, *rest = cases.transducer_case(name)
+    check_rnnt_loss(logits.to(device, dtype), *rest)
+
+
+def test_the_pruned_transducer_loss(device):
+    check_pruned_loss(device)
 
 
 def test_a_device_that_is_not_the_current_one():

@@ -61,8 +61,26 @@ def test_a_faulty_kernel_is_named_with_the_backend_to_use(fault, monkeypatch):
         return fault(total, occupancy.scaled(torch.ones(len(total))))
 
     monkeypatch.setattr(cpu, "denominator_sums", faulty)
-    assert [each.passed for each in run_checks("cpu", "cpu", quick=True)] == [False, True, True]
+    assert [each.passed for each in run_checks("cpu", "cpu", quick=True)] == [
+        False,
+        True,
+        True,
+        True,
+    ]
     with pytest.raises(InputError, match=r"denominator.*model\.backend=reference"):
+        check_backend("auto", "cpu")
+
+
+@pytest.mark.parametrize("name", ["transducer_arcs", "transducer_sums", "transducer_gradient"])
+def test_each_of_the_transducer_s_kernels_is_checked(name, monkeypatch):
+    sound = getattr(cpu, name)
+
+    def faulty(*args, **kwargs):
+        result = sound(*args, **kwargs)
+        return result * 1.01 if torch.is_tensor(result) else (result[0] * 1.01, result[1])
+
+    monkeypatch.setattr(cpu, name, faulty)
+    with pytest.raises(InputError, match="transducer"):
         check_backend("auto", "cpu")
 
 
@@ -73,7 +91,7 @@ def test_doctor_reports_versions_and_each_kernel(monkeypatch, capsys):
     report = capsys.readouterr().out
     assert torch.__version__.split("+")[0] in report
     assert "backend cpu" in report
-    assert (report.count("  ok  "), report.count("FAILED")) == (8, 1)
+    assert (report.count("  ok  "), report.count("FAILED")) == (10, 1)
     assert "no C compiler" in report
     monkeypatch.undo()
     assert doctor.main(["--device", "cpu"]) == 0

@@ -24,8 +24,9 @@ MODELS = [
 def system_of(kind, encoder):
     torch.manual_seed(0)
     lang = Lang.build(TEXTS, LangConfig(units="characters"), mmi=kind == "chain")
+    pruned = {"prune_range": 5} if kind == "transducer" else {}
     system = System(
-        spec={"kind": kind, "encoder": encoder},
+        spec={"kind": kind, "encoder": encoder, **pruned},
         features=FeatureConfig("fbank", 20, RATE, normalize="running_mean"),
         num_classes=lang.num_classes,
         lang=lang,

@@ -57,7 +57,7 @@ def ctc(tiny, tmp_path_factory):
     [
         ["model=ctc", "lang.units=bpe", "lang.vocab_size=30"],
         ["model=ctc", "lang.units=phones"],
-        ["model=transducer", "lang.units=unigram", "lang.vocab_size=24"],
+        ["model=transducer", "model.prune_range=3", "lang.units=unigram", "lang.vocab_size=24"],
         ["lang.units=bpe", "lang.vocab_size=30", "trainer.precision=bf16-mixed"],
         ["lang.topology=ctc", "model.outputs={main:1,extra:0.5}"],
         ["lang.context=biphone", "lang.biphone_min_count=3", "data.val_fraction=0"],

@@ -10,6 +10,7 @@ from lfmmi.graphs.batch import GraphBatch
 from lfmmi.graphs.ctc import ctc_graphs
 from lfmmi.graphs.graph import Graph
 from lfmmi.kernels.interface import LeakyHmm
+from tests.losses.transducer_cases import COUNTS, LENGTHS, padded_logits
 
 
 def random_scores(lengths, classes, scale=2.0, seed=0):
@@ -189,3 +190,35 @@ SCALED_CASES = [
 ]
 LOG_CASES = ["no leak", "tiny leak", "beyond the leak", "empty graph"]
 MIXED_CASES = ["underflow", "faults", "faults, clamped"]
+
+
+def transducer_case(name):
+    """Return logits with NaN for padding, targets, and the numbers of frames and of tokens."""
+    lengths, counts, classes, scale = LENGTHS, COUNTS, 5, 2.0
+    match name:
+        case "several tiles of tokens":
+            lengths, counts = [2, 1], [130, 128]
+        case "several tiles of classes" | "masked":
+            lengths, counts, classes = [3], [2], 1100
+        case "wide scores":
+            scale = 60.0
+        case "faults":
+            lengths, counts = [2, 2, 2, 2, 0, 0], [1, 1, 1, 1, 0, 1]
+    logits = padded_logits(classes, lengths, counts, scale=scale)
+    targets = torch.tensor(np.random.default_rng(0).integers(1, 5, (len(counts), max(counts))))
+    if name == "masked":
+        targets += 1000
+        logits[0, 0, 0, :600] = logits[0, 2, 1, 1024:] = -inf
+    if name == "faults":
+        logits[0, 1, 0, 3], logits[1, 0, 1, 4], logits[2, :, :, targets[2, 0]] = nan, inf, -inf
+    return logits, targets, lengths, counts
+
+
+TRANSDUCER_CASES = [
+    "awkward sizes",
+    "several tiles of tokens",
+    "several tiles of classes",
+    "masked",
+    "wide scores",
+    "faults",
+]

@@ -63,7 +63,20 @@ static double as_real(uint64_t bits, Type type) {
     return bits & 0x8000 ? -size : size;
 }
 
+/* Round to the nearest float16 or bfloat16, ties to even. */
+static uint64_t from_real_to_half(double real, Type type) {
+    int fraction = type.kind == 'B' ? 7 : 10, bias = type.kind == 'B' ? 127 : 15;
+    uint64_t sign = signbit(real) ? 0x8000 : 0, infinity = (2 * bias + 1) << fraction;
+    if (isnan(real)) return 0x7fff;
+    if (isinf(real)) return sign | infinity;
+    int exponent = fabs(real) < ldexp(1, 1 - bias) ? 1 - bias : ilogb(real);
+    uint64_t bits = rint(ldexp(fabs(real), fraction - exponent));
+    bits += (uint64_t)(exponent + bias - 1) << fraction;
+    return sign | (bits < infinity ? bits : infinity);
+}
+
 static uint64_t from_real(double real, Type type) {
+    if (type.bits == 16) return from_real_to_half(real, type);
     union { uint64_t bits; float single; double twice; } value = {0};
     if (type.bits == 64) value.twice = real; else value.single = real;
     return value.bits;

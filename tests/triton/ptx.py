@@ -103,7 +103,12 @@ def _scalar_instructions(name, operands):
         case ["mov", _] if operands[1].startswith("{"):
             low, high = _vector(operands[1])
             yield "pack", kind, f"b{_type(kind)[1] // 2}", [operands[0], low, high], 0
-        case ["cvt", result, _] | ["cvt", "rn", "f32" | "f64" as result, _]:
+        case ["cvt", "rn", "f16x2" | "bf16x2" as pair, "f32"]:
+            result, high, low = operands
+            yield "cvt", pair.removesuffix("x2"), kind, ["_low", low], 0
+            yield "cvt", pair.removesuffix("x2"), kind, [result, high], 0
+            yield "pack", "b32", "b16", [result, "_low", result], 0
+        case ["cvt", result, _] | ["cvt", "rn", result, _]:
             yield "cvt", result, kind, operands, 0
         case ["setp", test, _] if test[:2] in _OUTCOMES:
             yield "setp", "pred", kind, operands, _OUTCOMES[test[:2]] | _UNORDERED * (len(test) > 2)

@@ -25,7 +25,16 @@ from tests.triton import cases
 from tests.triton.workers import compiled
 
 # One for each dtype of scores, semiring or tile shape. Every other kernel has just one.
-SPECIALISATIONS = {"read_columns": 3, "exponentiate": 3, "sweep": 2, "occupancies": 2}
+SPECIALISATIONS = {
+    "read_columns": 3,
+    "exponentiate": 3,
+    "sweep": 2,
+    "occupancies": 2,
+    "transducer_read_logits": 3,
+    "transducer_write_gradient": 3,
+}
+
+TRANSDUCER_MODULES = ("band", "lattice", "pruned", "rnnt")
 
 
 def all_kernels():
@@ -50,6 +59,13 @@ def run_everything(scores, graph):
         function(scores, lengths, graphs, occupancy=False)
         function(scores, lengths, graphs, occupancy=True).occupancy.scaled(scale)
     backend.viterbi(scores, lengths, GraphBatch([graph] * batch))
+
+    logits, labels = scores[0], torch.empty(frames + 1, dtype=torch.int64, device="meta")[1:]
+    arcs, normalisers = backend.transducer_arcs(logits, labels, batch)
+    backend.transducer_gradient(logits, labels, batch, normalisers, arcs)
+    lattices = arcs.new_empty((2, *scores.shape))
+    for occupancy in (False, True):
+        backend.transducer_sums(lattices, lengths, lengths - 1, occupancy=occupancy)
 
 
 def resources(binary):
@@ -136,15 +152,23 @@ def test_the_losses_never_wait_for_the_device():
     chain = lfmmi.ChainLoss(cases.chain_denominator(6, 20, 8), l2_regularize=1, xent_regularize=1)
     with ExitStack() as stack:
         stack.enter_context(patch("lfmmi.kernels.resolve_backend", lambda *_: "triton"))
-        for name in ("chain", "ctc"):
+        for name in ("chain", "ctc", *(f"transducer.{part}" for part in TRANSDUCER_MODULES)):
             stack.enter_context(patch(f"lfmmi.losses.{name}.to_device", to_meta))
         stack.enter_context(NoBlockingCopies())
         chain(scores, lengths, numerators, xent_scores=scores, weights=[1, 2]).loss.backward()
         lfmmi.CtcLoss()(scores, lengths, [[1, 2], [3]]).loss.backward()
         lfmmi.ctc_loss(scores.transpose(0, 1), torch.tensor([1, 2, 3]), lengths, [2, 1]).backward()
+        supervision = lengths, torch.tensor([[1, 2, 3, 4], [3, 0, 0, 0]]), [4, 1]
+        logits = scores[:, :, None] + scores[:, None]
+        lfmmi.rnnt_loss(logits, supervision[1], lengths, supervision[2], clamp=1).backward()
+        step = torch.zeros((), dtype=torch.int64, device="meta")
+        lfmmi.PrunedTransducerLoss(2)(
+            scores, scores, *supervision, joiner=torch.add, am=scores, lm=scores, step=step
+        ).loss.backward()
         with pytest.raises(AssertionError):
             lengths.to("meta")
-    assert {"step", "posteriors", "ctc_add_occupancy"} <= {each.name for each in driver.launches}
+    launched = {each.name for each in driver.launches}
+    assert {"step", "posteriors", "ctc_add_occupancy", "transducer_write_gradient"} <= launched
 
 
 class PeakMemory(TorchDispatchMode):

@@ -13,7 +13,7 @@ import lfmmi
 from lfmmi.graphs.ctc import ctc_graphs
 from tests.losses.given import INITIALS, check_given
 from tests.triton import cases
-from tests.triton.compare import check_paths, check_sums
+from tests.triton.compare import check_paths, check_pruned_loss, check_rnnt_loss, check_sums
 from tests.triton.workers import interpreted
 
 
@@ -50,6 +50,23 @@ def test_ctc_over_several_tiles():
 @interpreted
 def test_denominator(name):
     check_sums(*cases.denominator_case(name))
+
+
+@pytest.mark.parametrize("name", ["awkward sizes", "faults"])
+@interpreted
+@pytest.mark.slow
+def test_rnnt_loss_over_several_tiles(name):
+    import triton.language as tl
+
+    from lfmmi.kernels.triton import transducer
+
+    with patch.multiple(transducer, _CLASSES=tl.constexpr(4), _POSITIONS=tl.constexpr(2)):
+        check_rnnt_loss(*cases.transducer_case(name))
+
+
+@interpreted
+def test_the_pruned_transducer_loss():
+    check_pruned_loss()
 
 
 @interpreted

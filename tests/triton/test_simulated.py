@@ -19,7 +19,7 @@ from lfmmi.kernels import triton as backend
 from lfmmi.kernels.interface import LeakyHmm
 from lfmmi.models.checkpoint import load_checkpoint
 from tests.triton import cases
-from tests.triton.compare import check_paths, check_sums
+from tests.triton.compare import check_paths, check_pruned_loss, check_rnnt_loss, check_sums
 from tests.triton.workers import compiled
 
 
@@ -167,6 +167,28 @@ def test_an_occupancy_can_be_used_again_and_added_to_any_strides(function, graph
     assert_close(out, first + 1, rtol=0, atol=0)
 
 
+@pytest.mark.parametrize("name", cases.TRANSDUCER_CASES)
+@compiled
+def test_rnnt_loss(name):
+    _, run = in_each_order(check_rnnt_loss, *cases.transducer_case(name))
+    assert run.stores["transducer_sweep"] and run.stores["transducer_write_gradient"]
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+@compiled
+def test_rnnt_loss_in_half_precision_with_other_strides(dtype):
+    logits, *rest = cases.transducer_case("awkward sizes")
+    wider = torch.cat([logits, logits], 3).to(dtype)
+    for view in (wider[..., 5:], wider[..., ::2]):
+        in_each_order(check_rnnt_loss, view, *rest, orders=1)
+
+
+@compiled
+def test_the_pruned_transducer_loss():
+    _, run = in_each_order(check_pruned_loss)
+    assert [launch.name for launch in run.launches].count("transducer_sweep") == 2
+
+
 @compiled
 def test_no_frames_at_all():
     simulator()
@@ -194,6 +216,15 @@ def test_the_simulator_catches_missing_barriers():
     # Addresses may pass through shared memory too.
     with pytest.raises((AssertionError, RuntimeError), match=r"not (close|equal)|out of bounds"):
         in_each_order(check_sums, *cases.graph_case("standard"), edit=edit)
+
+
+@compiled
+def test_the_transducer_s_sweep_needs_its_barriers():
+    def edit(ptx):
+        return re.sub(r"bar\.sync\s+0;", "", ptx) if ".entry transducer_sweep(" in ptx else ptx
+
+    with pytest.raises(AssertionError, match=r"not (close|equal)"):
+        in_each_order(check_rnnt_loss, *cases.transducer_case("several tiles of tokens"), edit=edit)
 
 
 @pytest.mark.parametrize(("offset", "fault"), [(1 << 40, "out of bounds"), (1, "misaligned")])

@@ -1,6 +1,6 @@
 """What every backend provides.
 
-Callers have checked shapes, lengths and labels. In every function:
+Callers have checked shapes, lengths and labels. In every function over graphs:
 
 - `scores` is (batch, frames, classes), in any float dtype and with any strides. Frames past an
   utterance's length may hold anything and must not matter. `-inf` is a valid score.
@@ -141,7 +141,7 @@ class Paths(NamedTuple):
 
 
 class Backend(Protocol):
-    """A module with these three functions."""
+    """A module with these functions."""
 
     def graph_sums(
         self, scores: Tensor, lengths: Tensor, graphs: GraphBatch, *, occupancy: bool
@@ -155,3 +155,36 @@ class Backend(Protocol):
 
     def viterbi(self, scores: Tensor, lengths: Tensor, graphs: GraphBatch) -> Paths:
         """Find each utterance's best path."""
+
+    def transducer_arcs(self, logits: Tensor, labels: Tensor, blank: int) -> tuple[Tensor, Tensor]:
+        """Return the log-softmax of each row at the blank and at its label, and its logsumexp.
+
+        They are (2, points), in float32 or the logits' float64, and (points,) float64. A row with
+        NaN or `+inf` gives NaN arcs.
+
+        Args:
+            logits: (points, classes), in any float dtype and with any strides.
+            labels: (points,) int64. A row whose label is -1 does not matter: its arcs are `-inf`.
+        """
+
+    def transducer_gradient(
+        self, logits: Tensor, labels: Tensor, blank: int, normalisers: Tensor, upstream: Tensor
+    ) -> Tensor:
+        """The backward pass of `transducer_arcs`, as a new contiguous tensor of the logits' dtype.
+
+        `upstream` is (2, points). Where both of a point's are 0, so is its row, whatever it holds.
+        """
+
+    def transducer_sums(
+        self, arcs: Tensor, lengths: Tensor, target_lengths: Tensor, *, occupancy: bool
+    ) -> tuple[Tensor, Tensor | None]:
+        """Sum over alignments. Return the (batch,) float64 totals, and an occupancy like `arcs`.
+
+        Padding, utterances with no path, and NaN are treated as in `graph_sums`.
+
+        Args:
+            arcs: (2, batch, frames, tokens + 1) float32 or float64: the log-probabilities of the
+                blank, and of the next token. After the last token, that one is padding.
+            lengths: (batch,) int64 frames, on the host.
+            target_lengths: (batch,) int64 tokens, on the host.
+        """

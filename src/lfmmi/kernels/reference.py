@@ -23,6 +23,16 @@ from torch.nn.utils.rnn import pad_sequence
 
 from lfmmi.graphs.batch import GraphBatch
 from lfmmi.kernels.interface import DenseOccupancy, LeakyHmm, Paths, Sums
+from lfmmi.kernels.reference_transducer import transducer_arcs, transducer_gradient, transducer_sums
+
+__all__ = [
+    "denominator_sums",
+    "graph_sums",
+    "transducer_arcs",
+    "transducer_gradient",
+    "transducer_sums",
+    "viterbi",
+]
 
 
 class _Arcs(NamedTuple):

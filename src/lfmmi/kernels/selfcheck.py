@@ -43,6 +43,15 @@ class _Case:
     best_path: bool = False
 
 
+@dataclass(frozen=True)
+class _TransducerCase:
+    kernel: str
+    logits: Tensor  # (batch, frames, tokens + 1, classes)
+    labels: Tensor  # (batch, frames, tokens + 1)
+    lengths: Tensor  # (batch,)
+    target_lengths: Tensor  # (batch,)
+
+
 def check_backend(name: str, device: torch.device | str) -> None:
     """Run the quick checks, and raise an InputError at the first kernel that fails."""
     name = resolve_backend(name, device)
@@ -71,8 +80,12 @@ def run_checks(name: str, device: torch.device | str, *, quick: bool = False) ->
             yield Outcome(case.kernel, max(map(_difference, found, expected)))
 
 
-def _results(backend: Backend, case: _Case, device: torch.device | str) -> list[Tensor]:
+def _results(
+    backend: Backend, case: _Case | _TransducerCase, device: torch.device | str
+) -> list[Tensor]:
     """Return the score a frame, and the occupancy or what the best path reads."""
+    if isinstance(case, _TransducerCase):
+        return _transducer_results(backend, case, device)
     inputs = case.scores.to(device), case.lengths
     frames = case.lengths.clamp(min=1)
     if isinstance(case.graphs, LeakyHmm):
@@ -91,13 +104,30 @@ def _results(backend: Backend, case: _Case, device: torch.device | str) -> list[
     return [total.cpu() / frames, occupancy.scaled(scale).cpu()]
 
 
+def _transducer_results(
+    backend: Backend, case: _TransducerCase, device: torch.device | str
+) -> list[Tensor]:
+    """Return the score a frame, the occupancy, and the gradient of the logits."""
+    points = case.logits.flatten(0, 2).to(device), case.labels.flatten().to(device), 0
+    arcs, normalisers = backend.transducer_arcs(*points)
+    total, occupancy = backend.transducer_sums(
+        arcs.view(2, *case.labels.shape), case.lengths, case.target_lengths, occupancy=True
+    )
+    assert occupancy is not None
+    gradient = backend.transducer_gradient(*points, normalisers, occupancy.flatten(1))
+    # A gradient in half precision may be rounded either way.
+    rounding = max(1, torch.finfo(gradient.dtype).eps / TOLERANCE)
+    frames = case.lengths.clamp(min=1)
+    return [total.cpu() / frames, occupancy.cpu(), gradient.cpu().double() / rounding]
+
+
 def _difference(found: Tensor, expected: Tensor) -> float:
     same = (found == expected) | (found.isnan() & expected.isnan())
     gaps = (found.double() - expected).abs().masked_fill(same, 0)
     return gaps.nan_to_num(nan=torch.inf, posinf=torch.inf).max().item()
 
 
-def _cases(quick: bool) -> Iterator[_Case]:
+def _cases(quick: bool) -> Iterator[_Case | _TransducerCase]:
     # The full sizes span several blocks of lanes and of states, and fill none exactly.
     batch, frames, states = (5, 13, 150) if quick else (37, 61, 700)
     random = np.random.default_rng(0)
@@ -112,6 +142,7 @@ def _cases(quick: bool) -> Iterator[_Case]:
     yield _Case("denominator", scores, lengths, hmm)
     yield _Case("numerator", scores, lengths, numerators)
     yield _Case("CTC", scores, lengths, ctc)
+    yield _transducer_case("transducer", random, lengths[:3], tokens=9, classes=_CLASSES)
     if quick:
         return
     yield _Case("best path", scores, lengths, ctc, best_path=True)
@@ -121,6 +152,21 @@ def _cases(quick: bool) -> Iterator[_Case]:
     yield _Case("denominator, no leak, wide scores", scores[:5] * 30, lengths[:5], exact)
     yield _Case("numerator, wide scores", scores * 10, lengths, numerators)
     yield _Case("CTC, float16", scores.half(), lengths, ctc)
+    wide = _transducer_case("transducer, bfloat16", random, lengths[:3] // 8, 140, classes=600)
+    yield replace(wide, logits=wide.logits.bfloat16())
+
+
+def _transducer_case(
+    name: str, random: np.random.Generator, lengths: Tensor, tokens: int, classes: int
+) -> _TransducerCase:
+    shape = (len(lengths), int(lengths.max()), tokens + 1)
+    target_lengths = torch.tensor([tokens, *random.integers(tokens, size=len(lengths) - 1)])
+    logits = torch.tensor(random.normal(0, 2, (*shape, classes)), dtype=torch.float32)
+    labels = torch.tensor(random.integers(1, classes, shape))
+    past_frames = torch.arange(shape[1])[:, None] >= lengths[:, None, None]
+    padding = past_frames | (torch.arange(shape[2]) > target_lengths[:, None, None])
+    logits[padding], labels[padding] = torch.nan, -1
+    return _TransducerCase(name, logits, labels, lengths, target_lengths)
 
 
 def _random_graph(random: np.random.Generator, states: int) -> Graph:

@@ -1,4 +1,4 @@
-"""An encoder, a predictor and a joint network, trained with the transducer's full-sum loss."""
+"""An encoder, a predictor and a joint network, trained with a transducer loss."""
 
 import torch
 from torch import Tensor, nn
@@ -11,10 +11,12 @@ from lfmmi.kernels import check_backend_name
 from lfmmi.losses.checks import check_coefficient
 from lfmmi.losses.ctc import CtcLoss
 from lfmmi.losses.objective import Objective
-from lfmmi.losses.transducer import lattice_arcs, transducer_objective
+from lfmmi.losses.transducer.band import Joiner
+from lfmmi.losses.transducer.pruned import PrunedTransducerLoss, unpruned_objective
 from lfmmi.models.base import Model, Outputs, scorable_targets
 from lfmmi.models.encoders.base import Encoder
 from lfmmi.models.layers import run_lstm
+from lfmmi.support.settings import check_integer
 
 
 class StatelessPredictor(nn.Module):
@@ -54,6 +56,33 @@ class LstmPredictor(nn.Module):
         return run_lstm(self.lstm, self.embedding(tokens), state)
 
 
+class Pruning(nn.Module):
+    """The pruned loss, with the simple joiner and the place in the warm-up.
+
+    It counts batches in a buffer, as a batch norm does, so the warm-up resumes with the weights.
+    """
+
+    batches: Tensor
+
+    def __init__(self, loss: PrunedTransducerLoss, joint_dim: int, num_classes: int) -> None:
+        super().__init__()
+        self.loss = loss
+        self.am_head = nn.Linear(joint_dim, num_classes)
+        self.lm_head = nn.Linear(joint_dim, num_classes)
+        self.register_buffer("batches", torch.zeros((), dtype=torch.int64))
+
+    def forward(
+        self, encoded: Tensor, predicted: Tensor, *supervision: Tensor, joiner: Joiner
+    ) -> Objective:
+        """The arguments are those of `PrunedTransducerLoss`."""
+        am, lm = self.am_head(encoded), self.lm_head(predicted)
+        objective = self.loss(
+            encoded, predicted, *supervision, joiner=joiner, am=am, lm=lm, step=self.batches
+        )
+        self.batches += 1
+        return objective
+
+
 class TransducerModel(Model):
     """A transducer. It is also the `TransducerScorer` of the frames that `infer` returns.
 
@@ -65,6 +94,9 @@ class TransducerModel(Model):
             learning the transcripts by heart and ignoring the audio.
         joint_dim: the joint's width, to which the time and memory of the loss are proportional.
         ctc_weight: the weight of a CTC loss on the encoder, which finds alignments sooner.
+        prune_range: train with `PrunedTransducerLoss`, on so many positions in the text at each
+            frame. None trains on all alignments. Evaluation always sums over all of them.
+        prune_warmup: the training batches over which the pruned loss takes over from the simple.
     """
 
     searches = ("beam", "greedy")
@@ -84,6 +116,8 @@ class TransducerModel(Model):
         predictor_dropout: float = 0.2,
         joint_dim: int = 128,
         ctc_weight: float = 0.3,
+        prune_range: int | None = None,
+        prune_warmup: int = 2000,
         backend: str = "auto",
     ) -> None:
         super().__init__(encoder)
@@ -111,6 +145,12 @@ class TransducerModel(Model):
         self.ctc_weight = check_coefficient("model.ctc_weight", ctc_weight)
         self.ctc_head = nn.Linear(encoder.output_dim, num_classes) if ctc_weight else None
         self.ctc_loss = CtcLoss(backend=backend)
+        self.pruning = None
+        if prune_range is not None:
+            check_integer("model.prune_range", prune_range, 2)
+            check_integer("model.prune_warmup", prune_warmup, 0)
+            loss = PrunedTransducerLoss(prune_range, warmup_steps=prune_warmup, backend=backend)
+            self.pruning = Pruning(loss, joint_dim, num_classes)
 
     def infer(self, batch: Batch) -> Outputs:
         """The scores are the joint's input, (batch, frames, joint_dim)."""
@@ -122,10 +162,16 @@ class TransducerModel(Model):
 
     def objectives(self, outputs: Outputs, batch: Batch) -> dict[str, Objective]:
         lengths, targets, target_lengths = scorable_targets(batch, outputs.lengths)
-        arcs = self._arcs(outputs.scores, lengths, targets, target_lengths)
-        objectives = {
-            "output": transducer_objective(arcs, lengths, target_lengths, backend=self.backend)
-        }
+        tokens = functional.pad(targets.to(outputs.scores.device, non_blocking=True), (1, 0))
+        predicted, _ = self._predict(tokens, self.initial_state(len(tokens), tokens.device))
+        inputs = outputs.scores, predicted, lengths, targets, target_lengths
+        if self.training and self.pruning is not None:
+            output = self.pruning(*inputs, joiner=self._logits)
+        else:
+            output = unpruned_objective(
+                *inputs, joiner=self._logits, classes=self.head.out_features, backend=self.backend
+            )
+        objectives = {"output": output}
         if self.ctc_head is not None:
             ctc = self.ctc_loss(outputs.others["ctc"], lengths, targets, target_lengths)
             ctc.loss = self.ctc_weight * ctc.loss
@@ -149,36 +195,14 @@ class TransducerModel(Model):
 
     def join(self, encoded: Tensor, prediction: Tensor) -> Tensor:
         """Two (..., joint_dim) that broadcast, to (..., classes) log-probabilities."""
-        return _log_softmax(self.head((encoded + prediction).relu_()))
+        return _log_softmax(self._logits(encoded, prediction))
+
+    def _logits(self, encoded: Tensor, prediction: Tensor) -> Tensor:
+        return self.head((encoded + prediction).relu_())
 
     def _predict(self, tokens: Tensor, state: State) -> tuple[Tensor, State]:
         outputs, state = self.predictor(tokens, state)
         return self.project_predictor(self.dropout(outputs)), state
-
-    def _arcs(
-        self, encoded: Tensor, lengths: Tensor, targets: Tensor, target_lengths: Tensor
-    ) -> Tensor:
-        """Return the lattice's scores, (batch, frames, tokens + 1, 2).
-
-        Args:
-            encoded: (batch, frames, joint_dim), the scores from `infer`.
-            lengths: (batch,) on the host.
-            targets: (batch, tokens), zero past each length.
-            target_lengths: (batch,) on the host.
-        """
-        targets = targets.to(encoded.device, non_blocking=True)
-        start = self.initial_state(len(targets), encoded.device)
-        predictions, _ = self._predict(functional.pad(targets, (1, 0)), start)
-        # One lattice at a time: none of the padding is computed, and a lattice can stay in cache.
-        arcs = []
-        rows = zip(
-            encoded, predictions, targets, lengths.tolist(), target_lengths.tolist(), strict=True
-        )
-        for frames, prediction, target, length, count in rows:
-            log_probs = self.join(frames[:length, None], prediction[: count + 1])
-            padding = (0, 0, 0, len(target) - count, 0, len(frames) - length)
-            arcs.append(functional.pad(lattice_arcs(log_probs, target[:count]), padding))
-        return torch.stack(arcs)
 
 
 def _log_softmax(logits: Tensor) -> Tensor:

@@ -15,9 +15,19 @@ from lfmmi.kernels.cpu.denominator import leaky_sums
 from lfmmi.kernels.cpu.general import WideGraph, general_sums, wide_graph
 from lfmmi.kernels.cpu.memory import release_memory
 from lfmmi.kernels.cpu.occupancy import HandedOverOccupancy, SparseOccupancy
+from lfmmi.kernels.cpu.transducer import transducer_sums
+from lfmmi.kernels.cpu.transducer_arcs import transducer_arcs, transducer_gradient
 from lfmmi.kernels.interface import LeakyHmm, Paths, Sums
 
-__all__ = ["denominator_sums", "graph_sums", "release_memory", "viterbi"]
+__all__ = [
+    "denominator_sums",
+    "graph_sums",
+    "release_memory",
+    "transducer_arcs",
+    "transducer_gradient",
+    "transducer_sums",
+    "viterbi",
+]
 
 
 def graph_sums(scores: Tensor, lengths: Tensor, graphs: GraphBatch, *, occupancy: bool) -> Sums:

@@ -45,6 +45,28 @@ def viterbi(scores: Tensor, lengths: Tensor, graphs: GraphBatch) -> Paths:
     return log_sums.best_paths(*_inputs(scores, lengths), graphs)
 
 
+def transducer_arcs(logits: Tensor, labels: Tensor, blank: int) -> tuple[Tensor, Tensor]:
+    from lfmmi.kernels.triton import transducer
+
+    return transducer.arcs_of(logits, labels, blank)
+
+
+def transducer_gradient(
+    logits: Tensor, labels: Tensor, blank: int, normalisers: Tensor, upstream: Tensor
+) -> Tensor:
+    from lfmmi.kernels.triton import transducer
+
+    return transducer.gradient_of(logits, labels, blank, normalisers, upstream)
+
+
+def transducer_sums(
+    arcs: Tensor, lengths: Tensor, target_lengths: Tensor, *, occupancy: bool
+) -> tuple[Tensor, Tensor | None]:
+    from lfmmi.kernels.triton import transducer
+
+    return transducer.sums(arcs, lengths, target_lengths, occupancy)
+
+
 def _inputs(scores: Tensor, lengths: Tensor) -> tuple[Tensor, NDArray[np.int32]]:
     """Return the scores in a dtype that the kernels read, and the lengths on the host."""
     scores = scores.detach()

@@ -36,7 +36,7 @@ _LABELS = tl.constexpr(128)
 
 
 @triton.jit
-def _log_add(a: tl.tensor, b: tl.tensor, c: tl.tensor) -> tl.tensor:
+def log_add(a: tl.tensor, b: tl.tensor, c: tl.tensor) -> tl.tensor:
     low, high = tl.minimum(a, b), tl.maximum(a, b)
     middle, top = tl.minimum(high, c), tl.maximum(high, c)
     rest = tl.exp((low - top).to(tl.float32)) + tl.exp((middle - top).to(tl.float32))
@@ -93,7 +93,7 @@ def ctc_sweep(
             far = near - direction
             may_skip = exists & is_label & (far >= 0) & (far <= last)
             may_skip &= tl.load(skips_ptr + column + backward, may_skip, 0) != 0
-            value = _log_add(
+            value = log_add(
                 tl.load(now_ptr + state, exists, -INF),
                 tl.load(now_ptr + near, exists & (near >= 0) & (near <= last), -INF),
                 tl.load(now_ptr + far, may_skip, -INF),
@@ -108,7 +108,7 @@ def ctc_sweep(
     if backward == 0:
         on_blank = tl.load(now_ptr + last)
         on_label = tl.load(now_ptr + last - 1, last > 0, -INF)
-        total = _log_add(on_blank, on_label, tl.full([], -INF, tl.float64))
+        total = log_add(on_blank, on_label, tl.full([], -INF, tl.float64))
         total = unless_faulty(total, faults_ptr + utterance * frames, length)
         tl.store(total_ptr + utterance, total)
 

@@ -12,7 +12,7 @@ import torch
 import triton
 
 # These come from the caller, so they may have any alignment.
-_FOREIGN_POINTERS = ("scores_ptr", "out_ptr", "scale_ptr")
+_FOREIGN_POINTERS = ("scores_ptr", "out_ptr", "scale_ptr", "tokens_ptr")
 
 
 class Kernel:

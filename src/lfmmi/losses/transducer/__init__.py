@@ -1,0 +1,1 @@
+"""The transducer (RNN-T) losses: full, simple and pruned. All sum over one kind of lattice."""
