@@ -35,7 +35,7 @@ class CompactProgressBar(ProgressBar):
     def enable(self) -> None:
         self._enabled = True
 
-    def on_train_batch_end(  # type: ignore[override]
+    def on_train_batch_end(
         self, trainer: pl.Trainer, module: Any, outputs: Any, batch: Any, batch_idx: int
     ) -> None:
         if not self._is_due("train"):
@@ -51,7 +51,7 @@ class CompactProgressBar(ProgressBar):
         updates = trainer.estimated_stepping_batches
         self._draw("train", epoch, trainer.global_step, updates, "  ".join(details))
 
-    def on_validation_batch_end(  # type: ignore[override]
+    def on_validation_batch_end(
         self,
         trainer: pl.Trainer,
         module: Any,
@@ -65,7 +65,7 @@ class CompactProgressBar(ProgressBar):
             sizes = trainer.num_sanity_val_batches
         self._draw_pass("Validating", sizes, dataloader_idx, batch_idx)
 
-    def on_test_batch_end(  # type: ignore[override]
+    def on_test_batch_end(
         self,
         trainer: pl.Trainer,
         module: Any,

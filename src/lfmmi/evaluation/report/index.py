@@ -22,7 +22,7 @@ def render_index(
     remarks = [
         f"{row['checkpoint']} on {row['data']}: {note}" for row in rows for note in notes(row)
     ]
-    parts = [tag("section", table(heading, linked), *map(muted, remarks))]
+    parts: list[str] = [tag("section", table(heading, linked), *map(muted, remarks))]
     for comparison in comparisons:
         title, *lines = paired_test_lines(comparison)
         parts.append(section(title, *(tag("p", line) for line in lines)))
