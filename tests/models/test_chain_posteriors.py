@@ -3,6 +3,8 @@ import itertools
 import torch
 
 from lfmmi import Graph
+from lfmmi.batch import Batch
+from lfmmi.graphs.batch import GraphBatch
 from lfmmi.models import ChainModel, Encoder, Outputs
 
 
@@ -30,3 +32,17 @@ def test_the_plotted_posteriors_are_those_of_the_denominators_paths(tmp_path):
                     scores[row, range(frames), path].sum() - cost
                 ).exp()
         torch.testing.assert_close(found[row, :frames], expected / expected.sum(1, keepdim=True))
+
+
+def test_scores_beyond_the_limit_do_not_flatter_validation(tmp_path):
+    (tmp_path / "den.txt").write_text("0 0 1 1\n0 0 2 2\n0\n")
+    (tmp_path / "num.txt").write_text("0 0 1 1\n0\n")
+    model = ChainModel(
+        NoEncoder(), 2, Graph.read(tmp_path / "den.txt"), False, leaky_hmm_coefficient=0.0
+    ).eval()
+    scores = torch.tensor([[[100.0, 99], [0, 1], [900, 905]]])
+    batch = Batch.of_one(torch.zeros(3, 1))
+    batch.numerators = GraphBatch([Graph.read(tmp_path / "num.txt")])
+    outputs = Outputs(scores, batch.lengths, {"output": scores, "output-xent": scores})
+    found = model.objectives(outputs, batch)["output"].log_prob
+    torch.testing.assert_close(found, scores.log_softmax(-1)[:, :, 0].sum(1), atol=1e-3, rtol=0)

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from lfmmi.batch import Batch
 from lfmmi.errors import InputError
 from lfmmi.graphs.graph import Graph
-from lfmmi.losses.chain import ChainLoss
+from lfmmi.losses.chain import SCORE_LIMIT, ChainLoss
 from lfmmi.losses.denominator import Denominator
 from lfmmi.losses.likelihood import log_likelihood
 from lfmmi.losses.objective import Objective
@@ -75,12 +75,13 @@ class ChainModel(Model):
             self.heads[name] = Head(encoder.output_dim, num_classes)
             self.heads[name].requires_grad_(name in self.weights or xent_regularize > 0)
 
-        def loss(boundary: Literal["stationary", "graph"]) -> ChainLoss:
+        def loss(boundary: Literal["stationary", "graph"], clamp: float | None) -> ChainLoss:
             return ChainLoss(
                 Denominator(
                     denominator,
                     leaky_hmm_coefficient=leaky_hmm_coefficient,
                     boundary=boundary,
+                    clamp=clamp,
                     backend=backend,
                 ),
                 l2_regularize=l2_regularize,
@@ -89,8 +90,13 @@ class ChainModel(Model):
                 boost=boost,
             )
 
-        self.stationary_loss = loss("stationary")
-        self.utterance_loss = self.stationary_loss if imported else loss("graph")
+        self.chunk_loss = loss("stationary", SCORE_LIMIT)
+        self.utterance_loss = self.chunk_loss if imported else loss("graph", SCORE_LIMIT)
+        # Only the denominator clips, so a score beyond the limit would flatter the objective.
+        self.unclipped_chunk_loss = loss("stationary", None)
+        self.unclipped_utterance_loss = (
+            self.unclipped_chunk_loss if imported else loss("graph", None)
+        )
         self.exact_denominator = Denominator(
             denominator, leaky_hmm_coefficient=0.0, boundary="graph", clamp=None, backend=backend
         )
@@ -111,7 +117,11 @@ class ChainModel(Model):
 
     def objectives(self, outputs: Outputs, batch: Batch) -> dict[str, Objective]:
         assert batch.numerators is not None
-        loss = self.utterance_loss if batch.frame_weights is None else self.stationary_loss
+        is_whole = batch.frame_weights is None
+        if self.training or outputs.scores.requires_grad:
+            loss = self.utterance_loss if is_whole else self.chunk_loss
+        else:
+            loss = self.unclipped_utterance_loss if is_whole else self.unclipped_chunk_loss
         objectives = {}
         for name, weight in self.weights.items():
             objective = objectives[name] = loss(
