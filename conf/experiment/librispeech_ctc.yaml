@@ -1,5 +1,6 @@
 # @package _global_
-# Sized for GPUs of 24 GB or more. Not yet trained at full size, so the settings are untuned.
+# CTC on LibriSpeech, for GPUs of 24 GB or more. It has not been trained at full size, so the
+# settings are untuned.
 defaults:
   - override /data: librispeech
   - override /model: ctc

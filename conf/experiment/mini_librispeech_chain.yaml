@@ -1,5 +1,6 @@
 # @package _global_
-# mini_librispeech_small, sized for one GPU. Not yet trained at full size, so it is untuned.
+# A larger `mini_librispeech_small`, for one GPU. It has not been trained at full size, so the
+# settings are untuned.
 defaults:
   - mini_librispeech_small
 

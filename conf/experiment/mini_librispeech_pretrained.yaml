@@ -1,5 +1,5 @@
 # @package _global_
-# LF-MMI on the frozen encoder of whisper-base. See docs/pretrained.md.
+# LF-MMI on Mini LibriSpeech, on top of the frozen encoder of whisper-base.
 defaults:
   - override /data: mini_librispeech
   - override /model: chain

@@ -1,5 +1,6 @@
 # @package _global_
-# Sized for an hour on two cores with bfloat16. See docs/tutorial.md.
+# LF-MMI on Mini LibriSpeech, five hours of read speech. It takes under an hour on two CPU cores
+# that have bfloat16 instructions.
 defaults:
   - override /data: mini_librispeech
   - override /model: chain
