@@ -17,6 +17,7 @@ theme:
   name: material
   font: false  # The pages fetch nothing from elsewhere.
   features: [content.code.copy, navigation.footer, navigation.sections]
+extra_css: [site.css]
 plugins: [search]
 markdown_extensions:
   - pymdownx.highlight
@@ -38,6 +39,7 @@ nav:
           - Data and augmentation: data.md
           - Units and lexicons: lang.md
           - Fine-tuning: fine-tuning.md
+          - Audio without transcripts: untranscribed-audio.md
           - Pretrained models: pretrained.md
           - Clusters and resuming: cluster.md
       - Use a model:

@@ -94,6 +94,13 @@ def clips(folder, count):
     return folder / "clips"
 
 
+def talk():
+    """Five turns of six seconds, each with a second of silence after it."""
+    syllables = np.concatenate([noise(0.25, seed=n) for n in range(120)])
+    silence = np.zeros(RATE, np.float32)
+    return np.concatenate([part for turn in np.split(syllables, 5) for part in (turn, silence)])
+
+
 def epoch(data):
     return [pair for b in data.train_dataloader() for pair in zip(b.ids, b.texts, strict=True)]
 
@@ -123,9 +130,7 @@ def test_a_part_of_librispeech_is_given_by_its_name(tmp_path):
 
 @pytest.mark.parametrize("kind", ["folder", "segments", "lhotse"])
 def test_a_long_recording_is_cut_where_transcribe_cuts_it(kind, tmp_path):
-    syllables = np.concatenate([noise(0.25, seed=n) for n in range(120)])
-    turns = [part for turn in np.split(syllables, 5) for part in (turn, np.zeros(RATE, "f4"))]
-    samples = np.concatenate(turns)
+    samples = talk()
     place = wav(tmp_path / "long/talk.wav", samples).parent
     if kind == "segments":
         (place / "wav.scp").write_text(f"tape {place}/talk.wav\n")
@@ -151,6 +156,22 @@ def test_a_partly_transcribed_folder_serves_as_both_sets(tmp_path):
     assert len(data.corpus.val) == 1
     assert list(data.unlabeled_pieces.ids) == ["u03", "u04", "u05", "u06"]
     assert len(epoch(data)) == 2 and not data.skipped("train")
+
+
+@pytest.mark.parametrize("kind", ["segments", "lhotse"])
+def test_the_parts_of_a_recording_that_a_test_set_has_are_left_out(kind, tmp_path):
+    (test := tmp_path / "test").mkdir()
+    (long := tmp_path / "long").mkdir()
+    entry = cut(long, "talk", "ab", 35)
+    (test / "link.wav").symlink_to(wav(long / "talk.wav", talk()))
+    if kind == "segments":
+        (test / "wav.scp").write_text(f"tape {test}/link.wav\n")
+        (test / "segments").write_text("one tape 10 21.1\n")
+    else:
+        entry["supervisions"][0] |= {"start": 3, "duration": 11.1}
+        test = manifest(test / "cuts.jsonl", [entry | {"start": 7, "duration": 28}])
+    starts = [key.split("-")[1] for key in data_of(tmp_path, long, test=test).unlabeled_pieces.ids]
+    assert starts == ["0000000", "0002100", "0002800"]
 
 
 def test_only_pieces_with_words_are_trained_on(tmp_path):

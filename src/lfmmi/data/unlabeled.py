@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,7 @@ from lfmmi.data.columns import Chained, Mapped
 from lfmmi.data.corpus import Corpus, Problems, Split
 from lfmmi.data.fingerprint import content_digests
 from lfmmi.data.joining import join_splits
+from lfmmi.data.overlaps import overlaps
 from lfmmi.data.pieces import cut_at_pauses
 from lfmmi.errors import InputError
 
@@ -31,23 +33,27 @@ def unlabeled_pieces(corpus: Corpus, cache_dir: Path, *, stored: bool, jobs: int
     """
     unlabeled = corpus.unlabeled
     assert unlabeled is not None
-    digests = list(content_digests(unlabeled, cache_dir, stored, jobs))
-    is_new = np.ones(len(unlabeled), bool)
-    for name, split in corpus.splits().items():
-        known = set(content_digests(split, cache_dir, stored, jobs))
-        is_known = np.array([digest in known for digest in digests])
-        if is_known.any():
-            logger.info("Leaving out %d unlabeled utterances that %s has.", is_known.sum(), name)
-        is_new &= ~is_known
-    if not is_new.any():
+    others = corpus.splits().values()
+    # Their content finds copies of whole utterances, and their files and times find parts.
+    known = {
+        digest for split in others for digest in content_digests(split, cache_dir, stored, jobs)
+    }
+    digests = content_digests(unlabeled, cache_dir, stored, jobs)
+    is_known = np.array([digest in known for digest in digests])
+    pieces, left_out = unlabeled.take(np.flatnonzero(~is_known)), int(is_known.sum())
+    if len(pieces) and not stored:
+        pieces = cut_at_pauses(pieces, cache_dir, jobs)
+        if not len(pieces):
+            raise InputError("data.unlabeled holds nothing but silence or steady noise. Check it.")
+        is_known = overlaps(pieces.audio or (), chain(*(split.audio or () for split in others)))
+        pieces, left_out = pieces.take(np.flatnonzero(~is_known)), left_out + int(is_known.sum())
+    if not len(pieces):
         raise InputError(
             "All of data.unlabeled is also in the training, validation or test data. Give other "
             "recordings."
         )
-    unlabeled = unlabeled.take(np.flatnonzero(is_new))
-    pieces = unlabeled if stored else cut_at_pauses(unlabeled, cache_dir, jobs)
-    if not len(pieces):
-        raise InputError("data.unlabeled holds nothing but silence or steady noise. Check it.")
+    if left_out:
+        logger.info("Leaving out %d unlabeled utterances that the other sets have.", left_out)
     return pieces
 
 

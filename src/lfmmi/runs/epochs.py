@@ -37,13 +37,13 @@ def log_plan(trainer: pl.Trainer, data: SpeechDataModule) -> None:
     left_out = len(data.skipped("train")) - len(data.corpus.train.skipped)
     amount = f"{len(data.corpus.train) - left_out:,} {noun}"
     if not is_text:
-        minutes = data.training_frames * data.features.frame_shift / 60
-        amount += f" ({minutes:.1f} minutes)" if minutes < 120 else f" ({minutes / 60:,.1f} hours)"
+        amount += f" ({_duration(data.training_frames * data.features.frame_shift / 3600)})"
     held_out = 0 if data.corpus.val is None else len(data.corpus.val)
     logger.info("Data: %s to train on, and %s to validate on.", amount, f"{held_out:,}")
     has_unlabeled = data.corpus.unlabeled is not None
     if has_unlabeled:
-        logger.info("Unlabeled audio: %.2f hours, which the model labels.", data.unlabeled_hours())
+        count, duration = len(data.unlabeled_pieces), _duration(data.unlabeled_hours())
+        logger.info("Unlabeled: %s utterances (%s) for the model to label.", f"{count:,}", duration)
     if trainer.max_steps >= 0:
         logger.info("Training for at most %d updates.", trainer.max_steps)
     elif trainer.max_epochs is not None and trainer.max_epochs > 0:
@@ -54,6 +54,10 @@ def log_plan(trainer: pl.Trainer, data: SpeechDataModule) -> None:
         logger.info("log_prob is per token, and should rise. word_ppl is the word perplexity.")
     else:
         logger.info("log_prob is the objective, and should rise. wer is the word error rate.")
+
+
+def _duration(hours: float) -> str:
+    return f"{hours * 60:.1f} minutes" if hours < 2 else f"{hours:,.1f} hours"
 
 
 def automatic_epochs(data: SpeechDataModule) -> int:

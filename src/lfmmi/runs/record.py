@@ -110,6 +110,8 @@ class RunRecord:
         for key in old | new:
             before, now = old.get(key), new.get(key)
             chooses_utterances = key.startswith("data.") and key not in (*_FILES, *_USES_OF_DATA)
+            if key == "data.unlabeled" and key not in by_content:  # Earlier releases had no digest.
+                chooses_utterances = False
             # Naming a lexicon is itself a choice, even if it is the corpus's own.
             names_a_file = key in by_content and None not in (before, now)
             if names_a_file or (chooses_utterances and "data.train" in by_content):

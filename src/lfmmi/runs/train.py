@@ -17,6 +17,7 @@ from lfmmi.data.model_inputs import ModelInputs
 from lfmmi.errors import InputError
 from lfmmi.evaluation.folder import REPORT_FILE
 from lfmmi.evaluation.report.curves import plot_curves
+from lfmmi.files.atomic import write_text
 from lfmmi.files.outputs import named_paths
 from lfmmi.models.checkpoint import System, save_checkpoint
 from lfmmi.runs.config import TrainConfig
@@ -73,6 +74,7 @@ class _Run:
         self, config: TrainConfig, member_main: MemberMain | None, config_files: Sequence[Path]
     ) -> None:
         self.config, self.member_main = config, member_main
+        self.has_unlabeled = config.data.options.get("unlabeled") is not None
         self.folder = folder = RunFolder(config.run_dir)
         # A run may be given its own stored settings again.
         own = folder.config.resolve() if folder.stored_settings() else None
@@ -101,7 +103,8 @@ class _Run:
     def carry_out(self) -> float | None:
         trainer, config, folder = self.trainer, self.config, self.folder
         if trainer.is_global_zero:
-            folder.check_outputs(self.inputs, config.overwrite, [self.csv.path])
+            more = [self.csv.path, folder.labels] if self.has_unlabeled else [self.csv.path]
+            folder.check_outputs(self.inputs, config.overwrite, more)
         with running(trainer), folder.locked(trainer.global_rank), self.interruptions:
             try:
                 with finishing(trainer.loggers):
@@ -126,7 +129,9 @@ class _Run:
         config = self.config.data
         if resuming:  # The limit is for data that no run has trained on yet.
             config = replace(config, loader=replace(config.loader, max_skipped=1))
-        splits = ("train", "val", "test") if self.member_main else ("train", "val")
+        # A member is not tested, but it too must keep the test audio out of the unlabeled set.
+        reads_test = self.member_main is not None or self.has_unlabeled
+        splits = ("train", "val", "test") if reads_test else ("train", "val")
         return read_data(SpeechDataModule, config, splits, ModelInputs(self.config.features))
 
     def _is_finished(self) -> bool:
@@ -173,6 +178,7 @@ class _Run:
         set_epochs(trainer, config.settings["trainer"].get("max_epochs"), data, start)
         self._fit(module, data, start, record)
         if trainer.is_global_zero:
+            self._write_labels(data)
             self._combine(system, data)
             self._save_final(module)
         if self.member_main is not None:
@@ -282,6 +288,12 @@ class _Run:
         ended = updates == trainer.max_steps > 0 and not start.steps
         if ended and every and start.epochs % every == 0:
             trainer.validate(module, datamodule=data, verbose=False)
+
+    def _write_labels(self, data: SpeechDataModule) -> None:
+        if data.labels is not None:
+            labels = zip(data.unlabeled_pieces.ids, data.labels, strict=True)
+            lines = (f"{key} {text}".rstrip() + "\n" for key, text in labels)
+            write_text(self.folder.labels, "".join(lines))
 
     def _combine(self, system: System, data: SpeechDataModule) -> None:
         plot_curves(self.csv.path, self.folder.curves)

@@ -92,8 +92,8 @@ def _digest(value: Any) -> str:
     """Of plain values, arrays and tensors, in nested lists and dicts."""
 
     def array_digest(array: Any) -> str:
-        if isinstance(array, torch.Tensor):
-            array = array.cpu().numpy()
+        if isinstance(array, torch.Tensor):  # numpy has no bfloat16.
+            array = (array.float() if array.dtype == torch.bfloat16 else array).cpu().numpy()
         return cache_key([np.shape(array), np.ascontiguousarray(array).tobytes()])
 
     return cache_key([json.dumps(value, default=array_digest)])

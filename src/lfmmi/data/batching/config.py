@@ -41,9 +41,9 @@ class LoaderConfig:
             on a GPU of 16 GB or more.
         max_skipped: Training is refused if more than this share of the utterances, or of their
             audio, cannot be used. 1 accepts any.
-        relabel_every: after how many epochs the model labels `data.unlabeled` again. None keeps
-            the first labels.
-        transcribed_share: with `data.unlabeled`, the least share of an epoch's audio that has
+        relabel_every: After how many epochs the model labels `data.unlabeled` again. `null`
+            keeps the first labels.
+        transcribed_share: With `data.unlabeled`, the least share of an epoch's audio that has
             transcripts. Those utterances are repeated as often as that takes.
     """
 

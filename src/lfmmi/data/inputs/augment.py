@@ -46,7 +46,8 @@ class AugmentConfig:
             with float32 samples and a `numpy.random.Generator`. Each returns as many samples, and
             draws only from `rng`, so that resuming is exact. Give a command each as
             `{_target_:CLASS}`.
-        unlabeled_masking: how many times as many masks the audio of `data.unlabeled` gets.
+        unlabeled_masking: The audio of `data.unlabeled` gets this many times the usual number of
+            SpecAugment masks.
     """
 
     speeds: Sequence[float] = (0.9, 1.0, 1.1)

@@ -77,13 +77,14 @@ class Labelling(pl.Callback):
     def _train_on(self, labels: list[str]) -> None:
         data, before = self._data, self._data.labels
         data.set_labels(labels)
-        change = ""
-        if before is not None:
+        if before is None:
+            logger.info("The model has labelled %s utterances.", f"{len(labels):,}")
+        else:
             changed = sum(old != new for old, new in zip(before, labels, strict=True))
-            change = f" The labels of {changed:,} have changed."
+            logger.info(
+                "Labelled again: %s of %s have changed.", f"{changed:,}", f"{len(labels):,}"
+            )
         used, hours = data.unlabeled_hours(trained_on=True), data.unlabeled_hours()
-        count = f"{len(labels):,}"
-        logger.info("The model has labelled %s utterances (%.2f hours).%s", count, hours, change)
         if used < hours * (1 - _MAX_UNUSED_SHARE):
             logger.warning(
                 "%.0f%% of the unlabeled audio is left out: the model heard no word in it, or it "

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import json
+import math
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -41,6 +42,20 @@ class CutPart:
         """From `start` to `end`, in seconds after its own start."""
         cut, offset, _, channels = json.loads(self.description)
         return CutPart(describe(cut, offset + start, end - start, channels))
+
+    def sources(self) -> list[tuple[str, str]]:
+        """The type and the location of each file or command that it reads."""
+        entries = nested(json.loads(self.description)[0])
+        return [(entry["type"], entry["source"]) for entry in entries if _is_source(entry)]
+
+    def span_in_sources(self) -> tuple[float, float]:
+        """Its start and end in seconds. A mix, or a change of speed, is taken to use all."""
+        cut, start, duration, _ = json.loads(self.description)
+        changes = [step["name"] for entry in nested(cut) for step in entry.get("transforms") or ()]
+        if "tracks" in cut or not {"Speed", "Tempo"}.isdisjoint(changes):
+            return 0.0, math.inf
+        start += cut.get("start", 0)
+        return start, start + duration
 
     def fingerprint(self) -> str:
         cut = json.loads(self.description)[0]
