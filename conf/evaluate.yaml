@@ -20,6 +20,9 @@ save_outputs: false
 lattices: false
 report_audio: true
 save_graphs: false  # Also store LF-MMI's denominator and numerator graphs, as OpenFst files.
+# `speaker` trains the model on its own transcripts of each speaker's audio, and then decodes that
+# speaker again. It reads no reference, and the checkpoint is left as it is.
+adapt: null
 
 decode: {}  # Any `decode` setting, such as `decode.lm=FILE`, overrides the checkpoint's own.
 # Values to try for numeric `decode` settings, as in `sweep.lm_weight=[0.5,1,2]`. Every combination

@@ -5,6 +5,7 @@ A file that cannot be read is reported, and the others are still transcribed.
 examples:
   lfmmi transcribe runs/mine/final.ckpt lectures/ --format srt --out-dir subtitles
   lfmmi transcribe runs/mine/final.ckpt talk.wav call.flac --format ctm
+  lfmmi transcribe runs/mine/final.ckpt lecture.mp3 --adapt
   arecord -f S16_LE -r 16000 | lfmmi transcribe runs/mine/final.ckpt - --stream
 """
 
@@ -70,6 +71,12 @@ def _parser() -> argparse.ArgumentParser:
         help="override a decode setting, such as lm=FILE.arpa or graph=FILE; may be repeated",
     )
     parser.add_argument(
+        "--adapt",
+        action="store_true",
+        help="take each recording as one speaker, train the model on its own transcript of it, and "
+        "transcribe it again; the checkpoint is left as it is",
+    )
+    parser.add_argument(
         "--stream",
         action="store_true",
         help="print each sentence as it ends, and on a terminal the words so far",
@@ -117,7 +124,12 @@ def main(argv: list[str]) -> int:
         outputs = Outputs("transcript", inputs=inputs, overwrite=args.overwrite)
         outputs.check(*(job.output for job in jobs if job.output))
         import_modules(vars(args))
-        recognizer = load(args.checkpoint, device=args.device, **settings)
+        if args.adapt:
+            from lfmmi.training.adaptation.recordings import load_adapting
+
+            recognizer: Recognizer = load_adapting(args.checkpoint, args.device, settings)
+        else:
+            recognizer = load(args.checkpoint, device=args.device, **settings)
         recognizer.load_search()  # So that a bad LM is reported once, and not for each file.
     if args.stream:
         _stream(recognizer, jobs[0], args)
@@ -151,6 +163,10 @@ def _check_stream_options(args: argparse.Namespace) -> None:
     if not args.stream:
         if args.pause is not None or args.sample_rate is not None:
             raise InputError("--pause and --sample-rate are for --stream. Add that, or drop them.")
+    elif args.adapt:
+        raise InputError(
+            "--adapt hears the whole recording first, so it cannot --stream. Drop one."
+        )
     elif len(args.audio) > 1 or os.path.isdir(args.audio[0]) or args.channel == "each":
         raise InputError("--stream reads one input, as one channel. Run a command for each.")
     elif args.out_dir or args.format in ("srt", "vtt"):
@@ -248,19 +264,24 @@ def _formatted(
     results: dict[int | None, Transcription], job: _Job, args: argparse.Namespace
 ) -> str:
     from lfmmi.formats import subtitles
+    from lfmmi.formats.results import AdaptedTranscription
     from lfmmi.formats.times import ctm_lines, sorted_ctm
 
+    adapted = {key: isinstance(result, AdaptedTranscription) for key, result in results.items()}
+    comment = "Adapted to the speaker of this recording." if any(adapted.values()) else None
     names_channels = args.channel == "each"
     if args.format in ("srt", "vtt"):
         cues = []
         for channel, result in results.items():
             cues += subtitles.cues(result.words, f"[{channel}] " if names_channels else "")
         cues.sort(key=lambda cue: cue.start)
-        return subtitles.srt(cues) if args.format == "srt" else subtitles.vtt(cues)
+        return subtitles.srt(cues) if args.format == "srt" else subtitles.vtt(cues, comment)
     lines: list[str] = []
     for channel, result in results.items():
         if args.format == "json":
-            lines.append(_json(result, job.audio, channel))
+            lines.append(
+                _json(result, job.audio, channel, adapted[channel] if args.adapt else None)
+            )
         elif args.format == "ctm":
             lines += ctm_lines(job.name, result.words, channel)
         else:
@@ -270,13 +291,15 @@ def _formatted(
             if names_channels:
                 columns.append(str(channel))
             lines.append("\t".join([*columns, result.text]) + "\n")
-    return sorted_ctm(lines) if args.format == "ctm" else "".join(lines)
+    return sorted_ctm(lines, comment) if args.format == "ctm" else "".join(lines)
 
 
-def _json(result: Transcription, path: str, channel: int | None) -> str:
+def _json(result: Transcription, path: str, channel: int | None, adapted: bool | None) -> str:
     entry: dict[str, Any] = {"audio": path}
     if channel is not None:
         entry["channel"] = channel
+    if adapted is not None:
+        entry["adapted"] = adapted
     entry |= {"text": result.text, "words": []}
     for word in result.words:
         timed = {"word": word.label, "start": word.start, "end": word.end}

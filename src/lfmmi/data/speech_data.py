@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -192,6 +193,18 @@ class SpeechData:
         if name == "train":
             return self.train_subset_dataloader(rank, world_size)
         return self.split_dataloader(name, rank, world_size)
+
+    def speaker_loaders(self, name: str) -> dict[str, TaskLoader]:
+        """The utterances of `evaluation_loader`, for one process, with each speaker's apart."""
+        prepared = self._get(name)
+        rows = prepared.sample(self.loader.train_subset) if name == "train" else prepared.rows
+        split, rows_of = prepared.dataset.split, defaultdict(list)
+        for row in sorted(rows.tolist(), key=split.ids.__getitem__):
+            rows_of[split.speakers[row]].append(row)
+        return {
+            speaker: self._fixed_loader(name, [np.array(own)], 0, 1)
+            for speaker, own in rows_of.items()
+        }
 
     def split_dataloader(
         self, name: str, rank: int | None = None, world_size: int | None = None

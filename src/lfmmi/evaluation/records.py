@@ -91,6 +91,7 @@ class Header:
         settings: plain values that the report shows, such as the decoder's.
         takes_audio: False for a language model, whose log-probability is of the text alone.
         speaker_groups: for each `spk2*` file, each speaker's group, as in {"gender": {"ann": "f"}}.
+        adapted_speakers: those that the model was adapted to, or None if that was not asked for.
     """
 
     model: str | None
@@ -103,6 +104,7 @@ class Header:
     settings: dict[str, Any] = field(default_factory=dict)
     takes_audio: bool = True
     speaker_groups: dict[str, dict[str, str]] = field(default_factory=dict)
+    adapted_speakers: list | None = None
 
     def __post_init__(self) -> None:
         for groups in self.speaker_groups.values():

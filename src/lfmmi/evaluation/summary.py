@@ -40,8 +40,10 @@ def compute_metrics(result: Result, resample: str = "utterances") -> Metrics:
         "data": header.data,
         "model": header.model,
         "units": header.units,
+        "adapted_speakers": header.adapted_speakers,
         "transcribed": transcribed,
         "decoded": bool(decoded),
+        "speaker_count": len({record.speaker for record in records} - {None}),
         "utterances": len(records),
         "words": sum(record.words for record in records),
         "skipped": len(header.skipped) + impossible,
@@ -111,6 +113,8 @@ def _rates_by(keys: Iterable[str | None], errors: list[Errors]) -> Metrics:
 def notes(metrics: Metrics) -> list[str]:
     """Say what the metrics leave out, and why any is missing."""
     found = []
+    if metrics["adapted_speakers"] is not None:
+        found.append(_adaptation_note(metrics))
     if metrics["unreadable"]:
         found.append(f"Left out of every metric: {counted(metrics['unreadable'], 'utterance')}.")
     if not metrics["transcribed"]:
@@ -148,6 +152,19 @@ def notes(metrics: Metrics) -> list[str]:
     return found
 
 
+def _adaptation_note(metrics: Metrics) -> str:
+    adapted, total = len(metrics["adapted_speakers"]), metrics["speaker_count"]
+    if not adapted:
+        return "Not adapted, since no speaker has enough speech."
+    note = f"Adapted to {adapted:,} of {counted(total, 'speaker')}, with no transcripts."
+    return note if adapted == total else f"{note} The rest have too little speech."
+
+
+def system_name(metrics: Metrics) -> str:
+    name: str = metrics["checkpoint"]
+    return f"{name} (adapted)" if metrics["adapted_speakers"] else name
+
+
 def error_rates(metrics: Metrics) -> dict[str, str]:
     """The rates to show, and what each counts. In text with spaces the mixed one is the WER."""
     rates = {"wer": "word", "cer": "character"}
@@ -176,7 +193,7 @@ def counted(number: int, noun: str) -> str:
 def summary_table(rows: list[Metrics], omitted: Iterable[str] = ()) -> list[list[str]]:
     """Return a heading and a row for each result, without the columns that none has."""
     columns = {
-        "system": [row["checkpoint"] or "-" for row in rows],
+        "system": [system_name(row) or "-" for row in rows],
         "data": [row["data"] for row in rows],
         "WER %": [show(row["wer"]) for row in rows],
         "95% interval": [show(row["wer_interval"]) for row in rows],

@@ -7,7 +7,15 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from lfmmi.evaluation.summary import Metrics, counted, error_rates, notes, show, summary_table
+from lfmmi.evaluation.summary import (
+    Metrics,
+    counted,
+    error_rates,
+    notes,
+    show,
+    summary_table,
+    system_name,
+)
 
 # The notes under the table and the report have these, and a terminal has no room.
 _OMITTED_COLUMNS = ("CER interval", "utterances", "skipped")
@@ -30,7 +38,7 @@ def _print_result(row: Metrics) -> None:
     size = counted(row["utterances"], "utterance")
     if row["transcribed"]:
         size += f", {counted(row['words'], 'word')}"
-    print(f"{row['checkpoint'] or 'Results'} on {row['data']} ({size})")
+    print(f"{system_name(row) or 'Results'} on {row['data']} ({size})")
     figures = []
     for name, unit in error_rates(row).items():
         if row[name] is None:

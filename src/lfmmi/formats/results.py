@@ -46,6 +46,10 @@ class Transcription:
         return self.text
 
 
+class AdaptedTranscription(Transcription):
+    """One that was made by a model adapted to the speaker."""
+
+
 @dataclass(frozen=True)
 class Mismatch:
     """A place where a text and its audio differ.

@@ -53,9 +53,10 @@ def srt(cues: Sequence[Interval]) -> str:
     )
 
 
-def vtt(cues: Sequence[Interval]) -> str:
+def vtt(cues: Sequence[Interval], comment: str | None = None) -> str:
     blocks = (f"{_span(cue)}\n{html.escape(cue.label, quote=False)}\n\n" for cue in cues)
-    return "WEBVTT\n\n" + "".join(blocks)
+    note = f"NOTE {comment}\n\n" if comment else ""
+    return "WEBVTT\n\n" + note + "".join(blocks)
 
 
 def _ends_cue(words: list[Interval], following: Interval) -> bool:

@@ -29,14 +29,15 @@ def ctm_lines(
         yield f"{source} {times} {label}{confidence}\n"
 
 
-def sorted_ctm(lines: Iterable[str]) -> str:
+def sorted_ctm(lines: Iterable[str], comment: str | None = None) -> str:
     """Join CTM lines in the order that NIST's tools require: by recording, channel and time."""
 
     def place(line: str) -> tuple[str, str, float]:
         recording, channel, start, _ = line.split(" ", 3)
         return recording, channel, float(start)
 
-    return "".join(sorted(lines, key=place))
+    heading = f";; {comment}\n" if comment else ""
+    return heading + "".join(sorted(lines, key=place))
 
 
 def textgrid(alignment: Alignment) -> str:

@@ -149,7 +149,11 @@ class Recognizer:
             progress_bar: whether to show a bar, if standard error is a terminal.
         """
         search = self._search_for_call(phrases, vocabulary)
-        recording = Recording(audio, sample_rate, channel)
+        return self._transcribe(Recording(audio, sample_rate, channel), search, progress_bar)
+
+    def _transcribe(
+        self, recording: Recording, search: Search[Any], progress_bar: bool
+    ) -> Transcription:
         results: list[Transcription] = []
         for start, end, scores in self._scores(recording, recording.pieces(), progress_bar):
             result = search.decode_one(scores)

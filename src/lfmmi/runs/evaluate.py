@@ -30,9 +30,10 @@ from lfmmi.graphs.graph import Graph
 from lfmmi.graphs.openfst import write_graphs
 from lfmmi.models.checkpoint import System, load_checkpoint, read_checkpoint
 from lfmmi.recognizer.searches import Search, make_search, merge_settings
+from lfmmi.runs.adapting_loop import AdaptingLoop
 from lfmmi.runs.one_process import is_one_cpu_process
 from lfmmi.support.progress import progress
-from lfmmi.support.settings import as_list
+from lfmmi.support.settings import as_list, check_choice
 from lfmmi.training.config import DataConfig, Settings
 from lfmmi.training.preparation import data_for, model_inputs, read_data, with_corpus_files
 
@@ -61,6 +62,7 @@ class EvaluateConfig:
     sweep: Settings
     extras: list[str]
     report_audio: bool
+    adapt: str | None
 
     @classmethod
     def parse(cls, settings: Settings) -> EvaluateConfig:
@@ -68,6 +70,8 @@ class EvaluateConfig:
         splits = [str(name) for name in as_list(settings["splits"])]
         if not checkpoints or not splits or not set(splits) <= {"train", "val", "test"}:
             raise InputError("Give at least one checkpoint, and splits from [train,val,test].")
+        if (adapt := settings.get("adapt")) is not None:
+            check_choice("adapt", adapt, ["speaker"])
         # Both raise on a bad setting, which should not have to wait for the data.
         merge_settings({}, settings["decode"])
         make_grid(settings["sweep"])
@@ -80,6 +84,7 @@ class EvaluateConfig:
             sweep=settings["sweep"],
             extras=[name for name in OPTIONAL_FILES if settings.get(name)],
             report_audio=settings.get("report_audio", True),
+            adapt=adapt,
         )
 
 
@@ -146,6 +151,7 @@ def _evaluate_checkpoint(
         config = _applicable(config, system, search, path)
     if "lattices" in config.extras and search.method != "graph":
         raise InputError(f"lattices=true needs graph decoding. {search.describe()}")
+    adapting_loop = AdaptingLoop(loop, search) if config.adapt else None
     if loop.rank == 0:
         outputs.add_inputs(named_paths(search.settings()))
         for split in data.corpus.splits().values():
@@ -157,13 +163,18 @@ def _evaluate_checkpoint(
     evaluation = Evaluation(loop, search, path, outputs)
     if config.sweep:
         evaluation.sweep(make_grid(config.sweep), folders[0] / "sweep.json")
+    evaluation.loop = adapting_loop or loop
     results = []
     for name, folder in zip(names, folders, strict=True):
         if "save_graphs" in config.extras and loop.rank == 0:
             _save_graphs(system, data.corpus.splits()[name], folder, outputs)
         outputs_dir = folder if "save_outputs" in config.extras else None
         lattices_dir = folder if "lattices" in config.extras else None
-        results.append(evaluation.run(name, outputs_dir, lattices_dir, audio=config.report_audio))
+        result = evaluation.run(name, outputs_dir, lattices_dir, audio=config.report_audio)
+        if adapting_loop is not None:
+            result.header.settings["adapt"] = config.adapt
+            result.header.adapted_speakers = adapting_loop.adapted_speakers
+        results.append(result)
     return results
 
 

@@ -20,6 +20,7 @@ class TrainerLoop:
         self.system = module.system
         self.data: SpeechData = data
         self.rank, self.world_size = trainer.global_rank, trainer.world_size
+        self.device = trainer.strategy.root_device
 
     def run(self, name: str, search: Search[Any], on_batch: OnBatch) -> None:
         self._module.search = search

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import torch
@@ -25,6 +25,7 @@ class Loop(Protocol):
     data: SpeechData
     rank: int
     world_size: int
+    device: torch.device
 
     def run(self, name: str, search: Search[Any], on_batch: OnBatch) -> None:
         """Score and decode this rank's batches of `data.evaluation_loader(name)`, but no filler."""
@@ -41,6 +42,7 @@ class PlainLoop:
     data: SpeechData
     rank: int = 0
     world_size: int = 1
+    device: torch.device = field(default=torch.device("cpu"), init=False)
 
     def run(self, name: str, search: Search[Any], on_batch: OnBatch) -> None:
         model, batches = self.system.model.eval(), self.data.evaluation_loader(name, 0, 1)

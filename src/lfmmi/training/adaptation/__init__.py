@@ -1,0 +1,1 @@
+"""Adapting a model to one speaker, by training it on its own hypotheses."""

@@ -1,0 +1,92 @@
+"""Speech that a model has labelled itself, in segments short enough to train on."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+import torch
+from torch.nn.utils.rnn import pad_sequence
+
+from lfmmi.batch import Batch
+from lfmmi.formats.results import Interval, Transcription
+from lfmmi.graphs.batch import GraphBatch
+from lfmmi.graphs.graph import Graph
+from lfmmi.models.checkpoint import System
+from lfmmi.support.arrays import Floats
+from lfmmi.text.unspaced import join_words
+
+MAX_SEGMENT_SECONDS = 20.0
+
+
+@dataclass(frozen=True)
+class Segment:
+    """An utterance or a part of one, with its best path's words as the transcript.
+
+    Attributes:
+        features: (frames, dims)
+        confidences: (frames,) that of the word at each frame, and 1 between words.
+        transcript: a numerator or tokens, whichever the model learns from.
+    """
+
+    features: Floats
+    confidences: Floats
+    transcript: Graph | list[int]
+
+
+def segments_of(system: System, features: Floats, heard: Transcription) -> Iterator[Segment]:
+    """Cut one utterance's (frames, dims) between words. Parts with nothing to learn are dropped."""
+    lang, shift = system.lang, system.features.frame_shift
+    assert lang is not None
+    confidences = np.ones(len(features), np.float32)
+    for word in heard.words:
+        if word.score is not None:
+            confidences[round(word.start / shift) : round(word.end / shift)] = math.exp(word.score)
+    # In a script with no spaces, a search over tokens gives a time to each character.
+    join = " ".join if len(heard.words) == len(heard.text.split()) else join_words
+    for start, end, words in _cut_at_pauses(0.0, len(features) * shift, heard.words):
+        text = join([word.label for word in words])
+        if not words or lang.unknown_words(text):
+            continue
+        frames = slice(round(start / shift), round(end / shift))
+        has_graphs = system.model.supervision == "numerators"
+        transcript = lang.numerator(text) if has_graphs else lang.encode(text)
+        yield Segment(features[frames], confidences[frames], transcript)
+
+
+def _cut_at_pauses(
+    start: float, end: float, words: Sequence[Interval]
+) -> Iterator[tuple[float, float, Sequence[Interval]]]:
+    """Yield each part's start, end and words. A cut is at the longest pause near the middle."""
+    if end - start <= MAX_SEGMENT_SECONDS or len(words) < 2:
+        yield start, end, words
+        return
+    pauses = [after.start - before.end for before, after in pairwise(words)]
+    margin = len(pauses) // 4
+    last = max(range(margin, len(pauses) - margin), key=pauses.__getitem__)
+    cut = words[last].end + pauses[last] / 2
+    yield from _cut_at_pauses(start, cut, words[: last + 1])
+    yield from _cut_at_pauses(cut, end, words[last + 1 :])
+
+
+def batch_of(features: Sequence[Floats], transcripts: Sequence[Graph | list[int]]) -> Batch:
+    """`features` are each (frames, dims)."""
+    blank = [""] * len(features)
+    batch = Batch(
+        ids=blank,
+        speakers=blank,
+        texts=blank,
+        features=pad_sequence([torch.from_numpy(matrix) for matrix in features], batch_first=True),
+        lengths=torch.tensor([len(matrix) for matrix in features]),
+        scorable=torch.ones(len(features), dtype=torch.bool),
+    )
+    if graphs := [graph for graph in transcripts if isinstance(graph, Graph)]:
+        batch.numerators = GraphBatch(graphs)
+    else:
+        tokens = [torch.tensor(transcript) for transcript in transcripts]
+        batch.targets = pad_sequence(tokens, batch_first=True)
+        batch.target_lengths = torch.tensor([len(row) for row in tokens])
+    return batch

@@ -1,0 +1,42 @@
+"""Transcribing each recording with a model adapted to it: `lfmmi transcribe --adapt`."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Mapping
+from typing import Any
+
+from lfmmi.audio.recording import Recording
+from lfmmi.formats.results import AdaptedTranscription, Transcription
+from lfmmi.models.loading import open_acoustic_model
+from lfmmi.recognizer.recognizer import Recognizer
+from lfmmi.recognizer.searches import Search
+from lfmmi.training.adaptation.adapter import MIN_SPEECH_SECONDS, SpeakerAdapter, check_can_adapt
+
+logger = logging.getLogger(__name__)
+
+
+def load_adapting(checkpoint: str, device: str, decode: Mapping[str, Any]) -> AdaptingRecognizer:
+    model = open_acoustic_model(checkpoint, device)
+    check_can_adapt(model)
+    return AdaptingRecognizer(model, model.network, decode)
+
+
+class AdaptingRecognizer(Recognizer):
+    """It takes each recording as one speaker. Threads may not share one."""
+
+    def _transcribe(
+        self, recording: Recording, search: Search[Any], progress_bar: bool
+    ) -> Transcription:
+        pieces = (self._extractor(samples, recording.rate) for _, samples in recording.pieces())
+        with SpeakerAdapter(self.description, search).adapted_to(pieces) as is_adapted:
+            result = super()._transcribe(recording, search, progress_bar)
+        if not is_adapted:
+            logger.warning(
+                "%s: not adapted, since it has under %d seconds of speech.",
+                recording.name,
+                MIN_SPEECH_SECONDS,
+            )
+            return result
+        logger.info("%s: adapted to its speaker.", recording.name)
+        return AdaptedTranscription(**vars(result))
