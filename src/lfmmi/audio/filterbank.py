@@ -217,12 +217,16 @@ def _mirrored(positions: Ints, length: int) -> Ints:
     return np.minimum(folded, 2 * length - 1 - folded)
 
 
-def _mel(hertz: Floats | float) -> Floats:
+def hertz_to_mel(hertz: Floats | float) -> Floats:
     return 1127 * np.log(1 + hertz / 700)
 
 
-def _mel_filters(sample_rate: int, fft_length: int, options: FilterbankOptions) -> Floats:
-    """(spectrum bins, filters) triangles. The last bin has no weight."""
+def mel_to_hertz(mels: Floats) -> Floats:
+    return 700 * np.expm1(mels / 1127)
+
+
+def filter_edges(sample_rate: int, options: FilterbankOptions) -> Floats:
+    """(filters + 2,) mels. Each filter rises from one to the next, and falls to the third."""
     nyquist = sample_rate / 2
     low, high = options.low_freq, options.high_freq or 0
     if high <= 0:
@@ -232,12 +236,17 @@ def _mel_filters(sample_rate: int, fft_length: int, options: FilterbankOptions) 
             f"features.options.low_freq and high_freq give a band from {low:g} to {high:g} Hz. "
             f"Give one between 0 and {nyquist:g} Hz, half the sample rate."
         )
+    return np.linspace(hertz_to_mel(low), hertz_to_mel(high), options.num_filters + 2)
+
+
+def _mel_filters(sample_rate: int, fft_length: int, options: FilterbankOptions) -> Floats:
+    """(spectrum bins, filters) triangles. The last bin has no weight."""
     bins = np.arange(fft_length // 2)
     if options.torchaudio_compatible_mel_scale:
-        mels = _mel(bins * sample_rate / fft_length)
+        mels = hertz_to_mel(bins * sample_rate / fft_length)
     else:
-        mels = _mel(bins * sample_rate / (fft_length - 1))
-    edges = np.linspace(_mel(low), _mel(high), options.num_filters + 2)
+        mels = hertz_to_mel(bins * sample_rate / (fft_length - 1))
+    edges = filter_edges(sample_rate, options)
     rising = (mels[:, None] - edges[:-2]) / (edges[1:-1] - edges[:-2])
     falling = (edges[2:] - mels[:, None]) / (edges[2:] - edges[1:-1])
     filters = np.minimum(rising, falling).clip(min=0)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +17,7 @@ from lfmmi.batch import Batch
 from lfmmi.data.corpus import Split
 from lfmmi.data.inputs.augment import AugmentConfig, fit_length, spec_augment, utterance_rng
 from lfmmi.data.inputs.cached import Features
+from lfmmi.data.inputs.voices import VoicePerturbation
 from lfmmi.data.supervision import Supervision
 from lfmmi.graphs.batch import GraphBatch
 from lfmmi.graphs.graph import Graph
@@ -124,9 +126,16 @@ class BatchDataset:
             if (draw := spec.draw(place)) is not None and self.config.kind != "waveform":
                 random = utterance_rng(self.seed, draw, _MASK_STREAM, ids[place])
                 unpadded = matrix[: lengths[place]]
+                if self._voices is not None:
+                    self._voices(unpadded, random)
                 for _ in range(self._maskings(spec.rows[place])):
                     spec_augment(unpadded, self.augment, self.config.frame_shift, random)
         return features, torch.tensor(lengths), usable
+
+    @cached_property
+    def _voices(self) -> VoicePerturbation | None:
+        warp, pitch = self.augment.freq_warp, self.augment.pitch_shift
+        return VoicePerturbation(self.config, warp, pitch) if warp or pitch else None
 
     def _maskings(self, row: int) -> int:
         """A model learns little from its own labels, unless the audio is harder than it heard."""

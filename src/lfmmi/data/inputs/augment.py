@@ -26,6 +26,10 @@ class AugmentConfig:
     Attributes:
         speeds: In each epoch, each utterance is played at one of these speeds. `[1.0]` turns this
             off. They may have two decimals.
+        freq_warp: The most that the frequency axis is warped, in mels, which imitates another
+            vocal tract. Try 70. It needs `features.kind=fbank`.
+        pitch_shift: The most that the pitch is moved up or down, in semitones, while the formants
+            stay. Try 5. It needs `features.kind=fbank`.
         freq_masks: How many bands of frequencies are hidden in each utterance (SpecAugment).
         freq_mask_fraction: The widest such band, as a share of the features.
         time_masks_per_second: How many stretches of time are hidden for each second of audio
@@ -64,6 +68,8 @@ class AugmentConfig:
     volume: Sequence[float] | None = None
     transforms: Sequence[Callable[..., Any]] = ()
     unlabeled_masking: int = 2
+    freq_warp: float = 0.0
+    pitch_shift: float = 0.0
 
     def __post_init__(self) -> None:
         if not isinstance(self.speeds, list | tuple):
@@ -75,6 +81,8 @@ class AugmentConfig:
             if round(speed, 2) != speed:
                 raise InputError(f"augment.speeds holds {speed}. Use at most two decimals.")
         object.__setattr__(self, "speeds", tuple(self.speeds) or (1.0,))
+        check_number("augment.freq_warp", self.freq_warp, 0, 200)
+        check_number("augment.pitch_shift", self.pitch_shift, 0, 12)
         check_integer("augment.freq_masks", self.freq_masks, 0, 100)
         check_number("augment.freq_mask_fraction", self.freq_mask_fraction, 0, 1)
         check_number("augment.time_masks_per_second", self.time_masks_per_second, 0, 100)
