@@ -257,7 +257,7 @@ def test_a_playlist_opens_no_other_file(tmp_path, monkeypatch):
 @pytest.mark.skipif(sys.platform != "linux", reason="it counts threads in /proc")
 @pytest.mark.parametrize("name", ["a.wav", "a.flac"])
 def test_reading_starts_no_thread_that_a_forked_worker_would_wait_for(tmp_path, name):
-    soundfile.write(tmp_path / name, np.zeros(200_000), 16_000, subtype="PCM_16")
+    soundfile.write(tmp_path / name, np.zeros(200_000), 16_000, subtype="PCM_24")
     before = set(os.listdir("/proc/self/task"))
     with (tmp_path / name).open("rb") as file:
         during = [set(os.listdir("/proc/self/task")) for _ in decode_blocks(file, name)]

@@ -20,6 +20,7 @@ import numpy as np
 
 from lfmmi.audio import headers
 from lfmmi.audio.formats import HEAD_BYTES, open_arguments
+from lfmmi.audio.plain_wav import plain_wav_blocks
 from lfmmi.audio.samples import MAX_SAMPLE_RATE, MIN_SAMPLE_RATE, Samples
 from lfmmi.errors import InputError
 
@@ -43,6 +44,9 @@ def decode_blocks(
         name: for messages. If the file is raw audio, its suffix gives the format.
         piped: a program wrote the file as it went, so its header may be a guess.
     """
+    if (blocks := plain_wav_blocks(file, start, end)) is not None:
+        yield from blocks
+        return
     import av
 
     arguments = open_arguments(name, headers.peek(file, 0, HEAD_BYTES))

@@ -30,7 +30,7 @@ def wav_has_exact_byte_rate(file: BinaryIO) -> bool:
 
 def wav_size_fault(file: BinaryIO, size: int) -> str | None:
     """A message if the file, of `size` bytes, holds less or more audio than its header claims."""
-    offset, claimed = _wav_data_chunk(file)
+    offset, claimed = wav_data_chunk(file)
     if not 0 < claimed < UNKNOWN_WAV_SIZE or peek(file, 0, 4) != b"RIFF":
         return None
     if claimed > size:  # Not the rest of the file: some writers count the header too.
@@ -48,7 +48,7 @@ def wav_size_fault(file: BinaryIO, size: int) -> str | None:
     return None
 
 
-def _wav_data_chunk(file: BinaryIO) -> tuple[int, int]:
+def wav_data_chunk(file: BinaryIO) -> tuple[int, int]:
     """Where the samples begin, and the size that is claimed for them: 0 if there is no claim."""
     offset = 12
     while offset < _MAX_WAV_HEADER_BYTES and len(header := peek(file, offset, 8)) == 8:
