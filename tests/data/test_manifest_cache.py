@@ -21,7 +21,7 @@ def test_a_manifest_is_read_once_until_it_or_its_audio_moves(tmp_path, monkeypat
     path = manifest(folder / "cuts.jsonl", entries)
 
     def read(**options):
-        with mock.patch.object(reader, "to_cut", side_effect=reader.to_cut) as parsed:
+        with mock.patch.object(reader, "vet", side_effect=reader.vet) as parsed:
             split = manifests.read_manifests("train", path, Request(tmp_path / "cache"), **options)
         audio = [each.fingerprint() for each in split.audio]
         said = [list(each) for each in (split.ids, split.texts, split.speakers, split.origins)]

@@ -27,6 +27,7 @@ MAX_UTTERANCE_SECONDS = 3600
 _MAX_SECONDS = 1e7
 
 _CONTAINERS = (dict, list, tuple)
+_SCALARS = {str, int, float}
 _UNREAD = ("custom", "alignment")
 _STORAGE_TYPES = (
     "lilcom_chunky",
@@ -42,20 +43,20 @@ _TAR_FILES_MISSING = "is in a Shar archive. Put its tar files beside it, under t
 def nested(entry: Entry, skip: tuple[str, ...] = _UNREAD) -> list[Entry]:
     """Every dictionary within, however deep: tracks and transforms hold recordings too."""
     found: list[Entry] = []
-
-    def visit(value: Any) -> None:
-        if isinstance(value, dict):
-            found.append(value)
-            for key, child in value.items():
-                if isinstance(child, _CONTAINERS) and key not in skip:
-                    visit(child)
-        else:
-            for child in value:
-                if isinstance(child, _CONTAINERS):
-                    visit(child)
-
-    visit(entry)
+    _collect(entry, skip, found)
     return found
+
+
+def _collect(value: Any, skip: tuple[str, ...], found: list[Entry]) -> None:
+    if isinstance(value, dict):
+        found.append(value)
+        for key, child in value.items():
+            if type(child) not in _SCALARS and key not in skip:
+                _collect(child, skip, found)
+    elif isinstance(value, _CONTAINERS):
+        for child in value:
+            if type(child) not in _SCALARS:
+                _collect(child, skip, found)
 
 
 def vet(

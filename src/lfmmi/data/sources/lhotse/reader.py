@@ -23,10 +23,10 @@ from lfmmi.data.sources.lhotse.entries import (
     checked,
     nested,
     seconds,
-    to_cut,
     vet,
     whole_cut,
 )
+from lfmmi.data.sources.lhotse.outlines import CutParser
 from lfmmi.data.sources.nemo import AUDIO_KEYS
 from lfmmi.errors import InputError
 from lfmmi.files.strings import Strings
@@ -40,7 +40,7 @@ class _Cut(NamedTuple):
 
     Attributes:
         entry: without its supervisions, so that a new transcript leaves cached features valid.
-        parsed: Lhotse's object.
+        parsed: Lhotse's object, or an outline of it.
         length: in seconds.
         frame_shift: of its stored features, or None if a track has none.
     """
@@ -79,6 +79,7 @@ class ManifestReader:
         self._with_text = with_text
         self._problems, self._pipe_refusal = problems, pipe_refusal
         self.columns = Columns()
+        self._parser = CutParser()
         # Recordings and supervisions wait to be joined as JSON: dictionaries take ten times the
         # memory. A recording is kept by its id, with its `file:line`.
         self._recordings: dict[str, tuple[str, str]] = {}
@@ -142,8 +143,9 @@ class ManifestReader:
 
     def _add_cut(self, entry: Entry, where: str, offset: float = 0.0) -> None:
         _update_old_types(entry)
-        parsed = to_cut(entry)
-        for inner in nested(entry):
+        parts = nested(entry)
+        parsed = self._parser.parse(entry, parts)
+        for inner in parts:
             if "supervisions" in inner:
                 inner["supervisions"] = []
         # Not Lhotse's `duration` and `supervisions`, whose rounding could move a frame's edge, and
