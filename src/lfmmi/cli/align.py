@@ -23,6 +23,7 @@ from typing import TYPE_CHECKING, Any
 
 from lfmmi.cli.hydra.launch import launch_for_status
 from lfmmi.cli.hydra.overrides import quoted
+from lfmmi.cli.imports import without_collecting_garbage
 from lfmmi.errors import InputError
 from lfmmi.files.outputs import Outputs, named_paths
 from lfmmi.files.text import StrPath
@@ -40,9 +41,10 @@ def _align(settings: dict[str, Any]) -> int:
     _check_settings(settings)
     options = _options(settings)
 
-    from lfmmi.recognizer.recognizer import load
-    from lfmmi.runs.alignment.corpus import align_into, utterances_to_align
-    from lfmmi.runs.alignment.folder import AlignmentFolder
+    with without_collecting_garbage():
+        from lfmmi.recognizer.recognizer import load
+        from lfmmi.runs.alignment.corpus import align_into, utterances_to_align
+        from lfmmi.runs.alignment.folder import AlignmentFolder
 
     out_dir = Path(settings["out_dir"])
     outputs = Outputs(

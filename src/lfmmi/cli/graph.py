@@ -14,6 +14,7 @@ import sys
 from pathlib import Path
 
 from lfmmi.cli.arguments import add_imports, add_overwrite, command_parser
+from lfmmi.cli.imports import import_modules, without_collecting_garbage
 from lfmmi.errors import InputError
 from lfmmi.files.atomic import is_stream
 from lfmmi.files.outputs import Outputs
@@ -53,14 +54,14 @@ def main(argv: list[str]) -> None:
     )
     outputs.check(args.output)
 
-    from lfmmi.cli.imports import import_modules
-    from lfmmi.decoding.graph.builder import build_decoding_graph
-    from lfmmi.decoding.graph.speller import Speller
-    from lfmmi.lang.word_style import WordStyle
-    from lfmmi.lm.load import read_word_lm
-    from lfmmi.lm.ngram import ArpaLm
-    from lfmmi.models.checkpoint import load_checkpoint
-    from lfmmi.text.words import words_in_case
+    with without_collecting_garbage():
+        from lfmmi.decoding.graph.builder import build_decoding_graph
+        from lfmmi.decoding.graph.speller import Speller
+        from lfmmi.lang.word_style import WordStyle
+        from lfmmi.lm.load import read_word_lm
+        from lfmmi.lm.ngram import ArpaLm
+        from lfmmi.models.checkpoint import load_checkpoint
+        from lfmmi.text.words import words_in_case
 
     import_modules(vars(args))
     system = load_checkpoint(args.checkpoint)

@@ -50,4 +50,13 @@ def without_collecting_garbage() -> Iterator[None]:
     finally:
         gc.freeze()
         gc.enable()
-        atexit.register(gc.unfreeze)  # Or libraries built with nanobind report them as leaks.
+        atexit.register(_unfreeze_for_nanobind)
+
+
+def _unfreeze_for_nanobind() -> None:
+    """Libraries built with it, such as onnx and Triton, report uncollected objects as leaks.
+
+    Without them, the process ends sooner if those objects are never searched.
+    """
+    if any(cls.__module__ == "nanobind" for cls in object.__subclasses__()):
+        gc.unfreeze()

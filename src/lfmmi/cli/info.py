@@ -11,7 +11,7 @@ import json
 import os
 
 from lfmmi.cli.arguments import add_imports, command_parser
-from lfmmi.cli.imports import import_modules
+from lfmmi.cli.imports import import_modules, without_collecting_garbage
 
 
 def main(argv: list[str]) -> int:
@@ -21,12 +21,13 @@ def main(argv: list[str]) -> int:
     add_imports(parser)
     args = parser.parse_args(argv)
 
-    from lfmmi.models.loading import open_model
-    from lfmmi.recognizer.model_card import fact_rows, model_facts
+    with without_collecting_garbage():
+        from lfmmi.models.loading import open_model
+        from lfmmi.recognizer.model_card import fact_rows, model_facts
 
-    import_modules(vars(args))
-    file_bytes = os.path.getsize(args.model) if os.path.isfile(args.model) else None
-    facts = model_facts(open_model(args.model), file_bytes)
+        import_modules(vars(args))
+        file_bytes = os.path.getsize(args.model) if os.path.isfile(args.model) else None
+        facts = model_facts(open_model(args.model), file_bytes)
     if args.json:
         print(json.dumps(facts, indent=2, ensure_ascii=False))
     else:

@@ -145,7 +145,8 @@ def _parse_entries(path: Path, lines: Lines) -> Entries:
     if not lines:
         raise InputError(f"{path}: the lexicon is empty. Give lines such as 'ONE W AH N'.")
     lines = without_delimiters(path, lines)
-    rows = [_row(f"{path}:{number}", line) for number, line in lines]
+    name = str(path)
+    rows = [_row(f"{name}:{number}", line) for number, line in lines]
     # Phones may be numbered, so whole numbers alone do not show a column of probabilities.
     second = {row.rest[0] for row in rows if row.rest}
     weighted = (
@@ -157,7 +158,7 @@ def _parse_entries(path: Path, lines: Lines) -> Entries:
     silence_terms = weighted and any(map(_has_silence_terms, rows))
     entries: Entries = {}
     for (number, _), row in zip(lines, rows, strict=True):
-        where, word = f"{path}:{number}", row.word
+        where, word = f"{name}:{number}", row.word
         numbers = _count_numbers(row, silence_terms) if weighted else 0
         probability, phones = float(row.rest[0]) if numbers else 1.0, tuple(row.rest[numbers:])
         if not 0 < probability <= 1:
@@ -187,6 +188,10 @@ def _row(where: str, line: str) -> _Row:
     if "#" in line:  # CMUdict's trailing comments and Kaldi's disambiguation symbols start with it.
         line = _TRAILING_COMMENT.sub("", line)
     word, *rest = split_fields(line, where)
+    if word.endswith(")") and (variant := _VARIANT.fullmatch(word)):
+        word = variant[1]
+    if "\t" not in line:
+        return _Row(word, rest, 0)
     columns = list(filter(None, map(str.split, line.split("\t"))))
     between = [field for column in columns[:-1] for field in column][1:]
     if not all(map(_ANY_NUMBER.fullmatch, between)):
@@ -196,8 +201,7 @@ def _row(where: str, line: str) -> _Row:
                 "(join its parts with _), a tab, and one pronunciation."
             )
         between = []  # Every phone has a tab before it.
-    variant = _VARIANT.fullmatch(word)
-    return _Row(variant[1] if variant else word, rest, len(between))
+    return _Row(word, rest, len(between))
 
 
 def _count_numbers(row: _Row, silence_terms: bool) -> int:
