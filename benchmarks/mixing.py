@@ -15,7 +15,7 @@ from benchmarks.finetuning import run, wer, write_directory
 from lfmmi.data.sources.load import load_corpus
 
 HELD_OUT_SPEAKERS = 10
-FINETUNING = ["trainer.max_epochs=3", "optim.lr=1e-3", "augment.speeds=[1.0]"]
+FINETUNING = ["trainer.max_epochs=3", "augment.speeds=[1.0]"]
 
 
 def write_an4(root: Path, out: Path) -> None:
@@ -42,9 +42,10 @@ def main() -> None:
     plain = f"data.train={out}/an4/train"
     mixed = f"data.train=[{out}/an4/train,{args.librispeech}/train-clean-5]"
     runs = {
-        "source": [plain, *FINETUNING, "trainer.max_epochs=0"],
-        "plain": [plain, *FINETUNING],
-        "mixed": [mixed, "data.weights=[1,0.1667]", *FINETUNING],
+        "source": [plain, *FINETUNING, "optim.lr=1e-3", "trainer.max_epochs=0"],
+        "plain": [plain, *FINETUNING, "optim.lr=1e-3"],
+        # At 1e-3 it gains more on AN4 than plain fine-tuning does, but forgets too much.
+        "mixed": [mixed, "data.weights=[1,0.1667]", *FINETUNING, "optim.lr=3e-4"],
     }
     an4_test = out / "an4" / ("held-out" if args.tune else "test")
     libri_test = args.tune or args.librispeech / "dev-clean-2"
@@ -54,15 +55,18 @@ def main() -> None:
         settings.append("decode.lattice_beam=0")  # The same words, sooner.
         return wer("evaluate", out / f"{name}-on-{data.name}", *common, *settings)
 
-    on_an4, on_libri = {}, {}
+    on_an4 = {}
     for name, settings in runs.items():
         run("train", f"run_dir={out / name}", *training, *settings)
         checkpoint = out / name / "final.ckpt"
         on_an4[name] = test(name, checkpoint, an4_test, args.an4 / "etc/an4.lm")
-        # Changes to the source's pronunciations count against fine-tuning.
-        on_libri[name] = test(
-            name, args.checkpoint if name == "source" else checkpoint, libri_test, args.lm
-        )
+    # The source is taken as it was, so AN4's pronunciations count against fine-tuning.
+    checkpoints = {
+        "source": args.checkpoint,
+        "mixed": out / "mixed/final.ckpt",
+        "plain": out / "plain/final.ckpt",
+    }
+    on_libri = {name: test(name, path, libri_test, args.lm) for name, path in checkpoints.items()}
     print("| Model | WER % on AN4 | WER % on LibriSpeech |\n|---|--:|--:|")
     for name in runs:
         print(f"| {name} | {on_an4[name]:.2f} | {on_libri[name]:.2f} |")

@@ -15,7 +15,7 @@ class Provenance:
     Attributes:
         version: of the lfmmi that trained the model.
         parent: the model that it was fine-tuned from, or took its encoder from.
-        train_hours: of audio, before any augmentation.
+        train_hours: of audio in an epoch, with `data.weights` but before any augmentation.
         unlabeled_hours: of further audio, which the model labelled itself.
         metrics: for each test set by its name, numbers such as "wer", as in `metrics.json`.
     """

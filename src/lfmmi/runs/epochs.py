@@ -37,7 +37,9 @@ def log_plan(trainer: pl.Trainer, data: SpeechDataModule) -> None:
     left_out = len(data.skipped("train")) - len(data.corpus.train.skipped)
     amount = f"{len(data.corpus.train) - left_out:,} {noun}"
     if not is_text:
-        amount += f" ({_duration(data.training_frames * data.features.frame_shift / 3600)})"
+        duration = _duration(data.training_frames * data.features.frame_shift / 3600)
+        is_weighted = data.corpus.train.weights is not None
+        amount += f" ({duration} in each epoch)" if is_weighted else f" ({duration})"
     held_out = 0 if data.corpus.val is None else len(data.corpus.val)
     logger.info("Data: %s to train on, and %s to validate on.", amount, f"{held_out:,}")
     has_unlabeled = data.corpus.unlabeled is not None
