@@ -69,7 +69,8 @@ def label_audio(
 def _decode(
     search: Search[Any], model: Model, trainer: pl.Trainer, batches: Sequence[Batch]
 ) -> dict[str, str]:
-    device, texts = trainer.strategy.root_device, {}
+    device = trainer.strategy.root_device
+    texts: dict[str, str] = {}
     with evaluating(model), search_threads(device, trainer.num_devices):
         for batch in batches:
             with naming_on_failure(batch):
