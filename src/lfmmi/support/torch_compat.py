@@ -10,6 +10,8 @@ from torch import Tensor
 from torch.nn.modules.batchnorm import _BatchNorm
 
 AnyBatchNorm = _BatchNorm  # The base of every kind, synchronised or not.
+# What `pack_padded_sequence` and `pad_packed_sequence` call, as a `TorchFunctionMode` sees them.
+PACK_SEQUENCES, PAD_SEQUENCES = torch._pack_padded_sequence, torch._pad_packed_sequence
 
 
 def backward_retains_graph() -> bool:

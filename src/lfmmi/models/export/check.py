@@ -1,5 +1,6 @@
 """Comparing exported networks with the torch model, on synthetic audio of several lengths."""
 
+import re
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
@@ -13,6 +14,7 @@ from lfmmi.errors import InputError
 from lfmmi.models.checkpoint import System
 from lfmmi.models.onnx_network import OnnxNetwork
 from lfmmi.support.arrays import Floats, as_array
+from lfmmi.support.wording import counted
 
 # Limits on the error, as a share of the scores' own size. Both are root mean squares.
 FLOAT_TOLERANCE, INT8_TOLERANCE = 1e-3, 0.25
@@ -21,20 +23,22 @@ _SECONDS = (0.0251, 0.0351, 0.0451, 0.0551, 0.0651, 0.0951, 0.1751, 0.5033, 1.31
 _SYLLABLES_PER_SECOND = 4
 
 
-def check_network(system: System, network: OnnxNetwork, tolerance: float) -> float:
-    """Return the largest error, or refuse a network that fails or differs by more."""
+def check_network(system: System, network: OnnxNetwork, *, int8: bool = False) -> float:
+    """Return the largest error, or refuse a network that fails or differs by too much."""
+    tolerance = INT8_TOLERANCE if int8 else FLOAT_TOLERANCE
     worst = 0.0
     for what, expected, run in _cases(system, network):
         try:
             found = run()
         except Exception as error:  # ONNX Runtime's errors share no other base.
-            reason = " ".join(str(error).split())[-200:]
-            raise _refusal(f"fails on {what} ({reason})") from None
+            raise _refusal(f"fails on {what}", int8, _plain_reason(error)) from error
         if found.shape != expected.shape:
-            raise _refusal(f"gives shape {found.shape} for {what}, and torch {expected.shape}")
+            raise _refusal(
+                f"gives shape {found.shape} for {what}, and torch {expected.shape}", int8
+            )
         difference = relative_error(found, expected)
         if not difference <= tolerance:
-            raise _refusal(f"differs from torch's by {difference:.1%} on {what}")
+            raise _refusal(f"differs from torch's by {difference:.1%} on {what}", int8)
         worst = max(worst, difference)
     return worst
 
@@ -69,7 +73,7 @@ def _cases(
             if seconds == _SECONDS[-1]:
                 raise
             continue
-        yield f"{len(features)} frames", scores, partial(network.scores, features)
+        yield counted(len(features), "frame"), scores, partial(network.scores, features)
     if (scorer := system.model.transducer_scorer()) is not None:
         for rows in (1, 3):
             tokens = np.random.default_rng(0).integers(system.num_classes, size=(4, rows))
@@ -77,7 +81,7 @@ def _cases(
             with torch.no_grad():
                 expected = _join_after(scorer, torch.from_numpy(tokens), torch.from_numpy(encoded))
             run = partial(_join_after, network.transducer, tokens, encoded)
-            yield f"{rows} hypotheses", expected, run
+            yield counted(rows, "hypothesis", "hypotheses"), expected, run
 
 
 def _join_after(scorer: Any, tokens: Any, encoded: Any) -> Floats:
@@ -88,8 +92,19 @@ def _join_after(scorer: Any, tokens: Any, encoded: Any) -> Floats:
     return as_array(scorer.join(encoded, prediction))
 
 
-def _refusal(problem: str) -> InputError:
-    return InputError(
-        f"The exported network {problem}, so nothing was written. If you gave --int8, drop it. "
-        "An encoder of your own must take any length without a branch on it."
-    )
+def _plain_reason(error: Exception) -> str:
+    """ONNX Runtime's message, less the C++ source and failed condition that it begins with."""
+    message = " ".join(str(error).split())
+    return re.split(r"Status Message: | was false\. ", message)[-1][:300]
+
+
+def _refusal(problem: str, int8: bool, reason: str | None = None) -> InputError:
+    if int8:  # The same network has passed with float weights.
+        remedy = "Its 8-bit weights are the cause, so drop --int8."
+    else:
+        remedy = (
+            "An export follows the path that the code takes at one length. So an encoder of your "
+            "own must not branch on the length, loop over it, or turn it into a Python int."
+        )
+    message = f"The exported network {problem}, so nothing was written. {remedy}"
+    return InputError(f"{message} ONNX Runtime says: {reason}" if reason else message)

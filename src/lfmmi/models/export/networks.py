@@ -11,7 +11,7 @@ import torch
 from lfmmi.audio.features import Extractor
 from lfmmi.errors import InputError
 from lfmmi.models.checkpoint import System
-from lfmmi.models.export.check import FLOAT_TOLERANCE, INT8_TOLERANCE, check_network
+from lfmmi.models.export.check import check_network
 from lfmmi.models.export.quantize import quantize
 from lfmmi.models.export.tracing import trace_model
 from lfmmi.models.onnx_network import OnnxNetwork
@@ -31,12 +31,12 @@ def write_networks(system: System, folder: Path, *, int8: bool) -> dict[str, ir.
         )
     logger.info("Converting the network to ONNX.")
     graphs = trace_model(system.model, extractor.dims)
-    error = check_network(system, _saved(system, graphs, folder), FLOAT_TOLERANCE)
+    error = check_network(system, _saved(system, graphs, folder))
     logger.info("Checked: its outputs match PyTorch's, to a relative error of %.0e.", error)
     if int8:
         for graph in graphs.values():
             quantize(graph)
-        error = check_network(system, _saved(system, graphs, folder), INT8_TOLERANCE)
+        error = check_network(system, _saved(system, graphs, folder), int8=True)
         logger.info("With 8-bit weights, the relative error is %.1f%%.", 100 * error)
     return graphs
 

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from lfmmi.batch import Batch
 from lfmmi.errors import InputError
 from lfmmi.models.base import Model
+from lfmmi.models.export.recurrent import with_traceable_recurrence
 
 OPSET = 18
 _EXAMPLE_FRAMES, _EXAMPLE_ROWS = 97, 5
@@ -54,6 +55,7 @@ def trace(
     Args:
         axis: a name for the inputs' first axis, which may then have any size. None fixes it.
     """
+    module = with_traceable_recurrence(module)
     examples = tuple(inputs.values())
     varying = [name for name, example in inputs.items() if axis and example.ndim]
     shapes: Any = torch.export.ShapesCollection()
