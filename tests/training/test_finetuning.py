@@ -90,9 +90,11 @@ def test_with_no_step_it_is_its_source(tiny, tmp_path):
 @pytest.mark.slow
 def test_the_source_s_wer_is_printed_beside_the_new_one(digits, tmp_path, capsys):
     def last_row():
-        heading, _, row = capsys.readouterr().out.splitlines()[-3:]
-        assert "source's WER" in heading
-        return row.split()
+        heading, _, row, note = capsys.readouterr().out.splitlines()[-4:]
+        name, words, *wers = row.split()
+        assert int(words) == sum(len(text.split()) for _, text in digits)
+        assert "source's WER" in heading and "too few to tell" in note
+        return [name, *wers]
 
     # The wrong transcripts, and a high rate, make the two models differ.
     train = folder(tmp_path / "train", [(audio, "ONE") for audio, _ in digits])
@@ -111,6 +113,9 @@ def test_the_source_s_wer_is_printed_beside_the_new_one(digits, tmp_path, capsys
     assert last_row() == ["test", f"{before:.2f}", f"{after:.2f}"]
     commands.lfmmi(*command, f"data.val={test}", f"run_dir={tmp_path}/no-test")
     assert last_row() == ["val", f"{before:.2f}", f"{after:.2f}"]
+    hint = f"lfmmi evaluate checkpoint={tmp_path}/no-test/final.ckpt data=auto data.test=PATH"
+    assert hint in (tmp_path / "no-test/logs/train.log").read_text()
+    assert "No data.test" not in (tmp_path / "run/logs/train.log").read_text()
 
 
 def test_the_word_lm_follows_the_weights_and_a_run_holds_to_them(digits, tmp_path, capsys):

@@ -1,5 +1,7 @@
 """The evaluation that ends a run. Its figures also go into final.ckpt."""
 
+import logging
+import shlex
 from collections.abc import Iterable, Mapping, Sequence
 
 import pytorch_lightning as pl
@@ -17,10 +19,13 @@ from lfmmi.recognizer.searches import make_search
 from lfmmi.runs.config import TrainConfig
 from lfmmi.runs.folder import RunFolder
 from lfmmi.runs.prepare import set_memory_budget
-from lfmmi.runs.source_wer import print_comparison, source_wers, unlogged_wers
+from lfmmi.runs.source_wer import print_comparison, source_wers, unlogged_metrics
 from lfmmi.runs.trainer_loop import TrainerLoop
+from lfmmi.support.settings import as_list
 from lfmmi.training.module import SpeechModule
 from lfmmi.training.preparation import bind_data, with_corpus_files
+
+logger = logging.getLogger(__name__)
 
 _RECORDED_METRICS = ("wer", "cer", "log_prob", "word_ppl", "utterances", "words")
 
@@ -58,7 +63,7 @@ class FinalTest:
             print_table([compute_metrics(result) for result in results])
             if self._config.system.finetune_from is not None:
                 stored = read_checkpoint(self._folder.final)["lfmmi"]["provenance"]["metrics"]
-                _compare_recorded(stored)
+                print_comparison(stored)
 
     def run(self, module: SpeechModule, data: SpeechDataModule) -> None:
         """Test the module, whose system is that of final.ckpt.
@@ -72,9 +77,13 @@ class FinalTest:
         bind_data(data, module.system)
         set_memory_budget(module.system, self._config)
         if before and not tests:
-            after = unlogged_wers(self._trainer, module, data, compared)
+            after = unlogged_metrics(self._trainer, module, data, compared)
             if self._trainer.is_global_zero:
-                print_comparison(before, after)
+                print_comparison(
+                    {name: after[name] | {"source_wer": before[name]} for name in after}
+                )
+        if not tests and self._trainer.is_global_zero:
+            self._say_how_to_test(module.system)
         loop = TrainerLoop(self._trainer, module, data)
         evaluation = Evaluation(loop, module.search, str(self._folder.final), self._outputs)
         audio = self._config.report_audio
@@ -82,7 +91,7 @@ class FinalTest:
         if results and self._trainer.is_global_zero:
             recorded = self._record_metrics(module.system, results, before)
             print_table(write_results(results, self._folder.path, self._outputs))
-            _compare_recorded(recorded)
+            print_comparison(recorded)
 
     def run_stored(self, data: SpeechDataModule) -> None:
         """`run` for a final.ckpt that an earlier start saved."""
@@ -92,6 +101,15 @@ class FinalTest:
         files = {key: decode[key] for key in system.left_out.keys() & decode.keys()}
         module.search = make_search(system, system.network, files)
         self.run(module, data)
+
+    def _say_how_to_test(self, system: System) -> None:
+        figure, kind = ("WER", "auto") if system.model.takes_audio else ("perplexity", "text")
+        command = ["lfmmi", "evaluate", f"checkpoint={self._folder.final}"]
+        if imports := as_list(self._config.settings.get("imports") or []):
+            command.append(f"imports=[{','.join(imports)}]")
+        command += [f"data={kind}", "data.test=PATH"]
+        logger.info("No data.test was given, so there is no test %s and no report.", figure)
+        logger.info("To get them: %s", shlex.join(command))
 
     def _record_metrics(
         self, system: System, results: Sequence[Result], source_wer: Mapping[str, float]
@@ -109,11 +127,3 @@ class FinalTest:
             checkpoint["lfmmi"]["provenance"]["metrics"] = metrics
             write_checkpoint(checkpoint, self._folder.final)
         return metrics
-
-
-def _compare_recorded(recorded: _Recorded) -> None:
-    before, after = (
-        {name: metrics[key] for name, metrics in recorded.items() if key in metrics}
-        for key in ("source_wer", "wer")
-    )
-    print_comparison(before, after)
