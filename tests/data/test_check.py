@@ -1,6 +1,10 @@
 import json
+import re
+
+import pytest
 
 from lfmmi.cli.check import main
+from tests import commands
 from tests.data.makers import RATE, cut, manifest, many_cuts
 
 
@@ -17,11 +21,26 @@ def test_a_clean_set_gets_a_histogram_and_its_padding(tmp_path, capsys, monkeypa
     monkeypatch.chdir(tmp_path)
     path = manifest(tmp_path / "cuts.jsonl", many_cuts(tmp_path, 20))
     before = set(tmp_path.iterdir())
-    status, output = check(capsys, "data=lhotse", f"data.train={path}", "loader.batch_size=20")
+    settings = ["loader.batch_size=20", "augment.speeds=[1.0]"]
+    status, output = check(capsys, "data=lhotse", f"data.train={path}", *settings)
     assert status == 0 and "Errors: 0. Utterances that would be skipped: 0." in output
     assert [line.split()[3] for line in output.splitlines() if line.endswith("#")] == ["2"] * 10
-    assert f"Batches: 1, of which {1 - sum(range(40, 60)) / (20 * 59):.1%} is padding" in output
+    padding = 1 - sum(range(40, 60)) / (20 * 59)
+    assert f"Batches: about 1 in each epoch, of which {padding:.1%} is padding" in output
     assert set(tmp_path.iterdir()) == before
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("setting", ["loader.allowed_lengths=null", "loader.allowed_lengths=3"])
+def test_the_batches_are_those_of_training(setting, tmp_path, capsys):
+    path = manifest(tmp_path / "cuts.jsonl", many_cuts(tmp_path, 20))
+    settings = ["data=lhotse", f"data.train={path}", "loader.max_frames=160", setting]
+    _, output = check(capsys, *settings)
+    run = [*commands.SMALL_ENCODER, "trainer.max_epochs=1", f"run_dir={tmp_path}/run"]
+    commands.lfmmi("train", *settings, *run, "data.val_fraction=0")
+    log = (tmp_path / "run/logs/train.log").read_text()
+    (batches,) = re.findall(r"Training for 1 epoch of (\d+) batches", log)
+    assert f"Batches: about {batches} in each epoch" in output
 
 
 def test_every_problem_of_a_manifest_is_listed_with_its_line(tmp_path, capsys):

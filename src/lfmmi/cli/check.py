@@ -89,9 +89,14 @@ def _check(settings: Mapping[str, Any], scratch: Path) -> tuple[int, int]:
             found = Findings(skipped=list(split.skipped))
         else:
             found = inspect_split(
-                split, inputs, loader, train=name == "train", num_classes=corpus.num_classes
+                split,
+                inputs,
+                loader,
+                train=name == "train",
+                num_classes=corpus.num_classes,
+                speeds=config.data.augment.speeds,
             )
-        print(f"== {name} ==", *_report(found, inputs), "", sep="\n")
+        print(f"== {name} ==", *_report(found, inputs, name == "train"), "", sep="\n")
         errors += len(found.errors)
         skipped += len(found.skipped)
     return errors, skipped
@@ -143,7 +148,7 @@ def _model_inputs(
     )
 
 
-def _report(found: Findings, inputs: ModelInputs | None) -> Iterator[str]:
+def _report(found: Findings, inputs: ModelInputs | None, train: bool) -> Iterator[str]:
     yield from (f"error: {error}" for error in found.errors)
     for label, remarks in (("skipped", found.skipped), ("note", found.notes)):
         for remark in remarks:
@@ -162,7 +167,8 @@ def _report(found: Findings, inputs: ModelInputs | None) -> Iterator[str]:
         unit, total = "frames", f"{minutes:.1f} minutes"
     yield f"{size}, {total}. Lengths, in {unit}:"
     yield from _histogram(found.lengths)
-    yield f"Batches: {found.batches}, of which {found.padding:.1%} is padding."
+    batches = f"about {found.batches} in each epoch" if train else found.batches
+    yield f"Batches: {batches}, of which {found.padding:.1%} is padding."
 
 
 def _histogram(lengths: list[int]) -> Iterator[str]:

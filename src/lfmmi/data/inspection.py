@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import NDArray
 
 from lfmmi.audio.features import Extractor
 from lfmmi.audio.reading import load_utterance
+from lfmmi.data.batching.allowed_lengths import padded_lengths, speeds_to_fit
 from lfmmi.data.batching.config import LoaderConfig
 from lfmmi.data.batching.limits import Integers
 from lfmmi.data.batching.sampler import fixed_batches
@@ -33,6 +35,7 @@ from lfmmi.data.skipping import (
 from lfmmi.data.supervision import imported_numerator, shortest_path, transcript_length
 from lfmmi.errors import InputError
 from lfmmi.support.progress import progress
+from lfmmi.support.wording import counted
 
 _BLOCK = 256
 _DELETED = ", so its words count as deletions"
@@ -48,7 +51,7 @@ class Findings:
         notes: those that it would keep, though something is amiss.
         unknown_words: the words that the units lack, with their counts.
         lengths: the frames, or tokens, of each utterance that a run would use.
-        batches: how many they make.
+        batches: how many they make. In training, that is in each epoch.
         padding: the share of the padded batches that is padding.
     """
 
@@ -87,8 +90,14 @@ def inspect_split(
     *,
     train: bool,
     num_classes: int | None = None,
+    speeds: Sequence[float] = (1.0,),
 ) -> Findings:
-    """Read all of a split. `num_classes` is the score width that imported numerators must fit."""
+    """Read all of a split.
+
+    Args:
+        num_classes: the score width that imported numerators must fit.
+        speeds: those that training plays audio at.
+    """
     found = Findings()
     for skip in split.skipped:
         is_deleted = skip.reference is not None and not train
@@ -139,10 +148,14 @@ def inspect_split(
             found.errors.append(str(error))
     if found.lengths:
         lengths = np.array(found.lengths)
-        if split.weights is not None:
-            slots = WeightedSlots(lengths[:, None], split.weights[used_rows], seed=0)
-            lengths = lengths[slots.draw(epoch=0)[0]]
-        found.batches, found.padding = _batching(lengths, loader, train)
+        if train:
+            weights = None if split.weights is None else split.weights[used_rows]
+            batches = _training_batches(lengths, weights, speeds, inputs, loader)
+        else:
+            batches = [lengths[batch] for batch in fixed_batches(lengths, loader.limits())]
+        padded = sum(len(batch) * batch.max() for batch in batches)
+        found.batches = len(batches)
+        found.padding = float(1 - sum(batch.sum() for batch in batches) / padded)
     return found
 
 
@@ -182,22 +195,44 @@ def _explained(reason: str, utterance: _Utterance, inputs: ModelInputs) -> str:
     if reason == UNKNOWN_WORDS:
         return f"{reason}: {' '.join(utterance.unknown_words)}"
     if reason == IMPOSSIBLE:
-        frames = -(-(utterance.length or 0) // inputs.subsampling)
-        return f"{reason}: it has {frames} output frames, and needs {utterance.min_output_frames}"
+        frames = counted(-(-(utterance.length or 0) // inputs.subsampling), "output frame")
+        return f"{reason}: it has {frames}, and needs {utterance.min_output_frames}"
     if reason == TOO_LONG:
         return f"{reason}: {utterance.length}"
     return reason
 
 
-def _batching(lengths: Integers, loader: LoaderConfig, train: bool) -> tuple[int, float]:
-    """The number of batches, and the share of them that is padding."""
-    if train:
-        as_they_are = replace(loader, allowed_lengths=None, length_fit="pad")
-        batches = list(as_they_are.sampler(lengths[:, None]))
-    else:
-        batches = fixed_batches(lengths, loader.limits())
-    padded = sum(len(batch) * lengths[batch].max() for batch in batches)
-    return len(batches), float(1 - lengths.sum() / padded)
+def _training_batches(
+    lengths: Integers,
+    weights: NDArray[np.float64] | None,
+    speeds: Sequence[float],
+    inputs: ModelInputs,
+    loader: LoaderConfig,
+) -> list[Integers]:
+    """The lengths in each batch of the first epoch.
+
+    No audio is resampled here, so a length at another speed may be a frame off training's.
+    """
+    from_audio = inputs.features.kind not in ("none", "stored")
+    if not from_audio:
+        speeds = (1.0,)
+    allowed = loader.lengths_for(lengths, speeds, inputs.subsampling)
+    versions = []
+    for speed in speeds:
+        if from_audio and allowed is not None and loader.length_fit == "speed":
+            versions.append(lengths / speeds_to_fit(lengths, speed, allowed))
+        else:
+            versions.append(lengths / speed)
+    played = np.stack(versions, axis=1).round().astype(np.int64)
+    # A speed that makes an utterance too long gives way to the original.
+    fits = played <= loader.longest_training_utterance(inputs.subsampling)
+    played = np.where(fits, played, lengths[:, None]).clip(min=1)
+    if allowed is not None:
+        played = padded_lengths(played.clip(max=allowed[-1]), allowed)
+    slots = WeightedSlots(played, weights, seed=0)
+    sampler = loader.sampler(slots.lengths)
+    utterances, _ = slots.draw(epoch=0)
+    return [played[utterances[batch], sampler.variants[batch]] for batch in sampler]
 
 
 @dataclass

@@ -4,6 +4,9 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
+from lfmmi.data.batching.allowed_lengths import choose_lengths
 from lfmmi.data.batching.limits import BatchLimits, Integers
 from lfmmi.data.batching.sampler import LengthSampler
 from lfmmi.errors import InputError
@@ -101,6 +104,17 @@ class LoaderConfig:
             return math.inf
         # Lengths that are chosen for the corpus are whole output frames.
         return cap if self.allowed_lengths is None else cap - cap % subsampling
+
+    def lengths_for(
+        self, lengths: Integers, speeds: Sequence[float], subsampling: int
+    ) -> Integers | None:
+        """What `allowed_lengths` comes to, for (utterances,) lengths at their own speed."""
+        if self.allowed_lengths is None:
+            return None
+        reached = np.ceil(lengths[:, None] / np.array([1, *speeds])).clip(1).astype(np.int64)
+        if (cap := self.limits().max_frames) is not None:
+            reached = reached.clip(max=max(1, cap - cap % subsampling))
+        return choose_lengths(self.allowed_lengths, reached, subsampling)
 
     def sampler(self, lengths: Integers, seed: int = 0) -> LengthSampler:
         """The training batches for (utterances, speeds) lengths, none of them over the cap."""

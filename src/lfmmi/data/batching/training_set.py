@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from lfmmi.data.batching.allowed_lengths import choose_lengths, padded_lengths, speeds_to_fit
+from lfmmi.data.batching.allowed_lengths import padded_lengths, speeds_to_fit
 from lfmmi.data.batching.config import LoaderConfig
 from lfmmi.data.batching.limits import Integers
 from lfmmi.data.batching.weighted import WeightedSlots
@@ -41,7 +41,7 @@ class TrainingSet:
         self.dataset, self.rows, self._config = dataset, rows, config
         cap = config.limits().max_frames
         speeds = self._speeds(source)
-        allowed = self._allowed_lengths(lengths, speeds, cap)
+        allowed = self._allowed_lengths(lengths, speeds)
         # (utterances, versions): version 0 is the utterance as it is, and the others its speeds.
         version_lengths, drawn_versions = lengths[:, None], np.array([0])
         if source is not None and source.from_audio:
@@ -111,15 +111,9 @@ class TrainingSet:
             logger.info("There is no speed perturbation, since the features are already made.")
         return (1.0,)
 
-    def _allowed_lengths(
-        self, lengths: Integers, speeds: tuple[float, ...], cap: int | None
-    ) -> Integers | None:
-        wanted, multiple = self._config.allowed_lengths, self.dataset.subsampling
-        if wanted is None:
+    def _allowed_lengths(self, lengths: Integers, speeds: tuple[float, ...]) -> Integers | None:
+        if self._config.allowed_lengths is None:
             return None
         if not self.dataset.versions or self.dataset.split.frame_weights is not None:
             raise InputError("loader.allowed_lengths is for whole utterances of speech. Unset it.")
-        reached = np.ceil(lengths[:, None] / np.array([1, *speeds])).clip(1).astype(np.int64)
-        if cap is not None:
-            reached = reached.clip(max=max(1, cap - cap % multiple))
-        return choose_lengths(wanted, reached, multiple)
+        return self._config.lengths_for(lengths, speeds, self.dataset.subsampling)
