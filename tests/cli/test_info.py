@@ -34,7 +34,10 @@ def test_it_shows_what_a_checkpoint_holds(capsys):
 @pytest.mark.parametrize(
     ("kind", "text"),
     [
-        ("chain", "a lexicon of 3 words"),
+        ("chain", "only the LM's words, with a lexicon of 3 words"),
+        ("chain", "classes (2 for each of"),
+        ("ctc", "any word that the units spell"),
+        ("ctc", "5 classes (1 for each of 4 characters, and the blank)"),
         ("ensemble", "chain, on an ensemble of 2, each tdnnf"),
         ("transducer", "force_final_blank=true"),
         ("lm", "method=none"),
@@ -57,6 +60,6 @@ def test_it_shows_where_a_model_came_from(tmp_path, capsys):
     assert info(capsys, tmp_path / "final.ckpt").splitlines()[-4:] == [
         f"Trained by  lfmmi {RELEASE}, with seed 0",
         "Parent      base/final.ckpt",
-        "Data        1,200 utterances, 1.50 hours",
+        "Data        1,200 utterances, 1.50 hours, not counting the parent's training",
         "Test        dev\\x1b[2J: wer=12.5",
     ]

@@ -48,7 +48,7 @@ def test_a_run_goes_on_from_its_newest_intact_checkpoint(server, uninterrupted, 
 
     damage("checkpoints/epoch-0002.ckpt")
     (tmp_path / "final.ckpt").unlink()
-    assert "Combined 1 of 1" in server.train(tmp_path).console()
+    assert "there is only one checkpoint" in server.train(tmp_path).console()
 
 
 @pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs a device that is always full")
@@ -120,7 +120,7 @@ def test_an_overflow_on_one_rank_skips_the_update_on_all(server, tmp_path):
     after = stored(tmp_path / "checkpoints/last.ckpt")["state_dict"]
     torch.testing.assert_close(after, before, rtol=0, atol=0)
     done = server.train(tmp_path, *more[:2], ranks=2)
-    assert "1 updates were skipped, and 1 utterances" in done.console()
+    assert "1 update was skipped, and 1 utterance was" in done.console()
     assert table(tmp_path)[-2]["skipped_steps"] == "1"
 
 

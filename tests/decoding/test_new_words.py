@@ -109,7 +109,7 @@ def test_a_word_outside_the_lexicon_gets_a_guessed_pronunciation(tmp_path, caplo
     caplog.set_level("INFO", "lfmmi")
     (spelling,) = Speller(lang).spell_or_guess(["CABAC"], "names.txt")["CABAC"]
     assert lang.decode(spelling.tokens) == "c a b a c"
-    assert "names.txt: the lexicon lacks 1 words, such as CABAC" in caplog.text
+    assert "names.txt: the lexicon lacks 1 word, such as CABAC" in caplog.text
     with pytest.raises(InputError, match=r"names\.txt: OOV .*: '2\.5'"):
         Speller(lang).spell_or_guess(["AB", "2.5"], "names.txt")
 

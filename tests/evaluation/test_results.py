@@ -49,6 +49,7 @@ def test_words_that_were_lost_before_the_search_are_counted_and_named(tmp_path):
     assert [metrics[key] for key in ("wer", "oov_words", "oov_rate", "no_audio")] == [75, 2, 50, 1]
     page = (tmp_path / "report.html").read_text()
     assert "cannot produce 2 of the 4 reference words" in page and "empty audio" in page
+    assert "The commonest: Zork" in page
     assert read_records(tmp_path / "records.jsonl").records == records
 
 

@@ -188,7 +188,7 @@ def test_words_without_a_pronunciation_have_a_reason(caplog):
     entries = invent(LATIN, 300)
     entries |= {word + "'": phones for word, phones in entries.items()}
     model = G2p.train(entries | {"<unk>": [("SPN",)], "a" * 101: [("A",)], "&": [tuple("ENT")]})
-    assert "does not learn from 1 entries" in caplog.text
+    assert "does not learn from 1 entry" in caplog.text
     assert model.pronounce("&") == ("E", "N", "T")
     reasons = {"ta9": "'9' (U+0039)", "<ta>": "tag", "'": "silent", "ta" * 51: "100", "u": "'u'"}
     for word, reason in reasons.items():
@@ -285,7 +285,7 @@ def test_a_checkpoint_pronounces_new_words_without_the_lexicon(lexicon, tmp_path
     )
     log = capsys.readouterr().err
     assert "G2P guessed 1 of the transcripts' words" in log and f": {UNSEEN}\n" in log
-    assert "utterances have words" not in log
+    assert "have words" not in log and "has words" not in log
     lexicon.unlink()
     checkpoint = tmp_path / "run" / "final.ckpt"
     system = load_checkpoint(checkpoint)

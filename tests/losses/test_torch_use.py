@@ -145,7 +145,7 @@ FLAT = torch.tensor([1, 2, 3])
         (lambda: log_likelihood(X, None, GRAPH), "lengths must be"),
         (lambda: log_likelihood(X, [1.0, 0.7], GRAPH), "integer"),
         (lambda: log_likelihood(X.transpose(0, 1), LENGTHS, GRAPH), "order of the axes"),
-        (lambda: log_likelihood(X, LENGTHS, [GRAPH]), "1 graphs or targets for 2 utterances"),
+        (lambda: log_likelihood(X, LENGTHS, [GRAPH]), "1 graph or target for 2 utterances"),
         (lambda: log_likelihood(X, LENGTHS, TARGETS), "ctc_graphs"),
         (lambda: log_likelihood(X, LENGTHS, GRAPH, backend="cuda"), "Unknown backend"),
         (lambda: best_path(X, LENGTHS, [GRAPH, row_graph([8])]), "utterance 1.*transition ids"),

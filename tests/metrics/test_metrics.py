@@ -54,7 +54,7 @@ def test_word_error_rate():
 
 
 def test_unequal_lengths_are_refused():
-    with pytest.raises(InputError, match="1 hypotheses for 2"):
+    with pytest.raises(InputError, match="1 hypothesis for 2"):
         WordErrorRate().update(["a"], ["a", "b"])
     with pytest.raises(InputError, match="one count for each"):
         LogProb().update(torch.zeros(3), [5])

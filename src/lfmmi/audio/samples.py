@@ -5,6 +5,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from lfmmi.errors import InputError
 from lfmmi.support.arrays import as_array
+from lfmmi.support.wording import counted
 
 Samples = NDArray[np.float32]
 
@@ -39,7 +40,9 @@ def mono(channels: Samples, channel: int | None = None, name: str = "The audio")
     """(samples,) from (channels, samples): one, or their mean, or the loudest if they cancel."""
     if channel is not None:
         if not 0 <= channel < len(channels):
-            raise InputError(f"{name}: has {len(channels)} channels, so no channel {channel}.")
+            raise InputError(
+                f"{name}: has {counted(len(channels), 'channel')}, so no channel {channel}."
+            )
         return np.ascontiguousarray(channels[channel])
     if len(channels) == 1:
         return channels[0]

@@ -14,6 +14,7 @@ from importlib import metadata
 
 from lfmmi.cli.arguments import command_parser
 from lfmmi.errors import InputError
+from lfmmi.support.wording import counted
 
 _PACKAGES = ("lfmmi", "torch", "numpy", "numba", "triton", "pytorch-lightning", "lhotse")
 
@@ -50,7 +51,8 @@ def _cuda_status() -> str:
 
     if torch.version.cuda is None and torch.version.hip is None:
         return "none: this torch is built for the CPU"
-    return f"{torch.version.cuda or torch.version.hip}, {torch.cuda.device_count()} devices"
+    devices = counted(torch.cuda.device_count(), "device")
+    return f"{torch.version.cuda or torch.version.hip}, {devices}"
 
 
 def _devices(asked: str | None, backend: str) -> list[str]:

@@ -17,6 +17,7 @@ from functools import cache
 from lfmmi.cli.arguments import command_parser
 from lfmmi.errors import InputError
 from lfmmi.files.text import read_lines
+from lfmmi.support.wording import counted
 
 logger = logging.getLogger(__name__)
 
@@ -63,7 +64,10 @@ def main(argv: list[str]) -> int:
             failed.append(word)
     for word in failed:
         logger.warning("No pronunciation for %r: %s.", word, model.why_not(word))
-    logger.info("G2P guessed %d of %d words.", guessed, len(words))
+    logger.info("G2P guessed %d of %s.", guessed, counted(len(words), "word"))
     if failed:
-        logger.warning("%d words have no pronunciation. Add them to the lexicon.", len(failed))
+        logger.warning(
+            "%s no pronunciation. Extend the lexicon.",
+            counted(len(failed), "word has", "words have"),
+        )
     return int(bool(failed))

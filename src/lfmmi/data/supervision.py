@@ -20,6 +20,7 @@ from lfmmi.errors import InputError
 from lfmmi.files.text import StrPath
 from lfmmi.graphs.graph import Graph
 from lfmmi.lang.grammar.phone_lm import PhoneLm
+from lfmmi.support.wording import counted
 from lfmmi.text.words import split_words
 from lfmmi.version import RELEASE
 
@@ -172,10 +173,11 @@ def _log_words(
         counts = Counter(word for row in rows for word in find(split.texts[row]))
         commonest = ", ".join(f"{word} ({count})" for word, count in counts.most_common(10))
         logger.warning(
-            "%s: %d of %d utterances have words %s. The commonest: %s",
+            "%s: %d of %s %s words %s. The commonest: %s",
             split.name,
             len(rows),
-            len(split),
+            counted(len(split), "utterance"),
+            "has" if len(rows) == 1 else "have",
             what,
             commonest,
         )

@@ -18,6 +18,7 @@ from lfmmi.data.joining import join_splits
 from lfmmi.data.overlaps import overlaps
 from lfmmi.data.pieces import cut_at_pauses
 from lfmmi.errors import InputError
+from lfmmi.support.wording import counted
 
 logger = logging.getLogger(__name__)
 
@@ -53,7 +54,9 @@ def unlabeled_pieces(corpus: Corpus, cache_dir: Path, *, stored: bool, jobs: int
             "recordings."
         )
     if left_out:
-        logger.info("Leaving out %d unlabeled utterances that the other sets have.", left_out)
+        logger.info(
+            "Leaving out %s that the other sets have.", counted(left_out, "unlabeled utterance")
+        )
     return pieces
 
 

@@ -5,7 +5,8 @@ from typing import Any
 
 from lfmmi.evaluation.error_rates import align_words, compare, same_references, word_errors
 from lfmmi.evaluation.records import Record, Result
-from lfmmi.evaluation.summary import Metrics, counted, show
+from lfmmi.evaluation.summary import Metrics, show
+from lfmmi.support.wording import counted
 from lfmmi.text.words import split_words, word_keys
 
 Comparison = dict[str, Any]

@@ -1,6 +1,7 @@
 """Every metric of a result, as `metrics.json` holds them."""
 
 import math
+from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
@@ -18,8 +19,11 @@ from lfmmi.evaluation.perplexity import Totals, why_no_perplexity
 from lfmmi.evaluation.records import Header, Record, Result
 from lfmmi.evaluation.speaker_groups import NOT_LISTED
 from lfmmi.metrics.edits import Errors
+from lfmmi.support.wording import counted
 
 Metrics = dict[str, Any]
+
+_MAX_NAMED_WORDS = 5
 
 
 def compute_metrics(result: Result, resample: str = "utterances") -> Metrics:
@@ -83,10 +87,12 @@ def _error_metrics(records: list[Record], header: Header, resample: str) -> Metr
     oracle = [record.oracle_errors for record in records if record.oracle_errors is not None]
     has_oracle = len(oracle) == len(records) and words.length
     oov = [len(record.oov_words) for record in records if record.oov_words is not None]
+    oov_counts = Counter(word for record in records for word in record.oov_words or ())
     return {
         "wer": words.rate,
         "oov_words": sum(oov) if oov else None,
         "oov_rate": 100 * sum(oov) / words.length if oov and words.length else None,
+        "commonest_oov_words": [word for word, _ in oov_counts.most_common(_MAX_NAMED_WORDS)],
         "oracle_wer": 100 * sum(oracle) / words.length if has_oracle else None,
         "confidence_auc": auc(*judged_words(records)),
         "wer_interval": interval,
@@ -129,8 +135,9 @@ def notes(metrics: Metrics) -> list[str]:
         )
     if metrics["oov_words"]:
         found.append(
-            f"The decoder cannot produce {metrics['oov_words']:,} of the {metrics['words']:,} "
-            f"reference words ({show(metrics['oov_rate'])}%), so each is an error."
+            f"The decoder cannot produce {metrics['oov_words']:,} of the "
+            f"{counted(metrics['words'], 'reference word')} ({show(metrics['oov_rate'])}%), so "
+            f"each is an error. The commonest: {', '.join(metrics['commonest_oov_words'])}"
         )
     if metrics["impossible"]:
         but = ", but not the WER" if _decoded(metrics) else ""
@@ -142,10 +149,10 @@ def notes(metrics: Metrics) -> list[str]:
     if metrics["no_perplexity"] and metrics["model"] is not None:
         found.append(f"No perplexity: {metrics['no_perplexity'].rstrip('.')}.")
     elif metrics["unknown"]:
-        unit = "words" if metrics["scored_tokens"] is None else "tokens"
+        unit = "word" if metrics["scored_tokens"] is None else "token"
         found.append(
-            f"{metrics['unknown']} {unit} ({show(metrics['unknown_rate'])}%) were scored as the "
-            "unknown one, which flatters the perplexity."
+            f"{counted(metrics['unknown'], f'{unit} was', f'{unit}s were')} scored as the unknown "
+            f"one ({show(metrics['unknown_rate'])}%), which flatters the perplexity."
         )
     if _decoded(metrics) and metrics["wer"] is None:
         found.append("No WER: the references have no words.")
@@ -184,10 +191,6 @@ def show(value: float | list[float] | None, digits: int = 2) -> str:
     if isinstance(value, list):
         return " to ".join(show(bound, digits) for bound in value)
     return f"{value:.{digits}{'f' if abs(value) < 1e7 else 'e'}}"
-
-
-def counted(number: int, noun: str) -> str:
-    return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"
 
 
 def summary_table(rows: list[Metrics], omitted: Iterable[str] = ()) -> list[list[str]]:

@@ -9,13 +9,13 @@ from rich.text import Text
 
 from lfmmi.evaluation.summary import (
     Metrics,
-    counted,
     error_rates,
     notes,
     show,
     summary_table,
     system_name,
 )
+from lfmmi.support.wording import counted
 
 # The notes under the table and the report have these, and a terminal has no room.
 _OMITTED_COLUMNS = ("CER interval", "utterances", "skipped")

@@ -9,6 +9,7 @@ from lfmmi.evaluation.records import Header, Record, Result
 from lfmmi.evaluation.speaker_groups import read_speaker_groups
 from lfmmi.files.keyed import KeyedFile
 from lfmmi.files.text import StrPath, read_line_blocks
+from lfmmi.support.wording import counted
 from lfmmi.text.normalize import normalize_text
 from lfmmi.text.words import letter_case, recase_reference, word_keys
 
@@ -83,12 +84,14 @@ def _paired(
         raise InputError(f"{ref.path} and {hyp.path} share no id. {_FORMS}")
     if absent and missing == "error":
         raise InputError(
-            f"{hyp.path}: has no line for {len(absent)} utterance(s), such as {absent[0]}. Give "
-            "--missing empty to count their words as deleted, or --missing skip to leave them out."
+            f"{hyp.path}: has no line for {counted(len(absent), 'utterance')}, such as "
+            f"{absent[0]}. Give --missing empty to count their words as deleted, or "
+            "--missing skip to leave them out."
         )
     if extra := [key for key in hypotheses if key not in references]:
         logger.warning(
-            f"{hyp.path}: ignoring {len(extra)} id(s) with no reference, such as {extra[0]}."
+            f"{hyp.path}: ignoring {counted(len(extra), 'id')} with no reference, "
+            f"such as {extra[0]}."
         )
     speakers = {} if utt2spk is None else dict(zip(utt2spk.ids, utt2spk.rests, strict=True))
     if utt2spk is not None and (nameless := [key for key in references if not speakers.get(key)]):

@@ -17,6 +17,7 @@ import numpy as np
 from lfmmi.graphs.fst import Fst
 from lfmmi.graphs.fst_operations import add_arcs, distinct, remember_labels, select_arcs
 from lfmmi.support.arrays import Ints
+from lfmmi.support.wording import counted
 
 _WIDE = 128  # Arcs out of one state, past which a CTC decoding graph groups them.
 
@@ -68,6 +69,17 @@ class Hmm:
         index = np.searchsorted(self.biphones, pair).clip(max=len(self.biphones) - 1)
         own = self.biphones[index] == pair
         return replace(split, ilabel=np.where(own, self.num_tokens + index, split.ilabel))
+
+
+def explain_classes(num_classes: int, topology: str, num_tokens: int, kind: str) -> str:
+    """Why a network has that many outputs, for `num_tokens` of a `kind`, the blank not counted."""
+    num_units = num_classes // 2 if topology == "chain" else num_classes - 1
+    units = f"{num_tokens:,} {kind}"
+    if num_units > num_tokens:
+        units += f" and {counted(num_units - num_tokens, 'pair')} of them"
+    if topology == "chain":
+        return f"2 for each of {units}: its first frame, and the rest"
+    return f"1 for each of {units}, and the blank"
 
 
 def choose_biphones(pairs: Ints, counts: Ints, num_tokens: int, min_count: int) -> Ints:

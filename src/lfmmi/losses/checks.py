@@ -17,6 +17,7 @@ from lfmmi.errors import InputError
 from lfmmi.graphs.batch import GraphBatch
 from lfmmi.graphs.ctc import CtcGraphs
 from lfmmi.graphs.graph import Graph
+from lfmmi.support.wording import counted
 
 Lengths = Tensor | Sequence[int]
 Graphs = Graph | Sequence[Graph] | GraphBatch
@@ -42,7 +43,7 @@ def check_scores(scores: Tensor, lengths: Lengths) -> Tensor:
         raise InputError(f"lengths must be a tensor or a list of integers: {error}") from error
     if sizes.shape != (batch,):
         raise InputError(
-            f"The scores hold {batch} utterances, but the lengths have shape "
+            f"The scores hold {counted(batch, 'utterance')}, but the lengths have shape "
             f"{tuple(sizes.shape)}. Give one length for each, and check the order of the axes."
         )
     if sizes.is_floating_point() or sizes.dtype == torch.bool:
@@ -64,8 +65,9 @@ def check_graphs(graphs: Graphs, scores: Tensor) -> GraphBatch:
     packed = _as_batch(graphs)
     if not packed.shared and len(packed) != batch:
         raise InputError(
-            f"There are {len(packed)} graphs or targets for {batch} utterances. Give one for "
-            "each, or a single Graph that they all share."
+            f"Got {counted(len(packed), 'graph or target', 'graphs or targets')} for "
+            f"{counted(batch, 'utterance')}. Give one for each, or a single Graph that they all "
+            "share."
         )
     if packed.num_classes <= classes:
         return packed

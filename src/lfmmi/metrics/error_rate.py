@@ -9,6 +9,7 @@ from torch import Tensor
 from lfmmi.errors import InputError
 from lfmmi.metrics.edits import Errors
 from lfmmi.metrics.sums import SummedMetric, ratio
+from lfmmi.support.wording import counted
 from lfmmi.text.words import word_keys
 
 
@@ -36,7 +37,8 @@ class WordErrorRate(SummedMetric):
         references = [references] if isinstance(references, str) else references
         if len(hypotheses) != len(references):
             raise InputError(
-                f"There are {len(hypotheses)} hypotheses for {len(references)} references. "
+                f"Got {counted(len(hypotheses), 'hypothesis', 'hypotheses')} for "
+                f"{counted(len(references), 'reference')}. "
                 "Give an empty string where nothing was recognised."
             )
         pairs = zip(references, hypotheses, strict=True)

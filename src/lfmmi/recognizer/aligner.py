@@ -24,6 +24,7 @@ from lfmmi.lang.lexicon import Lexicon
 from lfmmi.lang.phone_sets import PhoneMatcher
 from lfmmi.lang.units.base import UnknownWordError
 from lfmmi.recognizer.written_text import TextReader, WrittenWord
+from lfmmi.support.wording import counted
 from lfmmi.text.unspaced import join_with
 
 logger = logging.getLogger(__name__)
@@ -137,9 +138,17 @@ def _report_oov(lang: Lang, words: list[WrittenWord], forced: bool) -> None:
         return
     examples = " ".join(unknown if len(unknown) <= 10 else [*unknown[:10], "..."])
     if forced:
-        logger.warning("%d words are OOV, and get no times: %s", len(unknown), examples)
+        logger.warning(
+            "%s OOV, and left without times: %s",
+            counted(len(unknown), "word is", "words are"),
+            examples,
+        )
     else:
-        logger.info("%d words are OOV, and a filler stands for them: %s", len(unknown), examples)
+        logger.info(
+            "%s OOV, and aligned as a filler: %s",
+            counted(len(unknown), "word is", "words are"),
+            examples,
+        )
 
 
 def _forced(

@@ -7,9 +7,11 @@ from collections.abc import Iterator, Mapping
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
+from lfmmi.lang.topology import explain_classes
 from lfmmi.models.exported import ExportedModel
 from lfmmi.models.specs import ensemble_members
 from lfmmi.recognizer.searches import search_config
+from lfmmi.support.wording import counted
 
 if TYPE_CHECKING:
     from lfmmi.models.checkpoint import System
@@ -112,15 +114,15 @@ def _rows(facts: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
         yield "Export", f"ONNX, with {'8-bit' if export['int8'] else 'float'} weights"
     if features := facts["features"]:
         yield "Features", _settings({key: value for key, value in features.items() if value})
-        yield "Outputs", f"{facts['classes']:,} classes, every {facts['frame_seconds'] * 1e3:g} ms"
+        yield "Outputs", _outputs(facts)
     if units := facts["units"]:
         tokens = units["tokens"]
         yield "Units", f"{len(tokens):,} {units['kind']}: {_first_few(tokens, ' ')}"
-        yield "Vocabulary", _vocabulary(facts["vocabulary"])
+        yield "Vocabulary", _vocabulary(facts["vocabulary"], facts["decode"])
     else:
         yield "Units", "the pdfs of imported graphs"
     if lm := facts["lm"]:
-        yield "LM", f"{lm['order']}-gram, {lm['words']:,} words, {lm['ngrams']:,} n-grams"
+        yield "LM", f"{lm['order']}-gram, {counted(lm['words'], 'word')}, {lm['ngrams']:,} n-grams"
     else:
         yield "LM", "none"
     yield "Decoding", _settings(facts["decode"])
@@ -135,9 +137,24 @@ def _encoder_name(encoder: Mapping[str, Any]) -> str:
     return f"{encoder['kind']} {encoder.get('name') or ''}".strip()
 
 
-def _vocabulary(vocabulary: Mapping[str, Any]) -> str:
+def _outputs(facts: Mapping[str, Any]) -> str:
+    text = f"{facts['classes']:,} classes"
+    if units := facts["units"]:
+        tokens = len(units["tokens"])
+        text += f" ({explain_classes(facts['classes'], units['topology'], tokens, units['kind'])})"
+    return f"{text}, every {facts['frame_seconds'] * 1e3:g} ms"
+
+
+def _vocabulary(vocabulary: Mapping[str, Any], decode: Mapping[str, Any]) -> str:
+    """The words that the model's own search can write."""
     count = vocabulary["lexicon_words"]
-    parts = [f"a lexicon of {count:,} words" if count else "any word that the units spell"]
+    lexicon = f"a lexicon of {counted(count, 'word')}"
+    if decode["method"] == "graph" and "spelling_cost" not in decode:
+        parts = ["only the LM's words" + (" and the phrases" if "phrases" in decode else "")]
+        if count:
+            parts.append(f"with {lexicon}")
+    else:
+        parts = [lexicon if count else "any word that the units spell"]
     if vocabulary["case"]:
         parts.append(f"in {vocabulary['case']} case")
     if vocabulary["normalize_text"]:
@@ -155,11 +172,13 @@ def _provenance_rows(provenance: Mapping[str, Any]) -> Iterator[tuple[str, str]]
     if provenance["parent"]:
         yield "Parent", provenance["parent"]
     if provenance["train_utterances"] is not None:
-        amount = f"{provenance['train_utterances']:,} utterances"
+        amount = counted(provenance["train_utterances"], "utterance")
         if provenance["train_hours"]:
             amount += f", {provenance['train_hours']:,.2f} hours"
         if provenance["unlabeled_hours"]:
             amount += f", and {provenance['unlabeled_hours']:,.2f} model-labelled hours"
+        if provenance["parent"]:
+            amount += ", not counting the parent's training"
         yield "Data", amount
     for name, metrics in provenance["metrics"].items():
         yield "Test", f"{name}: {_settings(metrics)}"

@@ -8,6 +8,7 @@ import pytorch_lightning as pl
 from lfmmi.data.datamodule import SpeechDataModule
 from lfmmi.errors import InputError
 from lfmmi.runs.resume import Start
+from lfmmi.support.wording import counted
 
 logger = logging.getLogger(__name__)
 
@@ -22,8 +23,8 @@ def set_epochs(trainer: pl.Trainer, setting: Any, data: SpeechDataModule, start:
     epochs = -1 if trainer.max_epochs is None else trainer.max_epochs
     if 0 <= epochs < start.epochs:
         raise InputError(
-            f"{start.path} has had {start.epochs} epochs, more than trainer.max_epochs={epochs}. "
-            "Raise that, or choose another run_dir."
+            f"{start.path} has had {counted(start.epochs, 'epoch')}, more than "
+            f"trainer.max_epochs={epochs}. Raise that, or choose another run_dir."
         )
 
 
@@ -31,11 +32,11 @@ def log_plan(trainer: pl.Trainer, data: SpeechDataModule) -> None:
     """Say how much there is to train on, and how to read the line that each epoch will log."""
     assert data.corpus.train is not None
     is_text = data.features.kind == "none"
-    noun = "sentences" if is_text else "utterances"
+    noun = "sentence" if is_text else "utterance"
     if data.corpus.train.frame_weights is not None:
-        noun = "chunks"
+        noun = "chunk"
     left_out = len(data.skipped("train")) - len(data.corpus.train.skipped)
-    amount = f"{len(data.corpus.train) - left_out:,} {noun}"
+    amount = counted(len(data.corpus.train) - left_out, noun)
     if not is_text:
         duration = _duration(data.training_frames * data.features.frame_shift / 3600)
         is_weighted = data.corpus.train.weights is not None
@@ -45,13 +46,17 @@ def log_plan(trainer: pl.Trainer, data: SpeechDataModule) -> None:
     has_unlabeled = data.corpus.unlabeled is not None
     if has_unlabeled:
         count, duration = len(data.unlabeled_pieces), _duration(data.unlabeled_hours())
-        logger.info("Unlabeled: %s utterances (%s) for the model to label.", f"{count:,}", duration)
+        logger.info(
+            "Unlabeled: %s (%s) for the model to label.", counted(count, "utterance"), duration
+        )
     if trainer.max_steps >= 0:
-        logger.info("Training for at most %d updates.", trainer.max_steps)
+        logger.info("Training for at most %s.", counted(trainer.max_steps, "update"))
     elif trainer.max_epochs is not None and trainer.max_epochs > 0:
         # With unlabeled audio, the number of batches depends on the labels.
-        size = "" if has_unlabeled else f" of {data.steps_per_epoch(trainer.world_size)} batches"
-        logger.info("Training for %d epochs%s.", trainer.max_epochs, size)
+        size = ""
+        if not has_unlabeled:
+            size = f" of {counted(data.steps_per_epoch(trainer.world_size), 'batch', 'batches')}"
+        logger.info("Training for %s%s.", counted(trainer.max_epochs, "epoch"), size)
     if is_text:
         logger.info("log_prob is per token, and should rise. word_ppl is the word perplexity.")
     else:

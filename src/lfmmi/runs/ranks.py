@@ -18,6 +18,7 @@ from pytorch_lightning.plugins.environments import (
 )
 
 from lfmmi.errors import InputError
+from lfmmi.support.wording import counted
 from lfmmi.training import compat
 
 
@@ -87,7 +88,8 @@ def check_ranks(trainer: pl.Trainer, environment: ClusterEnvironment | None) -> 
         slurm = isinstance(environment, SLURMEnvironment)
         who, flag = ("SLURM", "--ntasks-per-node") if slurm else ("torchrun", "--nproc-per-node")
         raise InputError(
-            f"{who} started {started[1]} tasks per node on {started[0]} node(s), but "
+            f"{who} started {counted(started[1], 'task')} per node on "
+            f"{counted(started[0], 'node')}, but "
             f"trainer.devices is {trainer.num_devices} and trainer.num_nodes is "
             f"{trainer.num_nodes}. Each device needs one task: use trainer=ddp, and make {flag} "
             "the number of devices."

@@ -17,6 +17,7 @@ from lfmmi.errors import InputError
 from lfmmi.server.messages import read_command
 from lfmmi.server.session import BYTES_PER_SAMPLE, Session
 from lfmmi.server.workers import Pace, Result, Workers
+from lfmmi.support.wording import counted
 
 logger = logging.getLogger(__name__)
 
@@ -98,9 +99,9 @@ class Client:
             await self._run(self._session.start)
         elif left_out := await self._workers.compile(self._if_connected(self._session.start)):
             logger.warning(
-                "%s: left out %d words of phrase_list that the model cannot spell, such as %s.",
+                "%s: left out %s of phrase_list that the model cannot spell, such as %s.",
                 self._name,
-                len(left_out),
+                counted(len(left_out), "word"),
                 ", ".join(map(repr, left_out[:5])),
             )
 

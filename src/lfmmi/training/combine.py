@@ -14,6 +14,7 @@ from lfmmi.models.base import Model
 from lfmmi.models.checkpoint import System, model_weights, read_checkpoint
 from lfmmi.models.totals import recompute_batch_statistics, total_objective
 from lfmmi.support.progress import progress
+from lfmmi.support.wording import counted
 from lfmmi.training.differences import model_changes
 
 logger = logging.getLogger(__name__)
@@ -62,12 +63,13 @@ def average_weights(
             average, best = candidate, reached
     model.load_state_dict(average)
     recompute_batch_statistics(model, subset)
-    logger.info(
-        "Combined %d of %d checkpoints by averaging (objective %.4g per frame).",
-        sum(kept) + 1,
-        len(kept) + 1,
-        quality()[1],
-    )
+    if any(kept):
+        outcome = f"Combined {sum(kept) + 1} of {len(kept) + 1} checkpoints by averaging"
+    elif kept:
+        outcome = f"Not averaged, since {counted(len(kept), 'other checkpoint')} brought no gain"
+    else:
+        outcome = "Not averaged, since there is only one checkpoint"
+    logger.info("%s (objective %.4g per frame).", outcome, quality()[1])
     return kept
 
 

@@ -21,6 +21,7 @@ from lfmmi.files.atomic import is_stream
 from lfmmi.graphs.graph import Graph
 from lfmmi.lang.config import LangConfig
 from lfmmi.lang.lang import Lang
+from lfmmi.lang.topology import explain_classes
 from lfmmi.models.checkpoint import System, load_checkpoint, model_weights
 from lfmmi.models.encoders.base import Encoder
 from lfmmi.models.provenance import Provenance, portable_name
@@ -253,12 +254,14 @@ def with_corpus_files(decode: Settings, corpus: Corpus) -> dict[str, Any]:
 def log_size(system: System, data: SpeechData) -> None:
     model = system.model
     parameters = sum(parameter.numel() for parameter in model.parameters())
+    outputs, lang = f"{system.num_classes:,} outputs", system.lang
+    if lang is not None and model.takes_audio:
+        reason = explain_classes(system.num_classes, lang.topology, len(lang.tokens) - 1, lang.kind)
+        outputs += f" ({reason})"
+    elif lang is not None:
+        outputs += f" for its {lang.kind}"
     logger.info(
-        "Model: %s, with %.2fM parameters and %d outputs%s.",
-        system.spec["kind"],
-        parameters / 1e6,
-        system.num_classes,
-        f" for its {system.lang.kind}" if system.lang else "",
+        "Model: %s, with %.2fM parameters and %s.", system.spec["kind"], parameters / 1e6, outputs
     )
     batch, frames = data.largest_batch().features.shape[:2]
     if line := model.describe_memory(batch, -(-frames // system.subsampling)):

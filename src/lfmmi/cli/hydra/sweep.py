@@ -26,6 +26,7 @@ from lfmmi.cli.hydra.overrides import task_overrides
 from lfmmi.cli.hydra.own_files import check_job_files
 from lfmmi.errors import InputError
 from lfmmi.files.outputs import Outputs
+from lfmmi.support.wording import counted
 
 
 def plan(
@@ -97,7 +98,7 @@ def run_sweep(context: HydraContext, config: DictConfig, work: Work, outputs: Ou
             ) from None
         failed = [str(failure) for failure in map(failure_of, results) if failure]
         raise InputError(
-            f"{len(failed)} of {len(results)} jobs failed: {', '.join(failed)}."
+            f"{len(failed)} of {counted(len(results), 'job')} failed: {', '.join(failed)}."
         ) from None
     except InputError:
         raise

@@ -30,6 +30,7 @@ from lfmmi.files.text import StrPath
 from lfmmi.graphs.graph import Graph
 from lfmmi.lang.kaldi.chunk_graphs import ChunkCompiler, Segments
 from lfmmi.support.settings import check_integer
+from lfmmi.support.wording import counted
 
 logger = logging.getLogger(__name__)
 
@@ -231,9 +232,9 @@ class _Chunks:
         rows = np.repeat(np.arange(len(counts)) % len(split), counts)
         sizes = np.repeat(self._frames.clip(max=self._size), counts)
         logger.info(
-            "%s: %d chunks of %d frames, %d of them whole utterances shorter than that.",
+            "%s: %s of %d frames, %d of them whole utterances shorter than that.",
             split.name,
-            count,
+            counted(count, "chunk"),
             self._size * self._subsampling,
             (sizes < self._size).sum(),
         )

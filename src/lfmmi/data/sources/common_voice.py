@@ -13,6 +13,7 @@ from lfmmi.audio.folders import is_recording
 from lfmmi.data.corpus import Problems
 from lfmmi.data.sources.listing import Line, locate
 from lfmmi.files.text import read_lines
+from lfmmi.support.wording import counted
 
 # How pandas or a spreadsheet saves a field that holds quotation marks.
 _ESCAPED = re.compile(r'"(?:[^"]*"")+[^"]*"')
@@ -39,8 +40,8 @@ def read_common_voice(table: Path, problems: Problems) -> Iterator[Line]:
         row = dict(zip(columns, fields, strict=False))
         if len(fields) > len(columns):
             problems.error(
-                f"{where}: has {len(fields)} fields, but there are {len(columns)} columns. "
-                "Remove any tab inside a sentence."
+                f"{where}: has {counted(len(fields), 'field')}, but there are {len(columns)} "
+                "columns. Remove any tab inside a sentence."
             )
         elif not row.get("path") or not (row.get("sentence") or is_recording(row["path"])):
             problems.error(f"{where}: names no clip. If a sentence spans two lines, join them.")

@@ -15,6 +15,7 @@ from lfmmi.data.joining import join_splits
 from lfmmi.data.sources.request import Request
 from lfmmi.errors import InputError
 from lfmmi.support.settings import check_number
+from lfmmi.support.wording import counted
 
 logger = logging.getLogger(__name__)
 
@@ -49,7 +50,9 @@ def load_mixture(
             continue
         if not len(part):
             request.problems.error(f"Set {number} of data.train has no utterances. Remove it.")
-        logger.info("Training set %d has %d utterances, of weight %g.", number, len(part), weight)
+        logger.info(
+            "Training set %d has %s, of weight %g.", number, counted(len(part), "utterance"), weight
+        )
         parts.append(replace(part, weights=np.full(len(part), float(weight))))
     train = join_splits(parts, request.problems) if parts else None
     sets = np.repeat(np.arange(len(parts)), [len(part) for part in parts])

@@ -16,6 +16,7 @@ from lfmmi.lang.units.base import Spelling
 from lfmmi.lang.units.phones import Phones
 from lfmmi.lang.units.word_position import token_ids
 from lfmmi.lm.ngram import BOS, EOS
+from lfmmi.support.wording import counted
 from lfmmi.text.words import Vocabulary
 
 logger = logging.getLogger(__name__)
@@ -57,9 +58,9 @@ class Speller:
         missing = [word for word in found if not found[word]]
         if missing and isinstance(units, Phones) and units.g2p is None:
             logger.info(
-                "%s: the lexicon lacks %d words, such as %s. G2P will guess them.",
+                "%s: the lexicon lacks %s, such as %s. G2P will guess them.",
                 source,
-                len(missing),
+                counted(len(missing), "word"),
                 ", ".join(missing[:5]),
             )
             for word in missing:
@@ -82,10 +83,10 @@ class Speller:
         used = {BOS, EOS, *map(self._listed.find, words)} if self._entries else set()
         if unused := [word for word in self._entries if word not in used]:
             logger.warning(
-                "%s: %d words are not in the LM and cannot be recognised, such as %s. "
+                "%s: %s not in the LM and cannot be recognised, such as %s. "
                 "List those you want with --add-words.",
                 self._path,
-                len(unused),
+                counted(len(unused), "word is", "words are"),
                 ", ".join(unused[:5]),
             )
 

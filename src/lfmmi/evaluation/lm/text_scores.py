@@ -14,6 +14,7 @@ from lfmmi.files.text import StrPath, read_lines
 from lfmmi.lang.units.lm_units import piece_examples
 from lfmmi.lm.texts import notice_ids
 from lfmmi.support.progress import progress
+from lfmmi.support.wording import counted
 from lfmmi.text.words import split_words
 
 if TYPE_CHECKING:
@@ -165,8 +166,8 @@ def _text_score(totals: Totals, sentences: int, unknown: Counter[str]) -> TextSc
     result = TextScore(totals, sentences - totals.sentences)
     if result.skipped:
         result.notes.append(
-            f"Left out: {result.skipped} of {sentences} sentences, to which the model gives no "
-            "probability. Compare only with metrics over the same sentences."
+            f"Left out: {result.skipped} of {counted(sentences, 'sentence')}, to which the model "
+            "gives no probability. Compare only with metrics over the same sentences."
         )
     if unknown:
         commonest = ", ".join(f"{word} ({count})" for word, count in unknown.most_common(5))

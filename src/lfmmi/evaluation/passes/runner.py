@@ -19,6 +19,7 @@ from lfmmi.evaluation.report.clips import worst_clips
 from lfmmi.evaluation.speaker_groups import read_speaker_groups
 from lfmmi.files.outputs import Outputs
 from lfmmi.recognizer.searches import Search, make_search
+from lfmmi.support.wording import counted
 from lfmmi.text.words import recase_reference
 
 logger = logging.getLogger(__name__)
@@ -57,10 +58,10 @@ class Evaluation:
             self._write_lattices(recorder, lattices_dir)
         if recorder.unfinished:
             logger.warning(
-                "%s: the search reached no final state for %d utterances, such as %s, and their "
+                "%s: the search reached no final state for %s, such as %s, and the "
                 "words may be cut short. Raise decode.beam, or decode.beam_size.",
                 name,
-                len(recorder.unfinished),
+                counted(len(recorder.unfinished), "utterance"),
                 ", ".join(recorder.unfinished[:5]),
             )
         without_audio, skipped = ([], {}) if name == "train" else self._left_out(name)

@@ -7,7 +7,8 @@ from lfmmi.evaluation.comparisons import Change, Comparison, paired_test_lines
 from lfmmi.evaluation.records import Record
 from lfmmi.evaluation.report.markup import Html, muted, page, section, table, tag
 from lfmmi.evaluation.report.page import aligned_words
-from lfmmi.evaluation.summary import Metrics, counted, notes, summary_table
+from lfmmi.evaluation.summary import Metrics, notes, summary_table
+from lfmmi.support.wording import counted
 
 
 def render_index(

@@ -11,8 +11,9 @@ from lfmmi.evaluation.records import Header, Record, Result
 from lfmmi.evaluation.report.calibration_plot import calibration_svg
 from lfmmi.evaluation.report.markup import Html, muted, page, section, table, tag
 from lfmmi.evaluation.report.posterior_plot import MAX_FRAMES, posterior_svg
-from lfmmi.evaluation.summary import Metrics, counted, error_rates, notes, show
+from lfmmi.evaluation.summary import Metrics, error_rates, notes, show
 from lfmmi.metrics.edits import Errors
+from lfmmi.support.wording import counted
 
 CLIP_SECONDS = 60
 _MAX_ROWS = 25
@@ -92,9 +93,9 @@ def _tiles(metrics: Metrics) -> Html:
         tiles.append(["Word perplexity", show(metrics["word_ppl"], 3), others, unknown])
     if metrics["log_prob"] is not None:
         unit = metrics["log_prob_unit"]
-        over = f"over {metrics['frames']:,} {unit}s"
+        over = f"over {counted(metrics['frames'], unit)}"
         tiles.append([f"Log-prob per {unit}", show(metrics["log_prob"], 4), over])
-    sizes = [f"{metrics['words']:,} words" if metrics["transcribed"] else "no transcripts"]
+    sizes = [counted(metrics["words"], "word") if metrics["transcribed"] else "no transcripts"]
     if metrics["skipped"]:
         sizes.append(f"{metrics['skipped']:,} skipped")
     tiles.append(["Utterances", f"{metrics['utterances']:,}", *sizes])

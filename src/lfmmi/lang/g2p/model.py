@@ -15,6 +15,7 @@ from lfmmi.files.array_file import map_arrays, save_arrays
 from lfmmi.files.cache import user_cached
 from lfmmi.lang.g2p.alignment import Graphone, align
 from lfmmi.support.arrays import Ints
+from lfmmi.support.wording import counted
 from lfmmi.text.words import is_tag, other_spellings
 
 if TYPE_CHECKING:
@@ -75,8 +76,8 @@ class G2p:
         entries = sorted(entry for entry in every if max(map(len, entry)) <= MAX_LETTERS)
         if len(entries) < len(every):
             logger.warning(
-                "G2P does not learn from %d entries with over %d letters or phones, such as %.40s.",
-                len(every) - len(entries),
+                "G2P does not learn from %s with over %d letters or phones, such as %.40s.",
+                counted(len(every) - len(entries), "entry", "entries"),
                 MAX_LETTERS,
                 min(every.difference(entries))[0],
             )

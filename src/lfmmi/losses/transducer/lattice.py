@@ -19,6 +19,7 @@ from lfmmi.kernels.interface import Backend
 from lfmmi.losses.autograd import entry_point, needs_gradient, to_device
 from lfmmi.losses.checks import Lengths
 from lfmmi.support.uncompiled import uncompiled
+from lfmmi.support.wording import counted
 
 
 class Lattices(NamedTuple):
@@ -55,7 +56,7 @@ def checked_lattices(
     targets = _integers("targets", targets)
     if targets.dim() != 2 or len(targets) != batch:
         raise InputError(
-            f"targets must be padded to (batch, tokens), with {batch} utterances, not "
+            f"targets must be padded to (batch, tokens), with {counted(batch, 'utterance')}, not "
             f"{tuple(targets.shape)}."
         )
     lengths = _checked_lengths(
@@ -107,7 +108,7 @@ def _checked_lengths(unit: str, values: Lengths, batch: int, most: int, advice: 
     lengths = _integers(f"The numbers of {unit}s", values)
     if lengths.shape != (batch,):
         raise InputError(
-            f"There are {batch} utterances, but their numbers of {unit}s have shape "
+            f"For {counted(batch, 'utterance')}, the numbers of {unit}s have shape "
             f"{tuple(lengths.shape)}. Give one for each, and check the order of the arguments."
         )
     for utterance, length in enumerate(lengths.tolist()):

@@ -14,6 +14,7 @@ from lfmmi.recognizer.recognizer import Recognizer
 from lfmmi.runs.alignment.folder import AlignmentFolder
 from lfmmi.runs.alignment.utterances import Aligned, Utterance
 from lfmmi.support.progress import progress
+from lfmmi.support.wording import counted
 from lfmmi.text.unspaced import split_unspaced
 
 logger = logging.getLogger(__name__)
@@ -61,13 +62,17 @@ def align_into(
             advance(1)
     folder.write(results)
     aligned = sum(result.fits for result in results)
-    logger.info("Aligned %d of %d utterances into %s", aligned, total, folder.path)
+    logger.info("Aligned %d of %s into %s", aligned, counted(total, "utterance"), folder.path)
     if mismatches := [mismatch for result in results for mismatch in result.alignment.mismatches]:
         unsaid = [word for mismatch in mismatches for word in mismatch.text.split()]
         logger.warning(
-            "The text lacks %.1f s of speech, and %d of its words were not said. See %s",
+            "The text lacks %.1f s of speech, and %s not said. See %s",
             sum(extra.end - extra.start for extra in mismatches if extra.kind == "not_in_text"),
-            sum(len(split_unspaced(word)) for word in unsaid),
+            counted(
+                sum(len(split_unspaced(word)) for word in unsaid),
+                "of its words was",
+                "of its words were",
+            ),
             folder.mismatches,
         )
     return total - aligned

@@ -17,6 +17,7 @@ from lfmmi.data.sources.lhotse.cuts import CutPart
 from lfmmi.errors import InputError
 from lfmmi.formats.results import Alignment
 from lfmmi.runs.alignment.utterances import Aligned, Utterance
+from lfmmi.support.wording import counted
 from lfmmi.text.unspaced import join_with
 
 logger = logging.getLogger(__name__)
@@ -63,8 +64,8 @@ def training_cuts(results: Sequence[Aligned], min_score: float) -> CutSet:
             }
             cuts.append(deserialize_cut(json.loads(json.dumps(cut))))  # Lhotse alters its input.
     logger.info(
-        "Cut %d utterances to train on, with %.0f of the %.0f s.",
-        len(cuts),
+        "Cut %s to train on, with %.0f of the %.0f s.",
+        counted(len(cuts), "utterance"),
         sum(cut.duration for cut in cuts),
         sum(result.alignment.duration for result in results),
     )

@@ -16,6 +16,7 @@ from lfmmi.errors import InputError
 from lfmmi.models.base import Model
 from lfmmi.models.totals import recompute_batch_statistics
 from lfmmi.recognizer.searches import Search
+from lfmmi.support.wording import counted
 from lfmmi.training.callbacks.checkpoints import Checkpointer
 from lfmmi.training.labelling import label_audio
 
@@ -78,7 +79,7 @@ class Labelling(pl.Callback):
         data, before = self._data, self._data.labels
         data.set_labels(labels)
         if before is None:
-            logger.info("The model has labelled %s utterances.", f"{len(labels):,}")
+            logger.info("The model has labelled %s.", counted(len(labels), "utterance"))
         else:
             changed = sum(old != new for old, new in zip(before, labels, strict=True))
             logger.info(

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from lfmmi.errors import InputError
 from lfmmi.support.distributed import gathered
+from lfmmi.support.wording import counted
 
 logger = logging.getLogger(__name__)
 
@@ -68,9 +69,9 @@ class NonFiniteGuard(pl.Callback):
         dropped = set(gathered(self.dropped_utterances))
         if trainer.is_global_zero and (self.skipped_steps or dropped):
             logger.warning(
-                "%d updates were skipped, and %d utterances were left out of at least one.",
-                self.skipped_steps,
-                len(dropped),
+                "%s skipped, and %s left out of at least one.",
+                counted(self.skipped_steps, "update was", "updates were"),
+                counted(len(dropped), "utterance was", "utterances were"),
             )
 
     def on_save_checkpoint(

@@ -23,6 +23,7 @@ from lfmmi.errors import InputError
 from lfmmi.files.keyed import KeyedFile, Report
 from lfmmi.files.missing import path_advice
 from lfmmi.files.strings import Strings
+from lfmmi.support.wording import counted
 
 logger = logging.getLogger(__name__)
 
@@ -125,11 +126,11 @@ def read_split(
             rows.drop(~present, f"no {numerators.noun}")
         elif not present.all():
             logger.warning(
-                "%s: %d of %d utterances have no %s; they are decoded, but not scored.",
+                "%s: no %s for %d of %s, which will be decoded, but not scored.",
                 name,
-                (~present).sum(),
-                len(ids),
                 numerators.noun,
+                (~present).sum(),
+                counted(len(ids), "utterance"),
             )
     if stored is not None:
         split = _with_features(split, stored, files, options.cmvn, rows)
@@ -193,9 +194,9 @@ def _speakers(utt2spk: KeyedFile | None, ids: Strings) -> Strings:
         return utt2spk.rests
     if len(missing := np.flatnonzero(found < 0)):
         logger.warning(
-            "%s lacks %d utterances, such as %s; each is taken for a speaker of its own.",
+            "%s lacks %s, such as %s; each is taken for a speaker of its own.",
             utt2spk.path,
-            len(missing),
+            counted(len(missing), "utterance"),
             ids[missing[0]],
         )
     speakers = [*utt2spk.rests, None]  # Row -1, not found, picks None.

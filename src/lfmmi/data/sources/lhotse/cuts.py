@@ -20,6 +20,7 @@ from lfmmi.audio.samples import MAX_SAMPLE_RATE, MIN_SAMPLE_RATE, Samples, mono
 from lfmmi.data.sources.lhotse import shar
 from lfmmi.data.sources.lhotse.entries import Entry, audible_tracks, check_storage, nested, to_cut
 from lfmmi.errors import InputError
+from lfmmi.support.wording import counted
 
 Channels = int | list[int] | None
 
@@ -187,7 +188,7 @@ class _Source:
             samples, rate = audio.decode(data, self.location.split(":", 2)[-1], start, end)
         if len(samples) < self.channels:
             raise InputError(
-                f"{self.location}: has {len(samples)} channels, where the manifest says "
+                f"{self.location}: has {counted(len(samples), 'channel')}, where the manifest says "
                 f"{self.channels}. Make the manifest again."
             )
         resampled = [resample(wave, rate, self.rate) for wave in samples[: self.channels]]

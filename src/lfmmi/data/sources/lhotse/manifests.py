@@ -31,6 +31,7 @@ from lfmmi.errors import InputError
 from lfmmi.files.strings import Strings
 from lfmmi.support.progress import progress
 from lfmmi.support.settings import configured
+from lfmmi.support.wording import counted
 
 logger = logging.getLogger(__name__)
 
@@ -87,9 +88,9 @@ def read_manifests(name: str, value: Any, request: Request, *, allow_pipes: bool
 def _split(name: str, columns: Columns, problems: Problems) -> Split:
     if columns.renamed:
         logger.warning(
-            "%s: %d ids hold spaces, which Kaldi's formats cannot. They become underscores.",
+            "%s: %s spaces, which Kaldi's formats cannot. They become underscores.",
             name,
-            columns.renamed,
+            counted(columns.renamed, "id holds", "ids hold"),
         )
     if columns.no_audio and columns.no_features:
         problems.error(
@@ -153,7 +154,11 @@ def _settle_repeats(name: str, columns: Columns) -> list[int]:
                 renamed[row] = f"{cut_id}-{columns.ids[row]}"
             cut_ids.add(cut_id)
     if shared:
-        logger.info("%s: %d supervisions are used once, though cuts share them.", name, len(shared))
+        logger.info(
+            "%s: %s shared by cuts, and used once.",
+            name,
+            counted(len(shared), "supervision is", "supervisions are"),
+        )
     columns.ids = Strings(renamed.get(row, key) for row, key in enumerate(columns.ids))
     return sorted(shared)
 
