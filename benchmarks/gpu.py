@@ -2,6 +2,7 @@
 
 It needs torch, Triton, numba, Lightning, rich, SentencePiece and pytest, but no Hydra, Lhotse or
 audio library. lfmmi itself is taken from this checkout.
+The transducer rows have peers if you add `--torchaudio PYTHON` and `--k2 PYTHON`.
 The tables are Markdown, for docs/performance.md.
 """
 

@@ -1,6 +1,7 @@
 """Time forward plus backward through the public API, beside a peer that gives the same answer.
 
     python -m benchmarks.losses --kaldi PREFIX --graphs DIR --json out.json --plot out.png
+    python -m benchmarks.losses --torchaudio PYTHON --k2 PYTHON --previous DIR --rows 'rnnt*' ...
     python -m benchmarks.losses --device cuda
 
 The table is printed as Markdown. The exit status is 1 if a target is missed.
@@ -9,6 +10,7 @@ The table is printed as Markdown. The exit status is 1 if a target is missed.
 import argparse
 import fnmatch
 import importlib.util
+import shutil
 from pathlib import Path
 
 import torch
@@ -37,6 +39,14 @@ def parse(argv):
         help="a folder with den_biphone.fst, den_mono.fst, den_wsj.fst and num_biphone.ark; "
         "else graphs of the same size are generated",
     )
+    add("--torchaudio", metavar="PYTHON", help="a Python with torchaudio, a transducer peer")
+    add("--k2", metavar="PYTHON", help="a Python with k2, the pruned transducer's peer")
+    add(
+        "--previous",
+        type=Path,
+        metavar="DIR",
+        help="a checkout of lfmmi 0.2.0, which has no pruning",
+    )
     add("--rows", nargs="+", metavar="PATTERN", help=f"such as den_*; of: {' '.join(ROWS['cpu'])}")
     add("--rounds", type=int, default=5, help="how many turns each contender has (default: 5)")
     add("--json", type=Path, help="write every sample here")
@@ -53,6 +63,11 @@ def parse(argv):
         parser.error("torch sees no CUDA device")
     if args.device == "cuda" and args.kaldi:
         parser.error("--kaldi is a peer on the CPU only")
+    for python in filter(None, (args.torchaudio, args.k2)):
+        if not shutil.which(python):
+            parser.error(f"{python} is not a program; give an environment's bin/python")
+    if args.previous and not (args.previous / "src/lfmmi/losses/transducer.py").is_file():
+        parser.error(f"{args.previous} is not a checkout of lfmmi 0.2.0")
     if args.plot and not importlib.util.find_spec("matplotlib"):
         parser.error("--plot needs matplotlib")
     return args
@@ -60,7 +75,9 @@ def parse(argv):
 
 def main(argv=None):
     args = parse(argv)
-    setup = Setup(args.device, args.graphs, args.kaldi, args.rounds)
+    setup = Setup(
+        args.device, args.graphs, args.kaldi, args.rounds, args.torchaudio, args.k2, args.previous
+    )
     rows = args.rows
     print(report.describe(setup), report.HEADER, sep="\n\n", flush=True)
     results = {}

@@ -16,6 +16,7 @@ from benchmarks.losses import graphs
 from benchmarks.losses.kaldi import Kaldi
 from benchmarks.losses.measure import Step, check_agreement, measure
 from benchmarks.losses.sparse_peer import SparseDenominator
+from benchmarks.losses.transducer import Worker, check_same_answer
 from lfmmi.kernels.triton import prepare
 
 LEAK, L2, XENT = 0.1, 5e-5, 0.1
@@ -27,6 +28,9 @@ class Setup:
     graphs: Path | None = None
     kaldi: Path | None = None
     rounds: int = 3
+    torchaudio: str | None = None  # This and the next are Pythons that have them.
+    k2: str | None = None
+    previous: Path | None = None  # A checkout of lfmmi 0.2.0.
 
 
 @dataclass(frozen=True)
@@ -132,6 +136,27 @@ def ctc(setup, batch, frames, classes, labels, *, times_torch=None):
     # In float32 torch's gradient is too rough to check against. It also adds exp(log_probs).
     value, gradient = Step("float64", theirs, log_probs.double()).answer()
     return _race(setup, ours, peer, (value, gradient - log_probs.exp()), times_torch)
+
+
+def transducer(setup, function, peer, peer_function, sizes, *, speed=None, memory=None):
+    """`function` and `peer_function` are of `transducer_worker`. Without its peer it runs alone."""
+    where = {"python": getattr(setup, peer)}
+    if peer == "previous":
+        where, peer = {"checkout": setup.previous}, "lfmmi 0.2.0"
+    with ExitStack() as stack:
+        ours = stack.enter_context(Worker("lfmmi", function, setup.device, sizes))
+        if not any(where.values()):
+            return Result(measure([ours], setup.rounds), [])
+        other = stack.enter_context(Worker(peer, peer_function, setup.device, sizes, **where))
+        # With a joiner, the peer sums over all alignments, so its answer is another.
+        differences = {} if sizes["joint_dim"] else check_same_answer(ours, other)
+        first, second = measure([ours, other], setup.rounds)
+    share = first.peak_bytes / second.peak_bytes if second.peak_bytes else None
+    figures = [
+        Figure("speed", second.seconds / first.seconds, at_least=speed),
+        Figure("memory", share, at_most=memory),
+    ]
+    return Result([first, second], figures, differences)
 
 
 def threads(setup, step, *, at_least=None):
@@ -246,6 +271,30 @@ def _utterances_row(batch):
     return Row(title, partial(whole_utterances, batch=batch))
 
 
+def _transducer_row(title, contenders, batch, classes=500, joint_dim=None, **targets):
+    sizes = {"batch": batch, "frames": 350, "tokens": 80, "classes": classes}
+    title += f", B={batch}, T=350, U=80, V={classes}"
+    sizes["joint_dim"] = joint_dim
+    return Row(title, lambda setup: transducer(setup, *contenders, sizes, **targets))
+
+
+def _rnnt_row(batch, classes, **targets):
+    contenders = "lfmmi_full", "torchaudio", "torchaudio_full"
+    return _transducer_row("rnnt_loss", contenders, batch, classes, **targets)
+
+
+def _pruned_row(batch, **targets):
+    contenders = "lfmmi_pruned", "k2", "k2_pruned"
+    return _transducer_row("Pruned transducer, no joiner", contenders, batch, **targets)
+
+
+def _joiner_row(batch, joint_dim, peer, **targets):
+    function = {"previous": "lfmmi_model", "torchaudio": "torchaudio_model"}[peer]
+    title = f"Pruned transducer with a joiner of {joint_dim}"
+    contenders = "lfmmi_pruned_model", peer, function
+    return _transducer_row(title, contenders, batch, joint_dim=joint_dim, **targets)
+
+
 _biphone = partial(_denominator_step, name="den_biphone", batch=32, frames=50)
 _biphone_160 = partial(_biphone, frames=160)
 
@@ -260,6 +309,13 @@ ROWS = {
         "utterances": _utterances_row(4),
         "ctc_500": _ctc_row(500, 80, 8),
         "ctc_32": _ctc_row(32, 150, 15),
+        "rnnt_500": _rnnt_row(4, 500, speed=3, memory=1),
+        "rnnt_32": _rnnt_row(4, 32, speed=3, memory=1),
+        "pruned_4": _pruned_row(4, speed=2),
+        "pruned_30": _pruned_row(30, speed=2),
+        "joiner_4": _joiner_row(4, 128, "previous", speed=8, memory=0.2),
+        "joiner_30": _joiner_row(30, 128, "previous", speed=8, memory=0.2),
+        "joiner_wide_4": _joiner_row(4, 512, "previous", speed=8, memory=0.2),
         "threads": Row(
             "Two threads, den_biphone, B=32, T=50", partial(threads, step=_biphone, at_least=1.6)
         ),
@@ -285,6 +341,9 @@ ROWS = {
         "utterances": _utterances_row(32),
         "ctc_500": _ctc_row(500, 80, 3),
         "ctc_32": _ctc_row(32, 150, 3),
+        "rnnt_500": _rnnt_row(30, 500),
+        "pruned_30": _pruned_row(30),
+        "joiner_wide_30": _joiner_row(30, 512, "torchaudio", speed=10),
         "budget": Row("den_biphone, B=32, T=3000", partial(budget, batch=32, frames=3000)),
     },
 }

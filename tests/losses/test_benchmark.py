@@ -1,6 +1,7 @@
 """The benchmark's own logic, at toy sizes. Nothing here judges a time."""
 
 import json
+import sys
 
 import pytest
 import torch
@@ -37,3 +38,15 @@ def test_the_command_agrees_with_its_peers_and_reports_a_miss(monkeypatch, tmp_p
     found = json.loads((tmp_path / "out.json").read_text())["rows"]
     assert [row["measurements"][1]["name"] for row in found.values()] == ["torch.sparse", "torch"]
     assert all(row["differences"]["gradient"] < 1e-5 for row in found.values())
+
+
+@pytest.mark.slow
+def test_the_transducer_s_workers_run_and_a_different_answer_stops_them():
+    sizes = {"batch": 2, "frames": 9, "tokens": 6, "classes": 7, "joint_dim": None}
+    setup = rows.Setup(rounds=1, k2=sys.executable)
+    same = rows.transducer(setup, "lfmmi_pruned", "k2", "lfmmi_pruned", sizes)
+    assert same.differences == {"relative_value": 0, "gradient": 0}
+    alone = rows.transducer(setup, "lfmmi_pruned_model", "previous", "", sizes | {"joint_dim": 4})
+    assert [found.name for found in alone.measurements] == ["lfmmi"]
+    with pytest.raises(SystemExit, match="differ"):
+        rows.transducer(setup, "lfmmi_full", "k2", "lfmmi_pruned", sizes)

@@ -170,6 +170,23 @@ def test_impossible_and_broken_utterances_are_dropped_alone(backend):
         assert gradient.isfinite().all() and gradient[2:].any() and not gradient[:2].any()
 
 
+def test_a_prediction_s_gradient_is_summed_over_frames_in_full_precision():
+    def loss(predicted):
+        encoded, targets = predicted.new_zeros(1, 2000, 2), torch.zeros(1, 0, dtype=torch.int64)
+        return unpruned_objective(
+            encoded, predicted, [2000], targets, [0], joiner=torch.add, classes=2
+        ).loss
+
+    _, gradient = with_gradients(loss, torch.zeros(1, 1, 2, dtype=torch.bfloat16))
+    assert gradient.tolist() == [[[-1000, 1000]]]
+
+
+def test_no_frames_at_all():
+    encoded, predicted, am, lm = inputs()
+    found = objective(encoded[:, :0], predicted, am[:, :0], lm, lengths=[0] * 5)
+    assert found.log_prob.tolist() == [-math.inf, -math.inf, 0, -math.inf, -math.inf]
+
+
 def test_a_simple_joiner_whose_halves_disagree_has_a_finite_gradient():
     encoded, predicted, am, lm = inputs()
     am[:, :, 1] += 300

@@ -18,7 +18,7 @@ LIMITED = {**CONFORMER, "look_back": 2, "look_ahead": 1, "subsampling": 4}
 STACKED = {**TDNNF, "front_end": "subsampled", "utterance_mean": True, "look_ahead": 0}
 SPECS = {
     "chain": {"kind": "chain", "encoder": {"kind": "ensemble", "members": [STACKED, CONFORMER]}},
-    "stateless": {"kind": "transducer", "encoder": TDNNF | {"front_end": "pooled"}},
+    "pruned": {"kind": "transducer", "prune_range": 5, "encoder": TDNNF | {"front_end": "pooled"}},
     "lstm": {"kind": "transducer", "predictor": "lstm", "lstm_layers": 2, "encoder": LIMITED},
 }
 

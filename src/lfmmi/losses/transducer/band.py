@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from lfmmi.losses.autograd import to_device
+from lfmmi.losses.autograd import result_dtype, to_device
 from lfmmi.losses.checks import check_shape
 from lfmmi.losses.transducer.lattice import Lattices, arc_log_probs, check_floats, sum_alignments
 
@@ -88,18 +88,15 @@ def band_log_prob(
     (batch, frames), positions = encoded.shape[:2], predicted.shape[1]
     utterance, frame, position = _points(lattices.lengths, band)
     frame_rows, prediction_rows = utterance * frames + frame, utterance * positions + position
-    encoded, predicted = encoded.flatten(0, 1), predicted.flatten(0, 1)
+    encoded_rows, predicted_rows = _row_reader(encoded), _row_reader(predicted)
     values = _VALUES_PER_CALL_ON_CPU if encoded.is_cpu else _VALUES_PER_CALL_ON_GPU
-    size = max(1, values // max(classes, encoded.shape[1], predicted.shape[1]))
+    size = max(1, values // max(classes, encoded.shape[2], predicted.shape[2]))
 
     parts = []
     for at_frames, at_predictions in zip(
         frame_rows.split(size), prediction_rows.split(size), strict=True
     ):
-        logits = joiner(
-            functional.embedding(at_frames, encoded),
-            functional.embedding(at_predictions, predicted),
-        )
+        logits = joiner(encoded_rows(at_frames), predicted_rows(at_predictions))
         check_floats("The joiner's output", logits, "points", "classes")
         check_shape("The joiner's output", logits, (len(at_frames), classes), "(points, classes)")
         labels = lattices.labels.flatten()[at_predictions]
@@ -107,6 +104,17 @@ def band_log_prob(
     arcs = parts[0].new_full((2, batch * frames * positions), -torch.inf)
     arcs.index_copy_(1, frame_rows * positions + position, torch.cat(parts, 1))
     return sum_alignments(arcs.view(2, batch, frames, positions), lattices, backend)
+
+
+def _row_reader(tensor: Tensor) -> Callable[[Tensor], Tensor]:
+    """A function from (points,) numbers to those rows of a (batch, rows, dims) tensor.
+
+    Unlike indexing, an embedding sums the gradients of a repeated row in a fixed order on a GPU.
+    """
+    table = tensor.flatten(0, 1)
+    if table.is_cpu:  # There it would also sum them in half precision.
+        table = table.to(result_dtype(table))
+    return lambda rows: functional.embedding(rows, table).to(tensor.dtype)
 
 
 def _points(lengths: Tensor, band: Band) -> tuple[Tensor, Tensor, Tensor]:
