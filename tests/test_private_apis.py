@@ -127,7 +127,7 @@ def test_numba_still_lowers_vectors():
     def square_and_add(values, lanes):
         rows = vectors(values, 0, zeros(lanes))
         tile = join(rows[0], rows[1], rows[2], rows[3])
-        rows[3], rows[2], rows[1], rows[0] = split(fma(tile, tile, 1.0))
+        rows[3], rows[2], rows[1], rows[0] = split(fma(tile, tile, 1.0), rows[0])
 
     values = np.arange(8.0).reshape(4, 2)
     expected = values[::-1] ** 2 + 1

@@ -229,7 +229,8 @@ def test_an_utterance_gives_the_same_bits_in_any_lane(lengths, tiled, slow_paths
     monkeypatch.setattr(denominator, "use_tiles", lambda *_: tiled)
     rng = np.random.default_rng(11)
     hmm = LeakyHmm(phone_lm_like_graph(rng, 24), 0.1, "stationary", 30.0)
-    assert hmm.layout(denominator.arrange, np.float32, tiled).rows.entering.slices[:, 1].any()
+    layout = hmm.layout(denominator.arrange, np.float32, 4 if tiled else 1)
+    assert layout.rows.entering.slices[:, 1].any()
     scores, lengths = random_scores(rng, lengths, 50, spread=4)
     assert_matches_reference(scores, lengths, hmm)
     together = run(cpu, scores, lengths, hmm)
@@ -252,7 +253,7 @@ def test_states_with_the_same_future_share_a_row(boundary, slow_paths):
     final[0] += 3
     graph = Graph(src, dst, dst, weight, rng.normal(size=2 * phones), final)
     hmm = LeakyHmm(graph, 0.1, boundary, 30.0)
-    rows = hmm.layout(denominator.arrange, np.float32, False).rows
+    rows = hmm.layout(denominator.arrange, np.float32, 1).rows
     assert np.count_nonzero(rows.end) == phones + (boundary == "graph")
     assert_matches_reference(*random_scores(rng, [20, 1, 7], 2 * phones), hmm)
     assert not slow_paths
@@ -262,6 +263,6 @@ def test_rows_with_the_same_columns_are_stored_without_padding():
     rng = np.random.default_rng(12)
     columns = rng.permutation(64).reshape(8, 8)[rng.permutation(64) % 8]
     row, column = np.repeat(np.arange(64), 8), columns.ravel()
-    row = np.argsort(order_rows(row, column, 64, True))[row]
-    matrix = sliced_matrix(row, column, np.ones(len(row)), 64, np.float32, True)
+    row = np.argsort(order_rows(row, column, 64, 4))[row]
+    matrix = sliced_matrix(row, column, np.ones(len(row)), 64, np.float32, 4)
     assert matrix.weights.all() and len(matrix.columns) == len(row) // 4

@@ -1,10 +1,12 @@
 """The CPU backend on other targets, vector widths and thread counts, and its compile cache."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -17,7 +19,7 @@ from lfmmi.graphs.ctc import ctc_graphs
 from lfmmi.kernels import cpu
 from lfmmi.kernels.cpu import ctc, denominator, schedule
 from lfmmi.kernels.interface import LeakyHmm
-from lfmmi.support.jit import vector_math
+from lfmmi.support.jit import cpu_has, vector_math
 from tests.kernels.cpu_cases import (
     assert_matches_reference,
     chain_like_graph,
@@ -64,6 +66,35 @@ def test_a_generic_cpu(tmp_path):
     """On x86 this has no AVX and no fused multiply-add."""
     code = "from tests.kernels.test_cpu_platform import check_every_kernel; check_every_kernel()"
     python(code, NUMBA_CPU_NAME="generic", NUMBA_CACHE_DIR=tmp_path)
+
+
+def check_the_denominators_assembly():
+    """Sum with vectors of one row and of a tile, then read the code that did it."""
+    scores, lengths, (hmm, _, _) = problem()
+    for tiled, width in (False, 16), (True, 4):
+        with (
+            mock.patch.object(denominator, "use_tiles", return_value=tiled),
+            mock.patch.object(denominator, "step_costs", return_value={width: 1.0}),
+        ):
+            assert assert_matches_reference(scores, lengths, hmm).isfinite().all()
+    for sweep in denominator.forward, denominator.backward:
+        assert len(sweep.signatures) == 2
+        for code in sweep.inspect_asm().values():
+            assert not re.search(r"%zmm|%k[0-7]|%[xy]mm(1[6-9]|[23]\d)|gather[dq]p", code)
+            # The product's loops have eight multiply-adds, and must not use the stack.
+            loops = re.findall(r"^(\.LBB\w+):\n((?:\t.*\n)+?)\tjne\t\1$", code, re.MULTILINE)
+            products = [body for _, body in loops if "#APP" in body]
+            assert products and all(body.count("vfmadd") == 8 for body in products)
+            assert not any("%rsp" in body for body in products)
+
+
+@pytest.mark.skipif(
+    sys.platform != "linux" or not (cpu_has("avx2") and cpu_has("fma")), reason="It runs AVX2 code."
+)
+@pytest.mark.slow
+def test_the_denominator_fits_the_registers_of_avx2(tmp_path):
+    code = "import tests.kernels.test_cpu_platform as t; t.check_the_denominators_assembly()"
+    python(code, NUMBA_CPU_NAME="znver3", NUMBA_CPU_FEATURES="+avx2,+fma", NUMBA_CACHE_DIR=tmp_path)
 
 
 @pytest.mark.parametrize("triple", ["x86_64-unknown-linux-gnu", "arm64-apple-darwin", "ppc64le"])

@@ -58,7 +58,7 @@ def denominator_sums(scores: Tensor, lengths: Tensor, hmm: LeakyHmm, *, occupanc
             raise RuntimeError("The scores were changed in place between two backward passes.")
         return values
 
-    return Sums(torch.tensor(totals), HandedOverOccupancy(values, recompute))
+    return Sums(torch.from_numpy(totals.copy()), HandedOverOccupancy(values, recompute))
 
 
 def viterbi(scores: Tensor, lengths: Tensor, graphs: GraphBatch) -> Paths:

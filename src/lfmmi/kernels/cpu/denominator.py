@@ -15,10 +15,13 @@ from itertools import accumulate, pairwise
 import numpy as np
 import torch
 
-from lfmmi.kernels.cpu import hmm_sweeps as sweeps
 from lfmmi.kernels.cpu.buffers import Array, Scores, lanes_of
 from lfmmi.kernels.cpu.general import general_sums
-from lfmmi.kernels.cpu.hmm_layout import MASS, arrange, as_plain_graph
+from lfmmi.kernels.cpu.hmm_backward import backward
+from lfmmi.kernels.cpu.hmm_block import Block, Frames
+from lfmmi.kernels.cpu.hmm_checks import ACCEPTED, LOST, REJECTED, UNPROVEN, check
+from lfmmi.kernels.cpu.hmm_forward import forward
+from lfmmi.kernels.cpu.hmm_layout import arrange, as_plain_graph
 from lfmmi.kernels.cpu.lanes import Timeline, pack_lanes, step_costs, steps_of, use_tiles
 from lfmmi.kernels.cpu.memory import aligned
 from lfmmi.kernels.cpu.occupancy import SparseOccupancy
@@ -29,11 +32,8 @@ from lfmmi.kernels.cpu.schedule import (
     in_threads,
     thread_count,
 )
-from lfmmi.kernels.cpu.sliced_matrix import indices
+from lfmmi.kernels.cpu.sliced_matrix import TILE, eighths
 from lfmmi.kernels.interface import LeakyHmm
-
-_LOST = 5e-6  # The share of the total that underflow may take.
-_UNOCCUPIED = 5e-5  # How far from 1 a frame's occupancies may add up, rounding included.
 
 
 def leaky_sums(
@@ -43,24 +43,25 @@ def leaky_sums(
     totals = np.full(len(lengths), np.nan)
     # Idle lanes write to one more frame at the end.
     flat = aligned((math.prod(shape) + shape[2],), np.float32) if occupancy else None
-    pending = np.arange(len(lengths))
+    frames, pending = lengths.tolist(), list(range(len(lengths)))
     for dtype in dict.fromkeys([scores.flat.dtype.type, np.float64]):
-        if len(pending):
-            tiled = use_tiles(steps_of(lengths[pending]).tolist(), dtype, hmm.graph.num_arcs)
-            attempt = _ScaledPass(scores, shape, lengths, hmm, dtype, tiled, totals, flat)
-            pending = attempt.run(pending)
+        if pending:
+            steps = [steps_of(frames[index]) for index in pending]
+            tiled = use_tiles(steps, dtype, hmm.graph.num_arcs)
+            attempt = _ScaledPass(scores, shape, frames, hmm, dtype, tiled, totals, flat)
+            pending = attempt.run(pending, steps)
 
     values = None if flat is None else flat[: math.prod(shape)].reshape(shape)
     if values is not None:
-        written = np.where(np.isfinite(totals), lengths, 0)
-        written[pending] = 0
-        for index in (written < shape[1]).nonzero()[0]:
-            values[index, written[index] :] = 0
+        for index, total in enumerate(totals.tolist()):
+            written = frames[index] if math.isfinite(total) else 0
+            if written < shape[1]:
+                values[index, written:] = 0
 
     # A few utterances at a time, since their occupancies are held twice.
     threads, budget = torch.get_num_threads(), hmm.budget(len(lengths))
     for first in range(0, len(pending), threads):
-        few = dict.fromkeys(pending[first : first + threads].tolist(), hmm.layout(as_plain_graph))
+        few = dict.fromkeys(pending[first : first + threads], hmm.layout(as_plain_graph))
         exact = SparseOccupancy(shape) if occupancy else None
         general_sums(scores, lengths, few, totals, exact, clamp=hmm.score_limit, budget=budget)
         if exact is not None:
@@ -68,12 +69,12 @@ def leaky_sums(
     return totals, values
 
 
-def _column_slots(hmm: LeakyHmm, dtype: type, tiled: bool, classes: int) -> Array:
-    """(classes,) `indices` of each column's first slot, or of a blank one if no arc reads it."""
-    layout = hmm.layout(arrange, dtype, tiled)
+def _column_slots(hmm: LeakyHmm, dtype: type, vector_rows: int, classes: int) -> Array:
+    """(classes,) each column's first slot, or a blank one if no arc reads it."""
+    layout = hmm.layout(arrange, dtype, vector_rows)
     slots = np.full(classes, layout.rows.slots.size - 1)
     slots[layout.columns] = layout.column_slots
-    return indices(slots, layout.rows.slots.size)
+    return eighths(slots, layout.rows.slots.size, TILE)
 
 
 class _ScaledPass:
@@ -83,7 +84,7 @@ class _ScaledPass:
         self,
         scores: Scores,
         shape: tuple[int, ...],
-        lengths: Array,
+        lengths: list[int],
         hmm: LeakyHmm,
         dtype: type,
         tiled: bool,
@@ -92,22 +93,25 @@ class _ScaledPass:
     ) -> None:
         self.scores, self.shape, self.lengths, self.hmm = scores, shape, lengths, hmm
         self.dtype, self.tiled, self.totals, self.out = dtype, tiled, totals, out
-        self.layout = layout = hmm.layout(arrange, dtype, tiled)
-        self.tiny = float(np.finfo(dtype).tiny)
-        self.size, self.slots = len(layout.rows.start), layout.rows.slots.size
-        self.column_slots = hmm.layout(_column_slots, dtype, tiled, shape[2])
+        self.vector_rows = TILE if tiled else 1
+        layout = hmm.layout(arrange, dtype, self.vector_rows)
+        self.rows, self.size, self.slots = layout.rows, len(layout.rows.end), layout.rows.slots.size
+        self.column_slots = hmm.layout(_column_slots, dtype, self.vector_rows, shape[2])
+        self.constants = layout.constants
 
-    def run(self, utterances: Array) -> Array:
-        """Fill in the totals and occupancies. Return the utterances whose results are in doubt."""
-        steps = steps_of(self.lengths[utterances]).tolist()
+    def run(self, utterances: list[int], steps: list[int]) -> list[int]:
+        """Fill in the totals and occupancies. Return the utterances whose results are in doubt.
+
+        Their totals are left NaN.
+        """
         arcs = self.hmm.graph.num_arcs
         threads = thread_count(sum(steps) * arcs / 8)
         width, blocks = pack_lanes(steps, step_costs(self.dtype, arcs, self.tiled), threads)
         timelines = [
-            Timeline([utterances[lane].tolist() for lane in block], self.lengths, width)
+            Timeline([[utterances[item] for item in lane] for lane in block], self.lengths, width)
             for block in blocks
         ]
-        costs = [len(timeline.frame) for timeline in timelines]
+        costs = [timeline.steps for timeline in timelines]
         threads, span = min(threads, len(costs)), 1
         if self.out is not None:
             step_bytes = (self.size + self.slots) * width * np.dtype(self.dtype).itemsize
@@ -117,12 +121,11 @@ class _ScaledPass:
 
         def work(share: list[int]) -> None:
             memory = self._allocate(span, width)
-            with np.errstate(all="ignore"):
-                for block in share:
-                    doubtful.extend(self._block(timelines[block], memory))
+            for block in share:
+                doubtful.extend(self._block(timelines[block], memory))
 
         in_threads(work, balance(costs, threads))
-        return np.array(sorted(doubtful), np.int64)
+        return sorted(doubtful)
 
     def _allocate(self, span: int, width: int) -> list[Array]:
         """The first fields of a `Block`. As one allocation, all are reused and on huge pages."""
@@ -134,84 +137,53 @@ class _ScaledPass:
         return [memory[first:stop].reshape(*shape, width) for (first, stop), shape in parts]
 
     def _block(self, timeline: Timeline, memory: list[Array]) -> list[int]:
-        steps, width = timeline.frame.shape
-        rows, lanes = self.layout.rows, lanes_of(self.dtype, width)
-        trace: Array = np.zeros((steps, sweeps.TRACE_ROWS, width), self.dtype)
-        trace[:, sweeps.BEGINS], trace[:, sweeps.ENDS] = timeline.begins, timeline.ends
-        trace[:, sweeps.ACTIVE] = timeline.active
-        block = sweeps.Block._make((*memory, self.column_slots, trace))
+        steps, width, places = timeline.steps, timeline.width, timeline.places
+        block = Block._make((*memory, self.column_slots, timeline.new_trace(self.dtype)))
         floors: Array = np.zeros((steps, width), self.dtype)
         reads = timeline.offsets(self.scores.batch_stride, self.scores.frame_stride, idle=0)
-        scores = sweeps.Frames(self.scores.flat, reads)
-        clamp = self.hmm.score_limit
-        forward = partial(sweeps.forward, rows, block, scores, clamp, floors, lanes)
-        nowhere = sweeps.Frames(np.empty(0, np.float32), reads)
-        forward_only = partial(forward, False, nowhere, 0, steps)
+        common = (
+            self.rows,
+            block,
+            Frames(self.scores.flat, reads),
+            self.hmm.score_limit,
+            lanes_of(self.dtype, width),
+            lanes_of(self.dtype, width * self.vector_rows),
+        )
+        nowhere = Frames(np.empty(0, np.float32), reads)
+        forward_only = partial(forward, *common, floors, False, nowhere, 0, steps)
 
-        block.alpha[:] = 0
+        def judge(counted: bool) -> tuple[Array, Array]:
+            totals, verdicts = np.empty(len(places)), np.empty(len(places), np.int64)
+            check(self.constants, places, block.trace, counted, totals, verdicts, floors)
+            return totals, verdicts
+
         if self.out is None:
             forward_only()
-            sound = np.ones(len(timeline.members), bool)
         else:
             _, frames, classes = self.shape
             writes = timeline.offsets(frames * classes, classes, idle=len(self.out) - classes)
-            count = partial(forward, True, sweeps.Frames(self.out, writes))
-            backward = partial(sweeps.backward, rows, block, scores, clamp, lanes)
-            block.betas[0] = block.occupied[:] = 0
-            # Here the backward pass is the one that is stored, so time is reversed.
+            count = partial(forward, *common, floors, True, Frames(self.out, writes))
+            block.occupied.fill(0)
+            # Here the backward sweep is the one that is stored, so time is reversed.
             forward_backward(
                 steps,
                 len(block.emissions),
-                lambda first, stop: backward(steps - stop, steps - first),
+                lambda first, stop: backward(*common, steps - stop, steps - first),
                 lambda first, stop: count(steps - stop, steps - first),
                 block.betas,
             )
-            sound = self._fully_occupied(timeline, trace)
+        # This also fills in the floors.
+        totals, verdicts = judge(counted=self.out is not None)
 
-        totals = self._totals(timeline, trace)
-        invalid = timeline.summed(np.isnan(trace[:, sweeps.TOP])) > 0
-        sums = trace[:, sweeps.SUM].astype(np.float64)
-        # End weights can underflow too.
-        least_final = self.tiny / _LOST * (sums * (2 + rows.leak) + self.size)
-        sound &= np.isfinite(totals) & (trace[:, sweeps.FINAL] > least_final)[timeline.ends]
-        lost = self._most_lost(timeline, trace)
-        unproven = sound & ~self._leak_outweighs(timeline, lost / sums)
-        if unproven.any():
-            floors[:] = lost
-            forward_only()
-            sound &= ~unproven | (abs(self._totals(timeline, trace) - totals) < _LOST)
-        self.totals[timeline.members] = np.where(invalid, np.nan, totals)
-        return timeline.members[~sound & ~invalid].tolist()
-
-    def _fully_occupied(self, timeline: Timeline, trace: Array) -> Array:
-        """Whether every frame's occupancies add up to the same, and that is the total."""
-        found, expected = trace[:, sweeps.OCCUPIED], trace[:, sweeps.EXPECTED]
-        total = trace[:, sweeps.FINAL] * MASS  # The last betas are the end weights, times MASS.
-        right = (abs(found / expected - 1) < _UNOCCUPIED) & (found > self.tiny / _LOST)
-        right &= ~timeline.ends | (abs(total / expected - 1) < _UNOCCUPIED)
-        return timeline.summed(~right) == 0
-
-    def _totals(self, timeline: Timeline, trace: Array) -> Array:
-        scale, top, final = (
-            trace[:, row].astype(np.float64) for row in (sweeps.SCALE, sweeps.TOP, sweeps.FINAL)
-        )
-        frames = timeline.summed(top - np.log(scale) + self.layout.log_step)
-        return frames + np.log(final[timeline.ends]) + self.layout.log_boundary
-
-    def _most_lost(self, timeline: Timeline, trace: Array) -> Array:
-        """(steps, lanes) the most that underflow can take from one alpha at each step.
-
-        A weight or an emission that underflows would have multiplied at most all the mass. A
-        term of the product that underflows would then have been scaled up.
-        """
-        scale = np.where(timeline.active, trace[:, sweeps.SCALE].astype(np.float64), 1.0)
-        terms = 4 * (self.layout.max_degree + 2)
-        return self.tiny * (1 + self.hmm.leak) ** 2 * (8 * MASS + terms * (1 + scale))
-
-    def _leak_outweighs(self, timeline: Timeline, lost: Array) -> Array:
-        """Whether the loss is negligible whatever follows: the leak gives state j leak * pi[j]."""
-        if self.hmm.leak == 0:
-            return np.zeros(len(timeline.members), bool)
-        gain = self.layout.inverse_pi / self.hmm.leak + self.size
-        # The second term is for the start, whose sum is MASS.
-        return (timeline.summed(lost) + self.tiny / MASS) * gain < _LOST
+        if UNPROVEN in verdicts.tolist():
+            forward_only()  # This time with the floors.
+            unproven = verdicts == UNPROVEN
+            agree = abs(judge(counted=False)[0][unproven] - totals[unproven]) < LOST
+            verdicts[unproven] = np.where(agree, ACCEPTED, REJECTED)
+        doubtful = []
+        for utterance, total, verdict in zip(places[:, 0].tolist(), totals, verdicts, strict=True):
+            if verdict == ACCEPTED:
+                self.totals[utterance] = total
+            else:
+                doubtful.append(utterance)
+        return doubtful

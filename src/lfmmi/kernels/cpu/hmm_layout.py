@@ -19,12 +19,10 @@ from lfmmi.kernels.cpu.buffers import Array, round_up
 from lfmmi.kernels.cpu.general import WideGraph, wide_graph
 from lfmmi.kernels.cpu.memory import aligned_copy
 from lfmmi.kernels.cpu.sliced_matrix import (
-    SLICE,
-    TILE,
-    RowMatrix,
+    ROW_MULTIPLE,
     SlicedMatrix,
+    by_slice,
     eighths,
-    indices,
     order_rows,
     sliced_matrix,
     zigzag,
@@ -32,6 +30,8 @@ from lfmmi.kernels.cpu.sliced_matrix import (
 from lfmmi.kernels.interface import LeakyHmm
 
 MASS = 2.0**40  # What alphas are scaled to add up to. It leaves room on both sides in float32.
+# A row's self-loop weight, its pi, and pi carried along its entering arcs.
+LOOP, PI, CARRIED_PI = 0, 1, 2
 
 
 class Slots(NamedTuple):
@@ -41,22 +41,22 @@ class Slots(NamedTuple):
     So a row takes one access instead of two.
     """
 
-    size: int  # A multiple of SLICE. The last slot is blank.
+    size: int  # A multiple of ROW_MULTIPLE. The last slot is blank.
     copies: Array  # (copies, 2) a slot that repeats a label, and the label's first slot
     blanks: Array  # (blanks,) the slots that stand for no label
 
 
 class Rows(NamedTuple):
-    """What the kernels read. Indices are `indices` if tiled, and otherwise `eighths`."""
+    """What the kernels read. See sliced_matrix.py for `eighths` and `by_slice`."""
 
-    entering: SlicedMatrix | RowMatrix
-    leaving: SlicedMatrix | RowMatrix
-    leaving_order: Array  # (rows,) the row that each row of `leaving` belongs to
-    visits: Array  # (2, slices) see `zigzag`
+    entering: SlicedMatrix
+    leaving: SlicedMatrix
+    leaving_order: Array  # (rows,) `eighths`: the row that each row of `leaving` belongs to
+    leaving_pi: Array  # `by_slice`: pi in that order
+    runs: Array  # (2, runs) see `zigzag`
     slots: Slots
-    entering_slot: Array  # (rows,)
-    # The self-loop weight, pi, and pi carried along the entering arcs.
-    factors: Array  # (slices, 3, rows of a tile, tiles) if tiled, otherwise (rows, 3)
+    entering_slot: Array  # (rows,) `eighths`
+    factors: Array  # (slices, 3, rows of a vector, 4) `by_slice`: LOOP, PI and CARRIED_PI
     start: Array  # (rows,) adding up to MASS
     end: Array  # (rows,) at most 1
     merges: Array  # (extra rows, 2) the row and its state's row
@@ -64,15 +64,24 @@ class Rows(NamedTuple):
     leaked_end: float  # pi . end
 
 
-@dataclass(frozen=True)
-class HmmLayout:
-    rows: Rows
-    columns: Array  # (labels,) those that the graph reads
-    column_slots: Array  # (labels,) the first slot of each
+class Constants(NamedTuple):
+    """What it takes to turn the sweeps' sums into totals, and to check them."""
+
+    tiny: float  # The smallest normal number of the precision.
+    leak: float
+    size: int  # The number of rows.
     log_step: float  # What the weights were divided by, so that no state's add up to more than 1.
     log_boundary: float  # The same for start and end together.
     max_degree: int
     inverse_pi: float  # The sum of 1 / pi over the states that can be reached.
+
+
+@dataclass(frozen=True)
+class HmmLayout:
+    rows: Rows
+    constants: Constants
+    columns: Array  # (labels,) those that the graph reads
+    column_slots: Array  # (labels,) the first slot of each
 
 
 def boundary_logs(hmm: LeakyHmm) -> tuple[Array, Array]:
@@ -81,8 +90,8 @@ def boundary_logs(hmm: LeakyHmm) -> tuple[Array, Array]:
     return _log(hmm.start), np.zeros(hmm.graph.num_states)
 
 
-def arrange(hmm: LeakyHmm, dtype: type, tiled: bool) -> HmmLayout:
-    """`tiled` is for vectors of four rows, and a `SlicedMatrix`. Otherwise a vector is one row."""
+def arrange(hmm: LeakyHmm, dtype: type, vector_rows: int) -> HmmLayout:
+    """Lay the graph out for vectors that hold one row, or a tile of four."""
     graph = hmm.graph
     (start, log_start), (end, log_end) = map(_scaled, boundary_logs(hmm))
     state, kept = _lump(graph, boundary_logs(hmm)[1])
@@ -104,49 +113,47 @@ def arrange(hmm: LeakyHmm, dtype: type, tiled: bool) -> HmmLayout:
     pair_state, pair_label = np.divmod(pairs, unused + 1)
     extra = np.bincount(pair_state, minlength=states)[pair_state] > 1
     pair_row = np.where(extra, states + extra.cumsum() - 1, pair_state)
-    size = round_up(max(states + int(extra.sum()), 1), SLICE)
+    size = round_up(max(states + int(extra.sum()), 1), ROW_MULTIPLE)
     source, target = src[arcs], pair_row[pair_of_arc]
 
-    labels, factors = np.full((2, size), unused), np.zeros((size, 3))
+    labels, factors = np.full((2, size), unused), np.zeros((3, size))
     labels[0, pair_row], labels[1, src[loops]] = pair_label, label[loops]
-    factors[src[loops], 0], factors[:states, 1] = weight[loops], pi
-    factors[:, 2] = np.bincount(target, pi[source] * weight[arcs], size)
-    slots, column_slots, entering_slot = _pair_labels(labels, unused)
+    factors[LOOP, src[loops]], factors[PI, :states] = weight[loops], pi
+    factors[CARRIED_PI] = np.bincount(target, pi[source] * weight[arcs], size)
 
-    order = order_rows(target, source, size, tiled)
+    order = order_rows(target, source, size, vector_rows)
     rank = np.argsort(order)
     source, target, weight = rank[source], rank[target], weight[arcs]
-    leaving_order = order_rows(source, target, size, tiled)
-    entering_slot, factors = entering_slot[order], factors[order]
-    if tiled:
-        factors = factors.reshape(-1, TILE, TILE, 3).transpose(0, 3, 2, 1)
+    labels, factors = labels[:, order], factors[:, order]
+    slots, column_slots, entering_slot = _pair_labels(labels, unused)
+    leaving_order = order_rows(source, target, size, vector_rows)
+    leaving_row = np.argsort(leaving_order)[source]
     rows = Rows(
-        entering=sliced_matrix(target, source, weight, size, dtype, tiled),
-        leaving=sliced_matrix(
-            np.argsort(leaving_order)[source], target, weight, size, dtype, tiled
-        ),
-        leaving_order=indices(leaving_order, size) if tiled else eighths(leaving_order),
-        visits=zigzag(size // SLICE),
+        entering=sliced_matrix(target, source, weight, size, dtype, vector_rows),
+        leaving=sliced_matrix(leaving_row, target, weight, size, dtype, vector_rows),
+        leaving_order=eighths(leaving_order, size, vector_rows),
+        leaving_pi=aligned_copy(by_slice(factors[PI, leaving_order], vector_rows), dtype),
+        runs=zigzag(size),
         slots=slots,
-        entering_slot=indices(entering_slot, max(slots.size, size))
-        if tiled
-        else eighths(entering_slot),
-        factors=aligned_copy(factors, dtype),
+        # With 16 bits, x86 would need an instruction more to scale each.
+        entering_slot=eighths(entering_slot, slots.size, vector_rows).astype(np.uint32),
+        factors=aligned_copy(np.stack([by_slice(row, vector_rows) for row in factors], 1), dtype),
         start=np.pad(start * start_scale, (0, size - states))[order].astype(dtype),
         end=np.pad(end, (0, size - states))[order].astype(dtype),
         merges=rank[np.stack([pair_row[extra], pair_state[extra]], 1)].astype(np.uint32),
         leak=float(hmm.leak),
         leaked_end=float(pi @ end),
     )
-    return HmmLayout(
-        rows,
-        columns,
-        column_slots,
-        log_step,
+    constants = Constants(
+        tiny=float(np.finfo(dtype).tiny),
+        leak=rows.leak,
+        size=size,
+        log_step=log_step,
         log_boundary=log_start + log_end - math.log(start_scale),
         max_degree=int(np.bincount(dst).max(initial=0)),
         inverse_pi=_inverse_pi(hmm),
     )
+    return HmmLayout(rows, constants, columns, column_slots)
 
 
 def as_plain_graph(hmm: LeakyHmm) -> WideGraph:
@@ -190,8 +197,13 @@ def _pair_labels(labels: Array, unused: int) -> tuple[Slots, Array, Array]:
     Args:
         labels: (2, rows) entering and self-loop. Each number below `unused` occurs.
     """
-    pairs, pair_of_row = np.unique(labels[0] * (unused + 1) + labels[1], return_inverse=True)
-    label = np.full(round_up(2 * len(pairs) + 1, SLICE), unused)
+    pairs, first_row, pair_of_row = np.unique(
+        labels[0] * (unused + 1) + labels[1], return_index=True, return_inverse=True
+    )
+    # In the order in which a sweep first needs them, the processor fetches them ahead of it.
+    order = np.argsort(first_row)
+    pairs, pair_of_row = pairs[order], np.argsort(order)[pair_of_row]
+    label = np.full(round_up(2 * len(pairs) + 1, ROW_MULTIPLE), unused)
     label[: 2 * len(pairs)] = np.stack(np.divmod(pairs, unused + 1), 1).ravel()
     first = np.unique(label, return_index=True)[1]
     (copies,) = ((first[label] < np.arange(len(label))) & (label < unused)).nonzero()

@@ -7,8 +7,9 @@ from collections.abc import Mapping
 import numpy as np
 
 from lfmmi.kernels.cpu.buffers import Array, round_up
+from lfmmi.kernels.cpu.hmm_block import ACTIVE, BEGINS, ENDS, TRACE_ROWS
 from lfmmi.kernels.cpu.schedule import balance
-from lfmmi.support.jit import register_bytes
+from lfmmi.support.jit import kernel, register_bytes
 
 # Each width is compiled separately, which is not worthwhile for a smaller graph.
 _ARCS_FOR_ALL_WIDTHS = 5000
@@ -60,38 +61,52 @@ def pack_lanes(
     return min(options)[2:]
 
 
-def steps_of(lengths: Array) -> Array:
-    """The steps that utterances take in a lane: an idle one, their frames, and one to be even."""
-    return round_up(lengths + 1, 2)
+def steps_of(frames: int) -> int:
+    """The steps that an utterance takes in a lane: an idle one, its frames, and one to be even."""
+    return frames + 2 - frames % 2
 
 
 class Timeline:
-    """Which utterance and frame each lane of a block has at each step."""
+    """When, and in which lane, a block runs each of its utterances."""
 
-    def __init__(self, lanes: list[list[int]], lengths: Array, width: int) -> None:
-        taken = steps_of(lengths)
-        steps = max(int(taken[lane].sum()) for lane in lanes)
-        # All three are (steps, lanes). The frame is -1 at idle steps.
-        self.utterance = np.zeros((steps, width), np.int64)
-        self.frame = np.full((steps, width), -1)
-        self.begins, self.ends = np.zeros((2, steps, width), bool)
-        for position, lane in enumerate(lanes):
+    def __init__(self, lanes: list[list[int]], lengths: list[int], width: int) -> None:
+        places = []
+        self.steps, self.width = 0, width
+        for lane, utterances in enumerate(lanes):
             step = 0
-            for index in lane:
-                stop = step + lengths[index] + 1
-                self.utterance[step:stop, position] = index
-                self.frame[step + 1 : stop, position] = np.arange(lengths[index])
-                self.begins[step, position] = self.ends[stop - 1, position] = True
-                step += taken[index]
-        self.active = self.frame >= 0
-        self.members = self.utterance[self.ends]
-        self.batch = len(lengths)
-        self._owner = np.where(self.active, self.utterance, self.batch).ravel()
+            for utterance in utterances:
+                places.append((utterance, lane, step, step + lengths[utterance]))
+                step += steps_of(lengths[utterance])
+            self.steps = max(self.steps, step)
+        # (utterances, 4) each one's index in the batch, its lane, its idle step and its last step.
+        self.places = np.array(places, np.int64)
+
+    def new_trace(self, dtype: type) -> Array:
+        """(steps, TRACE_ROWS, lanes) zeros, but for BEGINS, ENDS and ACTIVE."""
+        trace: Array = np.zeros((self.steps, TRACE_ROWS, self.width), dtype)
+        _mark_steps(self.places, trace)
+        return trace
 
     def offsets(self, batch_stride: int, frame_stride: int, idle: int) -> Array:
-        starts = self.utterance * batch_stride + self.frame * frame_stride
-        return np.where(self.active, starts, idle)
+        """(steps, lanes) where each frame starts in a flat array, or `idle` where there is none."""
+        offsets = np.full((self.steps, self.width), idle, np.int64)
+        _place_frames(self.places, batch_stride, frame_stride, offsets)
+        return offsets
 
-    def summed(self, values: Array) -> Array:
-        """Add up (steps, lanes) over the frames of each of `members`."""
-        return np.bincount(self._owner, values.ravel(), self.batch)[self.members]
+
+@kernel
+def _mark_steps(places: Array, trace: Array) -> None:
+    for index in range(len(places)):
+        lane, begin, end = places[index, 1], places[index, 2], places[index, 3]
+        trace[begin, BEGINS, lane] = trace[end, ENDS, lane] = 1
+        for step in range(begin + 1, end + 1):
+            trace[step, ACTIVE, lane] = 1
+
+
+@kernel
+def _place_frames(places: Array, batch_stride: int, frame_stride: int, offsets: Array) -> None:
+    for index in range(len(places)):
+        lane, begin, end = places[index, 1], places[index, 2], places[index, 3]
+        first = places[index, 0] * batch_stride
+        for frame in range(end - begin):
+            offsets[begin + 1 + frame, lane] = first + frame * frame_stride

@@ -1,13 +1,13 @@
-"""A sparse matrix in slices of 16 rows, stored so that a few utterances can fill a vector.
+"""A sparse matrix, stored so that its product with a few utterances fills the vector registers.
 
-A slice is four *tiles* of four rows. Each step of its product reads 16 weights, one for each row.
+A vector holds one row of the result, with a lane for each utterance, or a *tile* of four rows if
+the utterances are few. A *slice* is the rows of four vectors, which are computed together. Each
+step of its product reads one weight for each row.
+
 In a phone LM's graph, states with similar histories have nearly the same neighbours. So in a
 *shared* slice a step reads one column for each tile, with a weight of zero for the rows that lack
 it (4 x 1 block-sparse rows). In any other slice it reads one column for each row (sliced ELL).
 Either way, each row's terms are added in the order of their columns.
-
-Where the utterances alone fill a vector, every zero costs a whole instruction. A `RowMatrix` has
-fewer: its slices are single tiles, and are shared only if their rows are much alike.
 """
 
 from __future__ import annotations
@@ -21,48 +21,42 @@ from lfmmi.kernels.cpu.memory import aligned
 from lfmmi.support.jit import kernel
 
 TILE = 4
-SLICE = 16
-RUN = 16  # Slices that are always visited in order.
-_WINDOW = 256  # Tiles are sorted by length only this many at a time, to keep neighbours together.
+ROW_MULTIPLE = 16  # The rows fill whole slices of either size.
+RUN = 256  # Rows that a sweep always visits in order.
 _HUB = 256  # A column with more rows says little about which rows are alike.
-# The cost of a step, relative to a shared one.
-_UNSHARED_COST = 2.5
-_UNSHARED_ROW_COST = 1.6
+# These two go by the rows of a vector.
+# Tiles are sorted by length only this many at a time, so that what they read fits 32 KB of cache.
+_WINDOW = {1: 64, TILE: 256}
+# The cost of a step that is not shared, relative to one that is.
+_UNSHARED_COST = {1: 1.6, TILE: 2.5}
 
 
 class SlicedMatrix(NamedTuple):
-    slices: Array  # (slices, 4) its steps, whether they are shared, and its first column and step
-    columns: Array  # `indices`, step by step: (tiles,) if shared, otherwise (tiles, rows of a tile)
-    weights: Array  # (steps, rows of a tile, tiles)
+    slices: Array  # (slices, 4) its steps, whether they are shared, its first column and weight
+    columns: Array  # `eighths`, step by step: one for each tile if shared, otherwise for each row
+    weights: Array  # (steps, rows of a vector, 4)
 
 
-class RowMatrix(NamedTuple):
-    """The same, but each slice is one tile, and the columns are `eighths`."""
+def eighths(rows: Array, size: int, vector_rows: int) -> Array:
+    """Store row numbers below `size` for `tiles.take_rows`.
 
-    slices: Array
-    columns: Array
-    weights: Array
-
-
-def eighths(values: Array) -> Array:
-    """Store indices for `vectors.at_eighths`."""
-    return (8 * values).astype(np.uint32)
-
-
-def indices(values: Array, size: int) -> Array:
-    """Store values below `size`, four to a row, for `tiles.take_four`.
-
-    They are doubled because an x86 address can multiply by 8, half of a four-lane row, for free.
+    With few utterances the matrix is most of what a sweep reads, so 16 bits are used if they do.
     """
-    return (2 * values).astype(np.uint16 if size <= 1 << 15 else np.uint32, order="C")
+    short = vector_rows == TILE and size <= 1 << 15
+    return (rows * (8 // vector_rows)).astype(np.uint16 if short else np.uint32, order="C")
 
 
-def order_rows(row: Array, column: Array, size: int, tiled: bool) -> Array:
+def by_slice(values: Array, vector_rows: int) -> Array:
+    """Store (rows,) as (slices, rows of a vector, 4), which `tiles.spread_columns` reads."""
+    return values.reshape(-1, 4, vector_rows).transpose(0, 2, 1)
+
+
+def order_rows(row: Array, column: Array, size: int, vector_rows: int) -> Array:
     """Order the rows so that those of a tile share columns, and a slice's tiles are equally long.
 
     Args:
-        row, column: (entries,) both below `size`, which is a multiple of SLICE.
-        tiled: whether it is for a `SlicedMatrix`, or else a `RowMatrix`.
+        row, column: (entries,) both below `size`, which is a multiple of ROW_MULTIPLE.
+        vector_rows: 1 or TILE.
     """
     popularity = np.bincount(column, minlength=size)
     commonest = np.argsort(np.argsort(-popularity, kind="stable"))
@@ -73,63 +67,60 @@ def order_rows(row: Array, column: Array, size: int, tiled: bool) -> Array:
     first = position < len(keys)
     keys[position[first], row[first]] = column[first]
     neighbours = np.lexsort(keys[::-1])
-    tiles = _group_rows(row, column, neighbours[np.argsort(-degree[neighbours], kind="stable")])
+    tiles = _tile_rows(row, column, neighbours[np.argsort(-degree[neighbours], kind="stable")])
     tiles = tiles[np.argsort(np.argsort(neighbours)[tiles[:, 0]])]
 
     length = np.bincount(
         np.unique(np.argsort(tiles.ravel())[row] // TILE * size + column) // size,
         minlength=len(tiles),
     )
-    shared = length * TILE <= (_UNSHARED_COST if tiled else _UNSHARED_ROW_COST) * degree[tiles].sum(
-        1
-    )
+    shared = length * TILE <= _UNSHARED_COST[vector_rows] * degree[tiles].sum(1)
+    window = _WINDOW[vector_rows]
     tiles, rest = tiles[shared], tiles[~shared].ravel()
-    tiles = tiles[np.lexsort((length[shared], np.arange(len(tiles)) // _WINDOW))]
-    rest = rest[np.lexsort((degree[rest], np.arange(len(rest)) // (TILE * _WINDOW)))]
+    tiles = tiles[np.lexsort((length[shared], np.arange(len(tiles)) // window))]
+    rest = rest[np.lexsort((degree[rest], np.arange(len(rest)) // (TILE * window)))]
     return np.concatenate([tiles.ravel(), rest])
 
 
 def sliced_matrix(
-    row: Array, column: Array, weight: Array, size: int, dtype: type, tiled: bool
-) -> SlicedMatrix | RowMatrix:
+    row: Array, column: Array, weight: Array, size: int, dtype: type, vector_rows: int
+) -> SlicedMatrix:
     """Store (entries,) rows, columns and weights. Entries in the same place are added up."""
-    rows, unshared_cost = (SLICE, _UNSHARED_COST) if tiled else (TILE, _UNSHARED_ROW_COST)
+    rows = 4 * vector_rows
     places, place = np.unique(row * size + column, return_inverse=True)
     (row, column), weight = np.divmod(places, size), np.bincount(place, weight)
     blocks, block = np.unique(row // TILE * size + column, return_inverse=True)
     degree, position = _positions(row, size)
     length, block_position = _positions(blocks // size, size // TILE)
     degree, length = degree.reshape(-1, rows).max(1), length.reshape(-1, rows // TILE).max(1)
-    shared = length <= unshared_cost * degree
+    shared = length <= _UNSHARED_COST[vector_rows] * degree
     steps, reads = np.where(shared, length, degree), np.where(shared, rows // TILE, rows)
 
     home, within = np.divmod(row, rows)
     step = np.where(shared[home], block_position[block], position)
-    weights = aligned((steps.sum(), TILE, rows // TILE), dtype)
+    weights = aligned((steps.sum(), vector_rows, 4), dtype)
     weights[:] = 0
     counts = steps * reads
     first_step, first_column = steps.cumsum() - steps, counts.cumsum() - counts
-    weights[first_step[home] + step, within % TILE, within // TILE] = weight
+    weights[first_step[home] + step, within % vector_rows, within // vector_rows] = weight
     columns = np.zeros(counts.sum(), np.int64)
     read = np.where(shared[home], within // TILE, within)
     columns[first_column[home] + step * reads[home] + read] = column
-    slices = np.stack([steps, shared, first_column, first_step], 1)
-    if tiled:
-        return SlicedMatrix(slices, indices(columns, size), weights)
-    return RowMatrix(slices, eighths(columns), weights)
+    slices = np.stack([steps, shared, first_column, first_step * rows], 1).astype(np.uint32)
+    return SlicedMatrix(slices, eighths(columns, size, vector_rows), weights)
 
 
-def zigzag(slices: int) -> Array:
-    """(2, slices) the order in which even and odd steps visit the slices.
+def zigzag(size: int) -> Array:
+    """(2, runs) the first row of each run, in the order that even and odd steps visit them.
 
     A matrix that is too large for the cache would be evicted just before each part is needed again.
     So each step starts at the end that the last one finished with.
     """
-    every = np.arange(slices)
-    return np.stack([every, np.lexsort((every, -(every // RUN)))])
+    starts = np.arange(0, size, RUN)
+    return np.stack([starts, starts[::-1]])
 
 
-def _group_rows(row: Array, column: Array, seeds: Array) -> Array:
+def _tile_rows(row: Array, column: Array, seeds: Array) -> Array:
     """(tiles, TILE) each of `seeds` that is still free, with the free rows most like it."""
     size = len(seeds)
     telling = np.bincount(column, minlength=size)[column] <= _HUB

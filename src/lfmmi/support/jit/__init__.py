@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import hashlib
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import cache
 from importlib import resources
 from typing import Any
@@ -45,8 +45,11 @@ _SHARED_SOURCES = {
     ),
     "lfmmi.kernels": (
         "kernels/cpu/buffers.py",
+        "kernels/cpu/hmm_block.py",
+        "kernels/cpu/hmm_frames.py",
         "kernels/cpu/hmm_layout.py",
         "kernels/cpu/sliced_matrix.py",
+        "kernels/cpu/sliced_product.py",
     ),
 }
 
@@ -83,23 +86,6 @@ def kernel(function: Callable[..., Any]) -> Any:
 def helper(function: Callable[..., Any]) -> Any:
     """Compile a function into its callers. Other files than theirs go in `_SHARED_SOURCES`."""
     return numba.njit(**_INLINE, **_OPTIONS)(function)
-
-
-def helper_by_type(functions: Mapping[type, Any]) -> Any:
-    """A helper that is one of `functions`, by the NamedTuple class of its first argument.
-
-    Unlike a branch, this compiles only the one that is used. Each takes `(first, arguments)`.
-    """
-
-    def choose(first: Any, arguments: Any) -> Any:
-        return functions[first.instance_class]
-
-    def stub(first: Any, arguments: Any) -> Any:
-        raise TypeError("Only a kernel can call a helper.")
-
-    options: Any = {**_INLINE, **_OPTIONS}
-    numba.extending.overload(stub, jit_options=options, strict=False)(choose)
-    return stub
 
 
 def intrinsic(function: Callable[..., Any]) -> Any:

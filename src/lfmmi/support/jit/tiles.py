@@ -1,8 +1,7 @@
-"""Moving data between rows, with an utterance in each lane, and tiles: four rows end to end."""
+"""Moving data between rows, with an utterance in each lane, and vectors of one or more rows."""
 
 from __future__ import annotations
 
-import sys
 from typing import Any
 
 from llvmlite import ir
@@ -10,7 +9,8 @@ from numba import types
 from numba.core import cgutils
 
 from lfmmi.support.jit import intrinsic
-from lfmmi.support.jit.vectors import INT32, Vector, shuffle
+from lfmmi.support.jit.vector_math import Emitter
+from lfmmi.support.jit.vectors import INT32, Vector, promote, shuffle
 
 
 def _concatenate(builder: Any, parts: list[Any]) -> Any:
@@ -19,6 +19,15 @@ def _concatenate(builder: Any, parts: list[Any]) -> Any:
         pairs = zip(parts[::2], parts[1::2], strict=True)
         parts = [shuffle(builder, *pair, order) for pair in pairs]
     return parts[0]
+
+
+def _rows_of(builder: Any, vector: Any, width: int) -> list[Any]:
+    starts = range(0, vector.type.count, width)
+    return [shuffle(builder, vector, vector, list(range(at, at + width))) for at in starts]
+
+
+def _as_pointer_to(builder: Any, pointer: Any, width: int) -> Any:
+    return builder.bitcast(pointer, ir.VectorType(pointer.type.pointee, width).as_pointer())
 
 
 @intrinsic
@@ -32,94 +41,137 @@ def join(typer: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
 
 
 @intrinsic
-def split(typer: Any, whole: Any) -> Any:
-    """The reverse of `join`."""
-    width = whole.width // 4
-    result = types.UniTuple(Vector(whole.dtype, width), 4)
+def split(typer: Any, vector: Any, row: Any) -> Any:
+    """The tuple of a vector's rows, which are as long as `row`."""
+    result = types.UniTuple(row, vector.width // row.width)
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        orders = (list(range(k * width, (k + 1) * width)) for k in range(4))
-        parts = [shuffle(builder, args[0], args[0], order) for order in orders]
-        return context.make_tuple(builder, result, parts)
+        return context.make_tuple(builder, result, _rows_of(builder, args[0], row.width))
 
-    return result(whole), emit
+    return result(vector, row), emit
 
 
 @intrinsic
-def take_four(typer: Any, values: Any, indices: Any) -> Any:
-    """Pointers to four of the `vectors`, given a pointer to twice their numbers."""
-    result, bits = types.UniTuple(values, 4), indices.dtype.bitwidth
+def repeat(typer: Any, row: Any, like: Any) -> Any:
+    """A vector such as `like`, with `row` in each of its rows."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        # Loads are scarcer than shifts, so the indices are read in pairs.
-        pair, long = ir.IntType(2 * bits), ir.IntType(64)
-        pairs, base = builder.bitcast(args[1], pair.as_pointer()), args[0]
-        half = long(values.vector.width * values.vector.dtype.bitwidth // 16)
+        return shuffle(builder, args[0], args[0], [k % row.width for k in range(like.width)])
+
+    return like(row, like), emit
+
+
+@intrinsic
+def take_rows(typer: Any, rows: Any, eighths: Any, like: Any) -> Any:
+    """Pointers to as many of `rows` as fill `like`, given a pointer to where they are.
+
+    Places are counted in eighths of `like`, which an x86 address scales for free up to 64 bytes.
+    """
+    result = types.UniTuple(rows, like.width // rows.vector.width)
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        long, base = ir.IntType(64), builder.bitcast(args[0], cgutils.voidptr_t)
+        bytes_per_eighth = long(like.width * like.dtype.bitwidth // 64)
         pointers = []
-        for k in range(2):
-            both = builder.load(builder.gep(pairs, [INT32(k)]), align=bits // 8)
-            two = [builder.and_(both, pair((1 << bits) - 1)), builder.lshr(both, pair(bits))]
-            for index in two if sys.byteorder == "little" else two[::-1]:
-                offset = builder.mul(builder.zext(index, long), half)
-                byte = builder.gep(builder.bitcast(base, cgutils.voidptr_t), [offset])
-                pointers.append(builder.bitcast(byte, base.type))
+        for k in range(result.count):
+            place = builder.zext(builder.load(builder.gep(args[1], [INT32(k)])), long)
+            byte = builder.gep(base, [builder.mul(place, bytes_per_eighth)])
+            pointers.append(builder.bitcast(byte, args[0].type))
         return context.make_tuple(builder, result, pointers)
 
-    return result(values, indices), emit
-
-
-def _pair_address(context: Any, builder: Any, kind: Any, pointer: Any) -> Any:
-    pair = Vector(kind.vector.dtype, 2 * kind.vector.width)
-    return builder.bitcast(pointer, context.get_value_type(pair).as_pointer())
+    return result(rows, eighths, like), emit
 
 
 @intrinsic
-def read_pairs(typer: Any, four: Any) -> Any:
-    """Given four pointers, `join` the vectors at `[0]`, and then those at `[1]`."""
-    width = four.dtype.vector.width
-    result = types.UniTuple(Vector(four.dtype.vector.dtype, 4 * width), 2)
+def read_rows(typer: Any, pointers: Any) -> Any:
+    """The rows at `pointers`, end to end."""
+    row = pointers.dtype.vector
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        rows = [
+            builder.load(_as_pointer_to(builder, pointer, row.width), align=4)
+            for pointer in cgutils.unpack_tuple(builder, args[0])
+        ]
+        return _concatenate(builder, rows)
+
+    return Vector(row.dtype, pointers.count * row.width)(pointers), emit
+
+
+@intrinsic
+def write_rows(typer: Any, pointers: Any, vector: Any) -> Any:
+    """The reverse of `read_rows`."""
+    width = pointers.dtype.vector.width
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        rows = _rows_of(builder, args[1], width)
+        for pointer, row in zip(cgutils.unpack_tuple(builder, args[0]), rows, strict=True):
+            builder.store(row, _as_pointer_to(builder, pointer, width), align=4)
+        return context.get_dummy_value()
+
+    return types.none(pointers, vector), emit
+
+
+@intrinsic
+def read_pairs(typer: Any, pointers: Any) -> Any:
+    """Two vectors: the rows at `pointers`, and the rows that follow those."""
+    row = pointers.dtype.vector
+    result = types.UniTuple(Vector(row.dtype, pointers.count * row.width), 2)
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         pairs = [
-            builder.load(_pair_address(context, builder, four.dtype, pointer), align=4)
+            builder.load(_as_pointer_to(builder, pointer, 2 * row.width), align=4)
             for pointer in cgutils.unpack_tuple(builder, args[0])
         ]
-        halves = _concatenate(builder, pairs[:2]), _concatenate(builder, pairs[2:])
-        orders = ([k for k in range(8 * width) if k // width % 2 == side] for side in range(2))
-        return context.make_tuple(builder, result, [shuffle(builder, *halves, o) for o in orders])
+        both = _concatenate(builder, pairs)
+        places = range(both.type.count)
+        orders = ([k for k in places if k // row.width % 2 == side] for side in range(2))
+        return context.make_tuple(
+            builder, result, [shuffle(builder, both, both, order) for order in orders]
+        )
 
-    return result(four), emit
+    return result(pointers), emit
 
 
 @intrinsic
-def add_pairs(typer: Any, four: Any, firsts: Any, seconds: Any) -> Any:
-    """Add two vectors, such as `read_pairs` returns, to their places. Pointers may repeat."""
-    width = four.dtype.vector.width
+def add_to_pairs(typer: Any, pointers: Any, firsts: Any, seconds: Any, factors: Any) -> Any:
+    """Add two vectors, each times the one at `factors`, to what `read_pairs` would read.
+
+    Pointers may repeat.
+    """
+    width = pointers.dtype.vector.width
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         for row, pointer in enumerate(cgutils.unpack_tuple(builder, args[0])):
-            order = [(4 * side + row) * width + k for side in range(2) for k in range(width)]
-            address = _pair_address(context, builder, four.dtype, pointer)
-            pair = shuffle(builder, args[1], args[2], order)
-            builder.store(builder.fadd(builder.load(address, align=4), pair), address, align=4)
+            own = list(range(row * width, (row + 1) * width))
+            pair = shuffle(builder, args[1], args[2], own + [firsts.width + k for k in own])
+            # A load can repeat a row for free, whereas a shuffle across registers' halves is slow.
+            source = builder.gep(args[3], [INT32(row * width)])
+            factor = builder.load(_as_pointer_to(builder, source, width), align=4)
+            factor = _concatenate(builder, [factor, factor])
+            address = _as_pointer_to(builder, pointer, 2 * width)
+            total = Emitter(builder, pair.type).fma(pair, factor, builder.load(address, align=4))
+            builder.store(total, address, align=4)
         return context.get_dummy_value()
 
-    return types.none(four, firsts, seconds), emit
+    return types.none(pointers, firsts, seconds, factors), emit
 
 
 @intrinsic
-def spread_columns(typer: Any, table: Any, like: Any) -> Any:
-    """The columns of the 4 x 4 scalars at `table`, with each repeated to the length of `like`."""
-    result = types.UniTuple(Vector(like.dtype, 4 * like.width), 4)
+def spread_columns(typer: Any, table: Any, row: Any, like: Any) -> Any:
+    """The columns of the (rows of `like`, 4) scalars at `table`, each scalar filling a row."""
+    result, size = types.UniTuple(like, 4), 4 * like.width // row.width
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        kind = ir.VectorType(args[0].type.pointee, 16)
-        whole = builder.load(builder.bitcast(args[0], kind.as_pointer()), align=4)
-        orders = ([at for at in range(k, 16, 4) for _ in range(like.width)] for k in range(4))
+        if like == row:  # Then each column is one load, which repeats its scalar for free.
+            scalars = [builder.load(builder.gep(args[0], [INT32(k)])) for k in range(4)]
+            *columns, _ = promote(context, builder, [*scalars, args[2]], [table.dtype] * 4 + [like])
+            return context.make_tuple(builder, result, columns)
+        whole = builder.load(_as_pointer_to(builder, args[0], size), align=4)
+        orders = ([at for at in range(k, size, 4) for _ in range(row.width)] for k in range(4))
         columns = [shuffle(builder, whole, whole, order) for order in orders]
         return context.make_tuple(builder, result, columns)
 
-    return result(table, like), emit
+    return result(table, row, like), emit
 
 
 def _transpose_fours(builder: Any, four: list[Any]) -> list[Any]:
@@ -138,8 +190,9 @@ def _transpose_fours(builder: Any, four: list[Any]) -> list[Any]:
 
 def _four_in_row(builder: Any, base: Any, offsets: Any, position: int) -> Any:
     offset = builder.load(builder.gep(offsets, [INT32(position)]))
-    four = ir.VectorType(base.type.pointee, 4)
-    return builder.bitcast(builder.gep(base, [offset]), four.as_pointer())
+    # No kernel writes to its offsets, so a loop may keep them in registers.
+    offset.set_metadata("invariant.load", builder.module.add_metadata([]))
+    return _as_pointer_to(builder, builder.gep(base, [offset]), 4)
 
 
 @intrinsic

@@ -22,7 +22,7 @@ _LN2_HIGH = 355 / 512  # So few bits that its product with an exponent is exact.
 _FLUSH_TO_ZERO = 0x8040  # In x86's MXCSR: both results and operands.
 
 
-class _Emitter:
+class Emitter:
     """Instructions on one type of float, or of vector of floats."""
 
     def __init__(self, builder: Any, kind: Any) -> None:
@@ -100,7 +100,7 @@ def _elementwise(method: Callable[..., Any], *kinds: Any, pair: bool = False) ->
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         operands = promote(context, builder, args, kinds)
-        value = method(_Emitter(builder, operands[0].type), *operands)
+        value = method(Emitter(builder, operands[0].type), *operands)
         return context.make_tuple(builder, result, value) if pair else value
 
     return result(*kinds), emit
@@ -109,43 +109,43 @@ def _elementwise(method: Callable[..., Any], *kinds: Any, pair: bool = False) ->
 @intrinsic
 def fma(typer: Any, a: Any, b: Any, c: Any) -> Any:
     """a * b + c."""
-    return _elementwise(_Emitter.fma, a, b, c)
+    return _elementwise(Emitter.fma, a, b, c)
 
 
 @intrinsic
 def maximum(typer: Any, a: Any, b: Any) -> Any:
     """The larger, or `b` if either is NaN."""
-    return _elementwise(_Emitter.maximum, a, b)
+    return _elementwise(Emitter.maximum, a, b)
 
 
 @intrinsic
 def minimum(typer: Any, a: Any, b: Any) -> Any:
     """The smaller, or `b` if either is NaN."""
-    return _elementwise(_Emitter.minimum, a, b)
+    return _elementwise(Emitter.minimum, a, b)
 
 
 @intrinsic
 def power_of_two(typer: Any, exponent: Any) -> Any:
     """2**exponent for a whole exponent that does not overflow; 0 if it underflows or is NaN."""
-    return _elementwise(_Emitter.power_of_two, exponent)
+    return _elementwise(Emitter.power_of_two, exponent)
 
 
 @intrinsic
 def wide_exp(typer: Any, x: Any) -> Any:
     """exp(x) as a wide number, with a mantissa between 0.6 and 1.7."""
-    return _elementwise(_Emitter.wide_exp, x, pair=True)
+    return _elementwise(Emitter.wide_exp, x, pair=True)
 
 
 @intrinsic
 def wide_add(typer: Any, m1: Any, e1: Any, m2: Any, e2: Any) -> Any:
     """The sum of two wide numbers, with the larger of their exponents."""
-    return _elementwise(_Emitter.wide_add, m1, e1, m2, e2, pair=True)
+    return _elementwise(Emitter.wide_add, m1, e1, m2, e2, pair=True)
 
 
 @intrinsic
 def normalise(typer: Any, mantissa: Any, exponent: Any) -> Any:
     """The same wide number with its mantissa in [1, 2)."""
-    return _elementwise(_Emitter.normalise, mantissa, exponent, pair=True)
+    return _elementwise(Emitter.normalise, mantissa, exponent, pair=True)
 
 
 @intrinsic

@@ -153,22 +153,9 @@ def stream(typer: Any, target: Any, index: Any, value: Any) -> Any:
 
 
 @intrinsic
-def at_eighths(typer: Any, values: Any, eighths: Any) -> Any:
-    """Point at `values[eighths // 8]`. Up to 64 bytes a vector, x86 scales that for free."""
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        index = context.cast(builder, args[1], eighths, types.intp)
-        size = index.type(values.vector.width * values.vector.dtype.bitwidth // 64)
-        byte = builder.gep(builder.bitcast(args[0], cgutils.voidptr_t), [builder.mul(index, size)])
-        return builder.bitcast(byte, args[0].type)
-
-    return values(values, eighths), emit
-
-
-@intrinsic
 def zeros(typer: Any, lanes: Any) -> Any:
-    """The zero vector with the length and dtype of the tuple `lanes`."""
-    vector = Vector(lanes.dtype, lanes.count)
+    """The zero vector with the length and dtype of `lanes`, which is a tuple or a vector."""
+    vector = lanes if isinstance(lanes, Vector) else Vector(lanes.dtype, lanes.count)
     return vector(lanes), lambda context, *_: context.get_value_type(vector)(None)
 
 
@@ -203,6 +190,17 @@ def vectors(typer: Any, array: Any, index: Any, like: Any) -> Any:
 def scalars(typer: Any, array: Any, index: Any) -> Any:
     """Point at `array[index]`. Indexing a pointer skips numba's test for a negative index."""
     return (types.CPointer(array.dtype)(array, index), _row_start) if _contiguous(array) else None
+
+
+@intrinsic
+def opaque(typer: Any, integer: Any) -> Any:
+    """The same integer, hidden from the compiler. A loop that counts with it is not unrolled."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        kind = ir.FunctionType(args[0].type, [args[0].type])
+        return builder.asm(kind, "", "=r,0", args, side_effect=False)
+
+    return integer(integer), emit
 
 
 @intrinsic
