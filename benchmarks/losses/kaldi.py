@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from benchmarks.losses.measure import resident_peak
+from benchmarks.memory import resident_peak
 
 SOURCE = Path(__file__).with_name("kaldi_driver.cc")
 BUILD = Path(__file__).parents[2] / "build" / "benchmarks"

@@ -3,12 +3,12 @@
 import ctypes
 import statistics
 import time
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
-from types import SimpleNamespace
 
 import torch
+
+from benchmarks.memory import resident_peak
 
 VALUE_TOLERANCE = 1e-4  # A frame.
 GRADIENT_TOLERANCE = 5e-4  # Kaldi sums its numerators in float32 logs.
@@ -73,24 +73,6 @@ class Step:
     def _wait(self):
         if self.on_gpu:
             torch.cuda.synchronize()
-
-
-@contextmanager
-def resident_peak(pid):
-    """Find how far a process's resident memory rises. `.bytes` stays None where Linux won't say."""
-    folder, peak = Path("/proc", str(pid)), SimpleNamespace(bytes=None)
-
-    def status(key):
-        return 1024 * int((folder / "status").read_text().split(f"{key}:")[1].split()[0])
-
-    try:
-        (folder / "clear_refs").write_text("5")  # Resets the high-water mark.
-        before = status("VmHWM")
-    except (OSError, IndexError):
-        before = None
-    yield peak
-    if before is not None:
-        peak.bytes = status("VmHWM") - before
 
 
 def check_agreement(ours, theirs, frames):
