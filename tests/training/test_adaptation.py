@@ -29,8 +29,8 @@ TONES = FIXTURES / "checkpoints" / "tones.flac"  # A second of synthetic audio, 
 
 @pytest.fixture
 def brief(monkeypatch):
-    """Two utterances of the tones are enough speech, and one is not."""
-    monkeypatch.setattr(adapter, "MIN_SPEECH_SECONDS", 2)
+    """Three utterances of the tones are enough speech, and one is not."""
+    monkeypatch.setattr(adapter, "MIN_SPEECH_SECONDS", 1.2)
     monkeypatch.setattr(adapter, "PASSES", 2)
 
 
@@ -99,7 +99,15 @@ def test_a_long_utterance_is_cut_in_its_pauses():
     assert [system.lang.decode(part.transcript) for part in segments] == ["AB BC", "CA AB", "CA BC"]
     assert [part.features[0, 0] for part in segments] == [0, 1600, 3200]
     assert np.array_equal(np.concatenate([part.features for part in segments]), features)
+    assert [part.speech_seconds for part in segments] == [14, 13, 15]
     assert segments[1].confidences[[50, 150, 725, 800]].tolist() == [1, 0.5, 1, 0.5]
+
+
+def test_silence_does_not_count_as_speech():
+    system, _, _ = load("ctc")
+    heard = Transcription("AB CA", [Interval("AB", 2, 3), Interval("CA", 13, 14)], [])
+    (segment,) = pseudo_labels.segments_of(system, np.zeros((1900, 1), np.float32), heard)
+    assert segment.speech_seconds == 3  # Two words, and one second of the pause.
 
 
 def test_a_warp_moves_the_middle_filterbanks_and_not_the_ends():

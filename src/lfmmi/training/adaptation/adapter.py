@@ -22,6 +22,7 @@ from lfmmi.models.encoders.base import Encoder
 from lfmmi.recognizer.searches import Search
 from lfmmi.recognizer.searches.graph_config import GraphConfig
 from lfmmi.support.arrays import Floats
+from lfmmi.support.progress import logged_progress
 from lfmmi.support.torch_compat import AnyBatchNorm
 from lfmmi.training.adaptation.perturbation import perturbed
 from lfmmi.training.adaptation.pseudo_labels import Segment, batch_of, segments_of
@@ -78,7 +79,7 @@ class SpeakerAdapter:
         The outcome depends only on the original weights and `utterances`, each (frames, dims).
         """
         segments = self._labelled(self._take(utterances))
-        if not self._is_enough([segment.features for segment in segments]):
+        if sum(segment.speech_seconds for segment in segments) < MIN_SPEECH_SECONDS:
             yield False
             return
         weights = _adapted_weights(self._model)
@@ -92,16 +93,14 @@ class SpeakerAdapter:
                     weight.copy_(value)
 
     def _take(self, utterances: Iterable[Floats]) -> list[Floats]:
+        """Those to learn from: none if they are too short to be worth a first pass."""
         taken, seconds = [], 0.0
         for features in utterances:
             taken.append(features)
             seconds += len(features) * self._system.features.frame_shift
             if seconds >= MAX_SPEECH_SECONDS:
                 break
-        return taken if self._is_enough(taken) else []
-
-    def _is_enough(self, utterances: Sequence[Floats]) -> bool:
-        return sum(map(len, utterances)) * self._system.features.frame_shift >= MIN_SPEECH_SECONDS
+        return taken if seconds >= MIN_SPEECH_SECONDS else []
 
     def _labelled(self, utterances: Sequence[Floats]) -> list[Segment]:
         segments: list[Segment] = []
@@ -115,6 +114,7 @@ class SpeakerAdapter:
         random = np.random.default_rng(0)
         batches = [batch for _ in range(PASSES) for batch in self._batches(segments, random)]
         optimizer, rate = Muon(weights), LEARNING_RATE * _typical_size(weights)
+        advance = logged_progress("Adapting to a speaker", len(batches), "updates")
         with _training(model, device):
             for step, batch in enumerate(batches):
                 optimizer.param_groups[0]["lr"] = rate * (1 - step / len(batches))
@@ -125,6 +125,7 @@ class SpeakerAdapter:
                     weight.grad = gradient
                 optimizer.step()
                 optimizer.zero_grad()
+                advance(1)
 
     def _batches(self, segments: list[Segment], random: np.random.Generator) -> list[list[Segment]]:
         """One pass, in a random order. Segments of like lengths go together, to save padding."""

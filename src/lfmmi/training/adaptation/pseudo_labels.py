@@ -20,6 +20,7 @@ from lfmmi.support.arrays import Floats
 from lfmmi.text.unspaced import join_words
 
 MAX_SEGMENT_SECONDS = 20.0
+_SPEECH_PAUSE_SECONDS = 1.0  # So much of a pause between words counts as speech.
 
 
 @dataclass(frozen=True)
@@ -30,11 +31,13 @@ class Segment:
         features: (frames, dims)
         confidences: (frames,) that of the word at each frame, and 1 between words.
         transcript: a numerator or tokens, whichever the model learns from.
+        speech_seconds: its length, without long silences.
     """
 
     features: Floats
     confidences: Floats
     transcript: Graph | list[int]
+    speech_seconds: float
 
 
 def segments_of(system: System, features: Floats, heard: Transcription) -> Iterator[Segment]:
@@ -54,7 +57,16 @@ def segments_of(system: System, features: Floats, heard: Transcription) -> Itera
         frames = slice(round(start / shift), round(end / shift))
         has_graphs = system.model.supervision == "numerators"
         transcript = lang.numerator(text) if has_graphs else lang.encode(text)
-        yield Segment(features[frames], confidences[frames], transcript)
+        yield Segment(features[frames], confidences[frames], transcript, _speech_seconds(words))
+
+
+def _pauses(words: Sequence[Interval]) -> list[float]:
+    return [after.start - before.end for before, after in pairwise(words)]
+
+
+def _speech_seconds(words: Sequence[Interval]) -> float:
+    silence = sum(max(pause - _SPEECH_PAUSE_SECONDS, 0) for pause in _pauses(words))
+    return words[-1].end - words[0].start - silence
 
 
 def _cut_at_pauses(
@@ -64,7 +76,7 @@ def _cut_at_pauses(
     if end - start <= MAX_SEGMENT_SECONDS or len(words) < 2:
         yield start, end, words
         return
-    pauses = [after.start - before.end for before, after in pairwise(words)]
+    pauses = _pauses(words)
     margin = len(pauses) // 4
     last = max(range(margin, len(pauses) - margin), key=pauses.__getitem__)
     cut = words[last].end + pauses[last] / 2
