@@ -41,7 +41,7 @@ class _AfterBatch(pl.Callback):
     def __init__(self, on_batch: OnBatch) -> None:
         self._on_batch = on_batch
 
-    def on_test_batch_end(  # type: ignore[override]
+    def on_test_batch_end(
         self, trainer: pl.Trainer, module: Any, scored: Any, batch: Batch, *_: Any
     ) -> None:
         if not batch.filler:

@@ -103,7 +103,7 @@ def _matches(heard: Ints, written: Ints) -> list[tuple[int, int]]:
         return []
 
     def distinct(size: int) -> int:
-        return 1 + np.count_nonzero(np.diff(np.sort(_run_hashes(written, size))))
+        return 1 + int(np.count_nonzero(np.diff(np.sort(_run_hashes(written, size)))))
 
     # Just long enough to tell most places apart, whether tokens are phones or words.
     most = distinct(_MAX_ANCHOR_TOKENS)
