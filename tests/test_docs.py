@@ -74,7 +74,7 @@ def write_files(experiment):
         for frame in [*talk.decode(), None]:
             file.mux(sound.encode(frame))
     write_lines("book/01.txt", ["One."])
-    for name in ("train.txt", "val.txt", "test.txt"):
+    for name in ("sentences.txt", "train.txt", "val.txt", "test.txt"):
         write_lines(name, texts.values())
     shutil.copyfile("data/dict/lexicon.txt", "lexicon.txt")
     estimate_lm(texts.values()).write("lm.arpa")
