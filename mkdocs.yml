@@ -48,6 +48,7 @@ nav:
           - Language models: language-models.md
           - Phrases, lattices and rescoring: graph-decoding.md
           - Long recordings: long-recordings.md
+          - Adapting to a speaker: adaptation.md
       - Ship a model:
           - Exporting: export.md
           - Streaming: streaming.md

@@ -5,7 +5,7 @@ from typing import Any
 
 from lfmmi.evaluation.error_rates import align_words, compare, same_references, word_errors
 from lfmmi.evaluation.records import Record, Result
-from lfmmi.evaluation.summary import Metrics, show
+from lfmmi.evaluation.summary import Metrics, show, system_name
 from lfmmi.support.wording import counted
 from lfmmi.text.words import split_words, word_keys
 
@@ -31,7 +31,7 @@ def compare_results(
         first = next(other for other in ranked if same_references(results[other].records, records))
         if first != index:
             baseline = results[first].records
-            names = {"system": row["checkpoint"], "baseline": rows[first]["checkpoint"]}
+            names = {"system": system_name(row), "baseline": system_name(rows[first])}
             test = compare(baseline, records, resample)
             comparisons.append(
                 names | {"data": row["data"]} | test | _most_changed(baseline, records)

@@ -29,7 +29,7 @@ def print_table(rows: Sequence[Metrics]) -> None:
     else:
         print_cells(summary_table(list(rows), _OMITTED_COLUMNS))
     for row in rows:
-        name = f"{row['checkpoint']} on {row['data']}: " if len(rows) > 1 else ""
+        name = f"{system_name(row)} on {row['data']}: " if len(rows) > 1 else ""
         for line in notes(row):
             print(name + line)
 

@@ -7,7 +7,7 @@ from lfmmi.evaluation.comparisons import Change, Comparison, paired_test_lines
 from lfmmi.evaluation.records import Record
 from lfmmi.evaluation.report.markup import Html, muted, page, section, table, tag
 from lfmmi.evaluation.report.page import aligned_words
-from lfmmi.evaluation.summary import Metrics, notes, summary_table
+from lfmmi.evaluation.summary import Metrics, notes, summary_table, system_name
 from lfmmi.support.wording import counted
 
 
@@ -21,7 +21,7 @@ def render_index(
         for (first, *rest), link in zip(cells, links, strict=True)
     ]
     remarks = [
-        f"{row['checkpoint']} on {row['data']}: {note}" for row in rows for note in notes(row)
+        f"{system_name(row)} on {row['data']}: {note}" for row in rows for note in notes(row)
     ]
     parts: list[str] = [tag("section", table(heading, linked), *map(muted, remarks))]
     for comparison in comparisons:
