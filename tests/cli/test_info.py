@@ -36,6 +36,7 @@ def test_it_shows_what_a_checkpoint_holds(capsys):
     [
         ("chain", "only the LM's words, with a lexicon of 3 words"),
         ("chain", "classes (2 for each of"),
+        ("chain", "phones: one for its start, and one for its continuation)"),
         ("ctc", "any word that the units spell"),
         ("ctc", "5 classes (1 for each of 4 characters, and the blank)"),
         ("ensemble", "chain, on an ensemble of 2, each tdnnf"),

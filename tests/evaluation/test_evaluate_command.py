@@ -54,5 +54,6 @@ def test_audio_without_transcripts_is_decoded_and_not_called_skipped(shared, tmp
     assert (out / "hyp.txt").read_text().split() == ["a", *said]
     page = (out / "report.html").read_text()
     assert "hyp.txt" in printed.out and " ".join(said) in page
+    assert f"The report is {out / 'report.html'}" in printed.err
     for text in (printed.out, printed.err, page):
         assert "skipped" not in text and "Left out" not in text

@@ -78,7 +78,7 @@ def explain_classes(num_classes: int, topology: str, num_tokens: int, kind: str)
     if num_units > num_tokens:
         units += f" and {counted(num_units - num_tokens, 'pair')} of them"
     if topology == "chain":
-        return f"2 for each of {units}: its first frame, and the rest"
+        return f"2 for each of {units}: one for its start, and one for its continuation"
     return f"1 for each of {units}, and the blank"
 
 

@@ -14,6 +14,7 @@ from lfmmi.errors import InputError
 from lfmmi.evaluation.comparisons import compare_results, describe
 from lfmmi.evaluation.folder import (
     OPTIONAL_FILES,
+    REPORT_FILE,
     check_folders,
     clear_folder,
     evaluation_outputs,
@@ -131,6 +132,7 @@ def _evaluate(settings: Settings, make_loop: MakeLoop, is_first_rank: bool) -> N
         for paragraph in describe(compare_results(results, rows, "best"), rows):
             print(f"\n{paragraph}")
         logger.info("The results are in %s", config.out_dir)
+        logger.info("The report is %s", config.out_dir / REPORT_FILE)
 
 
 def _evaluate_checkpoint(

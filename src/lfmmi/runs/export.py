@@ -72,7 +72,10 @@ def _system(checkpoint: str, decode: Mapping[str, Any]) -> System:
     search_config(system, decode)  # It refuses settings that do not suit the model.
     system.decode = asdict(merge_settings(system.decode, decode))
     system.spec = portable_spec(system.spec)
+    lm_file = system.decode["lm"]
     system = system.with_own_lm()
+    if lm_file:
+        logger.info("Using the language model from %s.", lm_file)
     for key, name in system.external_files().items():
         logger.warning(
             "An export does not hold decode.%s (%s). Give it again when you use the model.",

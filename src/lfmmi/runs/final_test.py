@@ -11,7 +11,7 @@ from lfmmi.evaluation.folder import REPORT_FILE, check_folders, evaluation_outpu
 from lfmmi.evaluation.passes.runner import Evaluation
 from lfmmi.evaluation.records import Header, Result, read_records
 from lfmmi.evaluation.results import find_records, write_results
-from lfmmi.evaluation.summary import compute_metrics
+from lfmmi.evaluation.summary import compute_metrics, show
 from lfmmi.evaluation.tables import print_table
 from lfmmi.files.text import StrPath
 from lfmmi.models.checkpoint import System, load_checkpoint, read_checkpoint, write_checkpoint
@@ -22,6 +22,7 @@ from lfmmi.runs.prepare import set_memory_budget
 from lfmmi.runs.source_wer import print_comparison, source_wers, unlogged_metrics
 from lfmmi.runs.trainer_loop import TrainerLoop
 from lfmmi.support.settings import as_list
+from lfmmi.support.wording import counted
 from lfmmi.training.module import SpeechModule
 from lfmmi.training.preparation import bind_data, with_corpus_files
 
@@ -68,20 +69,18 @@ class FinalTest:
     def run(self, module: SpeechModule, data: SpeechDataModule) -> None:
         """Test the module, whose system is that of final.ckpt.
 
-        A fine-tuned model is compared with its source: on the test sets, or else on validation.
+        With no test set, its WER on the validation data is printed. A fine-tuned model is
+        compared with its source, on the same sets.
         """
         tests, before = list(data.corpus.tests), {}
-        compared = tests or ([] if data.corpus.val is None else ["val"])
-        if self._config.system.finetune_from and module.search.method != "none" and compared:
-            before = source_wers(self._trainer, self._config, data, compared)
+        names = tests or ([] if data.corpus.val is None else ["val"])
+        has_wer = bool(names) and module.search.method != "none"
+        if self._config.system.finetune_from and has_wer:
+            before = source_wers(self._trainer, self._config, data, names)
         bind_data(data, module.system)
         set_memory_budget(module.system, self._config)
-        if before and not tests:
-            after = unlogged_metrics(self._trainer, module, data, compared)
-            if self._trainer.is_global_zero:
-                print_comparison(
-                    {name: after[name] | {"source_wer": before[name]} for name in after}
-                )
+        if has_wer and not tests:
+            self._print_validation_wer(module, data, before.get("val"))
         if not tests and self._trainer.is_global_zero:
             self._say_how_to_test(module.system)
         loop = TrainerLoop(self._trainer, module, data)
@@ -101,6 +100,18 @@ class FinalTest:
         files = {key: decode[key] for key in system.left_out.keys() & decode.keys()}
         module.search = make_search(system, system.network, files)
         self.run(module, data)
+
+    def _print_validation_wer(
+        self, module: SpeechModule, data: SpeechDataModule, source_wer: float | None
+    ) -> None:
+        found = unlogged_metrics(self._trainer, module, data, ["val"]).get("val")
+        if found is None or not self._trainer.is_global_zero:
+            return
+        if source_wer is None:
+            wer, words = show(found["wer"]), counted(found["words"], "word")
+            print(f"{self._folder.final} has a WER of {wer}% on the validation set ({words}).")
+        else:
+            print_comparison({"val": found | {"source_wer": source_wer}})
 
     def _say_how_to_test(self, system: System) -> None:
         figure, kind = ("WER", "auto") if system.model.takes_audio else ("perplexity", "text")

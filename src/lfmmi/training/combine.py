@@ -14,6 +14,7 @@ from lfmmi.models.base import Model
 from lfmmi.models.checkpoint import System, model_weights, read_checkpoint
 from lfmmi.models.totals import recompute_batch_statistics, total_objective
 from lfmmi.support.progress import progress
+from lfmmi.support.torch_compat import AnyBatchNorm
 from lfmmi.support.wording import counted
 from lfmmi.training.differences import model_changes
 
@@ -69,7 +70,11 @@ def average_weights(
         outcome = f"Not averaged, since {counted(len(kept), 'other checkpoint')} brought no gain"
     else:
         outcome = "Not averaged, since there is only one checkpoint"
-    logger.info("%s (objective %.4g per frame).", outcome, quality()[1])
+    logger.info("%s (objective %.4g per frame on a training sample).", outcome, quality()[1])
+    if any(isinstance(module, AnyBatchNorm) for module in model.modules()):
+        logger.info(
+            "The batch statistics were computed again, so figures can differ from the last epoch's."
+        )
     return kept
 
 

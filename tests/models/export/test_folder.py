@@ -121,7 +121,7 @@ def test_mistakes_get_their_remedy(copy, tmp_path, capsys):
 
 
 @pytest.mark.slow
-def test_an_export_replaces_another_and_holds_its_settings_and_no_path(tmp_path):
+def test_an_export_replaces_another_and_holds_its_settings_and_no_path(tmp_path, capsys):
     folder = shutil.copytree(STORED / "transducer", tmp_path / "out")
     (folder / "notes.txt").write_text("Mine.\n")
     (tmp_path / "lm.txt").write_text("AB CA\nBC\n")
@@ -129,6 +129,7 @@ def test_an_export_replaces_another_and_holds_its_settings_and_no_path(tmp_path)
     settings = {"lm": tmp_path / "lm.txt", "phrases": tmp_path / "phrases.txt", "lm_weight": 0.7}
     options = [f"--decode={key}={value}" for key, value in settings.items() if key != "lm"]
     commands.lfmmi("export", CHECKPOINT, folder, "--lm", settings["lm"], *options)
+    assert f"Using the language model from {settings['lm']}." in capsys.readouterr().err
     expected = lfmmi.load(CHECKPOINT, nbest=3, **settings).transcribe(AUDIO).alternatives
     settings["lm"].unlink()
     settings["phrases"].unlink()
