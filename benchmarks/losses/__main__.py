@@ -45,7 +45,7 @@ def parse(argv):
         "--previous",
         type=Path,
         metavar="DIR",
-        help="a checkout of lfmmi 0.2.0, which has no pruning",
+        help="a checkout of lfmmi from before it had pruning",
     )
     add("--rows", nargs="+", metavar="PATTERN", help=f"such as den_*; of: {' '.join(ROWS['cpu'])}")
     add("--rounds", type=int, default=5, help="how many turns each contender has (default: 5)")
@@ -67,7 +67,7 @@ def parse(argv):
         if not shutil.which(python):
             parser.error(f"{python} is not a program; give an environment's bin/python")
     if args.previous and not (args.previous / "src/lfmmi/losses/transducer.py").is_file():
-        parser.error(f"{args.previous} is not a checkout of lfmmi 0.2.0")
+        parser.error(f"{args.previous} is not a checkout of lfmmi")
     if args.plot and not importlib.util.find_spec("matplotlib"):
         parser.error("--plot needs matplotlib")
     return args

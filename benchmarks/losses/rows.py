@@ -30,7 +30,7 @@ class Setup:
     rounds: int = 3
     torchaudio: str | None = None  # This and the next are Pythons that have them.
     k2: str | None = None
-    previous: Path | None = None  # A checkout of lfmmi 0.2.0.
+    previous: Path | None = None  # A checkout from before `rnnt_loss`.
 
 
 @dataclass(frozen=True)
@@ -142,7 +142,7 @@ def transducer(setup, function, peer, peer_function, sizes, *, speed=None, memor
     """`function` and `peer_function` are of `transducer_worker`. Without its peer it runs alone."""
     where = {"python": getattr(setup, peer)}
     if peer == "previous":
-        where, peer = {"checkout": setup.previous}, "lfmmi 0.2.0"
+        where, peer = {"checkout": setup.previous}, "older lfmmi"
     with ExitStack() as stack:
         ours = stack.enter_context(Worker("lfmmi", function, setup.device, sizes))
         if not any(where.values()):

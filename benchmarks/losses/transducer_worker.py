@@ -55,7 +55,7 @@ def torchaudio_full(x):
 
 
 def lfmmi_model(x, **options):
-    """All of a model after its encoder. With no options, it runs under lfmmi 0.2.0 too."""
+    """All of a model after its encoder. With no options, it also runs on older checkouts."""
     from types import SimpleNamespace
 
     from lfmmi.models.base import Outputs
