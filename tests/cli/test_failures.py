@@ -46,9 +46,15 @@ def test_whatever_a_library_makes_of_ctrl_c(instead):
 
 
 def test_ctrl_c_within_lightning(monkeypatch, tmp_path):
+    monkeypatch.setattr("lfmmi.training.module.SpeechModule.training_step", press_ctrl_c)
+    data = ["data.train_utterances=8", "data.test_utterances=1"]
+    lfmmi("train", *data, f"run_dir={tmp_path}/run", status=130)
+
+
+def test_ctrl_c_within_an_evaluation(monkeypatch, tmp_path):
     soundfile.write(tmp_path / "a.wav", [0.0] * 8000, 8000)
     (tmp_path / "wav.scp").write_text("a a.wav")
-    monkeypatch.setattr("lfmmi.training.module.SpeechModule.test_step", press_ctrl_c)
+    monkeypatch.setattr("lfmmi.evaluation.passes.loop.score_batch", press_ctrl_c)
     checkpoint = Path(__file__).parents[1] / "fixtures/checkpoint-v1.ckpt"
     data = ["data=kaldi", f"data.test={tmp_path}", f"out_dir={tmp_path}/out"]
     lfmmi("evaluate", f"checkpoint={checkpoint}", *data, status=130)
