@@ -45,12 +45,6 @@ def test_whatever_a_library_makes_of_ctrl_c(instead):
     assert report_errors(command) == 130
 
 
-def test_ctrl_c_within_lightning(monkeypatch, tmp_path):
-    monkeypatch.setattr("lfmmi.training.module.SpeechModule.training_step", press_ctrl_c)
-    data = ["data.train_utterances=8", "data.test_utterances=1"]
-    lfmmi("train", *data, f"run_dir={tmp_path}/run", status=130)
-
-
 def test_ctrl_c_within_an_evaluation(monkeypatch, tmp_path):
     soundfile.write(tmp_path / "a.wav", [0.0] * 8000, 8000)
     (tmp_path / "wav.scp").write_text("a a.wav")

@@ -51,4 +51,5 @@ def test_the_labels_do_not_depend_on_the_ranks(server, settings, tmp_path):
         server.train(tmp_path / f"{ranks}", *settings, "trainer.max_epochs=1", ranks=ranks)
         labels.append(stored(tmp_path / f"{ranks}/checkpoints/last.ckpt")["progress"]["data"])
     assert labels[0]["labels"] == labels[1]["labels"]
-    assert sum(map(bool, labels[0]["labels"].values())) > 64
+    texts = list(labels[0]["labels"].values())
+    assert any(texts[:64]) and any(texts[64:])  # Each of the two shards has words.

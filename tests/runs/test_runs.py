@@ -273,7 +273,9 @@ def test_a_compiled_encoder_trains_the_same_model(tiny, tmp_path):
         graphs.append(graph)
         return graph.forward
 
-    plain = train(tiny, tmp_path / "plain", "model.encoder.dropout=0")
+    # Compiling leaves out the fused kernel, whose other rounding Adam would magnify.
+    with mock.patch("lfmmi.models.encoders.block_output._can_fuse", return_value=False):
+        plain = train(tiny, tmp_path / "plain", "model.encoder.dropout=0")
     with mock.patch("torch.compile", functools.partial(torch.compile, backend=backend)):
         compiled = train(tiny, tmp_path / "compiled", "model.encoder.dropout=0", "compile=true")
     assert graphs

@@ -40,7 +40,7 @@ def test_a_second_start_builds_nothing_but_warns_again(folder, caplog):
     with (
         mock.patch.object(Lang, "build", side_effect=AssertionError),
         mock.patch.object(Lang, "denominator", side_effect=AssertionError),
-        mock.patch.object(preparation, "estimate_lm", side_effect=AssertionError),
+        mock.patch("lfmmi.training.word_lm.estimate_lm", side_effect=AssertionError),
     ):
         assert not differences(described(folder), first)
     assert caplog.text.count("lacks 1 of the transcripts' words") == 2

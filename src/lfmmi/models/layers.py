@@ -19,10 +19,17 @@ def fast_dropout(rows: Tensor, rate: float) -> Tensor:
     """Dropout of (rows, dim). On CPU, one random draw serves four values: draws are the cost."""
     if rows.device.type != "cpu" or torch.compiler.is_compiling():
         return functional.dropout(rows, rate)
-    draws = torch.empty(-(-rows.numel() // 4), dtype=torch.int64).random_(-(1 << 63), None)
-    noise = draws.view(torch.int16)[: rows.numel()].view_as(rows)
-    keep = noise.float().ge_(65536 * rate - 32768).div_(1 - rate)
+    noise, threshold = dropout_noise(rows.numel(), rate)
+    keep = noise.view_as(rows).float().ge_(threshold).div_(1 - rate)
     return rows * keep.to(rows.dtype)
+
+
+def dropout_noise(size: int, rate: float) -> tuple[Tensor, float]:
+    """(size,) int16 noise, and the threshold that a share `rate` of it is below."""
+    draws = torch.zeros(-(-size // 4), dtype=torch.int64)
+    if rate:
+        draws.random_(-(1 << 63), None)
+    return draws.view(torch.int16)[:size], 65536 * rate - 32768
 
 
 def run_lstm(

@@ -1,8 +1,8 @@
 """The end of a TDNN-F block in one pass: ReLU, batch normalisation, dropout and the bypass.
 
 As separate torch operations these take a quarter of a training step on CPU. Every matrix is
-(rows, dim) float32, or bfloat16 viewed as uint16, and every vector is (dim,) float32. Dropout's
-mask is a hash of a seed and the position, so the backward pass need not store it.
+(rows, dim) float32, or bfloat16 viewed as uint16, and every vector is (dim,): float64 if it
+holds sums over the rows, and otherwise float32.
 """
 
 from typing import Any, NamedTuple
@@ -15,13 +15,9 @@ _ZERO = np.float32(0)
 
 
 class Dropout(NamedTuple):
-    seed: np.uint32
-    threshold: np.uint32  # Values whose hash is lower are dropped.
+    noise: Any  # (rows * dim,) int16, uniform
+    threshold: np.float32  # Values whose noise is lower are dropped.
     scale: np.float32  # Of those that are kept.
-
-    @classmethod
-    def of(cls, rate: float, seed: int) -> "Dropout":
-        return cls(np.uint32(seed), np.uint32(rate * 2**32), np.float32(1 / (1 - rate)))
 
 
 @helper
@@ -47,11 +43,7 @@ def _relu(value: Any) -> Any:
 
 @helper
 def _mask(dropout: Dropout, position: int) -> Any:
-    """Zero or the scale. The hash is the finaliser of MurmurHash3."""
-    bits = np.uint32(np.uint32(position) * np.uint32(0x9E3779B1) + dropout.seed)
-    bits = np.uint32((bits ^ (bits >> np.uint32(16))) * np.uint32(0x85EBCA6B))
-    bits = np.uint32((bits ^ (bits >> np.uint32(13))) * np.uint32(0xC2B2AE35))
-    return dropout.scale if bits >= dropout.threshold else _ZERO
+    return dropout.scale if dropout.noise[np.uint64(position)] >= dropout.threshold else _ZERO
 
 
 @kernel

@@ -7,7 +7,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
-from torch.nn import functional
+
+from lfmmi.models.layers import dropout_noise, fast_dropout
 
 BYPASS_SCALE = 0.66
 
@@ -18,7 +19,7 @@ def block_output(wide: Tensor, bypass: Tensor, norm: nn.BatchNorm1d, dropout: fl
         return _Fused.apply(wide, bypass, norm.weight, norm.bias, norm, dropout)
     result = norm(wide.relu_())
     if dropout:
-        result = functional.dropout(result, dropout)
+        result = fast_dropout(result, dropout)
     return result.add_(bypass, alpha=BYPASS_SCALE)
 
 
@@ -53,7 +54,8 @@ class _Fused(torch.autograd.Function):
         inverse_std = 1 / np.sqrt(variance + np.float32(norm.eps))
         scale = _array(weight) * inverse_std
         shift = _array(bias) - mean * scale
-        dropout = kernels.Dropout.of(rate, int(torch.randint(2**32, ())) if rate else 0)
+        noise, threshold = dropout_noise(wide.numel(), rate)
+        dropout = kernels.Dropout(noise.numpy(), np.float32(threshold), np.float32(1 / (1 - rate)))
         out = wide.new_empty(wide.shape)
         kernels.forward(
             _array(wide),
@@ -76,8 +78,10 @@ class _Fused(torch.autograd.Function):
         (wide,) = ctx.saved_tensors
         mean, inverse_std, scale, dropout, used_batch_statistics = ctx.state
         values, gradients = _array(wide), _array(upstream)
-        sums, products, slope, offset = (np.zeros_like(mean) for _ in range(4))
-        kernels.add_gradient_sums(values, gradients, mean, dropout, sums, products)
+        totals = np.zeros((2, len(mean)))
+        kernels.add_gradient_sums(values, gradients, mean, dropout, *totals)
+        sums, products = totals.astype(np.float32)
+        slope = offset = np.zeros_like(mean)
         if used_batch_statistics:  # Then each row also acts through the mean and the variance.
             slope = -scale * products * inverse_std**2 / len(wide)
             offset = -scale * sums / len(wide) - slope * mean
@@ -96,10 +100,10 @@ def _statistics(wide: Tensor, norm: nn.BatchNorm1d) -> tuple[NDArray, NDArray]:
         return _array(norm.running_mean).copy(), _array(norm.running_var)
     rows = len(wide)
     centre = _array(wide[0].relu().float())  # Sums about a typical value lose fewer digits.
-    sums, squares = np.zeros_like(centre), np.zeros_like(centre)
+    sums, squares = np.zeros((2, len(centre)))
     kernels.add_moments(_array(wide), centre, sums, squares)
-    mean = centre + sums / rows
-    variance = np.maximum(squares / rows - (sums / rows) ** 2, 0)
+    mean = (centre + sums / rows).astype(np.float32)
+    variance = np.maximum(squares / rows - (sums / rows) ** 2, 0).astype(np.float32)
     assert norm.momentum is not None and norm.num_batches_tracked is not None
     norm.running_mean.lerp_(torch.from_numpy(mean), norm.momentum)
     norm.running_var.lerp_(torch.from_numpy(variance * (rows / (rows - 1))), norm.momentum)
