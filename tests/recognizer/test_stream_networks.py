@@ -48,7 +48,9 @@ def test_random_cuts_give_the_scores_of_the_whole(kind, encoder, rate):
         samples = rng.normal(0, 0.1, round(seconds * rate)).astype(np.float32)
         pieces = np.split(samples, np.sort(rng.integers(0, len(samples), 25)))
         features = FeatureStream(extractor, rate)
-        scores = ScoreStream(system.network.scores, system.subsampling, system.traits.context)
+        scores = ScoreStream(
+            system.network.continued_scores, system.subsampling, system.traits.context
+        )
         found = []
         for piece in pieces:
             last = piece is pieces[-1]

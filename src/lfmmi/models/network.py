@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from lfmmi.support.arrays import Floats
 
 ScoreFunction = Callable[["Floats"], "Floats"]
+ContinuedScoreFunction = Callable[["Floats", "Floats | None"], tuple["Floats", "Floats | None"]]
 
 
 class ScoreBatch(NamedTuple):
@@ -64,6 +65,16 @@ class Network:
     def scores(self, features: Floats) -> Floats:
         """(frames, dims) to (output frames, classes)."""
         return self._function(features)
+
+    def continued_scores(
+        self, features: Floats, state: Floats | None
+    ) -> tuple[Floats, Floats | None]:
+        """`scores`, and a state if the network has one that can stand in for the left context.
+
+        The call that is given the state must start at the first output frame that lacked part of
+        its right context here.
+        """
+        return self.scores(features), None
 
     def greedy_search(self, scores: Any, lengths: Any) -> list[Hypothesis]:
         """Search `scores` (batch, frames, dims) up to `lengths` (batch,)."""

@@ -40,11 +40,12 @@ class OnnxSession:
                 "Upgrade onnxruntime, or export the model again."
             ) from None
         self._inputs = [value.name for value in self._session.get_inputs()]
-        self._outputs = [value.name for value in self._session.get_outputs()]
+        self.outputs = [value.name for value in self._session.get_outputs()]
         self.output_dim: int = self._session.get_outputs()[0].shape[-1]
 
-    def __call__(self, *inputs: np.ndarray) -> list[Any]:
-        return self._session.run(self._outputs, dict(zip(self._inputs, inputs, strict=True)))
+    def __call__(self, *inputs: np.ndarray, **optional: np.ndarray) -> list[Any]:
+        named = dict(zip(self._inputs, inputs, strict=True))
+        return self._session.run(self.outputs, named | optional)
 
 
 class OnnxTransducer:
@@ -76,11 +77,21 @@ class OnnxNetwork(Network):
 
     def __init__(self, files: Mapping[str, Path], start: Sequence[np.ndarray] = ()) -> None:
         self._session = OnnxSession(files["network"])
+        self.has_state = "new_state" in self._session.outputs
         transducer = None
         if "predictor" in files:
             predictor, joiner = OnnxSession(files["predictor"]), OnnxSession(files["joiner"])
             transducer = OnnxTransducer(predictor, joiner, start)
         super().__init__(self._run, transducer)
+
+    def continued_scores(
+        self, features: Floats, state: Floats | None
+    ) -> tuple[Floats, Floats | None]:
+        if not self.has_state:
+            return super().continued_scores(features, state)
+        given = {} if state is None else {"state": state}
+        scores, state = self._session(features.astype(np.float32, copy=False), **given)
+        return scores, state
 
     def _run(self, features: Floats) -> Floats:
         if not len(features):

@@ -65,7 +65,7 @@ def write_for_sherpa(system: System, folder: Path, int8: bool) -> None:
     _write_symbols(folder / TOKENS, _column_names(lang, columns))
 
     with tempfile.TemporaryDirectory() as scratch:
-        network = write_networks(system, Path(scratch), int8=int8)["network"]
+        network = write_networks(system, Path(scratch), int8=int8, with_state=False)["network"]
     wrappers = SherpaWrappers(network, features, system.subsampling, columns.tolist())
     (folder / OFFLINE).write_bytes(wrappers.offline().SerializeToString())
     _check(system, OnnxSession(folder / OFFLINE), columns, INT8_TOLERANCE if int8 else _TOLERANCE)

@@ -10,6 +10,7 @@ from lfmmi.models import CtcModel, Encoder, register_encoder, register_model
 from lfmmi.models.export import networks
 from lfmmi.models.export.check import relative_error
 from lfmmi.models.exported import open_networks
+from lfmmi.recognizer.stream.scores import ScoreStream
 from tests.models.export.tiny import CONFORMER, TDNNF, random_system
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("export")]
@@ -52,6 +53,31 @@ def test_a_built_in_model_scores_and_searches_as_in_torch(name, tmp_path):
     )
     for ours, theirs in zip(found, expected, strict=True):
         assert [best.tokens for best in ours] == [best.tokens for best in theirs]
+
+
+@pytest.mark.parametrize(
+    ("other", "has_state"),
+    [
+        (TDNNF | {"front_end": "pooled", "strides": [1, 2, 3], "look_ahead": 1}, True),
+        (LIMITED | {"subsampling": 3}, False),  # No state holds what its attention reads.
+    ],
+)
+def test_a_stream_with_skipped_pieces_has_the_scores_of_the_whole(other, has_state, tmp_path):
+    encoder = {"kind": "ensemble", "members": [TDNNF, other]}
+    system, rng = random_system({"kind": "chain", "encoder": encoder}), np.random.default_rng(0)
+    network = exported(system, tmp_path)
+    assert network.has_state == has_state
+    for frames in (1, 8, 100, 101, 300):
+        features = rng.standard_normal((frames, 12), np.float32)
+        expected = system.network.scores(features)
+        stream = ScoreStream(network.continued_scores, system.subsampling, system.traits.context)
+        for piece in np.split(features, np.sort(rng.integers(0, frames, frames // 8))):
+            first = stream.num_frames
+            if (found := stream.accept(piece, skip=rng.random() < 0.2)) is not None:
+                np.testing.assert_allclose(found, expected[first : stream.num_frames], atol=1e-4)
+        first = stream.num_frames
+        found = stream.accept(features[:0], last=True)
+        np.testing.assert_allclose(found, expected[first:], atol=1e-4)
 
 
 @pytest.mark.parametrize(

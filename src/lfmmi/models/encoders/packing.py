@@ -9,6 +9,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from lfmmi.models.encoders.history import active_history, pad_start
+
 
 class Packing:
     """The rows of a (batch, frames) grid that lie within `lengths` (batch,), a host tensor.
@@ -18,7 +20,7 @@ class Packing:
 
     def __init__(self, lengths: Tensor, frames: int, device: torch.device) -> None:
         self._grid = (len(lengths), frames)
-        self._exporting = torch.compiler.is_exporting()
+        self._exporting = torch.compiler.is_exporting() or active_history() is not None
         if self._exporting:
             return
         utterance, time = (torch.arange(frames) < lengths[:, None]).nonzero(as_tuple=True)
@@ -44,7 +46,7 @@ class Packing:
         if self._exporting and offset > 0:
             return functional.pad(rows, (0, 0, 0, offset))[offset:]
         if self._exporting:
-            return functional.pad(rows, (0, 0, -offset, 0))[:offset]
+            return pad_start(rows, -offset)[:offset]
         if rows.is_cpu and not torch.compiler.is_compiling():
             return _Shift.apply(rows, offset, self._edge(offset), self._edge(-offset))
         return torch.where(self._has_frame(offset)[:, None], rows.roll(-offset, 0), 0)

@@ -11,6 +11,7 @@ from torch.nn import functional
 from lfmmi.errors import InputError
 from lfmmi.models.encoders.base import Encoder, output_lengths
 from lfmmi.models.encoders.block_output import block_output
+from lfmmi.models.encoders.history import pad_start
 from lfmmi.models.encoders.packing import FrameNorm, Packing
 
 CONSTRAINT_INTERVAL = 4  # Kaldi's: updates between steps towards semi-orthogonality.
@@ -196,11 +197,12 @@ class Tdnnf(Encoder):
         """
         missing = torch.sym_max(frames, 1) * self.subsampling - image.shape[1]
         if self.front_end != "full_rate":
-            image = functional.pad(image, (0, 0, _OVERLAP, _OVERLAP + missing))
+            image = pad_start(image, _OVERLAP, self.subsampling)
+            image = functional.pad(image, (0, 0, 0, _OVERLAP + missing))
             windows = image.unfold(1, self.subsampling + 2 * _OVERLAP, self.subsampling)
             image = self.first(windows.contiguous().permute(0, 3, 1, 2)).relu_()
         else:
-            image = functional.pad(image, (1, 1, 1, 1 + missing))
+            image = functional.pad(pad_start(image, 1, self.subsampling), (1, 1, 0, 1 + missing))
             # A one-channel convolution is quicker as a product over 3 x 3 patches, which also
             # leaves the channels last, as the second one wants them.
             patches = image.unfold(1, 3, 1).unfold(2, 3, 2)

@@ -74,6 +74,9 @@ def _cases(
                 raise
             continue
         yield counted(len(features), "frame"), scores, partial(network.scores, features)
+    if network.has_state and (context := system.traits.context):
+        run = partial(_in_two_calls, network, features, system.subsampling, context[1])
+        yield "a stream", scores, run
     if (scorer := system.model.transducer_scorer()) is not None:
         for rows in (1, 3):
             tokens = np.random.default_rng(0).integers(system.num_classes, size=(4, rows))
@@ -82,6 +85,14 @@ def _cases(
                 expected = _join_after(scorer, torch.from_numpy(tokens), torch.from_numpy(encoded))
             run = partial(_join_after, network.transducer, tokens, encoded)
             yield counted(rows, "hypothesis", "hypotheses"), expected, run
+
+
+def _in_two_calls(network: OnnxNetwork, features: Floats, subsampling: int, right: int) -> Floats:
+    """The scores of (frames, dims), with the second half's from the first half's state."""
+    cut = max(len(features) - right, 0) // subsampling // 2
+    first, state = network.continued_scores(features[: cut * subsampling + right], None)
+    second, _ = network.continued_scores(features[cut * subsampling :], state)
+    return np.concatenate([first[:cut], second])
 
 
 def _join_after(scorer: Any, tokens: Any, encoded: Any) -> Floats:

@@ -21,7 +21,9 @@ logger = logging.getLogger(__name__)
 _MAX_EMBEDDED_BYTES = 1_900_000_000  # An ONNX file holds at most 2 GB.
 
 
-def write_networks(system: System, folder: Path, *, int8: bool) -> dict[str, ir.Model]:
+def write_networks(
+    system: System, folder: Path, *, int8: bool, with_state: bool = True
+) -> dict[str, ir.Model]:
     """Write NAME.onnx for each graph of `trace_model`, and return the graphs."""
     extractor = Extractor(system.features)  # It refuses a model that cannot take audio.
     if extractor.config.kind not in ("fbank", "mfcc", "waveform"):
@@ -30,7 +32,7 @@ def write_networks(system: System, folder: Path, *, int8: bool) -> dict[str, ir.
             "code. Use the checkpoint, or train with fbank, mfcc or waveform."
         )
     logger.info("Converting the network to ONNX.")
-    graphs = trace_model(system.model, extractor.dims)
+    graphs = trace_model(system.model, extractor.dims, with_state=with_state)
     error = check_network(system, _saved(system, graphs, folder))
     logger.info("Checked: its outputs match PyTorch's, to a relative error of %.0e.", error)
     if int8:

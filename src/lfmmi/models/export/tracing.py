@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from lfmmi.batch import Batch
 from lfmmi.errors import InputError
 from lfmmi.models.base import Model
+from lfmmi.models.encoders.history import History
 from lfmmi.models.export.recurrent import with_traceable_recurrence
 
 OPSET = 18
@@ -21,8 +22,12 @@ _EXAMPLE_FRAMES, _EXAMPLE_ROWS = 97, 5
 _MAX_FOLDED_VALUES = 1 << 24  # Rearranging a weight is done once, here, and not at each call.
 
 
-def trace_model(model: Model, input_dim: int) -> dict[str, ir.Model]:
-    """The "network", and for a transducer its "predictor" and "joiner". See docs/export.md."""
+def trace_model(model: Model, input_dim: int, *, with_state: bool = True) -> dict[str, ir.Model]:
+    """The "network", and for a transducer its "predictor" and "joiner". See docs/export.md.
+
+    Args:
+        with_state: give the network a state for streaming, if its encoder can use one.
+    """
     for hook in ("greedy_search", "beam_search", "align_text"):
         if getattr(type(model), hook) is not getattr(Model, hook):
             raise InputError(
@@ -30,7 +35,7 @@ def trace_model(model: Model, input_dim: int) -> dict[str, ir.Model]:
                 "Use the checkpoint, or a class without that method."
             )
     features = torch.zeros(_EXAMPLE_FRAMES, input_dim)
-    graphs = {"network": trace(_Scores(model), {"features": features}, ["scores"], "frames")}
+    graphs = {"network": _trace_network(model, features, with_state)}
     if (scorer := model.transducer_scorer()) is None:
         return graphs
     with torch.no_grad():
@@ -47,17 +52,51 @@ def trace_model(model: Model, input_dim: int) -> dict[str, ir.Model]:
     return graphs
 
 
+def _trace_network(model: Model, features: Tensor, with_state: bool) -> ir.Model:
+    """`features` (frames, dims) is an example."""
+    if not with_state or (state := _start_state(model, features.shape[1])) is None:
+        return trace(_Scores(model), {"features": features}, ["scores"], "frames")
+    inputs, outputs = {"features": features, "state": state}, ["scores", "new_state"]
+    traced = trace(_ContinuedScores(model), inputs, outputs, "frames", fixed=["state"])
+    # An input that has a value is optional, so a whole utterance needs only its features.
+    optional = traced.graph.inputs[1]
+    optional.const_value = ir.tensor(state.numpy(), name=optional.name)
+    traced.graph.register_initializer(optional)
+    return traced
+
+
+@torch.no_grad()
+def _start_state(model: Model, input_dim: int) -> Tensor | None:
+    """(size,) zeros, if trying it shows that a `History` holds all of the left context."""
+    if (context := model.input_context) is None:
+        return None
+    step, network = model.encoder.subsampling, _ContinuedScores(model).eval()
+    cut = max(sum(context), _EXAMPLE_FRAMES) // step + 1  # In output frames.
+    seeded = torch.Generator().manual_seed(0)
+    features = torch.randn(2 * cut * step + context[1], input_dim, generator=seeded)
+    _, state = network(features[: cut * step + context[1]], None)
+    if not len(state):
+        return None
+    (continued, _), (whole, _) = network(features[cut * step :], state), network(features, None)
+    return torch.zeros_like(state) if continued.allclose(whole[cut:], 1e-4, 1e-4) else None
+
+
 def trace(
-    module: nn.Module, inputs: Mapping[str, Tensor], outputs: Sequence[str], axis: str | None
+    module: nn.Module,
+    inputs: Mapping[str, Tensor],
+    outputs: Sequence[str],
+    axis: str | None,
+    fixed: Sequence[str] = (),
 ) -> ir.Model:
     """Export a module, given an example of each input by its name.
 
     Args:
         axis: a name for the inputs' first axis, which may then have any size. None fixes it.
+        fixed: inputs whose size is fixed all the same.
     """
     module = with_traceable_recurrence(module)
     examples = tuple(inputs.values())
-    varying = [name for name, example in inputs.items() if axis and example.ndim]
+    varying = [name for name in inputs if axis and inputs[name].ndim and name not in fixed]
     shapes: Any = torch.export.ShapesCollection()
     for name in varying:
         shapes[inputs[name]] = {0: torch.export.Dim.DYNAMIC}
@@ -103,6 +142,22 @@ class _Scores(_Part):
         batch = Batch([""], [""], [""], features[None], lengths, torch.ones(1, dtype=torch.bool))
         outputs = self.model.infer(batch)
         return outputs.scores[0].index_select(0, torch.arange(outputs.lengths[0].item()))
+
+
+class _ContinuedScores(nn.Module):
+    """As `Network.continued_scores`."""
+
+    def __init__(self, model: Model) -> None:
+        super().__init__()
+        self.scores, self._subsampling = _Scores(model), model.encoder.subsampling
+        _, self._right = model.input_context or (0, 0)
+
+    def forward(self, features: Tensor, state: Tensor | None) -> tuple[Tensor, Tensor]:
+        """(frames, dims) and (size,) to (output frames, classes) and (size,)."""
+        advance = torch.sym_max(features.shape[0] - self._right, 0) // self._subsampling
+        history = History(state, advance)
+        with history.active():
+            return self.scores(features), history.new_state
 
 
 class _Predictor(_Part):

@@ -1,15 +1,16 @@
 """Scores of features that arrive bit by bit, from any network with a finite context.
 
-The network has no state. Its ordinary function runs on a window that holds the new frames and
-their context, and the outputs near the window's edges, which lack theirs, are dropped. At the
-stream's two ends the window's edge is the utterance's, so there too the scores are as offline.
+The network runs on a window that holds the new frames and their context, and the outputs near the
+window's edges, which lack theirs, are dropped. At the stream's two ends the window's edge is the
+utterance's, so there too the scores are as offline. A network that returns a state is given that
+in place of the left context.
 """
 
 from __future__ import annotations
 
 import numpy as np
 
-from lfmmi.models.network import ScoreFunction
+from lfmmi.models.network import ContinuedScoreFunction
 from lfmmi.support.arrays import Floats
 
 
@@ -20,12 +21,15 @@ class ScoreStream:
         num_frames: the output frames so far, whether returned or skipped.
     """
 
-    def __init__(self, function: ScoreFunction, subsampling: int, context: tuple[int, int]) -> None:
+    def __init__(
+        self, function: ContinuedScoreFunction, subsampling: int, context: tuple[int, int]
+    ) -> None:
         self._function, self._subsampling = function, subsampling
         left, self._right = context
         # A window starts where an output frame does, so this counts output frames.
         self._history = -(-left // subsampling)
         self._window: Floats | None = None
+        self._state: Floats | None = None
         self._num_done = 0  # The window's output frames that have been returned or skipped.
         self.num_frames = 0
 
@@ -42,4 +46,11 @@ class ScoreStream:
         self.num_frames += ready - done
         self._num_done = min(ready, self._history)
         self._window = window[(ready - self._num_done) * step :]
-        return None if skip else self._function(window[: ready * step + self._right])[done:ready]
+        if skip:
+            self._state = None
+            return None
+        first = 0 if self._state is None else done
+        scores, self._state = self._function(
+            window[first * step : ready * step + self._right], self._state
+        )
+        return scores[done - first : ready - first]

@@ -48,7 +48,9 @@ class LiveSentences:
         self._features = FeatureStream(extractor, sample_rate)
         # Over a long stream, the search's rounded frame length would drift from the clock.
         self._true_frame_seconds = self._features.frame_shift * description.subsampling
-        self._scores = ScoreStream(search.network.scores, description.subsampling, context)
+        self._scores = ScoreStream(
+            search.network.continued_scores, description.subsampling, context
+        )
         look_ahead = context[1] * description.features.frame_shift
         self._background = BackgroundDetector(sample_rate, step + look_ahead)
         self._num_samples = 0
