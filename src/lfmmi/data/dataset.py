@@ -15,7 +15,13 @@ from torch import Tensor
 from lfmmi.audio.features import FeatureConfig, Matrix
 from lfmmi.batch import Batch
 from lfmmi.data.corpus import Split
-from lfmmi.data.inputs.augment import AugmentConfig, fit_length, spec_augment, utterance_rng
+from lfmmi.data.inputs.augment import (
+    AugmentConfig,
+    fit_length,
+    spec_augment,
+    utterance_rng,
+    warp_time,
+)
 from lfmmi.data.inputs.cached import Features
 from lfmmi.data.inputs.voices import VoicePerturbation
 from lfmmi.data.supervision import Supervision
@@ -125,12 +131,18 @@ class BatchDataset:
         for place, matrix in enumerate(features.numpy()):
             if (draw := spec.draw(place)) is not None and self.config.kind != "waveform":
                 random = utterance_rng(self.seed, draw, _MASK_STREAM, ids[place])
-                unpadded = matrix[: lengths[place]]
-                if self._voices is not None:
-                    self._voices(unpadded, random)
-                for _ in range(self._maskings(spec.rows[place])):
-                    spec_augment(unpadded, self.augment, self.config.frame_shift, random)
+                self._augment(matrix[: lengths[place]], spec.rows[place], random)
         return features, torch.tensor(lengths), usable
+
+    def _augment(self, matrix: Matrix, row: int, random: np.random.Generator) -> None:
+        """Change one utterance's (frames, dims) in place."""
+        if self._voices is not None:
+            self._voices(matrix, random)
+        is_chunk = self.split.frame_weights is not None
+        if self.augment.time_warp and not is_chunk:
+            warp_time(matrix, self.augment.time_warp, self.config.frame_shift, random)
+        for _ in range(self._maskings(row)):
+            spec_augment(matrix, self.augment, self.config.frame_shift, random)
 
     @cached_property
     def _voices(self) -> VoicePerturbation | None:

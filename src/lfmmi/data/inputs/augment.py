@@ -15,6 +15,7 @@ from lfmmi.errors import InputError
 from lfmmi.support.settings import check_integer, check_number
 
 _SILENCE_FRAMES = 10
+_TEMPO_SECONDS = 0.25  # Time warping draws a new tempo about once a syllable.
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,9 @@ class AugmentConfig:
             vocal tract. Try 70. It needs `features.kind=fbank`.
         pitch_shift: The most that the pitch is moved up or down, in semitones, while the formants
             stay. Try 5. It needs `features.kind=fbank`.
+        time_warp: How much faster or slower each syllable may be played, as a share of its tempo.
+            Try 0.6. The utterance keeps its length. Chunks are not warped, since their numerators
+            fix the times.
         freq_masks: How many bands of frequencies are hidden in each utterance (SpecAugment).
         freq_mask_fraction: The widest such band, as a share of the features.
         time_masks_per_second: How many stretches of time are hidden for each second of audio
@@ -70,6 +74,7 @@ class AugmentConfig:
     unlabeled_masking: int = 2
     freq_warp: float = 0.0
     pitch_shift: float = 0.0
+    time_warp: float = 0.0
 
     def __post_init__(self) -> None:
         if not isinstance(self.speeds, list | tuple):
@@ -83,6 +88,7 @@ class AugmentConfig:
         object.__setattr__(self, "speeds", tuple(self.speeds) or (1.0,))
         check_number("augment.freq_warp", self.freq_warp, 0, 200)
         check_number("augment.pitch_shift", self.pitch_shift, 0, 12)
+        check_number("augment.time_warp", self.time_warp, 0, 2)
         check_integer("augment.freq_masks", self.freq_masks, 0, 100)
         check_number("augment.freq_mask_fraction", self.freq_mask_fraction, 0, 1)
         check_number("augment.time_masks_per_second", self.time_masks_per_second, 0, 100)
@@ -116,6 +122,20 @@ def utterance_rng(seed: int, epoch: int, stream: int, key: str) -> np.random.Gen
     """The same in any process and any batch, so neither workers nor resuming change a draw."""
     key_hash = zlib.crc32(key.encode(errors="surrogatepass"))
     return np.random.default_rng([seed, epoch, stream, key_hash])
+
+
+def warp_time(
+    features: Matrix, warp: float, frame_shift: float, random: np.random.Generator
+) -> None:
+    """Vary the tempo of a (frames, dims) matrix in place, by repeating and dropping frames."""
+    frames = len(features)
+    if frames < 2:
+        return
+    knots = np.linspace(0, frames - 1, max(round(frames * frame_shift / _TEMPO_SECONDS), 2))
+    exponents = np.interp(np.arange(frames), knots, random.uniform(-1, 1, len(knots)))
+    times = np.cumsum((1 + warp) ** exponents)
+    sources = (times - times[0]) / (times[-1] - times[0]) * (frames - 1)
+    features[:] = features[sources.round().astype(int)]
 
 
 def spec_augment(
