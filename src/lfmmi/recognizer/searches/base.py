@@ -119,7 +119,8 @@ class Search(Generic[Config]):
         self, outputs: ScoreBatch | Outputs, grid: Sequence[Mapping[str, float]]
     ) -> list[list[str]]:
         """Each utterance's text, for each of several sets of numbers."""
-        return [[result.text for result in self.varied(**point)(outputs)] for point in grid]
+        search = self.words_only()
+        return [[result.text for result in search.varied(**point)(outputs)] for point in grid]
 
     def _decode(self, scores: Any, lengths: Ints) -> list[Transcription]:
         """Search `scores` (batch, frames, dims), an array or a tensor, up to `lengths` (batch,)."""

@@ -39,7 +39,7 @@ class BeamSearch(TokenSearch[BeamConfig]):
             found = lm.rescore(search(scores, lengths, **options), respell=self._respell, **weights)
         else:
             found = search(scores, lengths, lm=lm, **weights, **options)
-        return [self._transcription(n_best) for n_best in found]
+        return self._transcriptions(scores, lengths, found)
 
     def _respell(self, tokens: Sequence[int]) -> list[int] | None:
         """From the acoustic model's tokens to the token LM's, if it can spell the words."""

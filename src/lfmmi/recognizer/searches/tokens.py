@@ -2,21 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, Literal
+import copy
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
+import numpy as np
+
+from lfmmi.decoding.tokens.hypothesis import Hypothesis
+from lfmmi.decoding.tokens.token_scores import ctc_token_scores, transducer_token_scores
 from lfmmi.formats.results import Transcription
 from lfmmi.lang.lang import Lang
 from lfmmi.models.description import Description
 from lfmmi.recognizer.searches.base import Config, Search, SearchConfig
-from lfmmi.support.arrays import Ints
+from lfmmi.support.arrays import Floats, Ints
 from lfmmi.support.settings import check_finite, check_integer
 from lfmmi.text.unspaced import split_unspaced
 
 if TYPE_CHECKING:
-    from lfmmi.decoding import Hypothesis
     from lfmmi.recognizer.searches.sentence import Sentence
+
+_NO_TOKENS = Hypothesis([], -np.inf, [], False)
 
 
 @dataclass(frozen=True)
@@ -55,6 +61,8 @@ class BeamConfig(SearchConfig):
 
 
 class TokenSearch(Search[Config]):
+    _gives_confidences = True
+
     @property
     def _lang(self) -> Lang:
         assert self.description.lang is not None
@@ -68,7 +76,33 @@ class TokenSearch(Search[Config]):
 
         return TokenSentence(self, self._lang)
 
-    def _transcription(self, hypotheses: list[Hypothesis]) -> Transcription:
+    def words_only(self) -> Self:
+        other = copy.copy(self)
+        other._gives_confidences = False
+        return other
+
+    def _transcriptions(
+        self, scores: Any, lengths: Ints, found: list[list[Hypothesis]]
+    ) -> list[Transcription]:
+        """`found` has each utterance's hypotheses in `scores` (batch, frames, dims), best first."""
+        best = [hypotheses[0] if hypotheses else _NO_TOKENS for hypotheses in found]
+        return list(map(self._transcription, found, self._token_scores(scores, lengths, best)))
+
+    def _token_scores(
+        self, scores: Any, lengths: Ints, best: list[Hypothesis]
+    ) -> Sequence[Floats | None]:
+        """Each utterance's (tokens,), or None where a model's own search leaves them unknown."""
+        network = self.network
+        if self._gives_confidences and (transducer := network.transducer) is not None:
+            return transducer_token_scores(transducer, network.as_native(scores), lengths, best)
+        if self._gives_confidences and self.description.traits.scores_classes:
+            rows = zip(scores, lengths.tolist(), best, strict=True)
+            return [ctc_token_scores(own[:length], hypothesis) for own, length, hypothesis in rows]
+        return [None] * len(best)
+
+    def _transcription(
+        self, hypotheses: list[Hypothesis], token_scores: Floats | None
+    ) -> Transcription:
         if not hypotheses:
             return Transcription("", [], [])
         lang, best = self._lang, hypotheses[0]
@@ -77,7 +111,12 @@ class TokenSearch(Search[Config]):
             scores.setdefault(lang.decode(hypothesis.tokens), hypothesis.score)
         alternatives = list(scores.items())[: self.config.nbest]
         text = " ".join(lang.decode(best.tokens).split())
-        words = self._intervals(_words(text), word_spans(lang, best.tokens, best.frames))
+        spans = word_spans(lang, best.tokens, best.frames)
+        words = self._intervals(_words(text), spans)
+        if token_scores is not None:  # A word is as sure as its weakest token.
+            for index, (first, end) in enumerate(np.searchsorted(best.frames, spans).tolist()):
+                score = float(token_scores[first:end].min(initial=0.0))
+                words[index] = replace(words[index], score=score)
         return Transcription(text, words, alternatives, best.finished)
 
 
@@ -85,7 +124,8 @@ class GreedySearch(TokenSearch[GreedyConfig]):
     """The likeliest token at each step."""
 
     def _decode(self, scores: Any, lengths: Ints) -> list[Transcription]:
-        return [self._transcription([best]) for best in self.network.greedy_search(scores, lengths)]
+        found = [[best] for best in self.network.greedy_search(scores, lengths)]
+        return self._transcriptions(scores, lengths, found)
 
 
 def unspellable_words(lang: Lang, words: Iterable[str]) -> set[str]:
