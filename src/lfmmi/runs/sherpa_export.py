@@ -4,6 +4,7 @@ import logging
 import tempfile
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -17,8 +18,9 @@ from lfmmi.models.checkpoint import System
 from lfmmi.models.export.check import INT8_TOLERANCE, relative_error, synthetic_audio
 from lfmmi.models.export.networks import write_networks
 from lfmmi.models.export.sherpa import POWER_SCALE, SherpaWrappers
+from lfmmi.models.export.sherpa_calls import offline_scores, streamed_scores
 from lfmmi.models.exported import CARD
-from lfmmi.models.onnx_network import OnnxSession
+from lfmmi.models.network import ScoreFunction
 from lfmmi.recognizer.model_card import model_card
 from lfmmi.recognizer.searches import search_config
 from lfmmi.recognizer.searches.graph_config import GraphConfig
@@ -68,10 +70,11 @@ def write_for_sherpa(system: System, folder: Path, int8: bool) -> None:
         network = write_networks(system, Path(scratch), int8=int8, with_state=False)["network"]
     wrappers = SherpaWrappers(network, features, system.subsampling, columns.tolist())
     (folder / OFFLINE).write_bytes(wrappers.offline().SerializeToString())
-    _check(system, OnnxSession(folder / OFFLINE), columns, INT8_TOLERANCE if int8 else _TOLERANCE)
+    _check(system, partial(offline_scores, folder / OFFLINE), columns, int8)
     usage = _USAGE
     if (context := system.traits.context) and features.normalize in ("running_mean", "none"):
         (folder / STREAMING).write_bytes(wrappers.streaming(context).SerializeToString())
+        _check(system, partial(streamed_scores, folder / STREAMING), columns, int8)
         usage += _STREAMING_USAGE
     else:
         logger.info("The model needs whole utterances, so there is no %s.", STREAMING)
@@ -146,15 +149,17 @@ def _write_symbols(path: Path, symbols: Iterable[str]) -> None:
     path.write_text("".join(lines), encoding="utf-8", newline="\n")
 
 
-def _check(system: System, offline: OnnxSession, columns: np.ndarray, tolerance: float) -> None:
+def _check(system: System, run: ScoreFunction, columns: np.ndarray, int8: bool) -> None:
     """Compare with torch from the audio on, so that the normalisation is checked too."""
     ours = Extractor(system.features)
     plain = Extractor(replace(ours.config, normalize="none", dither=0.0))
-    audio = synthetic_audio(2.0, ours.sample_rate)
+    _, right = system.traits.context or (0, 0)
+    audio = synthetic_audio(2.0 + right * ours.config.frame_shift, ours.sample_rate)
     expected = system.network.scores(ours(audio, ours.sample_rate))[:, columns]
     filterbanks = plain(audio, ours.sample_rate) - np.float32(np.log(POWER_SCALE))
-    scores, lengths = offline(filterbanks[None], np.array([len(filterbanks)]))
-    if not (error := relative_error(scores[0, : lengths[0]], expected)) <= tolerance:
+    scores = run(filterbanks)
+    error = relative_error(scores, expected[: len(scores)])
+    if not error <= (INT8_TOLERANCE if int8 else _TOLERANCE):
         raise InputError(
             f"On sherpa-onnx's features, the scores differ from torch's by {error:.1%}, so nothing "
             "was written. Export this model in the default format."

@@ -3,7 +3,6 @@
 from dataclasses import replace
 
 import numpy as np
-import onnx
 import pytest
 import soundfile
 
@@ -17,7 +16,7 @@ from lfmmi.decoding.graph.store import DecodingGraph
 from lfmmi.lang import Lang, LangConfig, estimate_lm
 from lfmmi.models.checkpoint import load_checkpoint, save_checkpoint
 from lfmmi.models.export.check import relative_error, synthetic_audio
-from lfmmi.models.onnx_network import OnnxSession
+from lfmmi.models.export.sherpa_calls import streamed_scores
 from tests import commands
 from tests.fixtures.checkpoints.make import AUDIO, KINDS, trained
 from tests.models.export.stock_sherpa import offline_words, streamed_words
@@ -48,22 +47,24 @@ def test_a_ctc_model_of_whole_utterances_gives_our_words(tmp_path):
 
 
 @pytest.mark.slow
+def test_a_ctc_model_that_streams_gives_our_words(tmp_path):
+    system = trained(KINDS["ctc"][0], FEATURES | {"normalize": "running_mean"}, {})
+    folder = export(system, tmp_path)
+    samples, rate = soundfile.read(AUDIO, dtype="float32")
+    padded = np.pad(samples, (0, rate))  # As `streamed_words` pads it.
+    ours = lfmmi.load(tmp_path / "model.ckpt").transcribe(padded, sample_rate=rate).text.split()
+    assert ours[:1] == ["AB"]
+    assert streamed_words(folder, system.features, [(samples, rate)]) == [ours]
+
+
+@pytest.mark.slow
 def test_streamed_scores_are_those_of_the_whole_utterance(tmp_path):
     system = random_system({"kind": "ctc", "encoder": TDNNF}, replace(FBANK, dither=0.0))
     folder = export(system, tmp_path)
     audio = synthetic_audio(3, 16000)
     expected = system.network.scores(Extractor(system.features)(audio, 16000))
     plain = Extractor(replace(system.features, normalize="none"))(audio, 16000) - 20.7944
-    model = onnx.load(folder / "streaming.onnx")
-    metadata = {entry.key: entry.value for entry in model.metadata_props}
-    shapes = [value.type.tensor_type.shape.dim for value in model.graph.input[1:-1]]
-    states = [np.zeros([size.dim_value or 1 for size in shape], np.float32) for shape in shapes]
-    states, chunks = [*states, np.zeros(1, np.int64)], []
-    session, window = OnnxSession(folder / "streaming.onnx"), int(metadata["T"])
-    for start in range(0, len(plain) - window, int(metadata["decode_chunk_len"])):
-        scores, *states = session(plain[None, start : start + window], *states)
-        chunks.append(scores[0])
-    found = np.concatenate(chunks)
+    found = streamed_scores(folder / "streaming.onnx", plain)
     assert len(found) > 80
     assert relative_error(found, expected[: len(found)]) < 1e-4
 

@@ -40,7 +40,10 @@ class History:
         return torch.cat(self._kept) if self._kept else torch.zeros(0)
 
     def prepend(self, frames: Tensor, count: int, rate: int) -> Tensor:
-        """As `pad_start`, with the frames that came before in place of zeros."""
+        """As `pad_start`, with the frames that came before in place of zeros.
+
+        Layers must call it in the same order each time.
+        """
         shape = torch.Size([*frames.shape[:-2], count, frames.shape[-1]])
         if self._state is None:
             earlier = frames.new_zeros(shape)

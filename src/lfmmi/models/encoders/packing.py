@@ -20,8 +20,8 @@ class Packing:
 
     def __init__(self, lengths: Tensor, frames: int, device: torch.device) -> None:
         self._grid = (len(lengths), frames)
-        self._exporting = torch.compiler.is_exporting() or active_history() is not None
-        if self._exporting:
+        self._is_one_utterance = torch.compiler.is_exporting() or active_history() is not None
+        if self._is_one_utterance:
             return
         utterance, time = (torch.arange(frames) < lengths[:, None]).nonzero(as_tuple=True)
         table = torch.stack([utterance * frames + time, time, lengths[utterance] - 1 - time])
@@ -43,9 +43,9 @@ class Packing:
 
     def shift(self, rows: Tensor, offset: int) -> Tensor:
         """Give each of (rows, dims) the frame `offset` later in its utterance, or zeros."""
-        if self._exporting and offset > 0:
+        if self._is_one_utterance and offset > 0:
             return functional.pad(rows, (0, 0, 0, offset))[offset:]
-        if self._exporting:
+        if self._is_one_utterance:
             return pad_start(rows, -offset)[:offset]
         if rows.is_cpu and not torch.compiler.is_compiling():
             return _Shift.apply(rows, offset, self._edge(offset), self._edge(-offset))
@@ -53,7 +53,7 @@ class Packing:
 
     def mean(self, rows: Tensor) -> Tensor:
         """(rows, dims) to each utterance's mean, (batch, dims). Zeros if it has no frames."""
-        if self._exporting:
+        if self._is_one_utterance:
             return rows.mean(0, keepdim=True)
         return self.unpack(rows).sum(1) / self._lengths.clamp(min=1)[:, None].to(rows.dtype)
 
@@ -62,7 +62,7 @@ class Packing:
         return self.pack(values[:, None].expand(-1, self._grid[1], -1))
 
     def _is_full(self) -> bool:
-        return self._exporting or len(self._rows) == self._grid[0] * self._grid[1]
+        return self._is_one_utterance or len(self._rows) == self._grid[0] * self._grid[1]
 
     def _has_frame(self, offset: int) -> Tensor:
         """(rows,) whether the utterance has a frame `offset` later."""

@@ -74,6 +74,7 @@ def _cases(
                 raise
             continue
         yield counted(len(features), "frame"), scores, partial(network.scores, features)
+    # What follows uses the last case again, which is the longest.
     if network.has_state and (context := system.traits.context):
         run = partial(_in_two_calls, network, features, system.subsampling, context[1])
         yield "a stream", scores, run

@@ -32,6 +32,7 @@ def write_networks(
             "code. Use the checkpoint, or train with fbank, mfcc or waveform."
         )
     logger.info("Converting the network to ONNX.")
+    with_state = with_state and extractor.can_stream
     graphs = trace_model(system.model, extractor.dims, with_state=with_state)
     error = check_network(system, _saved(system, graphs, folder))
     logger.info("Checked: its outputs match PyTorch's, to a relative error of %.0e.", error)

@@ -15,9 +15,11 @@ from lfmmi.batch import Batch
 from lfmmi.errors import InputError
 from lfmmi.models.base import Model
 from lfmmi.models.encoders.history import History
+from lfmmi.models.export.check import relative_error
 from lfmmi.models.export.recurrent import with_traceable_recurrence
 
 OPSET = 18
+_STATE_TOLERANCE = 1e-5  # Rounding alone gives about 1e-6.
 _EXAMPLE_FRAMES, _EXAMPLE_ROWS = 97, 5
 _MAX_FOLDED_VALUES = 1 << 24  # Rearranging a weight is done once, here, and not at each call.
 
@@ -67,10 +69,10 @@ def _trace_network(model: Model, features: Tensor, with_state: bool) -> ir.Model
 
 @torch.no_grad()
 def _start_state(model: Model, input_dim: int) -> Tensor | None:
-    """(size,) zeros, if trying it shows that a `History` holds all of the left context."""
+    """A stream's first state, (size,) zeros. None if a trial shows that it misses some context."""
     if (context := model.input_context) is None:
         return None
-    step, network = model.encoder.subsampling, _ContinuedScores(model).eval()
+    step, network = model.subsampling, _ContinuedScores(model).eval()
     cut = max(sum(context), _EXAMPLE_FRAMES) // step + 1  # In output frames.
     seeded = torch.Generator().manual_seed(0)
     features = torch.randn(2 * cut * step + context[1], input_dim, generator=seeded)
@@ -78,7 +80,9 @@ def _start_state(model: Model, input_dim: int) -> Tensor | None:
     if not len(state):
         return None
     (continued, _), (whole, _) = network(features[cut * step :], state), network(features, None)
-    return torch.zeros_like(state) if continued.allclose(whole[cut:], 1e-4, 1e-4) else None
+    if not relative_error(continued.numpy(), whole[cut:].numpy()) <= _STATE_TOLERANCE:
+        return None
+    return torch.zeros_like(state)
 
 
 def trace(
@@ -149,7 +153,7 @@ class _ContinuedScores(nn.Module):
 
     def __init__(self, model: Model) -> None:
         super().__init__()
-        self.scores, self._subsampling = _Scores(model), model.encoder.subsampling
+        self.scores, self._subsampling = _Scores(model), model.subsampling
         _, self._right = model.input_context or (0, 0)
 
     def forward(self, features: Tensor, state: Tensor | None) -> tuple[Tensor, Tensor]:

@@ -27,7 +27,7 @@ class ScoreStream:
         self._function, self._subsampling = function, subsampling
         left, self._right = context
         # A window starts where an output frame does, so this counts output frames.
-        self._history = -(-left // subsampling)
+        self._left_frames = -(-left // subsampling)
         self._window: Floats | None = None
         self._state: Floats | None = None
         self._num_done = 0  # The window's output frames that have been returned or skipped.
@@ -44,7 +44,8 @@ class ScoreStream:
         if ready <= done:
             return None
         self.num_frames += ready - done
-        self._num_done = min(ready, self._history)
+        # The left context is kept even with a state, because a skip discards the state.
+        self._num_done = min(ready, self._left_frames)
         self._window = window[(ready - self._num_done) * step :]
         if skip:
             self._state = None
