@@ -50,7 +50,8 @@ def write_files(experiment):
     for name in ("exp", "feats", "wav"):
         Path(name).symlink_to(experiment / name)
     shutil.copytree(experiment / "data/dict", "data/dict", copy_function=shutil.copyfile)
-    for name, source, step in [("train", "train", 3), ("test", "test", 7), ("dev", "test", 11)]:
+    sets = [("train", "train", 3), ("test", "test", 7), ("dev", "test", 11)]
+    for name, source, step in [*sets, ("untranscribed", "test", 11)]:
         for file in ("wav.scp", "feats.scp", "text", "utt2spk", "utt2num_frames"):
             lines = (experiment / "data" / source / file).read_text().splitlines()
             write_lines(f"data/{name}/{file}", lines[::step])

@@ -158,7 +158,6 @@ def test_sets_of_two_sample_rates_get_the_same_frames(tmp_path, rate):
 
 def test_validation_never_takes_a_whole_set_and_ignores_the_weights(tmp_path):
     large = write_set(tmp_path / "large", "kaldi", 30)
-    lost_without_weights = 0
     for speaker in "abcdef":
         small = write_set(tmp_path / speaker, "kaldi", 3, prefix="new", speaker=speaker)
         corpus, other, plain = (
@@ -166,9 +165,8 @@ def test_validation_never_takes_a_whole_set_and_ignores_the_weights(tmp_path):
             for weights in ([1, 0.5], [2, 0], None)
         )
         assert speaker in corpus.train.speakers and corpus.val.weights is None
-        assert list(corpus.val.ids) == list(other.val.ids)
-        lost_without_weights += speaker not in plain.train.speakers
-    assert lost_without_weights
+        assert list(corpus.val.ids) == list(other.val.ids) == list(plain.val.ids)
+        assert not set(plain.val.speakers) & set(plain.train.speakers)
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """Reading `data.unlabeled`, cutting it, and batching it beside the transcribed utterances."""
 
+import shutil
 from dataclasses import replace
 
 import numpy as np
@@ -7,12 +8,15 @@ import pytest
 import soundfile
 import torch
 
+from lfmmi.audio.reading import AudioFile, AudioPipe
 from lfmmi.audio.recording import Recording
 from lfmmi.data import SpeechDataModule
 from lfmmi.data.model_inputs import ModelInputs
+from lfmmi.data.overlaps import overlaps
 from lfmmi.data.sources.load import load_corpus
 from lfmmi.errors import InputError
 from lfmmi.lang.lang import Lang
+from lfmmi.runs import epochs
 from tests.data.makers import RATE, cut, manifest, many_cuts, noise
 
 NOT_TEXT = b"\xff\x00\xfe SECRET"  # Any reader that opened it would refuse it.
@@ -163,15 +167,42 @@ def test_the_parts_of_a_recording_that_a_test_set_has_are_left_out(kind, tmp_pat
     (test := tmp_path / "test").mkdir()
     (long := tmp_path / "long").mkdir()
     entry = cut(long, "talk", "ab", 35)
-    (test / "link.wav").symlink_to(wav(long / "talk.wav", talk()))
+    shutil.copy(wav(long / "talk.wav", talk()), test / "copy.wav")
     if kind == "segments":
-        (test / "wav.scp").write_text(f"tape {test}/link.wav\n")
+        (test / "wav.scp").write_text(f"tape {test}/copy.wav\n")
         (test / "segments").write_text("one tape 10 21.1\n")
     else:
         entry["supervisions"][0] |= {"start": 3, "duration": 11.1}
         test = manifest(test / "cuts.jsonl", [entry | {"start": 7, "duration": 28}])
     starts = [key.split("-")[1] for key in data_of(tmp_path, long, test=test).unlabeled_pieces.ids]
     assert starts == ["0000000", "0002100", "0002800"]
+
+
+def test_a_file_is_recognised_inside_a_command(tmp_path):
+    first, second = sorted(clips(tmp_path, 2).iterdir())
+    command = AudioPipe(f"sox '{shutil.copy(first, tmp_path)}' -t wav -")
+    files = [AudioFile(str(first)), AudioFile(str(second))]
+    assert overlaps(files, [command]).tolist() == [True, False]
+    assert overlaps([command], files).tolist() == [True]
+    trimmed = AudioPipe(f"{command.command} trim 5 1")
+    assert overlaps([command, trimmed], [command]).tolist() == [True, False]
+
+
+def test_a_copy_that_a_manifest_lists_is_left_out(tmp_path):
+    folder = clips(tmp_path, 3)
+    line = {
+        "audio_filepath": str(shutil.copy(folder / "u01.wav", tmp_path / "copy.wav")),
+        "text": "ab",
+    }
+    data = data_of(tmp_path, folder, test=manifest(tmp_path / "test.jsonl", [line]))
+    assert list(data.unlabeled_pieces.ids) == ["u00", "u02"]
+
+
+def test_the_unlabeled_audio_counts_towards_the_automatic_epochs(tmp_path, monkeypatch):
+    data = data_of(tmp_path, clips(tmp_path, 12))
+    hours = data.training_frames / 100 / 3600 + 12 * 0.8 / 3600
+    monkeypatch.setattr(epochs, "_HOURS", 50 * hours)
+    assert epochs.automatic_epochs(data) == pytest.approx(50, abs=2)
 
 
 def test_only_pieces_with_words_are_trained_on(tmp_path):

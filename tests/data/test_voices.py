@@ -5,7 +5,6 @@ import pytest
 
 from lfmmi.audio.features import Extractor, FeatureConfig
 from lfmmi.data.inputs.voices import VoicePerturbation
-from lfmmi.errors import InputError
 
 CONFIG = FeatureConfig(kind="fbank", dims=40, sample_rate=16000, normalize="none", dither=0)
 
@@ -58,8 +57,3 @@ def test_the_level_stays_and_no_change_is_none(seed):
     np.testing.assert_allclose(changed(flat, 200, 12, random), flat, atol=1e-4)
     noise = random.standard_normal((9, 40), np.float32)
     np.testing.assert_allclose(changed(noise, random=random), noise, atol=1e-5)
-
-
-def test_other_features_are_refused():
-    with pytest.raises(InputError, match=r"need features\.kind=fbank"):
-        VoicePerturbation(FeatureConfig(kind="mfcc", dims=13, sample_rate=16000), 70, 0)

@@ -37,6 +37,7 @@ COLUMNS = (
     "frame_weights",
     "model_labelled",
 )
+_ARRAYS = ("num_frames", "weights", "sets")
 
 
 class Skip(NamedTuple):
@@ -76,6 +77,7 @@ class Split:
         frame_weights: (output frames,) for each chunk.
         origins: the `file:line` of each transcript, for messages.
         weights: (utterances,) how often an epoch sees each, on average. None for once.
+        sets: (utterances,) the number of the set that each is from, if several were joined.
         transcript_files: the path of each transcript, if each is a file of its own.
         model_labelled: whether each text is the model's own, if the split has unlabeled audio.
         directories: the Kaldi data directories that it was read from, which may say more about
@@ -101,9 +103,10 @@ class Split:
     weights: NDArray[np.float64] | None = None
     model_labelled: Sequence[bool] | None = None
     directories: Sequence[Path] = ()
+    sets: NDArray[np.int64] | None = None
 
     def __post_init__(self) -> None:
-        for name in (*COLUMNS, "num_frames", "weights"):
+        for name in (*COLUMNS, *_ARRAYS):
             column = getattr(self, name)
             if column is not None and len(column) != len(self):
                 raise InputError(f"{self.name}: {len(self)} ids, but {len(column)} {name}.")
@@ -134,10 +137,9 @@ class Split:
         for key in COLUMNS:
             if (column := getattr(self, key)) is not None:
                 changes[key] = Selection(column, picked)
-        if self.num_frames is not None:
-            changes["num_frames"] = self.num_frames[picked]
-        if self.weights is not None:
-            changes["weights"] = self.weights[picked]
+        for key in _ARRAYS:
+            if (array := getattr(self, key)) is not None:
+                changes[key] = array[picked]
         return replace(self, **changes)
 
     def skips(self, unwanted: NDArray[np.bool_], reason: str) -> list[Skip]:

@@ -20,10 +20,10 @@ from lfmmi.data.inputs.augment import (
     fit_length,
     spec_augment,
     utterance_rng,
-    warp_time,
+    warped_frames,
 )
 from lfmmi.data.inputs.cached import Features
-from lfmmi.data.inputs.voices import VoicePerturbation
+from lfmmi.data.inputs.voices import VoicePerturbation, can_change_voice
 from lfmmi.data.supervision import Supervision
 from lfmmi.graphs.batch import GraphBatch
 from lfmmi.graphs.graph import Graph
@@ -140,14 +140,17 @@ class BatchDataset:
             self._voices(matrix, random)
         is_chunk = self.split.frame_weights is not None
         if self.augment.time_warp and not is_chunk:
-            warp_time(matrix, self.augment.time_warp, self.config.frame_shift, random)
+            warp, shift = self.augment.time_warp, self.config.frame_shift
+            matrix[:] = matrix[warped_frames(len(matrix), warp, shift, random)]
         for _ in range(self._maskings(row)):
             spec_augment(matrix, self.augment, self.config.frame_shift, random)
 
     @cached_property
     def _voices(self) -> VoicePerturbation | None:
         warp, pitch = self.augment.freq_warp, self.augment.pitch_shift
-        return VoicePerturbation(self.config, warp, pitch) if warp or pitch else None
+        if (warp or pitch) and can_change_voice(self.config):
+            return VoicePerturbation(self.config, warp, pitch)
+        return None
 
     def _maskings(self, row: int) -> int:
         """A model learns little from its own labels, unless the audio is harder than it heard."""

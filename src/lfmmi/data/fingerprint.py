@@ -110,7 +110,7 @@ def _audio_content(audio: Audio) -> bytes:
     if isinstance(audio, CutPart):
         return _encoded(_cut_content(audio))
     if isinstance(audio, AudioFile):
-        source = _file_digest(audio.path)
+        source = file_digest(audio.path)
     elif isinstance(audio, AudioPipe):
         source = _command_content(audio.command)
     else:
@@ -131,8 +131,14 @@ def _cut_content(part: CutPart) -> str:
         elif entry["type"] == "shar":
             entry["source"] = _digest(shar.read_member(entry["source"])).hex()
         else:
-            entry["source"] = _file_digest(entry["source"])
+            entry["source"] = file_digest(entry["source"])
     return json.dumps([cut, *span], sort_keys=True)
+
+
+def command_arguments(command: str) -> list[str]:
+    """A shell command's words, without its programs' names."""
+    words = _COMMAND_WORD.finditer(command)
+    return [word[2] or word[3] or word[4] or "" for word in words if word[1] is None]
 
 
 def _command_content(command: str) -> str:
@@ -142,12 +148,12 @@ def _command_content(command: str) -> str:
         before_program, word = match[1], match[2] or match[3] or match[4] or ""
         if before_program is not None:
             return before_program + basename(word)
-        return _file_digest(word) if isfile(word) else word
+        return file_digest(word) if isfile(word) else word
 
     return _COMMAND_WORD.sub(without_path, command)
 
 
-def _file_digest(path: StrPath) -> str:
+def file_digest(path: StrPath) -> str:
     return _hash_file(str(path), file_stamp(path))
 
 

@@ -7,6 +7,7 @@ from itertools import count
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from lfmmi.data.columns import Chained, Lazy
 from lfmmi.data.corpus import COLUMNS, Problems, Skip, Split
@@ -41,8 +42,18 @@ def join_splits(parts: Sequence[Split], problems: Problems) -> Split:
         columns["weights"] = np.concatenate(
             [np.ones(len(part)) if part.weights is None else part.weights for part in parts]
         )
+    columns["sets"] = _numbered_sets(parts)
     sets = np.repeat(np.arange(len(parts)), [len(part) for part in parts])
     return with_distinct_ids(replace(parts[0], skipped=skipped, **columns), problems, sets)
+
+
+def _numbered_sets(parts: Sequence[Split]) -> NDArray[np.int64]:
+    """(utterances,) for `Split.sets`. A part that was itself joined keeps its sets apart."""
+    numbers: list[NDArray[np.int64]] = []
+    for part in parts:
+        first = numbers[-1].max() + 1 if numbers else 0
+        numbers.append(first + (np.zeros(len(part), np.int64) if part.sets is None else part.sets))
+    return np.concatenate(numbers)
 
 
 def with_distinct_ids(split: Split, problems: Problems, sets: Any = None) -> Split:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import logging
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
+from lfmmi.audio.features import FeatureConfig
 from lfmmi.audio.reading import LONGEST_UTTERANCE, too_long
 from lfmmi.data.batching.config import LoaderConfig
 from lfmmi.data.batching.limits import Integers
@@ -17,6 +19,7 @@ from lfmmi.data.inputs.augment import AugmentConfig
 from lfmmi.data.inputs.cached import FeatureSource
 from lfmmi.data.inputs.on_the_fly import OnTheFlySource
 from lfmmi.data.inputs.transforms import AudioAugmenter
+from lfmmi.data.inputs.voices import can_change_voice
 from lfmmi.data.model_inputs import ModelInputs
 from lfmmi.data.skipping import (
     NOT_FINITE,
@@ -29,6 +32,8 @@ from lfmmi.data.skipping import (
 from lfmmi.data.supervision import compile_supervision, shortest_path
 from lfmmi.data.unlabeled import with_transcribed_share
 from lfmmi.errors import InputError
+
+logger = logging.getLogger(__name__)
 
 _AUDIO_SETTINGS = "augment.noise, reverb, volume and transforms"
 _SAMPLE_SIZE = 64
@@ -76,6 +81,8 @@ def prepare_split(
     is_text = features.kind == "none"
     if is_text and inputs.supervision == "numerators":
         raise InputError(f"{split.name} is plain text, which trains only model=lm.")
+    if train and not is_text:
+        _warn_of_unused_warps(augment, features)
     source = _feature_source(split, train, inputs, loader, augment, cache_dir, seed)
     versions = [] if source is None else [source.at_speed(compact=train)]
     if features.kind == "stored":  # The length of audio is checked as it is read.
@@ -169,6 +176,17 @@ def _check_sample(
         loader.max_skipped,
         what="sampled training utterances",
     )
+
+
+def _warn_of_unused_warps(augment: AugmentConfig, features: FeatureConfig) -> None:
+    """A recipe may bring them, so other features are no error."""
+    if (augment.freq_warp or augment.pitch_shift) and not can_change_voice(features):
+        logger.warning(
+            "Ignoring augment.freq_warp and augment.pitch_shift, which need features.kind=fbank "
+            "without use_energy."
+        )
+    if augment.time_warp and features.kind == "waveform":
+        logger.warning("Ignoring augment.time_warp, since the model reads samples.")
 
 
 def check_chunks(loader: LoaderConfig, augment: AugmentConfig) -> None:

@@ -72,4 +72,6 @@ def automatic_epochs(data: SpeechDataModule) -> int:
     if data.features.kind == "none":
         return _MIN_EPOCHS
     hours = data.training_frames * data.features.frame_shift / 3600
+    if data.corpus.unlabeled is not None:
+        hours += data.unlabeled_hours() - data.unlabeled_hours(trained_on=True)
     return min(max(round(_HOURS / hours), _MIN_EPOCHS), _MAX_EPOCHS)

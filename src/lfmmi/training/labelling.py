@@ -36,7 +36,8 @@ def label_audio(
 ) -> list[str]:
     """The best path's words for each piece of the unlabeled audio. Every rank must call it.
 
-    The shards, and so the batches and the labels, are the same on any number of ranks.
+    The shards, and so the batches and the labels, are the same on any number of ranks. A trial
+    with `fast_dev_run` labels one shard on each rank.
 
     Args:
         between_shards: every rank calls it at the same points.
@@ -46,8 +47,9 @@ def label_audio(
     decode = partial(_decode, search, model, trainer)
     labels: dict[str, str] = {}
     stride = _SHARD_SIZE * trainer.world_size
-    with progress("Labelling", len(ids), "utterances") as advance:
-        for first in range(0, len(ids), stride):
+    count = min(stride, len(ids)) if getattr(trainer, "fast_dev_run", False) else len(ids)
+    with progress("Labelling", count, "utterances") as advance:
+        for first in range(0, count, stride):
             start = first + _SHARD_SIZE * trainer.global_rank
             batches = data.unlabeled_batches(start, start + _SHARD_SIZE)
             found = {}

@@ -12,6 +12,7 @@ import numpy as np
 
 from lfmmi.audio.features import Matrix
 from lfmmi.errors import InputError
+from lfmmi.support.arrays import Ints
 from lfmmi.support.settings import check_integer, check_number
 
 _SILENCE_FRAMES = 10
@@ -124,18 +125,17 @@ def utterance_rng(seed: int, epoch: int, stream: int, key: str) -> np.random.Gen
     return np.random.default_rng([seed, epoch, stream, key_hash])
 
 
-def warp_time(
-    features: Matrix, warp: float, frame_shift: float, random: np.random.Generator
-) -> None:
-    """Vary the tempo of a (frames, dims) matrix in place, by repeating and dropping frames."""
-    frames = len(features)
+def warped_frames(
+    frames: int, warp: float, frame_shift: float, random: np.random.Generator
+) -> Ints:
+    """(frames,) which frame to put in each place, so that the tempo varies. See `time_warp`."""
     if frames < 2:
-        return
+        return np.arange(frames)
     knots = np.linspace(0, frames - 1, max(round(frames * frame_shift / _TEMPO_SECONDS), 2))
     exponents = np.interp(np.arange(frames), knots, random.uniform(-1, 1, len(knots)))
     times = np.cumsum((1 + warp) ** exponents)
     sources = (times - times[0]) / (times[-1] - times[0]) * (frames - 1)
-    features[:] = features[sources.round().astype(int)]
+    return sources.round().astype(np.int64)
 
 
 def spec_augment(

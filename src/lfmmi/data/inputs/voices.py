@@ -10,13 +10,16 @@ import numpy as np
 
 from lfmmi.audio.features import FeatureConfig, Matrix
 from lfmmi.audio.filterbank import FilterbankOptions, filter_edges, hertz_to_mel, mel_to_hertz
-from lfmmi.errors import InputError
 from lfmmi.support.arrays import Floats
 
 _WARP_KNOTS = 4  # The warp is linear between so many random shifts.
 _WARP_FADES = 400, 200  # Mels over which it falls to zero at the low end and at the high end.
 _ENVELOPE_MELS = 215  # The envelope has one cosine for each so many mels. The rest is harmonics.
 _RESOLVED_HERTZ = 900, 1300  # Filters show single harmonics up to the first, and none above.
+
+
+def can_change_voice(features: FeatureConfig) -> bool:
+    return features.kind == "fbank" and not features.options.get("use_energy")
 
 
 class VoicePerturbation:
@@ -28,11 +31,6 @@ class VoicePerturbation:
     """
 
     def __init__(self, features: FeatureConfig, warp: float, pitch: float) -> None:
-        if features.kind != "fbank" or features.options.get("use_energy"):
-            raise InputError(
-                "augment.freq_warp and augment.pitch_shift need features.kind=fbank, without "
-                "use_energy. Set both to 0."
-            )
         assert features.dims is not None and features.sample_rate is not None
         options = FilterbankOptions(**{"num_filters": features.dims, **features.options})
         self._warp, self._pitch = warp, pitch

@@ -13,7 +13,6 @@ from typing import Any, Literal
 
 import numpy as np
 
-from lfmmi.data.batching.limits import Integers
 from lfmmi.data.corpus import Corpus, Problems, Split, log_skips
 from lfmmi.data.sources.lhotse.cutsets import fixed_seed
 from lfmmi.data.sources.mixture import load_mixture
@@ -92,9 +91,9 @@ def load_corpus(
         source=_SOURCES.get(feature_kind, "audio"),
     )
     if weights is not None and "train" in request.splits:
-        corpus, sets = load_mixture(load, options, weights, request)
+        corpus = load_mixture(load, options, weights, request)
     else:
-        corpus, sets = load(options, request), None
+        corpus = load(options, request)
     if "train" in wanted and corpus.train is None and not request.problems.errors:
         raise InputError("There is no training data. Set data.train.")
     if unlabeled is not None and "train" in wanted:
@@ -116,7 +115,7 @@ def load_corpus(
             splits_read[name] = split.map_texts(_without_sentence_marks)
     train, val = splits_read.pop("train", None), splits_read.pop("val", None)
     if holds_out and train is not None and val is None:
-        train, val = hold_out(train, fraction, sets)
+        train, val = hold_out(train, fraction)
     if train is not None and train.weights is not None:
         train = train.take(np.flatnonzero(train.weights))
     return replace(
@@ -154,28 +153,26 @@ def _registered_sets(kind: str, options: dict[str, Any]) -> dict[str, Any]:
     return dict(sets)
 
 
-def hold_out(
-    split: Split, fraction: float, sets: Integers | None = None
-) -> tuple[Split, Split | None]:
+def hold_out(split: Split, fraction: float) -> tuple[Split, Split | None]:
     """Divide off about `fraction` for validation: whole speakers, if there are 20 or more.
 
-    The choice does not depend on the run's seed, or on the order of the lines.
-
-    Args:
-        sets: (utterances,) the set that each is from. None loses most of its utterances, as a set
-            of one speaker otherwise could.
+    The choice does not depend on the run's seed, or on the order of the lines. None of the
+    split's sets loses most of its utterances, as a set of one speaker otherwise could.
     """
     if len(split) < 2:
         logger.warning("There are too few utterances to hold any out for validation.")
         return split, None
-    goal = fraction * len(split)
+    goal, sets = fraction * len(split), split.sets
     speakers, speaker_of, sizes = np.unique(
         _hashes(split.speakers), return_inverse=True, return_counts=True
     )
     held = np.zeros(len(split), bool)
     if len(speakers) >= _MIN_SPEAKERS:
         # A speaker with far more utterances than the goal would take too much from training.
-        candidates = np.flatnonzero(sizes <= 2 * goal)
+        is_candidate = sizes <= 2 * goal
+        if sets is not None:
+            is_candidate[speaker_of[sizes[speaker_of] > np.bincount(sets)[sets] / 2]] = False
+        candidates = np.flatnonzero(is_candidate)
         if len(candidates):
             count = np.abs(sizes[candidates].cumsum() - goal).argmin() + 1
             held = np.isin(speaker_of, candidates[:count])

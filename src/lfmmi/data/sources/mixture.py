@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from lfmmi.data.batching.limits import Integers
 from lfmmi.data.corpus import Corpus
 from lfmmi.data.joining import join_splits
 from lfmmi.data.sources.request import Request
@@ -24,14 +23,8 @@ Loader = Callable[[dict[str, Any], Request], Corpus]
 MAX_WEIGHT = 1000
 
 
-def load_mixture(
-    load: Loader, options: dict[str, Any], weights: Any, request: Request
-) -> tuple[Corpus, Integers | None]:
-    """Read the corpus, with each entry of `options["train"]` as a set with its own weight.
-
-    Also returns the (utterances,) number of each training utterance's set, unless errors have
-    been collected.
-    """
+def load_mixture(load: Loader, options: dict[str, Any], weights: Any, request: Request) -> Corpus:
+    """Read the corpus, with each entry of `options["train"]` as a set with its own weight."""
     places = _checked_places(options, weights)
     errors = request.problems.errors
     earlier_errors = len(errors)
@@ -55,8 +48,7 @@ def load_mixture(
         )
         parts.append(replace(part, weights=np.full(len(part), float(weight))))
     train = join_splits(parts, request.problems) if parts else None
-    sets = np.repeat(np.arange(len(parts)), [len(part) for part in parts])
-    return replace(corpora[0], train=train), None if errors else sets
+    return replace(corpora[0], train=train)
 
 
 def _checked_places(options: Mapping[str, Any], weights: Any) -> Sequence[Any]:

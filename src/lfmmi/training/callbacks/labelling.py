@@ -44,7 +44,11 @@ class Labelling(pl.Callback):
             for average, weight in zip(self._average or weights, weights, strict=True)
         ]
         if self._data.labels is None and trainer.max_epochs != 0:
-            self._train_on(label_audio(self._search, self._model, self._data, trainer))
+            labels = label_audio(self._search, self._model, self._data, trainer)
+            if getattr(trainer, "fast_dev_run", False):  # Most have no label, which is no fault.
+                self._data.set_labels(labels)
+            else:
+                self._train_on(labels)
 
     @torch.no_grad()
     def on_before_zero_grad(self, *_: Any) -> None:
@@ -88,8 +92,8 @@ class Labelling(pl.Callback):
         used, hours = data.unlabeled_hours(trained_on=True), data.unlabeled_hours()
         if used < hours * (1 - _MAX_UNUSED_SHARE):
             logger.warning(
-                "%.0f%% of the unlabeled audio is left out: the model heard no word in it, or it "
-                "is longer than loader.max_frames allows.",
+                "%.0f%% of the unlabeled audio is left out: the model heard no word in it, or one "
+                "that its lexicon lacks, or it is longer than loader.max_frames allows.",
                 100 * (1 - used / hours),
             )
 
