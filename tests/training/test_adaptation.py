@@ -19,7 +19,7 @@ from lfmmi.models.checkpoint import load_checkpoint
 from lfmmi.recognizer.searches import make_search
 from lfmmi.training.adaptation import adapter, pseudo_labels
 from lfmmi.training.adaptation.adapter import SpeakerAdapter
-from lfmmi.training.adaptation.perturbation import warp_frequencies
+from lfmmi.training.adaptation.perturbation import perturbed
 from tests.commands import lfmmi, metrics, refusal
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
@@ -110,11 +110,43 @@ def test_silence_does_not_count_as_speech():
     assert segment.speech_seconds == 3  # Two words, and one second of the pause.
 
 
-def test_a_warp_moves_the_middle_filterbanks_and_not_the_ends():
-    ramp = np.arange(41, dtype=np.float32)[None]
-    np.testing.assert_allclose(warp_frequencies(ramp, 0), ramp, atol=1e-5)
-    warped = warp_frequencies(ramp, 0.0125)[0]
-    np.testing.assert_allclose(warped[[0, 6, 20, 36, 40]], [0, 6.5, 20.5, 36.5, 40], atol=1e-5)
+def test_a_word_that_the_model_cannot_spell_is_cut_out():
+    system, _, _ = load("ctc")
+    features = np.arange(900, dtype=np.float32)[:, None]
+    labels = ["XYZ", "AB", "XYZ", "XYZ", "CA", "BC"]
+    words = [Interval(label, start, start + 1) for start, label in enumerate(labels, 1)]
+    heard = Transcription(" ".join(labels), words, [])
+    segments = pseudo_labels.segments_of(system, features, heard)
+    found = [(part.words, *part.features[[0, -1], 0]) for part in segments]
+    assert found == [(["AB"], 200, 299), (["CA", "BC"], 500, 899)]
+
+
+def test_confidences_follow_their_frames_through_the_warps(monkeypatch):
+    monkeypatch.setattr("lfmmi.training.adaptation.perturbation.spec_augment", lambda *_: None)
+    config = load("ctc")[0].features
+    ramp = np.linspace(0, 1, 500, dtype=np.float32)
+    segment = pseudo_labels.Segment(ramp[:, None].repeat(config.dims, 1), ramp, ["AB"], [1, 2], 5)
+    changed = perturbed(segment, config, np.random.default_rng(0))
+    np.testing.assert_allclose(changed.features[:, 0], changed.confidences, atol=1e-4)
+    assert np.abs(changed.confidences - np.linspace(0, 1, len(changed.features))).max() > 0.01
+
+
+def test_adapting_makes_its_own_words_likelier(brief, monkeypatch):
+    monkeypatch.setattr(adapter, "perturbed", lambda segment, *_: segment)
+    system, adapting, features = load("ctc")
+    before = system.network.text_log_prob(system.lang, features, "AB CA")
+    with adapting.adapted_to([features] * 3):
+        assert system.network.text_log_prob(system.lang, features, "AB CA") > before
+
+
+@pytest.mark.parametrize("rate", [50, float("nan")])
+def test_a_run_that_diverges_is_undone(rate, brief, monkeypatch):
+    monkeypatch.setattr(adapter, "LEARNING_RATE", rate)
+    system, adapting, features = load("ctc")
+    before = copy.deepcopy(system.model.state_dict())
+    with adapting.adapted_to([features] * 3) as is_adapted:
+        assert not is_adapted and not changed_weights(system.model, before)
+    assert "lose most of its words" in adapting.why_not
 
 
 def test_each_frame_teaches_by_its_weight():

@@ -15,7 +15,7 @@ from lfmmi.evaluation.passes.step import score_batch
 from lfmmi.recognizer.searches import Search
 from lfmmi.support.arrays import Floats
 from lfmmi.support.progress import progress
-from lfmmi.training.adaptation.adapter import MIN_SPEECH_SECONDS, SpeakerAdapter, check_can_adapt
+from lfmmi.training.adaptation.adapter import SpeakerAdapter, check_can_adapt
 
 logger = logging.getLogger(__name__)
 
@@ -57,10 +57,10 @@ class AdaptingLoop:
                 advance(1)
         if not self.adapted_speakers:
             logger.warning(
-                "%s: no speaker has the %d seconds of speech that adapting needs. If the data does "
-                "not name its speakers, as utt2spk does, each utterance counts as one.",
+                "%s: no speaker was adapted to. For the last, %s. If the data does not name its "
+                "speakers, as utt2spk does, each utterance counts as one.",
                 name,
-                MIN_SPEECH_SECONDS,
+                adapter.why_not,
             )
 
     def barrier(self) -> None:

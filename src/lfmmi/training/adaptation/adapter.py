@@ -15,6 +15,7 @@ import torch
 from torch import Tensor, nn
 
 from lfmmi.errors import InputError
+from lfmmi.metrics.edits import Errors
 from lfmmi.models.base import Model, Outputs
 from lfmmi.models.checkpoint import System
 from lfmmi.models.description import Description
@@ -31,15 +32,16 @@ from lfmmi.training.muon import Muon
 
 MIN_SPEECH_SECONDS = 60
 MAX_SPEECH_SECONDS = 1800  # It bounds the time and memory of one speaker.
-PASSES = 5
+PASSES = 7
 BATCH_SECONDS = 15
-LEARNING_RATE = 0.015  # Muon's at the start, as a share of the size of a typical weight.
+LEARNING_RATE = 0.013  # Muon's at the start, as a share of the size of a typical weight.
 # Masks make the network less sure of itself, which would give the LM too much say in the second
 # pass. Scaling the scores down in the loss makes it learn scores that are so much larger.
-ACOUSTIC_SCALE = 0.7
+ACOUSTIC_SCALE = 0.8
 # Where the LM overrules the audio wrongly, the hypothesis teaches a wrong sound.
 LM_WEIGHT_FACTOR = 0.8
 _LATTICE_BEAM = 6.0
+_CHECKED_SEGMENTS = 4
 
 
 def check_can_adapt(description: Description) -> None:
@@ -60,12 +62,17 @@ def check_can_adapt(description: Description) -> None:
 
 
 class SpeakerAdapter:
-    """Changes a model's weights in place, so nothing else may use the model meanwhile."""
+    """Changes a model's weights in place, so nothing else may use the model meanwhile.
+
+    Attributes:
+        why_not: the reason that the latest speaker was not adapted to, if so.
+    """
 
     def __init__(self, description: Description, search: Search[Any]) -> None:
         check_can_adapt(description)
         assert isinstance(description, System)
         self._system, self._model, self._search = description, description.model, search
+        self.why_not = ""
         if isinstance(config := search.config, GraphConfig):
             # Confidences need a lattice, whatever the second pass does without.
             self._search = search.varied(
@@ -74,23 +81,37 @@ class SpeakerAdapter:
 
     @contextmanager
     def adapted_to(self, utterances: Iterable[Floats]) -> Iterator[bool]:
-        """Within the block the model is adapted, unless there is too little speech: then False.
+        """Within the block the model is adapted, or else it gives False and sets `why_not`.
 
         The outcome depends only on the original weights and `utterances`, each (frames, dims).
         """
         segments = self._labelled(self._take(utterances))
         if sum(segment.speech_seconds for segment in segments) < MIN_SPEECH_SECONDS:
+            self.why_not = (
+                f"there are under {MIN_SPEECH_SECONDS} seconds of speech in words that the model "
+                "can train on"
+            )
             yield False
             return
         weights = _adapted_weights(self._model)
         original = [weight.detach().clone() for weight in weights]
         try:
             self._train(weights, segments)
-            yield True
+            if not (is_adapted := self._still_hears(segments)):
+                self.why_not = "adapting made the model lose most of its words"
+                _restore(weights, original)
+            yield is_adapted
         finally:
-            with torch.no_grad():
-                for weight, value in zip(weights, original, strict=True):
-                    weight.copy_(value)
+            _restore(weights, original)
+
+    def _still_hears(self, segments: list[Segment]) -> bool:
+        """Whether a few segments keep half of their words. A run that diverged loses them."""
+        sample = segments[:: -(-len(segments) // _CHECKED_SEGMENTS)]
+        search, errors = self._search.words_only(), Errors()
+        for segment in sample:
+            heard = search.decode_one(self._system.network.scores(segment.features))
+            errors += Errors.between(segment.words, [word.label for word in heard.words])
+        return errors.total <= errors.length / 2
 
     def _take(self, utterances: Iterable[Floats]) -> list[Floats]:
         """Those to learn from: none if they are too short to be worth a first pass."""
@@ -143,10 +164,8 @@ class SpeakerAdapter:
 
     def _loss(self, segments: list[Segment], random: np.random.Generator) -> Tensor:
         model, device = self._model, self._system.network.device
-        inputs = [
-            perturbed(segment.features, self._system.features, random) for segment in segments
-        ]
-        batch = batch_of(inputs, [segment.transcript for segment in segments]).to(device)
+        segments = [perturbed(segment, self._system.features, random) for segment in segments]
+        batch = batch_of(segments).to(device)
         with torch.autocast(device.type, torch.bfloat16, enabled=has_fast_bf16(device.type)):
             outputs = model.infer(batch)
         weigh_gradients(outputs, [segment.confidences**2 for segment in segments])
@@ -166,6 +185,12 @@ def _adapted_weights(model: Model) -> list[nn.Parameter]:
     return [
         weight for weight in model.parameters() if weight.requires_grad and weight not in pretrained
     ]
+
+
+@torch.no_grad()
+def _restore(weights: Sequence[Tensor], values: Sequence[Tensor]) -> None:
+    for weight, value in zip(weights, values, strict=True):
+        weight.copy_(value)
 
 
 def _typical_size(weights: Sequence[Tensor]) -> float:

@@ -15,12 +15,15 @@ from lfmmi.batch import Batch
 from lfmmi.formats.results import Interval, Transcription
 from lfmmi.graphs.batch import GraphBatch
 from lfmmi.graphs.graph import Graph
+from lfmmi.lang.lang import Lang
 from lfmmi.models.checkpoint import System
 from lfmmi.support.arrays import Floats
 from lfmmi.text.unspaced import join_words
 
 MAX_SEGMENT_SECONDS = 20.0
 _SPEECH_PAUSE_SECONDS = 1.0  # So much of a pause between words counts as speech.
+
+_Part = tuple[float, float, Sequence[Interval]]  # Its start and end in seconds, and its words.
 
 
 @dataclass(frozen=True)
@@ -30,12 +33,13 @@ class Segment:
     Attributes:
         features: (frames, dims)
         confidences: (frames,) that of the word at each frame, and 1 between words.
-        transcript: a numerator or tokens, whichever the model learns from.
+        transcript: the `words` as a numerator or as tokens, whichever the model learns from.
         speech_seconds: its length, without long silences.
     """
 
     features: Floats
     confidences: Floats
+    words: list[str]
     transcript: Graph | list[int]
     speech_seconds: float
 
@@ -50,14 +54,27 @@ def segments_of(system: System, features: Floats, heard: Transcription) -> Itera
             confidences[round(word.start / shift) : round(word.end / shift)] = math.exp(word.score)
     # In a script with no spaces, a search over tokens gives a time to each character.
     join = " ".join if len(heard.words) == len(heard.text.split()) else join_words
-    for start, end, words in _cut_at_pauses(0.0, len(features) * shift, heard.words):
-        text = join([word.label for word in words])
-        if not words or lang.unknown_words(text):
-            continue
-        frames = slice(round(start / shift), round(end / shift))
-        has_graphs = system.model.supervision == "numerators"
-        transcript = lang.numerator(text) if has_graphs else lang.encode(text)
-        yield Segment(features[frames], confidences[frames], transcript, _speech_seconds(words))
+    has_graphs = system.model.supervision == "numerators"
+    for run in _known_runs(lang, len(features) * shift, heard.words):
+        for start, end, words in _cut_at_pauses(*run):
+            labels = [word.label for word in words]
+            frames = slice(round(start / shift), round(end / shift))
+            transcript = lang.numerator(join(labels)) if has_graphs else lang.encode(join(labels))
+            yield Segment(
+                features[frames], confidences[frames], labels, transcript, _speech_seconds(words)
+            )
+
+
+def _known_runs(lang: Lang, seconds: float, words: Sequence[Interval]) -> Iterator[_Part]:
+    """The parts between any words that the search can write but `lang` cannot, as a phrase's."""
+    start, first = 0.0, 0
+    for index, word in enumerate(words):
+        if lang.unknown_words(word.label):
+            if index > first:
+                yield start, word.start, words[first:index]
+            start, first = word.end, index + 1
+    if first < len(words):
+        yield start, seconds, words[first:]
 
 
 def _pauses(words: Sequence[Interval]) -> list[float]:
@@ -69,10 +86,8 @@ def _speech_seconds(words: Sequence[Interval]) -> float:
     return words[-1].end - words[0].start - silence
 
 
-def _cut_at_pauses(
-    start: float, end: float, words: Sequence[Interval]
-) -> Iterator[tuple[float, float, Sequence[Interval]]]:
-    """Yield each part's start, end and words. A cut is at the longest pause near the middle."""
+def _cut_at_pauses(start: float, end: float, words: Sequence[Interval]) -> Iterator[_Part]:
+    """Cut at the longest pause near the middle. Unlike a cut by loudness, it splits no word."""
     if end - start <= MAX_SEGMENT_SECONDS or len(words) < 2:
         yield start, end, words
         return
@@ -84,8 +99,9 @@ def _cut_at_pauses(
     yield from _cut_at_pauses(cut, end, words[last + 1 :])
 
 
-def batch_of(features: Sequence[Floats], transcripts: Sequence[Graph | list[int]]) -> Batch:
-    """`features` are each (frames, dims)."""
+def batch_of(segments: Sequence[Segment]) -> Batch:
+    features = [segment.features for segment in segments]
+    transcripts = [segment.transcript for segment in segments]
     blank = [""] * len(features)
     batch = Batch(
         ids=blank,

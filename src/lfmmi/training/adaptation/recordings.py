@@ -11,7 +11,7 @@ from lfmmi.formats.results import AdaptedTranscription, Transcription
 from lfmmi.models.loading import open_acoustic_model
 from lfmmi.recognizer.recognizer import Recognizer
 from lfmmi.recognizer.searches import Search
-from lfmmi.training.adaptation.adapter import MIN_SPEECH_SECONDS, SpeakerAdapter, check_can_adapt
+from lfmmi.training.adaptation.adapter import SpeakerAdapter, check_can_adapt
 
 logger = logging.getLogger(__name__)
 
@@ -29,14 +29,11 @@ class AdaptingRecognizer(Recognizer):
         self, recording: Recording, search: Search[Any], progress_bar: bool
     ) -> Transcription:
         pieces = (self._extractor(samples, recording.rate) for _, samples in recording.pieces())
-        with SpeakerAdapter(self.description, search).adapted_to(pieces) as is_adapted:
+        adapter = SpeakerAdapter(self.description, search)
+        with adapter.adapted_to(pieces) as is_adapted:
             result = super()._transcribe(recording, search, progress_bar)
         if not is_adapted:
-            logger.warning(
-                "%s: not adapted, since it has under %d seconds of speech.",
-                recording.name,
-                MIN_SPEECH_SECONDS,
-            )
+            logger.warning("%s: not adapted, since %s.", recording.name, adapter.why_not)
             return result
         logger.info("%s: adapted to its speaker.", recording.name)
         return AdaptedTranscription(**vars(result))
