@@ -28,7 +28,12 @@ RECIPE = [
     "model.encoder.dim=256",
     "model.encoder.bottleneck=64",
     "model.encoder.strides=[1,1,1,2,2,2]",
+    "model.xent_regularize=0.1",
     "augment.speeds=[0.9,1.0,1.1]",
+    # The model-labelled audio is made harder by masks, of which the recipe has few.
+    "augment.freq_masks=1",
+    "augment.time_masks_per_second=1.5",
+    "augment.time_warp=0",
     "trainer.check_val_every_n_epoch=100",
     "report_audio=false",
     "logger=csv",

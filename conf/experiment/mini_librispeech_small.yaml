@@ -19,30 +19,36 @@ features:
   normalize: mean  # Of the whole utterance, so the model does not stream.
 augment:
   speeds: [0.9, 0.95, 1.0, 1.05, 1.1]
-  time_masks_per_second: 1.5
+  freq_warp: 70  # This and the next two make more voices out of the corpus's 28.
+  pitch_shift: 5
+  time_warp: 0.6
+  freq_masks: 0  # They blur what the warping teaches.
 loader:
   max_frames: 8000
   allowed_lengths: 24  # oneDNN compiles a kernel for each shape, and remembers only so many.
 model:
+  xent_regularize: 0.04
   encoder:
     dim: 384
     bottleneck: 96
     strides: [1, 1, 1, 1, 1, 1, 2, 2, 2, 2]
     dropout: 0.1
-    front_end: subsampled
+    front_end: pooled
     utterance_mean: true
     semi_orthogonal: false
 optim:
   lr: 6.0e-3
   warmup: 0.03
+  weight_decay: 0.15
 decode:
   lm: corpus
   max_active: 7000
   insertion_penalty: 1.25
-  silence_penalty: 3.0
+  lm_weight: 1.1
+  silence_penalty: 2.0
 save:
   keep_epochs: 3
 trainer:
-  max_epochs: 25
+  max_epochs: 26
   precision: auto
   check_val_every_n_epoch: 5
