@@ -22,12 +22,12 @@ augment:
   freq_warp: 70  # This and the next two make more voices out of the corpus's 28.
   pitch_shift: 5
   time_warp: 0.6
-  freq_masks: 0  # They blur what the warping teaches.
+  freq_masks: 1
+  time_masks_per_second: 1.5
 loader:
   max_frames: 8000
   allowed_lengths: 24  # oneDNN compiles a kernel for each shape, and remembers only so many.
 model:
-  xent_regularize: 0.04
   encoder:
     dim: 384
     bottleneck: 96
