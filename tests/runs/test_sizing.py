@@ -32,6 +32,7 @@ def test_a_given_size_is_kept():
 )
 def test_a_small_corpus_of_speech_gets_more_epochs(kind, minutes, epochs):
     data = SimpleNamespace(features=FeatureConfig(kind), training_frames=minutes * 6000)
+    data.corpus = SimpleNamespace(unlabeled=None)
     assert automatic_epochs(data) == epochs
 
 

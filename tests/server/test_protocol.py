@@ -161,9 +161,10 @@ def test_the_pause_that_ends_a_sentence_is_a_setting(start_server):
     assert texts(recognize(address, pcm("AB CA", " BC AB"))) == ["AB CA BC AB"]
 
 
-def test_a_search_with_no_confidences_still_fills_them_in(start_server):
+def test_a_greedy_search_gives_confidences_too(start_server):
     address = start_server(tone_recognizer(method="greedy"))
-    assert [word["conf"] for word in timed_words(recognize(address, pcm("AB CA")))] == [1, 1]
+    words = timed_words(recognize(address, pcm("AB CA")))
+    assert [0.9 < word["conf"] < 1 for word in words] == [True, True]
 
 
 def test_asterisk_s_handshake_and_its_hanging_up_after_eof(address):

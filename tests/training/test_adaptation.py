@@ -32,6 +32,7 @@ def brief(monkeypatch):
     """Three utterances of the tones are enough speech, and one is not."""
     monkeypatch.setattr(adapter, "MIN_SPEECH_SECONDS", 1.2)
     monkeypatch.setattr(adapter, "PASSES", 2)
+    monkeypatch.setattr(adapter, "LEARNING_RATE", 0.002)  # These tiny models are fragile.
 
 
 def load(kind):

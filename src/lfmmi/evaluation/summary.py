@@ -162,7 +162,7 @@ def notes(metrics: Metrics) -> list[str]:
 def _adaptation_note(metrics: Metrics) -> str:
     adapted, total = len(metrics["adapted_speakers"]), metrics["speaker_count"]
     if not adapted:
-        return "Not adapted, since no speaker has enough speech."
+        return "Not adapted to any speaker."
     note = f"Adapted to {adapted:,} of {counted(total, 'speaker')}, with no transcripts."
     return note if adapted == total else f"{note} The rest have too little speech."
 

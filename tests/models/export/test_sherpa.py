@@ -14,6 +14,7 @@ from lfmmi.decoding.graph.decoder import GraphDecoder
 from lfmmi.decoding.graph.static import build_static_graph
 from lfmmi.decoding.graph.store import DecodingGraph
 from lfmmi.lang import Lang, LangConfig, estimate_lm
+from lfmmi.metrics.edits import Errors
 from lfmmi.models.checkpoint import load_checkpoint, save_checkpoint
 from lfmmi.models.export.check import relative_error, synthetic_audio
 from lfmmi.models.export.sherpa_calls import streamed_scores
@@ -47,17 +48,6 @@ def test_a_ctc_model_of_whole_utterances_gives_our_words(tmp_path):
 
 
 @pytest.mark.slow
-def test_a_ctc_model_that_streams_gives_our_words(tmp_path):
-    system = trained(KINDS["ctc"][0], FEATURES | {"normalize": "running_mean"}, {})
-    folder = export(system, tmp_path)
-    samples, rate = soundfile.read(AUDIO, dtype="float32")
-    padded = np.pad(samples, (0, rate))  # As `streamed_words` pads it.
-    ours = lfmmi.load(tmp_path / "model.ckpt").transcribe(padded, sample_rate=rate).text.split()
-    assert ours[:1] == ["AB"]
-    assert streamed_words(folder, system.features, [(samples, rate)]) == [ours]
-
-
-@pytest.mark.slow
 def test_streamed_scores_are_those_of_the_whole_utterance(tmp_path):
     system = random_system({"kind": "ctc", "encoder": TDNNF}, replace(FBANK, dither=0.0))
     folder = export(system, tmp_path)
@@ -72,15 +62,27 @@ def test_streamed_scores_are_those_of_the_whole_utterance(tmp_path):
 @pytest.mark.slow
 @pytest.mark.xdist_group("demo")
 def test_the_demos_chain_model_gives_our_words_through_its_graph(demo, tmp_path):
-    commands.lfmmi("export", demo / "final.ckpt", tmp_path, "--format=sherpa-onnx", "--int8")
+    assert_our_words(demo, tmp_path, "--int8")
+
+
+@pytest.mark.slow
+def test_the_demos_ctc_model_gives_our_words(tmp_path):
+    # After the demo's ten epochs, CTC is so unsure of its spaces that our own dither moves them.
+    commands.lfmmi("train", "model=ctc", "trainer.max_epochs=22", f"run_dir={tmp_path}/run")
+    assert_our_words(tmp_path / "run", tmp_path / "out")
+
+
+def assert_our_words(demo, folder, *options):
+    """Offline and streaming, but for at most 1% of the words."""
+    commands.lfmmi("export", demo / "final.ckpt", folder, "--format=sherpa-onnx", *options)
     paths = sorted(demo.glob("cache/*/test-*/*.wav"))
     audio = [soundfile.read(path, dtype="float32") for path in paths]
     recognizer = lfmmi.load(demo / "final.ckpt")
     ours = [recognizer.transcribe(path).text.split() for path in paths]
     assert sum(map(len, ours)) > 300
     for run in (offline_words, streamed_words):
-        found = run(tmp_path, load_checkpoint(demo / "final.ckpt").features, audio)
-        assert sum(words != expected for words, expected in zip(found, ours, strict=True)) <= 3
+        found = run(folder, load_checkpoint(demo / "final.ckpt").features, audio)
+        assert sum(map(Errors.between, ours, found), Errors()).rate <= 1
 
 
 @pytest.mark.parametrize(
