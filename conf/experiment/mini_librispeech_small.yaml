@@ -44,8 +44,8 @@ decode:
   lm: corpus
   max_active: 7000
   insertion_penalty: 1.25
-  lm_weight: 1.1
-  silence_penalty: 2.0
+  lm_weight: 0.95
+  silence_penalty: 1.0
 save:
   keep_epochs: 3
 trainer:

@@ -16,6 +16,7 @@ model:
     utterance_mean: false
 decode:
   max_active: 4000  # A wider search costs more, and finds almost no better words.
+  lm_weight: 1.1
   silence_penalty: 0.7
 trainer:
   max_epochs: 25
