@@ -213,6 +213,19 @@ def test_a_live_client_goes_before_those_that_are_ahead_of_real_time():
     assert order == ["file", "live", "file", "file", "file", "file"]
 
 
+def test_a_live_client_that_catches_up_after_a_stall_is_not_ahead(monkeypatch):
+    now, pace = [100.0], Pace()
+    monkeypatch.setattr("lfmmi.server.workers.monotonic", lambda: now[0])
+    pace.count(0.2, waited=0)
+    now[0] += 10
+    for _ in range(50):
+        pace.count(0.2, waited=0)
+        assert not pace.is_ahead
+    for _ in range(50):
+        pace.count(0.2, waited=0)
+    assert pace.is_ahead
+
+
 def test_a_client_is_ahead_until_the_server_has_to_wait_for_it(monkeypatch):
     now, pace = [100.0], Pace()
     monkeypatch.setattr("lfmmi.server.workers.monotonic", lambda: now[0])

@@ -16,6 +16,9 @@ from typing import TypeVar
 Result = TypeVar("Result")
 
 _BURST_SECONDS = 2.0  # How much audio a live client may deliver at once, after a delay.
+# After a stall, every live client has a backlog. Were they all taken to be ahead, they would get
+# too few threads ever to catch up. So a client may make up for so much of the time that has passed.
+_BACKLOG_SECONDS = 60.0
 _LIVE_SPEED = 1.25  # Above 1, so that a client that has caught up is soon live again.
 _REST_RATIO = 3  # Phrase lists get a quarter of one thread's time.
 
@@ -25,12 +28,14 @@ class Pace:
 
     def __init__(self) -> None:
         self.is_ahead = False
-        self._due = 0.0  # When a live client could have sent as much audio as this one has.
+        # When a live client could have sent as much audio as this one has.
+        self._due: float | None = None
 
     def count(self, seconds: float, waited: float) -> None:
         """Count a message of so many seconds of audio, for which the server `waited` so long."""
         now = monotonic()
-        due = max(self._due, now) + seconds / _LIVE_SPEED
+        start = now if self._due is None else max(self._due, now - _BACKLOG_SECONDS)
+        due = start + seconds / _LIVE_SPEED
         self._due = min(due, now + 2 * _BURST_SECONDS)
         # On a busy server even a file is read slowly, but its next message is always there.
         has_more = waited < seconds / 4
