@@ -38,17 +38,12 @@ def overlaps(utterances: Iterable[Audio], others: Iterable[Audio]) -> NDArray[np
     taken = defaultdict(list)
     for stretch in foreign:
         taken[names.get(stretch.source, stretch.source)].append(stretch)
-    return np.array(
-        [
-            any(
-                _overlap(stretch, other)
-                for stretch in stretches
-                for other in taken.get(names.get(stretch.source, stretch.source), ())
-            )
-            for stretches in own
-        ],
-        bool,
-    )
+
+    def is_taken(stretch: _Stretch) -> bool:
+        name = names.get(stretch.source, stretch.source)
+        return any(_overlap(stretch, other) for other in taken.get(name, ()))
+
+    return np.array([any(map(is_taken, stretches)) for stretches in own], bool)
 
 
 def _overlap(stretch: _Stretch, other: _Stretch) -> bool:
