@@ -96,9 +96,9 @@ def test_tensor_version():
         assert torch_compat.tensor_version(torch.ones(2)) == 0
 
 
-def test_scale_all():
+def test_foreach():
     tensors = [torch.ones(2), torch.ones(1, 3)]
-    torch_compat.scale_all(tensors, torch.tensor(0.5))
+    torch_compat.foreach.mul_(tensors, torch.tensor(0.5))
     assert [each.sum().item() for each in tensors] == [1, 1.5]
 
 

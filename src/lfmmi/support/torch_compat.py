@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -12,6 +13,17 @@ from torch.nn.modules.batchnorm import _BatchNorm
 AnyBatchNorm = _BatchNorm  # The base of every kind, synchronised or not.
 # What `pack_padded_sequence` and `pad_packed_sequence` call, as a `TorchFunctionMode` sees them.
 PACK_SEQUENCES, PAD_SEQUENCES = torch._pack_padded_sequence, torch._pad_packed_sequence
+# Each does its namesake's work on every tensor of a list. A GPU needs only a few launches for it.
+foreach = SimpleNamespace(
+    add_=torch._foreach_add_,
+    addcdiv_=torch._foreach_addcdiv_,
+    div=torch._foreach_div,
+    lerp=torch._foreach_lerp,
+    lerp_=torch._foreach_lerp_,
+    mul=torch._foreach_mul,
+    mul_=torch._foreach_mul_,
+    sqrt=torch._foreach_sqrt,
+)
 
 
 def backward_retains_graph() -> bool:
@@ -22,12 +34,6 @@ def backward_retains_graph() -> bool:
 def tensor_version(tensor: Tensor) -> int:
     """A number that rises when `tensor` is changed in place. Inference tensors keep none: 0."""
     return 0 if tensor.is_inference() else tensor._version
-
-
-def scale_all(tensors: list[Tensor], factor: Tensor) -> None:
-    """Multiply each by `factor` () in place: on a GPU, in a few launches and with no wait."""
-    if tensors:
-        torch._foreach_mul_(tensors, factor)
 
 
 def uncoalesced_entries(sparse: Tensor) -> tuple[Tensor, Tensor]:

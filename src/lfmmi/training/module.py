@@ -27,7 +27,7 @@ from lfmmi.models.migrations import migrate
 from lfmmi.recognizer.searches import Search, make_search
 from lfmmi.support.distributed import gathered
 from lfmmi.support.settings import check_integer
-from lfmmi.support.torch_compat import scale_all
+from lfmmi.support.torch_compat import foreach
 from lfmmi.training import compat
 from lfmmi.training.callbacks.averaging import EpochAveraging
 from lfmmi.training.callbacks.labelling import Labelling
@@ -238,7 +238,8 @@ class SpeechModule(pl.LightningModule):
             frames = self._update.reduce(self.device, trainer.world_size, self.wants_to_stop)
             # DDP has averaged the gradients.
             scale = trainer.world_size / (frames.clamp(min=1) * _LOSS_SCALE)
-            scale_all(self._gradients(), scale.float())
+            if gradients := self._gradients():
+                foreach.mul_(gradients, scale.float())
 
     def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
         update, self._update = self._update, Update()

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from lfmmi.support.torch_compat import foreach
 from lfmmi.training.hardware import has_fast_bf16
 
 # Each maps the singular values by x -> ax + bx^3 + cx^5. The first is the minimax fit to 1 over
@@ -47,36 +48,53 @@ class Muon(torch.optim.Optimizer):
             loss = None if closure is None else closure()
         with torch.no_grad():
             for group in self.param_groups:
-                by_shape = defaultdict(list)
-                for parameter in group["params"]:
-                    if parameter.grad is not None:
-                        parameter.mul_(1 - group["lr"] * group["weight_decay"])
-                        by_shape[parameter.shape].append(parameter)
-                for shape, parameters in by_shape.items():
-                    (self._muon if len(shape) > 1 else self._adam)(parameters, group)
+                self._update(group)
         return loss
 
+    def _update(self, group: dict[str, Any]) -> None:
+        trained = [parameter for parameter in group["params"] if parameter.grad is not None]
+        if not trained:
+            return
+        foreach.mul_(trained, 1 - group["lr"] * group["weight_decay"])
+        vectors, matrices_by_shape = [], defaultdict(list)
+        for parameter in trained:
+            if parameter.dim() > 1:
+                matrices_by_shape[parameter.shape].append(parameter)
+            else:
+                vectors.append(parameter)
+        for matrices in matrices_by_shape.values():
+            self._muon(matrices, group)
+        if vectors:
+            self._adam(vectors, group)
+
     def _muon(self, parameters: list[Any], group: dict[str, Any]) -> None:
+        """The parameters have one shape, so they are orthogonalised as a batch."""
         first, momentum = parameters[0], group["momentum"]
-        directions = first.new_empty(len(parameters), *first.shape)
-        for parameter, direction in zip(parameters, directions, strict=True):
-            average = self._average(parameter, "exp_avg").lerp_(parameter.grad, 1 - momentum)
-            torch.lerp(parameter.grad, average, momentum, out=direction)
-        matrices = directions.flatten(2)
-        updates = orthogonalize(matrices.to(_quick_dtype(first)))
+        gradients = [parameter.grad for parameter in parameters]
+        averages = [self._average(parameter, "exp_avg") for parameter in parameters]
+        foreach.lerp_(averages, gradients, 1 - momentum)
+        matrices = torch.stack(foreach.lerp(gradients, averages, momentum)).flatten(2)
+        updates = orthogonalize(matrices.to(_quick_dtype(first))).to(first.dtype)
         rate = group["lr"] * _ADAM_RMS * max(matrices.shape[1:]) ** 0.5
-        for parameter, update in zip(parameters, updates.to(first.dtype), strict=True):
-            parameter.sub_(update.view_as(parameter), alpha=rate)
+        foreach.add_(parameters, updates.unflatten(2, first.shape[1:]).unbind(), alpha=-rate)
 
     def _adam(self, parameters: list[Any], group: dict[str, Any]) -> None:
         first, second = group["betas"]
-        for parameter in parameters:
-            gradient, state = parameter.grad, self.state[parameter]
-            step = state["step"] = state.get("step", 0) + 1
-            mean = self._average(parameter, "exp_avg").lerp_(gradient, 1 - first)
-            square = self._average(parameter, "exp_avg_sq").lerp_(gradient.square(), 1 - second)
-            spread = square.div(1 - second**step).sqrt_().add_(group["eps"])
-            parameter.addcdiv_(mean, spread, value=-group["lr"] / (1 - first**step))
+        steps = [self._next_step(parameter) for parameter in parameters]
+        gradients = [parameter.grad for parameter in parameters]
+        means = [self._average(parameter, "exp_avg") for parameter in parameters]
+        squares = [self._average(parameter, "exp_avg_sq") for parameter in parameters]
+        foreach.lerp_(means, gradients, 1 - first)
+        foreach.lerp_(squares, foreach.mul(gradients, gradients), 1 - second)
+        spreads = foreach.sqrt(foreach.div(squares, [1 - second**step for step in steps]))
+        foreach.add_(spreads, group["eps"])
+        rates = [-group["lr"] / (1 - first**step) for step in steps]
+        foreach.addcdiv_(parameters, means, spreads, rates)
+
+    def _next_step(self, parameter: Tensor) -> int:
+        state = self.state[parameter]
+        state["step"] = state.get("step", 0) + 1
+        return state["step"]
 
     def _average(self, parameter: Tensor, name: str) -> Tensor:
         state = self.state[parameter]
