@@ -5,46 +5,17 @@ import logging
 import os
 import re
 import shlex
-import sys
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 import yaml
-from hydra.core.hydra_config import HydraConfig
 from hydra.experimental.callback import Callback
 
-from lfmmi import InputError
-from lfmmi.cli.exit_status import report_errors
 from lfmmi.cli.hydra.config import compose
 from lfmmi.cli.hydra.launch import launch
 from tests.commands import refusal
 
-FILES = {
-    "mine/other.yaml": "defaults: [train, _self_]\nseed: 7",
-    "mine/experiment/mine.yaml": "# @package _global_\nseed: 8",
-    "mine/experiment/headless.yaml": "seed: 8",
-    "mine/experiment/tune.yaml": "# @package _global_\nfinetune_from: a.ckpt\ndecode: {beam: 15.0}",
-    "mine/typo.yaml": "defaults: [train, _self_]\nsede: 7",
-    "mine/grid.yaml": """
-defaults: [train, _self_]
-hydra:
-  mode: MULTIRUN
-  sweeper:
-    params:
-      seed: 3,4
-      loader.max_frames: 99
-""",
-    "mine/template.yaml": """
-defaults: [train, _self_]
-paths: {output: "${hydra:runtime.output_dir}"}
-run_dir: ${paths.output}/run
-""",
-    "alone/train.yaml": "seed: 9\nrun_dir: here",
-    "alone/second.yaml": "seed: 10\nrun_dir: there",
-}
 PICKLING = "+hydra.callbacks.save._target_=hydra.experimental.callbacks.PickleJobInfoCallback"
-OPTUNA = "-m hydra/sweeper=optuna hydra.sweeper.sampler.seed=0"
 
 
 class Events(Callback):
@@ -56,49 +27,6 @@ class Events(Callback):
         return lambda job_return=None, **_: Events.seen.append(
             f"{name} {job_return.status.name}" if job_return else name
         )
-
-
-@pytest.fixture
-def run(tmp_path, monkeypatch, capsys):
-    """Runs a command line. The stub refuses seed 13, and is least at a learning rate of 0.3."""
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sys, "path", list(sys.path))
-    monkeypatch.setattr(logging.root, "handlers", [])  # pytest's own would hide a repetition.
-    for name, text in FILES.items():
-        Path(name).parent.mkdir(exist_ok=True)
-        Path(name).write_text(text)
-    jobs = []
-
-    def work(settings):
-        if settings.get("seed") == 13:
-            raise InputError("Unlucky.")
-        hydra = HydraConfig.get()
-        seen = {"cwd": os.getcwd(), "output": hydra.runtime.output_dir, "env": dict(os.environ)}
-        jobs.append(SimpleNamespace(**settings, **seen, settings=settings))
-        logging.getLogger("lfmmi.stub").info("A message.")
-        logging.getLogger("lfmmi.stub").debug("A detail.")
-        return (settings["optim"]["lr"] - 0.3) ** 2 if "optim" in settings else None
-
-    def run(line, status=0, name="train", conf=None):
-        jobs.clear()
-        assert report_errors(lambda: launch(name, shlex.split(line), "", conf, work)) == status
-        out, err = capsys.readouterr()
-        assert "Traceback" not in err
-        return SimpleNamespace(jobs=list(jobs), out=out, err=err)
-
-    yield run
-    for logger in logging.root.manager.loggerDict.values():
-        if isinstance(logger, logging.Logger):
-            logger.disabled = False
-    logging.getLogger("lfmmi.stub").setLevel(logging.NOTSET)
-
-
-@pytest.fixture
-def optuna(monkeypatch):
-    import optuna
-
-    # Its handler keeps the stderr of the first test that imports it.
-    monkeypatch.setattr(logging.getLogger(optuna.__name__), "handlers", [])
 
 
 def made():
@@ -426,36 +354,10 @@ def test_hydras_own_log_file_and_full_detail(run):
         ("-m model=glob(z*)", "no job to run"),
         ("-m hydra.job.name=a,b", "Sweeping over Hydra's configuration"),
         ("-m seed=1,2 hydra.sweep.subdir=same", "share a folder"),
-        (f"{OPTUNA} sed=interval(1,2)", "Did you mean seed?"),
+        ("-m hydra/sweeper=optuna sed=interval(1,2)", "Did you mean seed?"),
     ],
 )
 def test_a_mistake_gets_one_line_and_leaves_nothing(run, line, message):
     done = run(line, 1)
     assert message in done.err and done.err.count("\n") == 1
     assert not done.jobs and not made()
-
-
-def test_optuna_minimises_what_the_job_returns(run, optuna):
-    jobs = run(f"{OPTUNA} hydra.sweeper.n_trials=4 optim.lr=interval(0,1) run_dir=a").jobs
-    rates = [job.optim["lr"] for job in jobs]
-    found = yaml.safe_load(Path("a/optimization_results.yaml").read_text())
-    best = min(rates, key=lambda rate: abs(rate - 0.3))
-    assert len(set(rates)) == 4 and found["best_params"] == {"optim.lr": best}
-    assert found["best_value"] == (best - 0.3) ** 2
-    assert [Path(job.run_dir).parent.name for job in jobs] == ["a"] * 4
-
-
-def test_trials_with_the_same_values_have_folders_of_their_own(run, optuna):
-    jobs = run(f"{OPTUNA} hydra.sweep.dir=a hydra.sweeper.n_trials=2 optim.lr=choice(0.3)").jobs
-    assert len({job.run_dir for job in jobs}) == 2
-    assert {Path(job.run_dir).parent.name for job in jobs} == {"a"}
-
-
-def test_a_database_that_optuna_cannot_use_is_refused(run, monkeypatch):
-    monkeypatch.setattr("lfmmi.cli.hydra.sweep.version", lambda name: "2.0")
-    assert "sqlalchemy<2" in run(f"{OPTUNA} hydra.sweeper.storage=sqlite:///study.db", 1).err
-
-
-def test_a_trial_without_a_value_ends_the_study(run, optuna):
-    done = run(f"{OPTUNA} hydra.sweeper.n_jobs=1 checkpoint=choice(a,b)", 1, name="evaluate")
-    assert "gave the sweeper no value" in done.err and len(done.jobs) == 1
