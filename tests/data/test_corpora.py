@@ -24,6 +24,8 @@ from lfmmi.data.sources.corpora.digits import audio_folder, word_times
 from lfmmi.data.sources.corpora.download import fetch, partial_path, unpacked
 from lfmmi.data.sources.load import load_corpus
 from lfmmi.errors import InputError
+from lfmmi.training.config import SystemConfig
+from lfmmi.training.preparation import new_lang, with_corpus_files
 from tests.data.miniatures import write_an4, write_librispeech
 
 CONF = Path(__file__).parents[2] / "conf" / "data"
@@ -170,6 +172,22 @@ def test_librispeech_keeps_its_ids_and_follows_its_files(tmp_path):
     assert list(changed.texts) == ["NEW WORDS"]
     with pytest.raises(InputError, match="train-clean-5: no such part"):
         load("mini_librispeech", tmp_path, root=root)
+
+
+def test_only_a_run_that_needs_librispeechs_lexicon_or_lm_hears_that_it_is_missing(
+    tmp_path, caplog
+):
+    root = tmp_path / "LibriSpeech"
+    write_librispeech(root, ["train-clean-5", "dev-clean-2"], utterances=2)
+    lexicon = (root / "lm/librispeech-lexicon.txt").rename(tmp_path / "mine.txt")
+    shutil.rmtree(root / "lm")
+    corpus = load("mini_librispeech", tmp_path, root=root)
+    new_lang(SystemConfig.parse({"lang": {"lexicon": str(lexicon)}}), corpus)
+    assert "openslr" not in caplog.text
+    new_lang(SystemConfig.parse({}), corpus)
+    assert "There is no librispeech-lexicon.txt" in caplog.text
+    with pytest.raises(InputError, match=r"There is no 3-gram.* It is at openslr.org/11"):
+        with_corpus_files({"lm": "corpus"}, corpus)
 
 
 def test_any_folder_under_librispeechs_root_is_a_part(tmp_path):

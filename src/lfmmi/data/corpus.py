@@ -187,6 +187,8 @@ class Corpus:
 
     Attributes:
         unlabeled: audio for the model to label. It has no texts, and is not one of `splits()`.
+        missing_files: for a "lexicon" or "word_lm" that the corpus should have and lacks, where
+            to get it. It is said only to a run that needs the file.
     """
 
     train: Split | None = None
@@ -197,6 +199,7 @@ class Corpus:
     denominator: Graph | None = None
     num_classes: int | None = None
     unlabeled: Split | None = None
+    missing_files: Mapping[str, str] = field(default_factory=dict)
 
     def splits(self) -> dict[str, Split]:
         """Those that are present, by name: "train", "val", then the test sets."""

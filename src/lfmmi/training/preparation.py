@@ -215,8 +215,11 @@ def new_lang(
     units = options.get("units", "auto")
     wants_phones = units == "phones" or (mmi and units == "auto")
     has_own = options.get("lexicon") or options.get("sentencepiece_model")
-    if wants_phones and corpus.lexicon and not has_own:
-        options["lexicon"] = str(corpus.lexicon)
+    if wants_phones and not has_own:
+        if corpus.lexicon:
+            options["lexicon"] = str(corpus.lexicon)
+        elif absence := corpus.missing_files.get("lexicon"):
+            logger.warning("%s Put it there, or give another as lang.lexicon.", absence)
     lang_config = configured(LangConfig, "lang", options)
     texts = corpus.train.texts
     normalize = normalize_text if normalized else None
@@ -241,7 +244,10 @@ def with_corpus_files(decode: Settings, corpus: Corpus) -> dict[str, Any]:
     decode = dict(decode)
     if decode.get("lm") == "corpus":
         if corpus.word_lm is None:
-            raise InputError("decode.lm=corpus, but this corpus has no LM. Give an ARPA file.")
+            remedy = "Give an ARPA file."
+            if absence := corpus.missing_files.get("word_lm"):
+                remedy = f"{absence} Put it there, or give another ARPA file."
+            raise InputError(f"decode.lm=corpus, but this corpus has no LM. {remedy}")
         decode["lm"] = corpus.word_lm
     files = {
         key: str(Path(str(decode[key])).absolute())

@@ -1,7 +1,6 @@
 """`data=librispeech` and `data=mini_librispeech`, read in the layout that they come in."""
 
 import hashlib
-import logging
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -30,8 +29,6 @@ from lfmmi.files.strings import Strings
 from lfmmi.files.text import read_lines
 from lfmmi.support.progress import progress
 from lfmmi.support.settings import check_choice, configured
-
-logger = logging.getLogger(__name__)
 
 LEXICON = "librispeech-lexicon.txt"
 LMS = (
@@ -83,13 +80,20 @@ def load_librispeech(options: dict[str, Any], request: Request) -> Corpus:
         splits = [read_part(name, root / part, request.problems) for part in names]
         return join_splits(splits, request.problems)
 
-    lexicon = _official_file(root, LEXICON, "lang.lexicon")
+    names = {"lexicon": LEXICON, "word_lm": given.lm}
+    files = {key: _official_file(root, name) for key, name in names.items()}
+    lexicon = files["lexicon"]
     return Corpus(
         read("train", parts["train"]) if parts["train"] else None,
         read("val", parts["val"]) if parts["val"] else None,
         {part: read(part, [part]) for part in parts["test"]},
         lexicon=None if lexicon is None else _with_unknown_word(lexicon, folder),
-        word_lm=_official_file(root, given.lm, "decode.lm"),
+        word_lm=files["word_lm"],
+        missing_files={
+            key: f"There is no {name} in {root / 'lm'}. It is at openslr.org/11."
+            for key, name in names.items()
+            if files[key] is None
+        },
     )
 
 
@@ -160,12 +164,10 @@ def _download(given: LibriSpeechOptions, parts: list[str]) -> Path:
     return root
 
 
-def _official_file(root: Path, name: str, setting: str) -> Path | None:
+def _official_file(root: Path, name: str) -> Path | None:
     for folder in (root / "lm", root, root.parent / "lm", root.parent):
         if (folder / name).is_file():
             return folder / name
-    message = "There is no %s in %s. Unless %s gives another, get it from openslr.org/11."
-    logger.warning(message, name, root / "lm", setting)
     return None
 
 
