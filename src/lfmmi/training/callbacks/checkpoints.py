@@ -88,8 +88,8 @@ class Checkpointer(pl.callbacks.Checkpoint):
         self.config = config
         self.last = directory / "last.ckpt"
         self._interruptions = interruptions
-        self._seconds = _seconds(max_time)
-        self._deadline = math.inf
+        # Preparing and labelling the data count too, as they do towards a cluster's time limit.
+        self._deadline = time.monotonic() + _seconds(max_time)
         self._step_before = 0
         self._saved_step = -1
 
@@ -112,7 +112,6 @@ class Checkpointer(pl.callbacks.Checkpoint):
 
     def on_train_start(self, trainer: pl.Trainer, *_: Any) -> None:
         self._interruptions.deferred = True
-        self._deadline = time.monotonic() + self._seconds
         self._saved_step = trainer.global_step or -1
 
     def on_load_checkpoint(self, trainer: pl.Trainer, _: Any, checkpoint: dict[str, Any]) -> None:
