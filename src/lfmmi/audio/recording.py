@@ -40,12 +40,13 @@ class Recording:
     Attributes:
         length: in samples.
         channels: how many the audio has.
+        channel: the one that is read, or None for their mean.
     """
 
     def __init__(
         self, audio: AudioLike, sample_rate: int | None = None, channel: int | None = None
     ) -> None:
-        self.name, self._channel = "The audio", channel
+        self.name, self.channel = "The audio", channel
         self._array: Samples | None = None
         self._piped: bytes | None = None
         self._kept: list[Samples] | None = None
@@ -89,7 +90,7 @@ class Recording:
 
     def samples(self) -> Samples:
         """(samples,) all of it."""
-        return mono(np.concatenate(list(self._chunks())).T, self._channel, self.name)
+        return mono(np.concatenate(list(self._chunks())).T, self.channel, self.name)
 
     def pieces(self) -> Iterator[tuple[float, Samples]]:
         """Yield each piece's start in seconds and its samples, cutting at pauses."""
@@ -101,7 +102,7 @@ class Recording:
                 unwanted = min(first - offset, len(held))
                 held, offset = np.concatenate([held[unwanted:], chunk]), offset + unwanted
             part = held[first - offset : end - offset]
-            yield first / self.rate, mono(part.T, self._channel, self.name)
+            yield first / self.rate, mono(part.T, self.channel, self.name)
 
     @property
     def _block(self) -> int:

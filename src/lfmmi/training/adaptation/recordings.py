@@ -32,8 +32,11 @@ class AdaptingRecognizer(Recognizer):
         adapter = SpeakerAdapter(self.description, search)
         with adapter.adapted_to(pieces) as is_adapted:
             result = super()._transcribe(recording, search, progress_bar)
+        name = recording.name
+        if recording.channel is not None:
+            name += f", channel {recording.channel}"
         if not is_adapted:
-            logger.warning("%s: not adapted, since %s.", recording.name, adapter.why_not)
+            logger.warning("%s: not adapted, since %s.", name, adapter.why_not)
             return result
-        logger.info("%s: adapted to its speaker.", recording.name)
+        logger.info("%s: adapted to its speaker.", name)
         return AdaptedTranscription(**vars(result))
