@@ -117,7 +117,7 @@ class _Total(torch.autograd.Function):
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None, None]:
         total, occupancy = take_state(ctx)
         # The upstream gradient of an infinite total is often NaN.
-        scale = upstream.masked_fill(~total.to(upstream.dtype).isfinite(), 0)
+        scale = upstream.where(total.to(upstream.dtype).abs() < torch.inf, 0)
         if not ctx.time_major or isinstance(occupancy, CompactOccupancy):
             return occupancy.scaled(scale), None, None
         batch, frames, classes = ctx.shape

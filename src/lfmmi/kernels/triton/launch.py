@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -43,15 +44,17 @@ class Kernel:
     def repeat(
         self, count: int, grid: tuple[int, int, int], device: torch.device, *args: Any
     ) -> None:
-        """Launch `count` times, with 0, 1, 2, ... as the last argument."""
+        """Launch `count` times, at least once, with 0, 1, 2, ... as the last argument."""
         with _running_on(device):
-            compiled = None
-            for index in range(count):
-                if compiled is None:  # The interpreter always comes here.
-                    compiled = self.jit[grid](*args, index, **self.options)
-                else:
-                    # This skips Triton's search for the kernel that fits the arguments.
-                    compiled[grid](*args, index)
+            compiled = self.jit[grid](*args, 0, **self.options)
+            if compiled is None:  # The interpreter compiles nothing.
+                launch = partial(self.jit[grid], **self.options)
+            else:
+                # Finding the kernel and the stream anew would take longer than a frame does.
+                stream = triton.runtime.driver.active.get_current_stream(device.index)
+                launch = partial(compiled[grid], stream=stream)
+            for index in range(1, count):
+                launch(*args, index)
 
 
 def kernel(*, warps: int) -> Callable[[Callable[..., None]], Kernel]:

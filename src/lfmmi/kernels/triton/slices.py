@@ -10,7 +10,6 @@ the rows, which the kernel then adds up.
 
 from __future__ import annotations
 
-from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,13 +19,13 @@ from lfmmi.kernels.interface import LeakyHmm
 
 LANES = 32  # utterances side by side
 ROWS = 16  # states in a slice
-DEPTH = 8  # arcs of each that are gathered at once
+DEPTH = 16  # arcs of each that are gathered at once
 ENTRIES = 64  # (class, state) pairs that a program of the occupancy adds at once
 MAX_PARTS = 128  # programs that share one frame of one block in one direction
 GAIN = 2.0**64  # Emissions are scaled up by this, to use the upper half of float32's range.
 
 _TINY = float(np.finfo(np.float32).tiny)
-_SLICE_COST, _HUB_COST = 2, 4  # The fixed cost of each, apart from its arcs, in tiles.
+_SLICE_COST, _HUB_COST = 2, 2  # The fixed cost of each, apart from its arcs, in tiles.
 _MAX_GROWTH = 8  # A graph that splitting enlarges more than this is better off in the log domain.
 _MAX_FLOOR = 1e-4  # With a higher floor most utterances would have to be computed again.
 
@@ -87,7 +86,7 @@ def slice_denominator(hmm: LeakyHmm) -> tuple[Slices, Scales] | None:
         return None
 
     states = len(split.pi)
-    parts = min(MAX_PARTS, -(-states // (2 * ROWS)))
+    parts = min(MAX_PARTS, -(-states // ROWS))
     start, end = split.start / start_sum, split.end / end_max
     end += hmm.leak * (split.pi * end).sum()
     image = np.bincount(split.dst, split.weight * split.pi[split.src], states)
@@ -177,16 +176,16 @@ def _sliced_ell(split: _Split, parts: int) -> tuple[NDArray[Any], ...]:
     degree = np.bincount(row, minlength=2 * states)
     lowest = np.full(2 * states, states)
     np.minimum.at(lowest, row, neighbour)
-    members, hubs = [], []
+    members, hubs, part_sizes = [], [], []
     for side in (0, states):
-        for part in _partition(degree[side : side + states], lowest[side : side + states], parts):
-            alone, others = np.split(side + part, [_count_hubs(degree[side + part])])
-            hub_slices = np.pad(alone[:, None], ((0, 0), (0, ROWS - 1)), constant_values=-1)
-            others = np.pad(others, (0, -len(others) % ROWS), constant_values=-1)
-            members.append(np.append(hub_slices, others))
-            hubs.append(np.arange(len(members[-1]) // ROWS) < len(alone))
+        rows, as_hub, costs = _slices(degree[side : side + states], lowest[side:][:states], parts)
+        shares = _share_out(costs, parts)
+        in_turn = np.concatenate(shares)
+        members.append(np.where(rows < 0, -1, side + rows)[in_turn].ravel())
+        hubs.append(as_hub[in_turn])
+        part_sizes += map(len, shares)
     order, is_hub = np.concatenate(members), np.concatenate(hubs, dtype=np.int32)
-    part_offsets = np.cumsum([0, *map(len, hubs)], dtype=np.int32)
+    part_offsets = np.cumsum([0, *part_sizes], dtype=np.int32)
     tiles = -(-degree[order[::ROWS]] // np.where(is_hub, DEPTH * ROWS, DEPTH))
     slice_offsets = np.pad(np.cumsum(tiles, dtype=np.int32), (1, 0))
 
@@ -203,28 +202,38 @@ def _sliced_ell(split: _Split, parts: int) -> tuple[NDArray[Any], ...]:
     return order, part_offsets, slice_offsets, is_hub, neighbours, weights
 
 
-def _count_hubs(degree: NDArray[np.int64]) -> int:
-    """How many of a part's rows, the longest being first, are quicker with a slice each."""
-    as_hubs = np.append(0, np.cumsum(-(-degree // (DEPTH * ROWS)) + _HUB_COST))
-    leading = -(-degree // DEPTH) + _SLICE_COST
-    candidates = np.count_nonzero(degree > _HUB_COST * DEPTH)
-    return min(range(candidates + 1), key=lambda hubs: as_hubs[hubs] + leading[hubs::ROWS].sum())
-
-
-def _partition(
+def _slices(
     degree: NDArray[np.int64], lowest: NDArray[np.int64], parts: int
-) -> list[NDArray[np.int64]]:
-    """Share the rows out by cost, each part from its longest row to its shortest.
+) -> tuple[NDArray[np.int64], NDArray[np.bool_], NDArray[np.int64]]:
+    """Return (slices, ROWS) rows with -1 on padding, whether each slice is a hub's, and its cost.
 
-    Rows whose lowest neighbour is the same tend to have the others in common too, so keeping them
-    together lets a program find most of what it gathers in its cache.
+    Rows of as many tiles go together, to spare padding. Among those, rows whose lowest neighbour is
+    the same tend to have the others in common too, so a program finds them in its cache.
     """
-    order = np.argsort(lowest, kind="stable")
-    cost = np.cumsum(degree[order] + _SLICE_COST * DEPTH)
-    cuts = np.searchsorted(cost, cost[-1] * np.arange(parts + 1) / parts, side="right")
-    cuts[-1] = len(order)
-    shares = (order[begin:end] for begin, end in pairwise(cuts))
-    return [share[np.argsort(-degree[share], kind="stable")] for share in shares]
+    tiles = -(-degree // DEPTH)
+    order = np.lexsort((lowest, -tiles))
+    as_hub = -(-tiles[order] // ROWS) + _HUB_COST
+    as_first_row = tiles[order] + _SLICE_COST
+
+    def costs(hubs: int) -> NDArray[np.int64]:
+        return np.append(as_hub[:hubs], as_first_row[hubs::ROWS])
+
+    # A frame takes as long as its longest slice, or as the average program if that is longer.
+    choices = [np.count_nonzero(tiles > limit) for limit in np.unique(tiles)[::-1]]
+    hubs = min(choices, key=lambda hubs: max(costs(hubs).max(), costs(hubs).sum() / parts))
+    alone = np.pad(order[:hubs, None], ((0, 0), (0, ROWS - 1)), constant_values=-1)
+    others = np.pad(order[hubs:], (0, (hubs - len(order)) % ROWS), constant_values=-1)
+    rows = np.concatenate([alone, others.reshape(-1, ROWS)])
+    return rows, np.arange(len(rows)) < hubs, costs(hubs)
+
+
+def _share_out(costs: NDArray[np.int64], parts: int) -> list[NDArray[np.int64]]:
+    """Give each slice, from the costliest down, to the part that has the least work so far."""
+    owners, work = np.empty(len(costs), np.int64), np.zeros(parts, np.int64)
+    for index in np.argsort(-costs, kind="stable"):
+        owners[index] = work.argmin()
+        work[owners[index]] += costs[index]
+    return [np.flatnonzero(owners == part) for part in range(parts)]
 
 
 def _by_class(

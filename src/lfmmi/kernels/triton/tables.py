@@ -137,8 +137,8 @@ def ctc_tables(graphs: CtcGraphs) -> CtcTables:
     skips = np.zeros_like(labels)
     skips[:, 1:] = graphs.skips
 
-    by_label = labels.argsort(axis=1, kind="stable")
-    ordered = np.take_along_axis(labels, by_label, axis=1)
+    keys = np.sort(labels.astype(np.int64) << 32 | column)  # As in `stable_order`.
+    ordered, by_label = keys >> 32, keys & 0xFFFFFFFF
     starts_run = np.ones(labels.shape, bool)
     starts_run[:, 1:] = ordered[:, 1:] != ordered[:, :-1]
     repeats = np.zeros_like(labels)
