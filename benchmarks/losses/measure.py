@@ -44,6 +44,14 @@ class Step:
         self._wait()
         return self.clock() - start
 
+    def gpu_seconds(self, passes=10):
+        """How long a pass keeps the GPU busy, without the time in which it waits for the host."""
+        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+            for _ in range(passes):
+                self._run()
+            self._wait()
+        return sum(event.self_device_time_total for event in profile.key_averages()) / passes / 1e6
+
     def peak_bytes(self):
         """What a pass adds to the memory in use, its gradient included."""
         if self.on_gpu:

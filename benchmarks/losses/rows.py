@@ -135,7 +135,13 @@ def ctc(setup, batch, frames, classes, labels, *, times_torch=None):
     peer.answer()
     # In float32 torch's gradient is too rough to check against. It also adds exp(log_probs).
     value, gradient = Step("float64", theirs, log_probs.double()).answer()
-    return _race(setup, ours, peer, (value, gradient - log_probs.exp()), times_torch)
+    result = _race(setup, ours, peer, (value, gradient - log_probs.exp()), times_torch)
+    if setup.device == "cuda":
+        for step in ours, peer:
+            result.figures.append(
+                Figure(f"{step.name}'s GPU time", 1e3 * step.gpu_seconds(), " ms")
+            )
+    return result
 
 
 def transducer(setup, function, peer, peer_function, sizes, *, speed=None, memory=None):
