@@ -176,9 +176,11 @@ def _sliced_ell(split: _Split, parts: int) -> tuple[NDArray[Any], ...]:
     degree = np.bincount(row, minlength=2 * states)
     lowest = np.full(2 * states, states)
     np.minimum.at(lowest, row, neighbour)
-    members, hubs, part_sizes = [], [], []
+    members, hubs = [], []
+    part_sizes: list[int] = []
     for side in (0, states):
-        rows, as_hub, costs = _slices(degree[side : side + states], lowest[side:][:states], parts)
+        own = slice(side, side + states)
+        rows, as_hub, costs = _slices(degree[own], lowest[own], parts)
         shares = _share_out(costs, parts)
         in_turn = np.concatenate(shares)
         members.append(np.where(rows < 0, -1, side + rows)[in_turn].ravel())
@@ -219,7 +221,7 @@ def _slices(
         return np.append(as_hub[:hubs], as_first_row[hubs::ROWS])
 
     # A frame takes as long as its longest slice, or as the average program if that is longer.
-    choices = [np.count_nonzero(tiles > limit) for limit in np.unique(tiles)[::-1]]
+    choices = [int((tiles > limit).sum()) for limit in np.unique(tiles)[::-1]]
     hubs = min(choices, key=lambda hubs: max(costs(hubs).max(), costs(hubs).sum() / parts))
     alone = np.pad(order[:hubs, None], ((0, 0), (0, ROWS - 1)), constant_values=-1)
     others = np.pad(order[hubs:], (0, (hubs - len(order)) % ROWS), constant_values=-1)
