@@ -49,6 +49,6 @@ decode:
 save:
   keep_epochs: 3
 trainer:
-  max_epochs: 26
+  max_epochs: 30
   precision: auto
   check_val_every_n_epoch: 5

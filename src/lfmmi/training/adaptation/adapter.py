@@ -32,7 +32,7 @@ from lfmmi.training.muon import Muon
 
 MIN_SPEECH_SECONDS = 60
 MAX_SPEECH_SECONDS = 1800  # It bounds the time and memory of one speaker.
-PASSES = 7
+PASSES = 3  # With more, a good model learns its own errors.
 BATCH_SECONDS = 15
 LEARNING_RATE = 0.013  # Muon's at the start, as a share of the size of a typical weight.
 # Masks make the network less sure of itself, which would give the LM too much say in the second
