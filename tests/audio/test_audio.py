@@ -169,7 +169,11 @@ def test_lossless_samples_are_those_of_libsndfile(tmp_path, kind, subtype):
 )
 def test_compressed_files_are_read_whole_or_refused(tmp_path, name, codec):
     options = {"movflags": "faststart"} if codec == "aac" else {}
-    path = encode(tmp_path / name, codec, sweep(4), **options)
+    path = tmp_path / name
+    if codec == "libmp3lame":  # PyAV 19.2 writes too short an encoder delay into an MP3's header.
+        soundfile.write(path, sweep(4), 16000, bitrate_mode="CONSTANT", compression_level=0.5)
+    else:
+        encode(path, codec, sweep(4), **options)
     samples, rate = AudioFile(path).load()
     assert np.abs(samples[: 4 * rate] - sweep(4, rate)).mean() < 0.02
     assert len(AudioFile(path, 2, 3).load()[0]) == rate

@@ -37,7 +37,8 @@ def test_the_default_track_is_read_or_else_the_widest(tmp_path, layouts, default
         if default is not None:
             tracks[default].disposition = Disposition.default
         for index, track in enumerate(tracks):
-            values = np.full((1, 24000 * track.channels), 4096 * (index + 1), np.int16)
+            channels = track.codec_context.layout.nb_channels
+            values = np.full((1, 24000 * channels), 4096 * (index + 1), np.int16)
             frame = av.AudioFrame.from_ndarray(values, format="s16", layout=layouts[index])
             frame.sample_rate, frame.pts = 8000, 0
             file.mux([*track.encode(frame), *track.encode(None)])

@@ -241,7 +241,7 @@ class _Decoder:
         elif self.container.duration:
             stated, reached = self.container.duration / 1e6, max(origin + seconds, self.last_time)
         # With no length in the header, FFmpeg divides the size by the first frames' bit rate.
-        guess = (self.size - self.first_byte) * 8 / (stream.bit_rate or math.inf)
+        guess = (self.size - self.first_byte) * 8 / (stream.codec_context.bit_rate or math.inf)
         guessed = self.lossy and math.isclose(stated, guess, rel_tol=0.002)
         exact = stream.duration and not self.lossy and len(self.container.streams) == 1
         if reached < stated - (0.01 if exact else _SLACK_SECONDS) and not guessed:

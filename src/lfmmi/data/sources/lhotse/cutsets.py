@@ -71,7 +71,8 @@ def _is_endless(lazy: Any) -> bool:
         return lazy.times is None
     fields = getattr(lazy, "__dict__", {})
     wrapped = [fields[name] for name in ("cuts", "iterator", "source") if name in fields]
-    endless = list(map(_is_endless, [*wrapped, *fields.get("iterators", ())]))
+    wrapped += [each for name in ("iterators", "sources") for each in fields.get(name, ())]
+    endless = list(map(_is_endless, wrapped))
     return all(endless) if fields.get("stop_early") else any(endless)
 
 
