@@ -51,7 +51,7 @@ def write_json(path, setup, rows, results):
 
 
 def plot(path, setup, rows, results):
-    """Draw the speed-up of each row that has a peer, with a mark at its target."""
+    """Draw the speed-up of each row that has a peer."""
     from matplotlib.figure import Figure
 
     bars = [
@@ -65,11 +65,8 @@ def plot(path, setup, rows, results):
     drawn = axes.barh([title for title, _ in bars], [figure.value for _, figure in bars], 0.6)
     axes.bar_label(drawn, [_number(figure.value, "x") for _, figure in bars], padding=6)
     axes.margins(x=0.1)
-    targets = [figure.at_least or torch.nan for _, figure in bars]
-    axes.plot(targets, range(len(bars)), "k|", markersize=22, label="target")
     axes.set_xlabel("Times faster, forward and backward")
     axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(frameon=False, loc="lower right", markerscale=0.5)
     canvas.suptitle(describe(setup), fontsize=9)
     canvas.savefig(path, dpi=120)
 
