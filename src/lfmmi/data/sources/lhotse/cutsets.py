@@ -70,6 +70,7 @@ def _is_endless(lazy: Any) -> bool:
     if kind == "LazyRepeater" and not lazy.times:
         return lazy.times is None
     fields = getattr(lazy, "__dict__", {})
+    # Lhotse 1 and 2 name these fields differently.
     wrapped = [fields[name] for name in ("cuts", "iterator", "source") if name in fields]
     wrapped += [each for name in ("iterators", "sources") for each in fields.get(name, ())]
     endless = list(map(_is_endless, wrapped))
